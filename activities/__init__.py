@@ -1,0 +1,1 @@
+"""Thin, idempotent effects on Kubernetes, called by the workflows."""

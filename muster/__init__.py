@@ -1,0 +1,1 @@
+"""What callers import: job models, manifest readers and the client."""

@@ -1,0 +1,1 @@
+"""Wires Muster together: settings, worker, HTTP API, CLI and sandbox."""

@@ -1,0 +1,1 @@
+"""Deterministic job lifecycles, run by Temporal."""
