@@ -1,0 +1,93 @@
+"""What goes into the core about a job's state, and what comes out as a plan."""
+
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+
+class Slot(NamedTuple):
+    """Room for one pod of a task. In a sweep, one slot runs many pods in turn."""
+
+    task: str
+    number: int
+
+
+class Place(NamedTuple):
+    node: str
+    gpus: tuple[int, ...] = ()
+    """Indexes into the node's `muster.sh/gpus`, for devices that Muster assigns itself."""
+
+
+Members = Mapping[Slot, Place]
+
+
+class Demand(NamedTuple):
+    """What one task still needs."""
+
+    slots: Collection[int]
+    """Every slot that it could use, those that it has included."""
+    minimum: int
+
+
+@dataclass(frozen=True, slots=True)
+class Standing:
+    """Where a job stands. All of it is stored in Kubernetes, so a restart loses nothing."""
+
+    submitted_at: float
+    eligible: bool = True
+    """False while held, backing off or stopping: still charged, but granted nothing."""
+    demand: Mapping[str, Demand] | None = None
+    """By task. None is the whole job as submitted."""
+    minimum: int | None = None
+    """The fewest slots in all, to start with or to shrink to. None is the job's own minimum."""
+    members: Members = field(default_factory=dict)
+    """Granted slots, with or without a pod yet."""
+    leaving: Members = field(default_factory=dict)
+    """Slots whose pods are on their way out: still charged, and not granted again until gone."""
+    leaving_since: float | None = None
+    hold: Members = field(default_factory=dict)
+    """Room kept for this job while its victims exit."""
+    hold_since: float | None = None
+    started_at: float | None = None
+    """When the current attempt got its first grant."""
+    avoid: Collection[str] = ()
+    """Nodes that have just refused its pods: used only when it fits nowhere else."""
+    preemptions: int = 0
+    preempted_seconds: float = 0.0
+
+
+@dataclass(frozen=True, slots=True)
+class Grant:
+    """Adds `members` to the job and ends its hold. The room is free now."""
+
+    job: str
+    members: Members
+
+
+@dataclass(frozen=True, slots=True)
+class Eviction:
+    """Moves `slots` from the job's members to leaving. Naming all of them stops the attempt."""
+
+    job: str
+    slots: tuple[Slot, ...]
+    reason: str
+    """`Preempted`, `Reclaimed` or `OutranEstimate`."""
+    message: str
+
+
+@dataclass(frozen=True, slots=True)
+class Hold:
+    """Replaces the job's hold (empty: drops it). Store it before ordering its evictions."""
+
+    job: str
+    members: Members
+    evictions: tuple[Eviction, ...] = ()
+
+
+@dataclass(slots=True)
+class Plan:
+    """One pass's decisions, in order. The core has already applied them to itself."""
+
+    decisions: list[Grant | Hold] = field(default_factory=list)
+    wake_at: float | None = None
+    """When time alone could change the answer."""
