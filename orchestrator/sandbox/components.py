@@ -1,16 +1,18 @@
 """The command line and readiness check of each of the sandbox's programs."""
 
+import json
+import socket
 import ssl
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
 import httpx
 
-from orchestrator.sandbox.children import Launch
+from orchestrator.sandbox.children import Launch, python_module
 from orchestrator.sandbox.credentials import Credentials
-from orchestrator.sandbox.files import private_directory
+from orchestrator.sandbox.files import private_directory, write_private
 from orchestrator.sandbox.nodes import NodeSpec
 from orchestrator.sandbox.ports import PortBook
 
@@ -21,7 +23,7 @@ TEMPORAL_NAMESPACE = "default"
 KUBERNETES_STAGES = (
     ("etcd",),
     ("kube-apiserver",),
-    ("kube-controller-manager", "kube-scheduler"),
+    ("kube-controller-manager", "kube-scheduler", "agent"),
 )
 COMPONENTS = ("temporal", *(name for stage in KUBERNETES_STAGES for name in stage))
 
@@ -57,6 +59,7 @@ class Components:
             "kube-apiserver": self._api_server(),
             "kube-controller-manager": self._controller_manager(),
             "kube-scheduler": Launch(self._controller_command("kube-scheduler"), grace=0),
+            "agent": self._agent(),
         }
 
     def _temporal(self) -> Launch:
@@ -86,8 +89,8 @@ class Components:
 
     def _etcd(self) -> Launch:
         home = private_directory(self.directory / "etcd")
-        socket = home / _ETCD_CLIENT.removeprefix("unix://")
-        socket.unlink(missing_ok=True)
+        address = home / _ETCD_CLIENT.removeprefix("unix://")
+        address.unlink(missing_ok=True)
         command = [
             str(self.programs["etcd"]),
             "--data-dir=data",
@@ -99,7 +102,7 @@ class Components:
             "--logger=zap",
             "--log-level=error",
         ]
-        return Launch(command, cwd=home, ready=socket.exists, grace=3)
+        return Launch(command, cwd=home, ready=address.exists, grace=3)
 
     def _api_server(self) -> Launch:
         keys = self.credentials
@@ -138,12 +141,27 @@ class Components:
             f"--service-account-private-key-file={self.credentials.service_account_key}",
             f"--root-ca-file={self.credentials.ca}",
             f"--flex-volume-plugin-dir={private_directory(self.directory / 'volume-plugins')}",
+            # Endpoints cannot hold the loopback addresses that pods have here.
+            "--controllers=*,-endpoints-controller,-endpointslice-controller",
             # A busy or suspended machine must not look like a dead node.
             "--node-monitor-grace-period=1h",
             "--node-startup-grace-period=1h",
         ]
         account = "/api/v1/namespaces/default/serviceaccounts/default"
         return Launch(command, ready=lambda: self._get_api(account) is not None, grace=0)
+
+    def _agent(self) -> Launch:
+        port = self.ports.port("agent")
+        config = {
+            "api_url": self.api_url,
+            "credentials": str(self.credentials.directory),
+            "port": port,
+            "nodes": [asdict(node) for node in self.nodes],
+        }
+        home = private_directory(self.directory / "agent")
+        path = write_private(home / "config.json", json.dumps(config, indent=2))
+        launch = python_module("orchestrator.sandbox.agent", str(path))
+        return replace(launch, ready=lambda: _is_listening(port))
 
     def _controller_command(self, name: str) -> list[str]:
         return [
@@ -168,3 +186,8 @@ class Components:
         except httpx.TransportError:
             return None
         return response if response.is_success else None
+
+
+def _is_listening(port: int) -> bool:
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", port)) == 0

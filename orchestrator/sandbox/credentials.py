@@ -20,7 +20,7 @@ _LIFETIME = timedelta(days=3650)
 
 class Credentials:
     def __init__(self, directory: Path) -> None:
-        private_directory(directory)
+        self.directory = private_directory(directory)
         self.ca = directory / "ca.crt"
         # The API server and the node agent serve with this pair.
         self.server_certificate = directory / "server.crt"

@@ -53,6 +53,19 @@ def signal_group(leader: int, number: signal.Signals) -> None:
         os.killpg(leader, number)
 
 
+def kill_tree(leader: int) -> list[psutil.Process]:
+    """Kills a group, and those of its leader's descendants that have left it."""
+    family = []
+    with suppress(psutil.Error):
+        process = psutil.Process(leader)
+        family = [process, *process.children(recursive=True)]
+    signal_group(leader, signal.SIGKILL)
+    for member in family:
+        with suppress(psutil.Error):
+            member.kill()
+    return family
+
+
 def end_recorded(folder: Path) -> None:
     killed = []
     with suppress(FileNotFoundError):
@@ -61,8 +74,7 @@ def end_recorded(folder: Path) -> None:
                 process = psutil.Process(int(record.name))
                 # Process ids are used again: this one may be a stranger's by now.
                 if _birth(process) == record.read_text():
-                    signal_group(process.pid, signal.SIGKILL)
-                    killed.append(process)
+                    killed += kill_tree(process.pid)
             record.unlink(missing_ok=True)
         folder.rmdir()
     deadline = time.monotonic() + _DEATH_PATIENCE_SECONDS

@@ -39,7 +39,7 @@ def test_everything_listens_on_loopback_and_etcd_on_no_port(sandbox):
         for connection in psutil.Process(sandbox.component(name).pid).net_connections()
         if connection.status == psutil.CONN_LISTEN
     }
-    assert listening == {(name, "127.0.0.1") for name in ("temporal", "kube-apiserver")}
+    assert listening == {(name, "127.0.0.1") for name in ("temporal", "kube-apiserver", "agent")}
 
 
 def test_nothing_in_the_directory_is_open_to_other_users(sandbox):

@@ -1,0 +1,1 @@
+"""Stands in for kubelets: registers Nodes and runs their pods as local processes."""

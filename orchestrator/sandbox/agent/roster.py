@@ -1,0 +1,81 @@
+"""The pods bound to the agent's nodes, kept in step with the API server."""
+
+import asyncio
+import shutil
+from contextlib import suppress
+from functools import partial
+
+from orchestrator.sandbox.agent.node import Node
+from orchestrator.sandbox.agent.objects import Json
+from orchestrator.sandbox.agent.pod import SHUTDOWN, Host, Pod
+
+_SHUTDOWN_GRACE_SECONDS = 2
+_SHUTDOWN_PATIENCE_SECONDS = 5
+
+
+class Roster:
+    def __init__(self, host: Host, nodes: list[Node], tasks: asyncio.TaskGroup) -> None:
+        self._host = host
+        self._nodes = nodes
+        self._tasks = tasks
+        self._by_uid: dict[str, Pod] = {}
+        self._by_name: dict[tuple[str, str], Pod] = {}
+        self._listed = {node.name: asyncio.Event() for node in nodes}
+        self._shutting_down = False
+
+    async def start(self) -> None:
+        """Returns when every node's pods are known."""
+        leftovers = list(self._host.pods_directory.iterdir())
+        # A watch per node, so that pods on other people's nodes cost nothing here.
+        for node in self._nodes:
+            selector = {"fieldSelector": f"spec.nodeName={node.name}"}
+            on_list, on_event = partial(self._on_list, node), partial(self._on_event, node)
+            self._tasks.create_task(
+                self._host.api.follow("/api/v1/pods", selector, on_list, on_event)
+            )
+        for listed in self._listed.values():
+            await listed.wait()
+        for home in leftovers:
+            if home.name not in self._by_uid:
+                await asyncio.to_thread(shutil.rmtree, home, ignore_errors=True)
+
+    def find(self, namespace: str, name: str) -> Pod | None:
+        return self._by_name.get((namespace, name))
+
+    async def shut_down(self) -> None:
+        """Stops every pod. One that cannot be reported now is reported lost at the next start."""
+        self._shutting_down = True
+        pods = list(self._by_uid.values())
+        for pod in pods:
+            pod.stop(_SHUTDOWN_GRACE_SECONDS, SHUTDOWN)
+        with suppress(TimeoutError):
+            async with asyncio.timeout(_SHUTDOWN_PATIENCE_SECONDS):
+                for pod in pods:
+                    await pod.reported.wait()
+
+    def _on_list(self, node: Node, manifests: list[Json]) -> None:
+        present = {manifest["metadata"]["uid"] for manifest in manifests}
+        for pod in list(self._by_uid.values()):
+            if pod.node is node and pod.uid not in present:
+                self._remove(pod)
+        for manifest in manifests:
+            self._on_event(node, "MODIFIED", manifest)
+        self._listed[node.name].set()
+
+    def _on_event(self, node: Node, kind: str, manifest: Json) -> None:
+        pod = self._by_uid.get(manifest["metadata"]["uid"])
+        if kind == "DELETED":
+            if pod:
+                self._remove(pod)
+        elif pod:
+            pod.update(manifest)
+        elif not self._shutting_down:
+            pod = Pod(manifest, node, self._host)
+            self._by_uid[pod.uid] = self._by_name[pod.key] = pod
+            self._tasks.create_task(pod.live())
+
+    def _remove(self, pod: Pod) -> None:
+        del self._by_uid[pod.uid]
+        if self._by_name.get(pod.key) is pod:
+            del self._by_name[pod.key]
+        pod.vanish()
