@@ -1,0 +1,214 @@
+"""Runs the operations over HTTP, once blocking and once on an event loop."""
+
+import asyncio
+import ssl
+import time
+from collections.abc import AsyncIterator, Callable, Coroutine, Iterator
+from functools import wraps
+from typing import Any, Concatenate, ParamSpec, Self, TypeVar
+
+import httpx
+
+from muster.client import operations
+from muster.client.connection import Connection
+from muster.client.operations import Request, Scope, Steps
+from muster.errors import MusterError
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+
+class _Base:
+    def __init__(
+        self,
+        server: str | None = None,
+        token: str | None = None,
+        *,
+        namespace: str = "default",
+        timeout: float = 60,
+        verify: ssl.SSLContext | bool = True,
+    ) -> None:
+        """`server` and `token` default to MUSTER_SERVER and MUSTER_TOKEN, then to the sandbox."""
+        self.namespace = namespace
+        self._timeout = timeout
+        self._connection = Connection.find(server, token)
+        self._open(self._connection.options(verify))
+
+    @property
+    def server(self) -> str:
+        return str(self._connection.server)
+
+    def _open(self, options: dict[str, Any]) -> None:
+        raise NotImplementedError
+
+    def _arguments(self, request: Request) -> dict[str, Any]:
+        extra = request.extra_seconds
+        read = None if extra is None else self._timeout + extra
+        return {
+            "method": request.method,
+            "url": request.path,
+            "params": {key: value for key, value in request.params.items() if value is not None},
+            "content": request.body,
+            "headers": {} if request.body is None else {"Content-Type": request.media_type},
+            "timeout": httpx.Timeout(self._timeout, read=read),
+        }
+
+    def _content(self, response: httpx.Response) -> bytes:
+        if not response.is_success:
+            raise self._connection.error(response)
+        return response.content
+
+
+def _resume(steps: Steps[Any], reply: bytes | MusterError) -> Request:
+    return steps.throw(reply) if isinstance(reply, MusterError) else steps.send(reply)
+
+
+def _blocking(
+    operation: Callable[Concatenate[Scope, P], Steps[T]],
+) -> Callable[Concatenate["Client", P], T]:
+    @wraps(operation)
+    def method(client: "Client", /, *args: P.args, **kwargs: P.kwargs) -> T:
+        steps = operation(client, *args, **kwargs)
+        try:
+            request = next(steps)
+            while True:
+                request = _resume(steps, client._send(request))
+        except StopIteration as end:
+            result: T = end.value
+            return result
+
+    return method
+
+
+def _awaitable(
+    operation: Callable[Concatenate[Scope, P], Steps[T]],
+) -> Callable[Concatenate["AsyncClient", P], Coroutine[Any, Any, T]]:
+    @wraps(operation)
+    async def method(client: "AsyncClient", /, *args: P.args, **kwargs: P.kwargs) -> T:
+        steps = operation(client, *args, **kwargs)
+        try:
+            request = next(steps)
+            while True:
+                request = _resume(steps, await client._send(request))
+        except StopIteration as end:
+            result: T = end.value
+            return result
+
+    return method
+
+
+def _blocking_stream(
+    build: Callable[Concatenate[Scope, P], Request],
+) -> Callable[Concatenate["Client", P], Iterator[str]]:
+    @wraps(build)
+    def method(client: "Client", /, *args: P.args, **kwargs: P.kwargs) -> Iterator[str]:
+        arguments = client._arguments(build(client, *args, **kwargs))
+        with client._connection.failures(), client._http.stream(**arguments) as response:
+            if not response.is_success:
+                response.read()
+                raise client._connection.error(response)
+            yield from response.iter_text()
+
+    return method
+
+
+def _awaitable_stream(
+    build: Callable[Concatenate[Scope, P], Request],
+) -> Callable[Concatenate["AsyncClient", P], AsyncIterator[str]]:
+    @wraps(build)
+    async def method(
+        client: "AsyncClient", /, *args: P.args, **kwargs: P.kwargs
+    ) -> AsyncIterator[str]:
+        arguments = client._arguments(build(client, *args, **kwargs))
+        with client._connection.failures():
+            async with client._http.stream(**arguments) as response:
+                if not response.is_success:
+                    await response.aread()
+                    raise client._connection.error(response)
+                async for text in response.aiter_text():
+                    yield text
+
+    return method
+
+
+class Client(_Base):
+    """Muster's HTTP API. Every failure is raised as a MusterError."""
+
+    submit = _blocking(operations.submit)
+    submit_all = _blocking(operations.submit_all)
+    jobs = _blocking(operations.jobs)
+    status = _blocking(operations.status)
+    spec = _blocking(operations.spec)
+    wait = _blocking(operations.wait)
+    logs = _blocking(operations.logs)
+    stream_logs = _blocking_stream(operations.log_request)
+    cancel = _blocking(operations.cancel)
+    delete = _blocking(operations.delete)
+    hold = _blocking(operations.hold)
+    release = _blocking(operations.release)
+    requeue = _blocking(operations.requeue)
+    modify = _blocking(operations.modify)
+    queues = _blocking(operations.queues)
+    nodes = _blocking(operations.nodes)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        self._http.close()
+
+    def _open(self, options: dict[str, Any]) -> None:
+        self._http = httpx.Client(**options)
+
+    def _send(self, request: Request) -> bytes | MusterError:
+        time.sleep(request.delay)
+        try:
+            with self._connection.failures():
+                return self._content(self._http.request(**self._arguments(request)))
+        except MusterError as error:
+            return error
+
+
+class AsyncClient(_Base):
+    """`Client` for asyncio."""
+
+    submit = _awaitable(operations.submit)
+    submit_all = _awaitable(operations.submit_all)
+    jobs = _awaitable(operations.jobs)
+    status = _awaitable(operations.status)
+    spec = _awaitable(operations.spec)
+    wait = _awaitable(operations.wait)
+    logs = _awaitable(operations.logs)
+    stream_logs = _awaitable_stream(operations.log_request)
+    cancel = _awaitable(operations.cancel)
+    delete = _awaitable(operations.delete)
+    hold = _awaitable(operations.hold)
+    release = _awaitable(operations.release)
+    requeue = _awaitable(operations.requeue)
+    modify = _awaitable(operations.modify)
+    queues = _awaitable(operations.queues)
+    nodes = _awaitable(operations.nodes)
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.close()
+
+    async def close(self) -> None:
+        await self._http.aclose()
+
+    def _open(self, options: dict[str, Any]) -> None:
+        # No cap on connections: each job that is waited for keeps one.
+        self._http = httpx.AsyncClient(**options, limits=httpx.Limits(max_connections=None))
+
+    async def _send(self, request: Request) -> bytes | MusterError:
+        await asyncio.sleep(request.delay)
+        try:
+            with self._connection.failures():
+                return self._content(await self._http.request(**self._arguments(request)))
+        except MusterError as error:
+            return error

@@ -1,0 +1,239 @@
+"""Each client method once, free of I/O: it yields requests and is sent their replies."""
+
+import json
+import time
+from collections.abc import Generator, Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import Any, Protocol, TypeVar
+from urllib.parse import quote
+
+from pydantic import ValidationError
+
+from muster.base import Json, Model
+from muster.errors import MusterError, Unavailable
+from muster.job import Job
+from muster.reports import NodeReport, QueueReport
+from muster.status import JobStatus, Phase
+from muster.wire import (
+    API_ROOT,
+    MAX_PAGE,
+    BadRequest,
+    JobPage,
+    NodeList,
+    QueueList,
+    SubmittedJob,
+    SubmittedJobs,
+)
+
+_POLL_SECONDS = 25
+_OUTAGE_PATIENCE_SECONDS = 300
+
+T = TypeVar("T")
+M = TypeVar("M", bound=Model)
+
+
+class WaitTimeout(MusterError):
+    """The wait ended before the job did. The job goes on."""
+
+    def __init__(self, status: JobStatus) -> None:
+        super().__init__(f"timed out: {status.namespace}/{status.name} is still {status.phase}")
+        self.status = status
+
+
+@dataclass(frozen=True)
+class Request:
+    method: str
+    path: str
+    params: Mapping[str, Any] = field(default_factory=dict)
+    body: bytes | None = None
+    media_type: str = "application/json"
+    extra_seconds: float | None = 0
+    """How long the server may take beyond the client's timeout. None is without end."""
+    delay: float = 0
+
+
+Steps = Generator[Request, bytes, T]
+
+
+class Scope(Protocol):
+    namespace: str
+
+
+def submit(scope: Scope, job: Job | Json) -> Steps[SubmittedJob]:
+    """Submit a job, or one manifest. Submitting the same job again returns its status."""
+    return (yield from submit_all(scope, [job])).items[0]
+
+
+def submit_all(scope: Scope, jobs: Iterable[Job | Json] | str | bytes) -> Steps[SubmittedJobs]:
+    """Submit jobs, or the text of a YAML or JSON file. All are checked before any is submitted."""
+    if isinstance(jobs, str | bytes):
+        body, media_type = jobs.encode() if isinstance(jobs, str) else jobs, "application/yaml"
+    else:
+        documents = [_document(job) for job in jobs]
+        body, media_type = json.dumps(documents).encode(), "application/json"
+    params = {"namespace": scope.namespace, "list": True}
+    reply = yield Request("POST", f"{API_ROOT}/jobs", params, body, media_type, extra_seconds=300)
+    return parse(SubmittedJobs, reply)
+
+
+def jobs(
+    scope: Scope,
+    namespace: str | None = None,
+    *,
+    all_namespaces: bool = False,
+    phases: Iterable[Phase] = (),
+    queue: str | None = None,
+    search: str | None = None,
+) -> Steps[list[JobStatus]]:
+    """List jobs, oldest first, without their timelines and results."""
+    filters = {
+        "namespace": None if all_namespaces else namespace or scope.namespace,
+        "phase": [str(phase) for phase in phases],
+        "queue": queue,
+        "search": search,
+        "limit": MAX_PAGE,
+    }
+    found: list[JobStatus] = []
+    cursor = None
+    while True:
+        reply = yield Request("GET", f"{API_ROOT}/jobs", {**filters, "cursor": cursor})
+        page = parse(JobPage, reply)
+        found += page.items
+        if not (cursor := page.next):
+            return found
+
+
+def status(scope: Scope, name: str) -> Steps[JobStatus]:
+    """A job's status. Here and elsewhere, `name` may be `namespace/name`."""
+    return parse(JobStatus, (yield Request("GET", job_path(scope, name))))
+
+
+def spec(scope: Scope, name: str) -> Steps[Job]:
+    """The job in its native form."""
+    return parse(Job, (yield Request("GET", job_path(scope, name, "spec"))))
+
+
+def wait(scope: Scope, name: str, timeout: float | None = None) -> Steps[JobStatus]:
+    """Return the final status, whatever it is, or raise WaitTimeout. Rides out a restart."""
+    deadline = time.monotonic() + (float("inf") if timeout is None else timeout)
+    latest = yield from status(scope, name)
+    answered, delay = time.monotonic(), 0.0
+    while not latest.phase.final:
+        seconds = round(min(deadline - time.monotonic(), _POLL_SECONDS), 3)
+        if seconds <= 0:
+            raise WaitTimeout(latest)
+        path, params = job_path(scope, name, "wait"), {"timeout": seconds}
+        try:
+            reply = yield Request("GET", path, params, extra_seconds=seconds, delay=delay)
+        except Unavailable:
+            if time.monotonic() - answered > _OUTAGE_PATIENCE_SECONDS:
+                raise
+            delay = min(1.0, seconds)
+        else:
+            latest, answered, delay = parse(JobStatus, reply), time.monotonic(), 0.0
+    return latest
+
+
+def logs(
+    scope: Scope,
+    name: str,
+    *,
+    pod: str | None = None,
+    container: str | None = None,
+    tail: int | None = None,
+    prefix: bool | None = None,
+) -> Steps[str]:
+    """What the job's pods have written so far."""
+    reply = yield log_request(
+        scope, name, follow=False, pod=pod, container=container, tail=tail, prefix=prefix
+    )
+    return reply.decode(errors="replace")
+
+
+def log_request(
+    scope: Scope,
+    name: str,
+    *,
+    follow: bool = True,
+    pod: str | None = None,
+    container: str | None = None,
+    tail: int | None = None,
+    prefix: bool | None = None,
+) -> Request:
+    """The job's logs in pieces as they come, by default until the job ends."""
+    params = {"follow": follow, "pod": pod, "container": container, "tail": tail, "prefix": prefix}
+    extra_seconds = None if follow else 60
+    return Request("GET", job_path(scope, name, "logs"), params, extra_seconds=extra_seconds)
+
+
+def cancel(scope: Scope, name: str) -> Steps[JobStatus]:
+    """Stop the job and keep its status."""
+    return parse(JobStatus, (yield Request("DELETE", job_path(scope, name))))
+
+
+def delete(scope: Scope, name: str) -> Steps[None]:
+    """Cancel the job if need be, then remove it and its logs, which frees its name."""
+    yield Request("POST", job_path(scope, name, "purge"), extra_seconds=300)
+
+
+def hold(scope: Scope, name: str) -> Steps[JobStatus]:
+    """Keep the job from starting until it is released."""
+    return parse(JobStatus, (yield Request("POST", job_path(scope, name, "hold"))))
+
+
+def release(scope: Scope, name: str) -> Steps[JobStatus]:
+    """Let a held job start."""
+    return parse(JobStatus, (yield Request("POST", job_path(scope, name, "release"))))
+
+
+def requeue(scope: Scope, name: str) -> Steps[JobStatus]:
+    """Stop the job's pods and return it to its queue."""
+    return parse(JobStatus, (yield Request("POST", job_path(scope, name, "requeue"))))
+
+
+def modify(
+    scope: Scope,
+    name: str,
+    *,
+    queue: str | None = None,
+    priority: int | None = None,
+    resources: Mapping[str, Mapping[str, str]] | None = None,
+) -> Steps[JobStatus]:
+    """Change a waiting job. `resources` is by task, such as `{"worker": {"cpu": "2"}}`."""
+    fields = {"queue": queue, "priority": priority, "resources": resources}
+    body = json.dumps({key: value for key, value in fields.items() if value is not None})
+    return parse(JobStatus, (yield Request("PATCH", job_path(scope, name), body=body.encode())))
+
+
+def queues(scope: Scope) -> Steps[list[QueueReport]]:
+    """Every queue's settings and use."""
+    return parse(QueueList, (yield Request("GET", f"{API_ROOT}/queues"))).items
+
+
+def nodes(scope: Scope) -> Steps[list[NodeReport]]:
+    """Every node's size and use."""
+    return parse(NodeList, (yield Request("GET", f"{API_ROOT}/nodes"))).items
+
+
+def job_path(scope: Scope, name: str, *rest: str) -> str:
+    parts = name.split("/") if "/" in name else [scope.namespace, name]
+    if len(parts) != 2 or any(part in ("", ".", "..") or "/" in part for part in parts):
+        raise BadRequest(f"{'/'.join(parts)!r} is not a job's name or namespace/name")
+    quoted = (quote(part, safe="", errors="replace") for part in parts)
+    return "/".join([API_ROOT, "jobs", *quoted, *rest])
+
+
+def parse(model: type[M], reply: bytes) -> M:
+    try:
+        return model.model_validate_json(reply)
+    except ValidationError as error:
+        cause = error.errors()[0]["msg"]
+        raise MusterError(f"the server's answer is not a {model.__name__}: {cause}") from error
+
+
+def _document(job: Job | Json) -> Json:
+    if not isinstance(job, Job):
+        return job
+    # A job that was given no namespace takes the client's.
+    unset = set() if "namespace" in job.model_fields_set else {"namespace"}
+    return {key: value for key, value in job.to_json().items() if key not in unset}

@@ -1,0 +1,78 @@
+"""The bodies of the HTTP API that are not a job, a status or a report, and its errors."""
+
+from pydantic import Field
+
+from muster.base import Model
+from muster.errors import InvalidJob, JobConflict, JobNotFound, MusterError, Unavailable
+from muster.reports import NodeReport, QueueReport
+from muster.status import JobStatus
+
+API_ROOT = "/api/v1"
+MAX_WAIT_SECONDS = 60
+MAX_PAGE = 5000
+
+
+class Unauthorized(MusterError):
+    """The token is missing, or Kubernetes does not know it."""
+
+
+class Forbidden(MusterError):
+    """The token's user may not do this."""
+
+
+class BadRequest(MusterError):
+    """The request is malformed in something other than the job."""
+
+
+class TooLarge(InvalidJob):
+    """The request is over a size limit."""
+
+
+STATUS_CODES: dict[type[MusterError], int] = {
+    BadRequest: 400,
+    Unauthorized: 401,
+    Forbidden: 403,
+    JobNotFound: 404,
+    JobConflict: 409,
+    TooLarge: 413,
+    InvalidJob: 422,
+    Unavailable: 503,
+}
+"""A class comes before its bases."""
+
+
+class Problem(Model):
+    """The body of every error."""
+
+    error: str = Field(description="A CamelCase name, such as `InvalidJob`.")
+    message: str
+
+
+class SubmittedJob(JobStatus):
+    created: bool = Field(description="False if the same job had been submitted before.")
+
+
+class SubmittedJobs(Model):
+    items: list[SubmittedJob]
+    warnings: list[str] = Field(default_factory=list)
+
+
+class JobPage(Model):
+    """Jobs, oldest first, without their timelines and results."""
+
+    items: list[JobStatus]
+    total: int = Field(description="How many jobs match, on all pages.")
+    next: str | None = Field(default=None, description="Pass as `cursor` for the next page.")
+
+
+class QueueList(Model):
+    items: list[QueueReport]
+
+
+class NodeList(Model):
+    items: list[NodeReport]
+
+
+class Readiness(Model):
+    ready: bool
+    problems: dict[str, str] = Field(default_factory=dict, description="By component.")

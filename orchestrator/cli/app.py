@@ -1,0 +1,57 @@
+"""Lists the commands.
+
+Every command's module is imported for every run, so one that needs Kubernetes, NumPy, Temporal or
+FastAPI imports it inside the function. A command reports bad input by raising a MusterError.
+"""
+
+from typing import Annotated
+
+import typer
+
+from orchestrator.cli import cluster, control, jobs, logs, wait
+
+app = typer.Typer(
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+)
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        from importlib.metadata import PackageNotFoundError, version
+
+        try:
+            print(f"muster {version('muster-scheduler')}")
+        except PackageNotFoundError:
+            print("muster (not installed)")
+        raise typer.Exit
+
+
+@app.callback()
+def muster(
+    version: Annotated[
+        bool,
+        typer.Option("--version", callback=_print_version, is_eager=True, help="Show the version."),
+    ] = False,
+) -> None:
+    """Gang scheduling for Kubernetes, with every job a Temporal workflow.
+
+    Commands talk to MUSTER_SERVER with MUSTER_TOKEN, or else to the sandbox of `muster dev`.
+    """
+
+
+app.command()(jobs.jobs)
+app.command()(jobs.status)
+app.command()(logs.logs)
+app.command()(wait.wait)
+app.command()(control.cancel)
+app.command()(control.delete)
+app.command()(control.hold)
+app.command()(control.release)
+app.command()(control.requeue)
+app.command()(control.modify)
+app.command()(cluster.queues)
+app.command()(cluster.nodes)

@@ -1,0 +1,43 @@
+"""`muster logs`."""
+
+from collections.abc import Iterable
+from typing import Annotated
+
+import typer
+
+from orchestrator.cli.options import JobName, Namespace, connect
+from orchestrator.cli.terminal import printable_log, write
+
+
+def logs(
+    name: JobName,
+    namespace: Namespace = "default",
+    follow: Annotated[
+        bool, typer.Option("--follow", "-f", help="Go on until the job ends.")
+    ] = False,
+    pod: Annotated[str | None, typer.Option(metavar="NAME", help="Only this pod.")] = None,
+    container: Annotated[
+        str | None, typer.Option("--container", "-c", metavar="NAME", help="Only this container.")
+    ] = None,
+    tail: Annotated[
+        int | None, typer.Option(min=0, help="Only this many earlier lines of each container.")
+    ] = None,
+    prefix: Annotated[
+        bool | None,
+        typer.Option("--prefix/--no-prefix", help="Name each line's pod. Default: with several."),
+    ] = None,
+    raw: Annotated[
+        bool, typer.Option("--raw", help="Pass colours and control characters through.")
+    ] = False,
+) -> None:
+    """Print what a job's pods have written."""
+    with connect(namespace) as client:
+        pieces = client.stream_logs(
+            name, follow=follow, pod=pod, container=container, tail=tail, prefix=prefix
+        )
+        print_logs(pieces, raw=raw)
+
+
+def print_logs(pieces: Iterable[str], *, raw: bool = False, err: bool = False) -> None:
+    for piece in pieces:
+        write(piece if raw else printable_log(piece), err=err)
