@@ -37,7 +37,7 @@ Namespace = Annotated[
     ),
 ]
 JobName = Annotated[str, typer.Argument(metavar="JOB", help="A name, or namespace/name.")]
-JobNames = Annotated[list[str], typer.Argument(metavar="JOB...", help="Names, or namespace/name.")]
+JobNames = Annotated[list[str], typer.Argument(metavar="JOB", help="Names, or namespace/name.")]
 Timeout = Annotated[
     float | None,
     typer.Option(parser=_seconds, metavar="DURATION", help="Stop waiting after this, such as 10m."),
