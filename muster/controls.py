@@ -1,6 +1,5 @@
 """The parts of a job that are objects of their own: sweeps, hooks, volumes and protections."""
 
-import itertools
 import math
 
 from pydantic import Field
@@ -8,19 +7,22 @@ from pydantic import Field
 from muster.base import Json, Spec
 from muster.duration import Duration
 from muster.ranges import parse_ranges
+from muster.scalars import Count, Percent, Positive, Text
 
 
 class Sweep(Spec):
     """Runs the job's only task once for each element."""
 
-    count: int | None = Field(default=None, description="Elements 0 to count - 1.")
-    parameters: dict[str, list[str]] | None = Field(
+    count: Positive | None = Field(default=None, description="Elements 0 to count - 1.")
+    parameters: dict[str, list[Text]] | None = Field(
         default=None, description="One element for each combination of these variables."
     )
-    indexes: str | None = Field(
+    indexes: Text | None = Field(
         default=None, description="The elements to run, such as `1-100:2`. Default: all."
     )
-    max_parallel: int | None = Field(default=None, description="How many may run at once.")
+    max_parallel: Positive | None = Field(
+        default=None, description="How many may run at once. Default 256."
+    )
 
     def elements(self) -> list[int]:
         if self.indexes is not None:
@@ -30,20 +32,26 @@ class Sweep(Spec):
         return list(range(self.count or 0))
 
     def parameters_of(self, index: int) -> dict[str, str]:
-        names = sorted(self.parameters or {})
-        grid = itertools.product(*((self.parameters or {})[name] for name in names))
-        return dict(zip(names, next(itertools.islice(grid, index, None), ()), strict=True))
+        """The element's variables. Names are sorted, and the last one changes fastest."""
+        chosen = []
+        for name, values in sorted((self.parameters or {}).items(), reverse=True):
+            index, position = divmod(index, len(values))
+            chosen.append((name, values[position]))
+        return dict(reversed(chosen))
 
 
 class Hook(Spec):
     """A pod before or after the gang: a task's pod with this command in its first container."""
 
-    command: list[str]
+    command: list[Text] = Field(min_length=1)
     image: str | None = None
 
 
 class Volume(Spec):
-    """A claim mounted in every container. `volumeClaim` creates one that the job owns."""
+    """A claim mounted in every container. `volumeClaim` creates one that the job owns.
+
+    With neither a claim nor its name, each pod gets an empty directory.
+    """
 
     mount_path: str
     volume_claim_name: str | None = None
@@ -72,14 +80,14 @@ class Preemption(Spec):
     protect_after: Duration | None = Field(
         default=None, description="Protected once it has run this long."
     )
-    protect_after_percent: float | None = Field(
+    protect_after_percent: Percent | None = Field(
         default=None, description="Protected after this share of its estimate or run limit."
     )
     protect_last: Duration | None = Field(
         default=None, description="Protected this close to the end of its estimate or run limit."
     )
-    protect_last_percent: float | None = None
-    max_count: int | None = Field(
+    protect_last_percent: Percent | None = None
+    max_count: Count | None = Field(
         default=None, description="Protected once it has been preempted this often."
     )
     max_total_time: Duration | None = Field(
@@ -90,5 +98,11 @@ class Preemption(Spec):
 class Topology(Spec):
     """Keeps pods within one domain. Each level is a node label, or a tier (1 is the tightest)."""
 
-    required: str | int | None = None
-    preferred: str | int | None = None
+    required: str | Positive | None = None
+    preferred: str | Positive | None = None
+
+
+class Partition(Topology):
+    """Splits a task into runs of `size` consecutive pods, and keeps each within one domain."""
+
+    size: Positive

@@ -2,10 +2,11 @@
 
 from enum import StrEnum
 
-from pydantic import Field
+from pydantic import Field, field_validator
 
 from muster.base import Spec
 from muster.duration import Duration
+from muster.scalars import Integer
 
 
 class Event(StrEnum):
@@ -38,9 +39,9 @@ class Policy(Spec):
     action: Action
     event: Event | None = None
     events: list[Event] | None = None
-    exit_code: int | None = None
-    exit_codes: list[int] | None = None
-    exit_codes_except: list[int] | None = Field(
+    exit_code: Integer | None = None
+    exit_codes: list[Integer] | None = None
+    exit_codes_except: list[Integer] | None = Field(
         default=None, description="Matches every non-zero exit code but these."
     )
     container: str | None = Field(
@@ -49,3 +50,9 @@ class Policy(Spec):
     timeout: Duration | None = Field(
         default=None, description="Act only after this long, if the pod is still in that state."
     )
+
+    @field_validator("events", mode="before")
+    @classmethod
+    def _one_or_many(cls, events: object) -> object:
+        """Volcano's own guide writes `events: PodFailed`."""
+        return [events] if isinstance(events, str) else events

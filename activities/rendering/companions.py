@@ -1,0 +1,102 @@
+"""Builds the objects that a job's pods need beside them: Service, host lists, key and claims."""
+
+import base64
+
+from cryptography.hazmat.primitives import serialization
+from cryptography.hazmat.primitives.asymmetric import ec
+
+from activities.rendering import peers
+from muster.base import Json
+from muster.job import Job, Task
+from muster.manifests.plugins import Options, plugin_options
+
+
+def build_companions(job: Job) -> list[Json]:
+    """Each call makes a new ssh key, so create these once and keep them out of history."""
+    plugins = plugin_options(job)
+    objects = []
+    if job.has_peers:
+        eager = plugins.get("svc", {}).get("publish-not-ready-addresses") != "false"
+        spec = {
+            "clusterIP": "None",
+            "selector": {"muster.sh/job": job.name},
+            "publishNotReadyAddresses": eager,
+        }
+        objects.append(_object(job, "Service", peers.subdomain(job), spec=spec))
+    if "svc" in plugins:
+        data = _host_lists(job, plugins["svc"])
+        objects.append(_object(job, "ConfigMap", f"{job.name}-svc", data=data))
+    if plugins.get("mpi", {}).get("implementation"):
+        data = _mpi_files(job, plugins["mpi"])
+        objects.append(_object(job, "ConfigMap", f"{job.name}-mpi", data=data))
+    if "ssh" in plugins:
+        data = _ssh_files(job, plugins["ssh"])
+        objects.append(_object(job, "Secret", f"{job.name}-ssh", data=data))
+    for position, volume in enumerate(job.volumes or ()):
+        if volume.volume_claim is not None and (name := claim_name(job, position)):
+            objects.append(_object(job, "PersistentVolumeClaim", name, spec=volume.volume_claim))
+    return objects
+
+
+def claim_name(job: Job, position: int) -> str | None:
+    volume = (job.volumes or [])[position]
+    if volume.volume_claim_name or volume.volume_claim is None:
+        return volume.volume_claim_name
+    return f"{job.name}-pvc-{position}"
+
+
+def host_key(task: Task) -> str:
+    """Volcano spells a task's name with underscores, in variables and file names alike."""
+    return task.name.replace("-", "_")
+
+
+def _object(job: Job, kind: str, name: str, **body: object) -> Json:
+    metadata = {"name": name, "namespace": job.namespace, "labels": {"muster.sh/job": job.name}}
+    return {"apiVersion": "v1", "kind": kind, "metadata": metadata, **body}
+
+
+def _host_lists(job: Job, options: Options) -> dict[str, str]:
+    data = {}
+    for task in job.tasks:
+        hosts, key = peers.hosts(job, task), host_key(task)
+        data[f"{key}.host"] = "\n".join(hosts)
+        if options["inject-hosts-env"] == "true":
+            data[f"{task.name}.host"] = data[f"{key}.host"]
+            data[f"VC_{key.upper()}_HOSTS"] = ",".join(hosts)
+            data[f"VC_{key.upper()}_NUM"] = str(len(hosts))
+    return data
+
+
+def _mpi_files(job: Job, options: Options) -> dict[str, str]:
+    roles = ("master", "worker") if options["master-is-worker"] == "true" else ("worker",)
+    hosts = [host for role in roles for host in peers.hosts_of_role(job, options[role])]
+    separator = " slots=" if options["implementation"] == "OpenMPI" else ":"
+    return {
+        "hostfile": "".join(f"{host}{separator}{options['slots']}\n" for host in hosts),
+        "discover_hosts.sh": "#!/bin/sh\n" + "".join(f"echo {host}\n" for host in hosts),
+    }
+
+
+def _ssh_files(job: Job, options: Options) -> dict[str, str]:
+    # Images expect the name id_rsa, and ssh takes any kind of key under it. This kind is instant.
+    key = ec.generate_private_key(ec.SECP256R1())
+    private = key.private_bytes(
+        serialization.Encoding.PEM,
+        serialization.PrivateFormat.TraditionalOpenSSL,
+        serialization.NoEncryption(),
+    )
+    public = key.public_key().public_bytes(
+        serialization.Encoding.OpenSSH, serialization.PublicFormat.OpenSSH
+    )
+    port = "" if options["ssh-port"] == "22" else f"Port {options['ssh-port']}\n"
+    config = (
+        f"StrictHostKeyChecking no\nUserKnownHostsFile /dev/null\n{port}"
+        f"Host {job.name}-* !*.*\n  HostName %h.{peers.subdomain(job)}\n"
+    )
+    files = {
+        "id_rsa": private,
+        "id_rsa.pub": public + b"\n",
+        "authorized_keys": public + b"\n",
+        "config": config.encode(),
+    }
+    return {name: base64.b64encode(content).decode() for name, content in files.items()}

@@ -1,0 +1,51 @@
+"""The names by which a job's pods reach each other."""
+
+from functools import lru_cache
+
+from muster.job import Job, Task
+from muster.manifests.plugins import plugin_options
+
+MAX_INLINE_PEERS = 256
+"""Above this a pod does not carry the list of its peers, or a gang's size would be quadratic."""
+
+
+def world_size(job: Job) -> int:
+    return 1 if job.sweep else sum(task.total for task in job.tasks)
+
+
+def subdomain(job: Job) -> str:
+    """The name of the job's headless Service."""
+    return plugin_options(job).get("jobset", {}).get("subdomain") or job.name
+
+
+def pods_per_job(job: Job, task: Task) -> int | None:
+    """In a JobSet, the size of each of the task's child Jobs."""
+    options = plugin_options(job).get("jobset")
+    if options is None:
+        return None
+    sizes = dict(entry.split(":") for entry in options["pods-per-job"].split(",") if entry)
+    return int(sizes.get(task.name, task.total or 1))
+
+
+def hosts(job: Job, task: Task) -> tuple[str, ...]:
+    """Each pod's `<hostname>.<subdomain>`, by index. The template's own names win."""
+    spec = task.template.get("spec", {})
+    domain = spec.get("subdomain") or subdomain(job)
+    prefix = f"{job.name}-{task.name}"
+    return _hosts(prefix, domain, task.total, spec.get("hostname"), pods_per_job(job, task))
+
+
+def hosts_of_role(job: Job, name: str) -> tuple[str, ...]:
+    """Empty if the job has no such task."""
+    return next((hosts(job, task) for task in job.tasks if task.name == name), ())
+
+
+@lru_cache(maxsize=256)
+def _hosts(
+    prefix: str, domain: str, count: int, fixed: str | None, per_job: int | None
+) -> tuple[str, ...]:
+    if fixed:
+        return (f"{fixed}.{domain}",) * count
+    if per_job:
+        return tuple(f"{prefix}-{at // per_job}-{at % per_job}.{domain}" for at in range(count))
+    return tuple(f"{prefix}-{index}.{domain}" for index in range(count))

@@ -1,0 +1,114 @@
+"""What each plugin adds to a pod. `muster.manifests.plugins` lists their options."""
+
+from collections.abc import Callable
+
+from activities.rendering import frameworks, peers
+from activities.rendering.companions import host_key
+from activities.rendering.draft import PodDraft
+from muster.manifests.plugins import Options
+
+_SSH_FILES = ("id_rsa", "id_rsa.pub", "authorized_keys", "config")
+_COMPLETION_INDEX = "batch.kubernetes.io/job-completion-index"
+
+
+def _env(pod: PodDraft, options: Options) -> None:
+    pod.export(VC_TASK_INDEX=pod.index, VK_TASK_INDEX=pod.index)
+
+
+def _svc(pod: PodDraft, options: Options) -> None:
+    name = f"{pod.job.name}-svc"
+    pod.mount("muster-hosts", {"configMap": {"name": name}}, "/etc/volcano")
+    if options["inject-hosts-env"] == "false":
+        return
+    inline = peers.world_size(pod.job) <= peers.MAX_INLINE_PEERS
+    for task in pod.job.tasks:
+        prefix = f"VC_{host_key(task).upper()}"
+        pod.export(**{f"{prefix}_NUM": task.total})
+        key = f"{prefix}_HOSTS"
+        if inline:
+            pod.export(**{key: ",".join(peers.hosts(pod.job, task))})
+        else:
+            pod.export_raw(key, valueFrom={"configMapKeyRef": {"name": name, "key": key}})
+
+
+def _ssh(pod: PodDraft, options: Options) -> None:
+    path = options["ssh-key-file-path"]
+    secret = {
+        "secretName": f"{pod.job.name}-ssh",
+        "items": [{"key": name, "path": f".ssh/{name}"} for name in _SSH_FILES],
+        # The files belong to root, so another user needs them readable.
+        "defaultMode": 0o600 if path == "/root/.ssh" else 0o644,
+    }
+    pod.mount("muster-ssh", {"secret": secret}, path, subPath=".ssh")
+
+
+def _batch(pod: PodDraft, options: Options) -> None:
+    name = pod.job.name
+    pod.labels |= {"job-name": name, "batch.kubernetes.io/job-name": name}
+    if options["indexed"] == "true":
+        _mark(pod, {_COMPLETION_INDEX: pod.index})
+        if len(hostname := f"{name}-{pod.index}") <= 63:
+            pod.spec.setdefault("hostname", hostname)
+
+
+def _jobset(pod: PodDraft, options: Options) -> None:
+    job, task = pod.job, pod.task
+    size = peers.pods_per_job(job, task) or 1
+    child, index = divmod(pod.index, size)
+    name = f"{job.name}-{task.name}-{child}"
+    counts = [each.total // (peers.pods_per_job(job, each) or 1) for each in job.tasks]
+    position = [each.name for each in job.tasks].index(task.name)
+    marks: dict[str, object] = {
+        "jobset-name": job.name,
+        "replicatedjob-name": task.name,
+        "replicatedjob-replicas": counts[position],
+        "job-index": child,
+        "global-replicas": sum(counts),
+        "job-global-index": sum(counts[:position]) + child,
+    }
+    _mark(pod, {f"jobset.sigs.k8s.io/{key}": value for key, value in marks.items()})
+    _mark(pod, {_COMPLETION_INDEX: index})
+    if options["coordinator"]:
+        address = f"{job.name}-{options['coordinator']}.{peers.subdomain(job)}"
+        _mark(pod, {"jobset.sigs.k8s.io/coordinator": address})
+    if len(name) <= 63:
+        pod.labels |= {"job-name": name, "batch.kubernetes.io/job-name": name}
+    pod.export(JOB_COMPLETION_INDEX=index)
+
+
+def _mark(pod: PodDraft, marks: dict[str, object]) -> None:
+    """As both annotation and label, since programs read either through field references."""
+    for key, value in marks.items():
+        pod.annotations[key] = text = str(value)
+        if len(text) <= 63:
+            pod.labels[key] = text
+
+
+def _lsf(pod: PodDraft, options: Options) -> None:
+    job = pod.job
+    pod.labels |= {k: v for k, v in (job.labels or {}).items() if k.startswith("lsf.ibm.com/")}
+    pod.labels["lsf.ibm.com/jobId"] = job.name
+    pod.export(
+        LSB_JOBID=job.name,
+        LSB_JOBNAME=job.name,
+        LSB_TASKID=0 if job.sweep else pod.index,
+        LSB_JOBINDEX=pod.index if job.sweep else 0,
+        LSB_DJOB_NUMPROC=peers.world_size(job),
+    )
+
+
+PLUGINS: dict[str, Callable[[PodDraft, Options], None]] = {
+    "env": _env,
+    "svc": _svc,
+    "ssh": _ssh,
+    "batch": _batch,
+    "jobset": _jobset,
+    "lsf": _lsf,
+    "pytorch": frameworks.pytorch,
+    "tensorflow": frameworks.tensorflow,
+    "mpi": frameworks.mpi,
+    "ray": frameworks.ray,
+    "xgboost": frameworks.xgboost,
+    "paddle": frameworks.paddle,
+    "jax": frameworks.jax,
+}

@@ -1,0 +1,103 @@
+"""Builds a job's pods from its templates."""
+
+import math
+from typing import Literal
+
+from activities.rendering import peers
+from activities.rendering.companions import claim_name
+from activities.rendering.draft import PodDraft
+from activities.rendering.plugins import PLUGINS
+from muster.base import Json
+from muster.controls import Hook
+from muster.job import Job, Task
+from muster.manifests.plugins import plugin_options
+
+_NOT_FOR_HOOKS = ("args", "ports", "lifecycle", "livenessProbe", "readinessProbe", "startupProbe")
+
+
+def build_pod(job: Job, task: Task, index: int, attempt: int) -> Json:
+    """The pod for one index of a task, named `<job>-<task>-<index>`."""
+    pod = PodDraft(job, task, index)
+    _add_basics(pod, task.name, attempt)
+    before = job.tasks[: [each.name for each in job.tasks].index(task.name)]
+    pod.export(
+        MUSTER_RANK=0 if job.sweep else sum(each.total for each in before) + index,
+        MUSTER_WORLD_SIZE=peers.world_size(job),
+        JOB_COMPLETION_INDEX=index,
+    )
+    if job.has_peers:
+        _add_peers(pod)
+    if job.sweep:
+        for name, value in job.sweep.parameters_of(index).items():
+            pod.export(**{name: value})
+        if job.run_limit:
+            limit = math.ceil(min(job.run_limit, 2**31 - 1))
+            pod.spec["activeDeadlineSeconds"] = min(
+                limit, pod.spec.get("activeDeadlineSeconds", limit)
+            )
+    for name, options in plugin_options(job).items():
+        PLUGINS[name](pod, options)
+    return pod.finish(f"{job.name}-{task.name}-{index}")
+
+
+def build_hook_pod(
+    job: Job, task: Task, hook: Hook, stage: Literal["pre", "post"], attempt: int
+) -> Json:
+    """The task's pod cut down to its first container, which runs the hook's command once."""
+    pod = PodDraft(job, task, 0)
+    first = pod.spec["containers"][0]
+    container = {field: value for field, value in first.items() if field not in _NOT_FOR_HOOKS}
+    container["command"] = list(hook.command)
+    if hook.image:
+        container["image"] = hook.image
+    for field in ("initContainers", "hostname", "subdomain", "readinessGates"):
+        pod.spec.pop(field, None)
+    pod.spec |= {"containers": [container], "restartPolicy": "Never"}
+    _add_basics(pod, f"{stage}-exec", attempt)
+    if "lsf" in (job.plugins or ()):
+        PLUGINS["lsf"](pod, {})
+    return pod.finish(f"{job.name}-{stage}")
+
+
+def _add_basics(pod: PodDraft, task_name: str, attempt: int) -> None:
+    job, index = pod.job, str(pod.index)
+    pod.labels |= {
+        "muster.sh/job": job.name,
+        "muster.sh/task": task_name,
+        "muster.sh/index": index,
+        # Selectors and field references written for Volcano keep working.
+        "volcano.sh/job-name": job.name,
+        "volcano.sh/job-namespace": job.namespace,
+        "volcano.sh/task-spec": task_name,
+    }
+    pod.annotations |= {"volcano.sh/task-spec": task_name, "volcano.sh/task-index": index}
+    pod.spec.setdefault("restartPolicy", "Never")
+    if job.priority_class_name and not pod.spec.get("priorityClassName"):
+        pod.spec["priorityClassName"] = job.priority_class_name
+    pod.export(
+        MUSTER_JOB=job.name,
+        MUSTER_NAMESPACE=job.namespace,
+        MUSTER_TASK=task_name,
+        MUSTER_INDEX=index,
+        MUSTER_ATTEMPT=attempt,
+    )
+    for position, volume in enumerate(job.volumes or ()):
+        claim = claim_name(job, position)
+        source = {"persistentVolumeClaim": {"claimName": claim}} if claim else {"emptyDir": {}}
+        pod.mount(f"muster-volume-{position}", source, volume.mount_path)
+
+
+def _add_peers(pod: PodDraft) -> None:
+    job = pod.job
+    # A dry run may ask for index 0 of a task that has no replicas.
+    for host in peers.hosts(job, pod.task)[pod.index : pod.index + 1]:
+        pod.spec["hostname"], _, pod.spec["subdomain"] = host.partition(".")
+    if pod.spec.get("hostNetwork"):
+        pod.spec.setdefault("dnsPolicy", "ClusterFirstWithHostNet")
+    by_task = [peers.hosts(job, task) for task in job.tasks]
+    pod.export(
+        MUSTER_LEADER=next(hosts[0] for hosts in by_task if hosts),
+        MUSTER_TASKS=",".join(f"{task.name}={task.total}" for task in job.tasks),
+    )
+    if peers.world_size(job) <= peers.MAX_INLINE_PEERS:
+        pod.export(MUSTER_PEERS=",".join(host for hosts in by_task for host in hosts))

@@ -1,0 +1,124 @@
+"""Reads parsed documents into jobs and other objects. Deterministic, and free of I/O."""
+
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field
+
+from muster import dependencies
+from muster.base import Json
+from muster.errors import InvalidJob
+from muster.job import Job
+from muster.manifests import limits
+from muster.manifests.kinds import JOB_READERS, kind_of, read_object
+from muster.manifests.native import TOO_LARGE, finish, read_native
+from muster.manifests.podgroup import group_name, merge_group
+from muster.manifests.problems import Problem, Reading, printable
+from muster.manifests.rules import find_cycle
+from muster.manifests.values import tidy
+
+_MAX_DOCUMENT = 8 * limits.MAX_JOB_BYTES
+"""Generous, since `kubectl get` adds much that a job does not keep."""
+
+
+@dataclass
+class Bundle:
+    """Everything in one input."""
+
+    jobs: list[Job] = field(default_factory=list)
+    objects: list[Json] = field(default_factory=list)
+    """Known kinds that are not jobs, such as queues and nodes."""
+    warnings: list[str] = field(default_factory=list)
+
+
+def read_job(
+    document: object, *, suffix: str, namespace: str | None = None
+) -> tuple[Job, list[str]]:
+    """Read one native job or job manifest, and return it with its warnings.
+
+    A `List` of a Job and its PodGroup counts as one. `suffix` completes a `generateName`, and
+    `namespace` is for a document that names none. Raises InvalidJob and nothing else.
+    """
+    bundle = read_documents([("", document)], lambda: suffix, namespace)
+    if bundle.objects:
+        raise InvalidJob(f"kind: expected a job, not a {bundle.objects[0]['kind']}")
+    if len(bundle.jobs) != 1:
+        raise InvalidJob(f"expected one job, not {len(bundle.jobs)}")
+    return bundle.jobs[0], bundle.warnings
+
+
+def read_documents(
+    documents: Iterable[tuple[str, object]], suffix: Callable[[], str], namespace: str | None
+) -> Bundle:
+    """Read `(source, document)` pairs as one input, so that nothing is accepted unless all is."""
+    bundle = Bundle()
+    drafts: list[tuple[Job, bool, Reading]] = []
+    for source, raw in (item for pair in documents for item in _unpack(*pair)):
+        reading = Reading(source, suffix(), namespace, bundle.warnings)
+        with reading.locate():
+            if not isinstance(raw, dict):
+                given = "nothing" if raw is None else f"a {type(raw).__name__}"
+                raise Problem("", f"expected a job or manifest, which is a mapping, not {given}")
+            document = tidy(raw, _MAX_DOCUMENT, TOO_LARGE)
+            kind = kind_of(document)
+            if kind is None or kind in JOB_READERS:
+                reader = JOB_READERS[kind] if kind else read_native
+                drafts.append((reader(document, reading), kind == ("batch/v1", "Job"), reading))
+            else:
+                bundle.objects.append(read_object(document, *kind, reading))
+    _finish_jobs(bundle, drafts)
+    _check_cycles(bundle.jobs)
+    return bundle
+
+
+def _unpack(source: str, document: object, depth: int = 0) -> Iterator[tuple[str, object]]:
+    """Open JSON arrays and `List`s, whose typed form leaves the kind off its items."""
+    items, shared = document, {}
+    if isinstance(document, dict):
+        kind = document.get("kind")
+        is_list = isinstance(kind, str) and kind.endswith("List")
+        items = (document.get("items") or []) if is_list and "items" in document else None
+        if is_list and kind != "List":
+            shared = {"apiVersion": document.get("apiVersion"), "kind": str(kind)[:-4]}
+    if not isinstance(items, list) or depth == 2:
+        yield source, document
+        return
+    for position, item in enumerate(items):
+        place = f"{source}, item {position + 1}".removeprefix(", ")
+        yield from _unpack(place, shared | item if isinstance(item, dict) else item, depth + 1)
+
+
+def _finish_jobs(bundle: Bundle, drafts: list[tuple[Job, bool, Reading]]) -> None:
+    groups = {
+        (each["metadata"].get("namespace") or "default", each["metadata"]["name"]): each
+        for each in bundle.objects
+        if each["kind"] == "PodGroup"
+    }
+    members: dict[int, str] = {}
+    sources: dict[str, str] = {}
+    for job, takes_group, reading in drafts:
+        with reading.locate():
+            if takes_group:
+                name = group_name(job)
+                group = groups.get((job.namespace, name))
+                if group and members.setdefault(id(group), job.name) != job.name:
+                    cause = f"the PodGroup {name} also holds {members[id(group)]}"
+                    raise Problem("", f"{cause}; write a gang of several roles as one job's tasks")
+                merge_group(job, group, reading)
+            job = finish(job, reading)
+            if job.key in sources:
+                raise Problem("name", f"{job.key} is also in {sources[job.key] or 'this input'}")
+            sources[job.key] = reading.source
+            bundle.jobs.append(job)
+    bundle.objects = [each for each in bundle.objects if id(each) not in members]
+    for (_, name), group in groups.items():
+        if id(group) not in members:
+            bundle.warnings.append(printable(f"PodGroup {name}: no batch/v1 Job here names it"))
+
+
+def _check_cycles(jobs: list[Job]) -> None:
+    waits_for = {
+        job.key: sorted(dependencies.parse(job.depends_on).jobs(job.namespace))
+        for job in jobs
+        if job.depends_on
+    }
+    if cycle := find_cycle(waits_for):
+        raise InvalidJob(f"dependsOn: the jobs form a cycle: {cycle}")

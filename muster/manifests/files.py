@@ -1,0 +1,70 @@
+"""Reads manifests from files, directories, standard input and request bodies."""
+
+import os
+import secrets
+import sys
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+from muster.errors import InvalidJob
+from muster.manifests.bundle import Bundle, read_documents
+from muster.manifests.decoding import load_documents
+from muster.manifests.limits import MAX_INPUT_BYTES
+from muster.manifests.problems import Reading, printable
+
+_EXTENSIONS = (".yaml", ".yml", ".json")
+_SUFFIX_LETTERS = "bcdfghjklmnpqrstvwxz2456789"
+"""Kubernetes' own alphabet: with no vowels, a suffix spells no word."""
+
+
+def read_paths(paths: Iterable[str | os.PathLike[str]], *, namespace: str | None = None) -> Bundle:
+    """Read files, directories and `-` as one input. `namespace` is for documents that name none."""
+    documents = (
+        document
+        for path in paths
+        for file in _files(os.fspath(path))
+        for document in _documents(read_file(file), "standard input" if file == "-" else file)
+    )
+    return read_documents(documents, random_suffix, namespace)
+
+
+def read_bytes(data: bytes, source: str = "input", *, namespace: str | None = None) -> Bundle:
+    """Read YAML or JSON. `source` is what messages call it."""
+    return read_documents(_documents(data, source), random_suffix, namespace)
+
+
+def read_file(path: str) -> bytes:
+    """Read a file or `-`, and stop just past the size limit."""
+    try:
+        if path == "-":
+            return sys.stdin.buffer.read(MAX_INPUT_BYTES + 1)
+        with open(path, "rb") as file:
+            return file.read(MAX_INPUT_BYTES + 1)
+    except OSError as error:
+        raise InvalidJob(printable(f"{path}: {error.strerror}")) from None
+
+
+def random_suffix() -> str:
+    return "".join(secrets.choice(_SUFFIX_LETTERS) for _ in range(5))
+
+
+def _files(path: str) -> list[str]:
+    if path == "-" or not os.path.isdir(path):
+        return [path]
+    files = sorted(
+        str(file)
+        for file in Path(path).rglob("*")
+        if file.suffix.lower() in _EXTENSIONS
+        and not any(part.startswith(".") for part in file.relative_to(path).parts)
+        and file.is_file()
+    )
+    if not files:
+        raise InvalidJob(printable(f"{path}: holds no {', '.join(_EXTENSIONS)} files"))
+    return files
+
+
+def _documents(data: bytes, source: str) -> Iterator[tuple[str, object]]:
+    with Reading(source).locate():
+        documents = load_documents(data)
+    for position, document in enumerate(documents, 1):
+        yield (f"{source}, document {position}" if len(documents) > 1 else source), document

@@ -1,0 +1,127 @@
+"""Every kind that Muster recognises: jobs with their readers, other objects, and refusals."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+from muster.base import Json
+from muster.job import Job
+from muster.manifests.batch import read_batch_job
+from muster.manifests.conform import conform_fields
+from muster.manifests.problems import Problem, Reading, nearest
+from muster.manifests.shapes import parse_fields
+from muster.manifests.values import resolve
+from muster.manifests.volcano import read_volcano_job
+
+Reader = Callable[[Json, Reading], Job]
+
+JOB_READERS: dict[tuple[str, str], Reader] = {
+    ("batch.volcano.sh/v1alpha1", "Job"): read_volcano_job,
+    ("batch/v1", "Job"): read_batch_job,
+}
+
+
+class _Object(NamedTuple):
+    namespaced: bool
+    fields: str = ""
+    """Its top-level fields as in `shapes`, where Muster checks them."""
+
+
+_CLUSTER, _NAMESPACED = _Object(False), _Object(True)
+_OBJECTS = {
+    ("", "Node"): _Object(False, "spec:NodeSpec status:NodeStatus"),
+    ("", "Pod"): _Object(True, "spec:PodSpec status:{any}"),
+    ("", "ResourceQuota"): _Object(True, "spec:QuotaSpec"),
+    ("", "PersistentVolumeClaim"): _Object(True, "spec:ClaimSpec"),
+    ("", "ConfigMap"): _Object(True, "data:{text} binaryData:{text} immutable:bool"),
+    ("", "Namespace"): _CLUSTER,
+    ("", "PersistentVolume"): _CLUSTER,
+    ("", "LimitRange"): _NAMESPACED,
+    ("", "Secret"): _NAMESPACED,
+    ("", "Service"): _NAMESPACED,
+    ("", "ServiceAccount"): _NAMESPACED,
+    ("scheduling.k8s.io", "PriorityClass"): _Object(
+        False, "value:int globalDefault:bool description preemptionPolicy"
+    ),
+    ("scheduling.volcano.sh", "Queue"): _Object(False, "spec:VolcanoQueueSpec"),
+    ("scheduling.volcano.sh", "PodGroup"): _Object(True, "spec:{any}"),
+    ("scheduling.x-k8s.io", "Queue"): _Object(True, "spec:KubeQueueSpec"),
+    ("scheduling.x-k8s.io", "QueueUnit"): _NAMESPACED,
+    ("scheduling.x-k8s.io", "PodGroup"): _Object(True, "spec:{any}"),
+    ("topology.volcano.sh", "HyperNode"): _CLUSTER,
+    ("muster.sh", "Reservation"): _CLUSTER,
+    ("muster.sh", "Profile"): _NAMESPACED,
+    ("policy", "PodDisruptionBudget"): _NAMESPACED,
+    ("storage.k8s.io", "StorageClass"): _CLUSTER,
+    ("storage.k8s.io", "CSINode"): _CLUSTER,
+    ("node.k8s.io", "RuntimeClass"): _CLUSTER,
+    ("networking.k8s.io", "NetworkPolicy"): _NAMESPACED,
+    ("resource.k8s.io", "DeviceClass"): _CLUSTER,
+    ("resource.k8s.io", "ResourceClaim"): _NAMESPACED,
+    ("resource.k8s.io", "ResourceClaimTemplate"): _NAMESPACED,
+    ("rbac.authorization.k8s.io", "Role"): _NAMESPACED,
+    ("rbac.authorization.k8s.io", "RoleBinding"): _NAMESPACED,
+    ("rbac.authorization.k8s.io", "ClusterRole"): _CLUSTER,
+    ("rbac.authorization.k8s.io", "ClusterRoleBinding"): _CLUSTER,
+}
+_ENVELOPE = "apiVersion kind metadata:Metadata status:any "
+_ALTERNATIVES = {
+    "CronJob": "start the job from a Temporal Schedule",
+    "JobFlow": "submit each job with a dependsOn",
+    "JobTemplate": "submit it as a Job, or make it a Profile",
+    "Deployment": "Muster runs jobs that end",
+    "StatefulSet": "Muster runs jobs that end",
+    "ClusterQueue": "define a Volcano Queue",
+    "LocalQueue": "define a Volcano Queue of that name",
+}
+
+
+def kind_of(document: Json) -> tuple[str, str] | None:
+    """Its apiVersion and kind. A native job has neither."""
+    if not document.keys() & {"apiVersion", "kind", "metadata", "spec"}:
+        return None
+    for field in ("apiVersion", "kind"):
+        if not isinstance(document.get(field), str):
+            if field not in document and (close := nearest(field, document, 0.7)):
+                raise Problem(close, f"unknown field; did you mean {field!r}?")
+            raise Problem(field, "is required, as text, in a manifest")
+    return document["apiVersion"], document["kind"]
+
+
+def read_object(document: Json, version: str, kind: str, reading: Reading) -> Json:
+    """Check an object that is not a job, and give it the default namespace."""
+    known = _OBJECTS.get((version.rpartition("/")[0], kind))
+    if known is None:
+        raise Problem("kind", _refusal(version, kind))
+    if kind == "Queue":
+        _nest_guarantee(document.get("spec"))
+    unchecked = {} if known.fields else dict.fromkeys(document, "any")
+    fields = unchecked | parse_fields(_ENVELOPE + known.fields)
+    result: Json = resolve(conform_fields(document, fields, "", reading))
+    metadata = result.get("metadata", {})
+    if not metadata.get("name"):
+        raise Problem("metadata.name", "is required")
+    if known.namespaced and reading.namespace and not metadata.get("namespace"):
+        metadata["namespace"] = reading.namespace
+    if kind == "PriorityClass" and "value" not in result:
+        raise Problem("value", "is required")
+    return result
+
+
+def _nest_guarantee(spec: object) -> None:
+    """Some of Volcano's documents put the amounts straight under `guarantee`."""
+    if isinstance(spec, dict) and isinstance(amounts := spec.get("guarantee"), dict):
+        flat = not any(isinstance(amount, dict) for amount in amounts.values())
+        if amounts and flat and "resource" not in amounts:
+            spec["guarantee"] = {"resource": amounts}
+
+
+def _refusal(version: str, kind: str) -> str:
+    refusal = f"{kind[:60]} ({version[:60]}) is not supported"
+    if kind in _ALTERNATIVES:
+        return f"{refusal}; {_ALTERNATIVES[kind]}"
+    known = [*JOB_READERS, *((f"{group or 'core'} group", name) for group, name in _OBJECTS)]
+    if versions := [each for each, name in known if name == kind]:
+        return f"{refusal}; its apiVersion must be {' or '.join(versions)}"
+    if close := nearest(kind, (name for _, name in known), 0.8):
+        return f"{refusal}; did you mean {close!r}?"
+    return f"{refusal}; the job kinds are {', '.join(sorted({name for _, name in JOB_READERS}))}"

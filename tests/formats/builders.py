@@ -1,0 +1,61 @@
+"""Small documents for the tests of the readers."""
+
+import pytest
+
+from activities.rendering import build_pod
+from muster.errors import InvalidJob
+from muster.manifests import read_job
+
+
+def template(spec=None, metadata=None, **container):
+    result = {"spec": {"containers": [{"name": "main", "image": "busybox", **container}]}}
+    result["spec"] |= spec or {}
+    return result | ({"metadata": metadata} if metadata else {})
+
+
+def task(name="worker", replicas=1, **fields):
+    return {"name": name, "replicas": replicas, "template": template(), **fields}
+
+
+def native(*tasks, **fields):
+    return {"name": "train", "tasks": list(tasks) or [task()], **fields}
+
+
+def manifest(version, kind, spec, metadata=None):
+    metadata = {"name": "train", **(metadata or {})}
+    return {"apiVersion": version, "kind": kind, "metadata": metadata, "spec": spec}
+
+
+def volcano(*tasks, metadata=None, **spec):
+    spec = {"tasks": list(tasks) or [task()], **spec}
+    return manifest("batch.volcano.sh/v1alpha1", "Job", spec, metadata)
+
+
+def batch(metadata=None, **spec):
+    return manifest("batch/v1", "Job", {"template": template(), **spec}, metadata)
+
+
+def read(document):
+    """Read a job, and check that reading the result changes nothing."""
+    job, _ = read_job(document, suffix="x7k2q")
+    assert read_job(job.to_json(), suffix="other")[0] == job
+    return job
+
+
+def warnings_of(document):
+    return "\n".join(read_job(document, suffix="x7k2q")[1])
+
+
+def refusal(document):
+    with pytest.raises(InvalidJob) as caught:
+        read_job(document, suffix="x7k2q")
+    return str(caught.value)
+
+
+def variables(pod):
+    env = pod["spec"]["containers"][0]["env"]
+    return {each["name"]: each.get("value", each.get("valueFrom")) for each in env}
+
+
+def env_of(job, task_name, index=0):
+    return variables(build_pod(job, job.task(task_name), index, 1))
