@@ -9,6 +9,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
@@ -23,7 +24,7 @@ class Ledger:
     def __init__(self, directory: Path) -> None:
         directory.mkdir(mode=0o700, parents=True, exist_ok=True)
         for earlier in directory.glob("owner-*"):
-            end_recorded(earlier)
+            end_recorded(earlier, recent=False)
         # A folder per owner: the last owner's watchdog may still be at work.
         self._folder = Path(tempfile.mkdtemp(prefix="owner-", dir=directory))
         self._watchdog = subprocess.Popen(
@@ -43,7 +44,7 @@ class Ledger:
         (self._folder / str(pid)).unlink(missing_ok=True)
 
     def close(self) -> None:
-        end_recorded(self._folder)
+        end_recorded(self._folder, recent=True)
         self._watchdog.kill()
         self._watchdog.communicate()
 
@@ -53,30 +54,40 @@ def signal_group(leader: int, number: signal.Signals) -> None:
         os.killpg(leader, number)
 
 
-def kill_tree(leader: int) -> list[psutil.Process]:
-    """Kills a group, and those of its leader's descendants that have left it."""
-    family = []
-    with suppress(psutil.Error):
-        process = psutil.Process(leader)
-        family = [process, *process.children(recursive=True)]
-    signal_group(leader, signal.SIGKILL)
-    for member in family:
+def family(pid: int) -> list[psutil.Process]:
+    """A process and its descendants, some of which may have left its group."""
+    try:
+        process = psutil.Process(pid)
+        return [process, *process.children(recursive=True)]
+    except psutil.Error:
+        return []
+
+
+def kill_each(processes: Iterable[psutil.Process]) -> None:
+    for process in processes:
+        # psutil checks that the id still belongs to the same process.
         with suppress(psutil.Error):
-            member.kill()
-    return family
+            process.kill()
 
 
-def end_recorded(folder: Path) -> None:
+def end_recorded(folder: Path, *, recent: bool) -> None:
+    """A group whose leader has gone cannot be identified, so only a `recent` record may end it."""
     killed = []
     with suppress(FileNotFoundError):
         for record in list(folder.iterdir()):
-            with suppress(psutil.Error, FileNotFoundError, ValueError):
-                process = psutil.Process(int(record.name))
-                # Process ids are used again: this one may be a stranger's by now.
-                if _birth(process) == record.read_text():
-                    killed += kill_tree(process.pid)
+            with suppress(psutil.AccessDenied, FileNotFoundError, ValueError):
+                leader = int(record.name)
+                try:
+                    # Process ids are used again: this one may be a stranger's by now.
+                    ours = _birth(psutil.Process(leader)) == record.read_text()
+                except psutil.NoSuchProcess:
+                    ours = recent
+                if ours:
+                    killed += family(leader)
+                    signal_group(leader, signal.SIGKILL)
             record.unlink(missing_ok=True)
         folder.rmdir()
+    kill_each(killed)
     deadline = time.monotonic() + _DEATH_PATIENCE_SECONDS
     while any(map(_holds_resources, killed)) and time.monotonic() < deadline:
         time.sleep(0.02)
@@ -105,4 +116,4 @@ def _holds_resources(process: psutil.Process) -> bool:
 
 if __name__ == "__main__":
     sys.stdin.read()
-    end_recorded(Path(sys.argv[1]))
+    end_recorded(Path(sys.argv[1]), recent=True)

@@ -5,8 +5,9 @@ import pytest
 from tests.sandbox.pods import conditions, shell, terminated, wait_until_dead
 from tests.support.waiting import wait_for
 
-# In a container's command, $$ stands for one $.
-PRINT_PIDS = "sleep 600 & echo $$$$ $!; wait"
+# The child leaves the process group, as torchrun's workers do, and prints both process ids.
+ESCAPE = "import os, time; os.setsid(); print(os.getppid(), os.getpid()); time.sleep(600)"
+WITH_ESCAPED_CHILD = f"python -uc '{ESCAPE}' & wait"
 
 
 def test_kube_scheduler_places_a_pod_and_it_becomes_ready(pods):
@@ -18,6 +19,7 @@ def test_kube_scheduler_places_a_pod_and_it_becomes_ready(pods):
 
 
 def test_exit_codes_decide_the_phase(pods):
+    # In a container's command, $$ stands for one $.
     pods.run("mixed", shell("true", "a"), shell("exit 3", "b"), shell("kill -9 $$$$", "c"))
     status = pods.ended("mixed")
     ends = [terminated(status, index) for index in range(3)]
@@ -81,7 +83,7 @@ def test_termination_messages(pods):
 
 
 def test_deletion_sends_sigterm_and_reports_the_end_before_the_pod_goes(kube, pods):
-    script = f"trap 'exit 9' TERM; {PRINT_PIDS}"
+    script = f"trap 'exit 9' TERM; {WITH_ESCAPED_CHILD}"
     pods.run("polite", shell(script), metadata={"finalizers": ["muster.sh/test"]})
     processes = pods.processes("polite")
     pods.delete("polite")
@@ -93,8 +95,7 @@ def test_deletion_sends_sigterm_and_reports_the_end_before_the_pod_goes(kube, po
 
 @pytest.mark.parametrize("grace", [1, 0])
 def test_a_pod_that_ignores_sigterm_is_killed_with_its_children(pods, grace):
-    escape = "import os, time; os.setsid(); print(os.getppid(), os.getpid()); time.sleep(600)"
-    pods.run("stubborn", shell(f"trap '' TERM; python -uc '{escape}' & wait"))
+    pods.run("stubborn", shell(f"trap '' TERM; {WITH_ESCAPED_CHILD}"))
     processes = pods.processes("stubborn")
     pods.delete("stubborn", grace=600)
     pods.delete("stubborn", grace=grace)
@@ -147,8 +148,15 @@ def test_pods_on_other_nodes_are_left_alone(pods):
     assert "startTime" not in pods.get("elsewhere")["status"]
 
 
-def test_a_sweep_of_short_pods_all_succeed(kube, pods):
-    for index in range(60):
+@pytest.mark.parametrize("size", [60, pytest.param(3000, marks=pytest.mark.long)])
+def test_a_sweep_of_short_pods_all_succeed(kube, pods, size):
+    def unfinished():
+        return kube.list("Pod", pods.namespace, fields="status.phase!=Succeeded")
+
+    for index in range(size):
+        if index % 150 == 0:
+            wait_for(lambda: not unfinished(), explain=unfinished)
         labels = {"labels": {"muster.sh/job": "sweep"}}
         pods.run(f"sweep-{index}", shell("true"), metadata=labels, nodeName=f"node-{index % 3}")
-    wait_for(lambda: len(kube.list("Pod", pods.namespace, fields="status.phase=Succeeded")) == 60)
+    wait_for(lambda: not unfinished(), explain=unfinished)
+    assert len(kube.list("Pod", pods.namespace)) == size

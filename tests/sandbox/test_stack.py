@@ -1,15 +1,22 @@
 """The shared sandbox is real Temporal and real Kubernetes, open only to its owner."""
 
+import asyncio
+import ssl
 import stat
 import subprocess
+from base64 import b64encode
 
 import httpx
 import psutil
 import pytest
+from aiohttp import web
 
 from orchestrator.sandbox import Sandbox, SandboxError
+from orchestrator.sandbox.agent.api import Api
 from orchestrator.sandbox.components import COMPONENTS
+from orchestrator.sandbox.credentials import Credentials
 from tests.support.stack import Kube, KubeError
+from tests.support.waiting import async_wait_for
 
 
 def test_temporal_accepts_a_workflow_and_shows_it_in_the_ui(sandbox):
@@ -30,6 +37,80 @@ def test_service_account_tokens_are_reviewed_and_bound_by_rbac(sandbox, kube, na
     with limited.http, pytest.raises(KubeError) as refusal:
         limited.list("Secret", namespace)
     assert refusal.value.status == 403
+
+
+async def test_the_api_server_calls_an_admission_webhook_on_loopback(sandbox, kube, namespace):
+    async def refuse(request):
+        review = await request.json()
+        verdict = {"uid": review["request"]["uid"], "allowed": False, "status": {"message": "veto"}}
+        return web.json_response(review | {"response": verdict})
+
+    def is_vetoed():
+        path = kube.path("ConfigMap", namespace=namespace)
+        return "veto" in kube.http.post(path, json={"metadata": {"generateName": "a"}}).text
+
+    keys = Credentials(sandbox.ca_file.parent)
+    tls = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+    tls.load_cert_chain(keys.server_certificate, keys.server_key)
+    runner = web.ServerRunner(web.Server(refuse))
+    await runner.setup()
+    await web.TCPSite(runner, "127.0.0.1", sandbox.port("webhook"), ssl_context=tls).start()
+    rule = {"apiGroups": [""], "apiVersions": ["v1"], "resources": ["configmaps"]}
+    webhook = {
+        "name": "veto.muster.sh",
+        "admissionReviewVersions": ["v1"],
+        "sideEffects": "None",
+        "namespaceSelector": {"matchLabels": {"kubernetes.io/metadata.name": namespace}},
+        "rules": [rule | {"operations": ["CREATE"]}],
+        "clientConfig": {
+            "url": f"https://127.0.0.1:{sandbox.port('webhook')}",
+            "caBundle": b64encode(keys.ca.read_bytes()).decode(),
+        },
+    }
+    kind = "ValidatingWebhookConfiguration"
+    header = {"apiVersion": "admissionregistration.k8s.io/v1", "kind": kind}
+    try:
+        kube.create(header | {"metadata": {"name": namespace}, "webhooks": [webhook]})
+        assert await async_wait_for(lambda: asyncio.to_thread(is_vetoed))
+    finally:
+        kube.delete(kind, namespace)
+        await runner.cleanup()
+
+
+async def test_the_agents_watch_lists_again_after_410_gone(sandbox, kube, namespace):
+    lists, events = [], []
+
+    class StaleAtFirst(Api):
+        async def call(self, *arguments, **options):
+            answer = await super().call(*arguments, **options)
+            return answer if lists else answer | {"metadata": {"resourceVersion": "1"}}
+
+    # A kind's watch cache starts at the version at which the kind was added: well after 1.
+    names = {"kind": "Probe", "plural": "probes"}
+    schema = {"openAPIV3Schema": {"type": "object"}}
+    version = {"name": "v1", "served": True, "storage": True, "schema": schema}
+    group = f"{namespace}.muster.sh"
+    definition = {
+        "apiVersion": "apiextensions.k8s.io/v1",
+        "kind": "CustomResourceDefinition",
+        "metadata": {"name": f"probes.{group}"},
+        "spec": {"group": group, "scope": "Cluster", "names": names, "versions": [version]},
+    }
+    kube.create(definition)
+    api = StaleAtFirst(
+        sandbox.api_url, sandbox.token, ssl.create_default_context(cafile=sandbox.ca_file)
+    )
+    path = kube.path(f"Probe.{group}")
+    watch = asyncio.create_task(api.follow(path, {}, lists.append, lambda *e: events.append(e)))
+    try:
+        await async_wait_for(lambda: len(lists) >= 2)
+        kube.create({"apiVersion": f"{group}/v1", "kind": "Probe", "metadata": {"name": "new"}})
+        ((kind, probe),) = await async_wait_for(lambda: events)
+        assert (kind, probe["metadata"]["name"]) == ("ADDED", "new")
+    finally:
+        watch.cancel()
+        await api.close()
+        kube.delete("CustomResourceDefinition", f"probes.{group}")
 
 
 def test_everything_listens_on_loopback_and_etcd_on_no_port(sandbox):

@@ -1,6 +1,7 @@
 """One container: started, restarted with back-off, stopped, and described as a kubelet would."""
 
 import asyncio
+import signal
 import time
 import uuid
 from collections.abc import Awaitable, Callable
@@ -106,7 +107,7 @@ class Container:
 
     def terminate(self) -> None:
         if self._process and not self._terminated:
-            self._process.terminate()
+            self._process.send(signal.SIGTERM)
         self._terminated = True
 
     def fail_to_start(self, message: str) -> None:
@@ -154,7 +155,7 @@ class Container:
             return
         if self._halted.is_set():
             # The order to stop came while it was starting.
-            self._process.kill()
+            self._process.send(signal.SIGKILL)
         self._set_state({"running": {"startedAt": timestamp()}})
         self.settled.set()
         try:
@@ -197,7 +198,7 @@ class Container:
 
     def _kill(self) -> None:
         if self._process:
-            self._process.kill()
+            self._process.send(signal.SIGKILL)
 
     async def _pause(self, seconds: float) -> None:
         with suppress(TimeoutError):

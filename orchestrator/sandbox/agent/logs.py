@@ -28,12 +28,14 @@ class Log:
     def __init__(self, path: Path) -> None:
         self.path = path
         self._file: BinaryIO | None = None
+        self._openings = 0
         self._mid_line = False
         self._changed = asyncio.Event()
 
     def open(self) -> None:
         self.path.unlink(missing_ok=True)
         self._file = self.path.open("wb", buffering=0)
+        self._openings += 1
         self._mid_line = False
 
     def write(self, output: bytes) -> None:
@@ -57,14 +59,13 @@ class Log:
         tail_lines = query.tail_lines
         while self.path.exists():
             with self.path.open("rb") as file:
-                writer = self._file
+                writer, openings = self._file, self._openings
                 if tail_lines is not None:
                     file.seek(_start_of_last_lines(file, tail_lines))
                     tail_lines = None
                 async for block in self._read_file(file, writer, query):
                     yield block
-            # The writer has changed if the log started afresh.
-            if not query.follow or self._file in (None, writer):
+            if not query.follow or self._openings == openings:
                 return
 
     async def _read_file(

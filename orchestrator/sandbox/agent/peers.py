@@ -19,9 +19,10 @@ _ENDPOINT = re.compile(
 )
 _PORT_OPTION = re.compile(r"(--(?:[\w-]*[_-])?port[= ])(\d+)\b")
 _HOST_VARIABLE = re.compile(
-    r"(^|_)(ADDR|ADDRESS|ADDRESSES|HOST|HOSTNAME|ENDPOINT|SERVER|PEER|URL|URI|IP)S?($|_)"
-    r"|(^|_)(MASTER|COORDINATOR|SERVICE)$"
+    r"(^|_)(ADDR|ADDRESS|ADDRESSES|COORDINATOR|ENDPOINT|HOST|HOSTNAME|IP|MASTER|PEER|SERVER"
+    r"|SERVICE)S?(_LIST)?$"
 )
+_NETWORK_SCHEMES = ("http://", "https://", "tcp://", "grpc://")
 _HOST_SUFFIXES = ("ADDR", "ADDRESS", "HOST", "HOSTS", "HOSTNAME", "IP")
 
 
@@ -121,7 +122,8 @@ class Peers:
             ):
                 return first
         # A Service's bare name is often the job's, and so an ordinary word as well.
-        if holds_hosts or endpoint[2] or name != endpoint[1]:
+        in_url = endpoint.string.endswith(_NETWORK_SCHEMES, 0, endpoint.start())
+        if holds_hosts or in_url or endpoint[2] or name != endpoint[1]:
             return self._services.get(name)
         return None
 

@@ -5,9 +5,11 @@ import os
 import signal
 from contextlib import suppress
 
+import psutil
+
 from orchestrator.sandbox.agent.invocation import Invocation
 from orchestrator.sandbox.agent.logs import Log
-from orchestrator.sandbox.ledger import Ledger, kill_tree, signal_group
+from orchestrator.sandbox.ledger import Ledger, family, kill_each, signal_group
 
 _PIPE_BYTES = 1 << 16
 # More than any pipe holds, yet finite if a process that left the group goes on writing.
@@ -22,6 +24,7 @@ class Process:
         self._output = output
         self._log = log
         self._ledger = ledger
+        self._family: list[psutil.Process] = []
         ledger.add(process.pid)
         os.set_blocking(output, False)
         asyncio.get_running_loop().add_reader(output, self._copy_output)
@@ -47,13 +50,11 @@ class Process:
             os.close(writer)
         return cls(process, reader, log, ledger)
 
-    def terminate(self) -> None:
+    def send(self, number: signal.Signals) -> None:
         if self._process.returncode is None:
-            signal_group(self._process.pid, signal.SIGTERM)
-
-    def kill(self) -> None:
-        if self._process.returncode is None:
-            kill_tree(self._process.pid)
+            # Once the leader has gone, nothing leads to descendants that left its group.
+            self._family += family(self._process.pid)
+            signal_group(self._process.pid, number)
 
     async def wait(self) -> int:
         """The exit code, or 128 plus the signal. The rest of the group dies with its leader."""
@@ -61,6 +62,7 @@ class Process:
             code = await self._process.wait()
         finally:
             signal_group(self._process.pid, signal.SIGKILL)
+            kill_each(self._family)
             self._ledger.remove(self._process.pid)
             for _ in range(_FINAL_READS):
                 if not self._copy_output():

@@ -1,30 +1,18 @@
 """What a pod asks of its node, counted as a kubelet counts it."""
 
 import math
-import re
 from collections import Counter
 from collections.abc import Mapping
-from fractions import Fraction
 
+from muster.quantity import parse_quantity
 from orchestrator.sandbox.agent.objects import Json, is_sidecar
-
-_SUFFIXES = {
-    **{suffix: Fraction(1000) ** power for power, suffix in enumerate("num kMGTPE", start=-3)},
-    **{f"{suffix}i": Fraction(1024) ** power for power, suffix in enumerate("KMGTPE", start=1)},
-}
-
-
-def quantity(text: str) -> Fraction:
-    """Reads a quantity that the API server has already validated."""
-    number, suffix = re.findall(r"^(.*?)([a-zA-Z]*)$", text)[0]
-    return Fraction(number) * _SUFFIXES[suffix or " "]
 
 
 def amounts(quantities: Mapping[str, str] | None) -> Counter[str]:
     """CPU in thousandths, and all else in whole units."""
     return Counter(
         {
-            name: math.ceil(quantity(text) * (1000 if name == "cpu" else 1))
+            name: math.ceil(parse_quantity(text) * (1000 if name == "cpu" else 1))
             for name, text in (quantities or {}).items()
         }
     )

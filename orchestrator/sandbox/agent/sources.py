@@ -6,9 +6,9 @@ from base64 import b64decode
 from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass
 
+from muster.quantity import parse_quantity
 from orchestrator.sandbox.agent.node import NODE_ADDRESS
 from orchestrator.sandbox.agent.objects import Json, all_containers, core_path
-from orchestrator.sandbox.agent.resources import quantity
 
 
 class MissingSourceError(Exception):
@@ -61,11 +61,11 @@ class Sources:
         if name not in specs:
             raise MissingSourceError(f'container "{name}" not found')
         side, _, resource = reference["resource"].partition(".")
-        amount = quantity(specs[name].get("resources", {}).get(side, {}).get(resource, "0"))
+        amount = parse_quantity(specs[name].get("resources", {}).get(side, {}).get(resource, "0"))
         if side == "limits" and not amount:
             pod_limits = self.pod["spec"].get("resources", {}).get("limits", {})
-            amount = quantity(pod_limits.get(resource) or self.allocatable.get(resource, "0"))
-        return str(math.ceil(amount / (quantity(reference.get("divisor", "1")) or 1)))
+            amount = parse_quantity(pod_limits.get(resource) or self.allocatable.get(resource, "0"))
+        return str(math.ceil(amount / (parse_quantity(reference.get("divisor", "1")) or 1)))
 
 
 def _quoted(text: str) -> str:
