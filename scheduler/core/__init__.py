@@ -1,1 +1,38 @@
-"""The pure scheduler: state, events and a time go in; a plan with reasons comes out."""
+"""The pure scheduling core: objects, jobs and a time go in; a plan with reasons comes out."""
+
+from scheduler.core.config import Config
+from scheduler.core.contract import (
+    Checked,
+    Demand,
+    Eviction,
+    Grant,
+    Hold,
+    Members,
+    Place,
+    Plan,
+    Slot,
+    Standing,
+)
+from scheduler.core.gang import Gang, gang_of, scheduling_view
+from scheduler.core.resources import format_amount, pod_requests
+from scheduler.core.scheduler import Scheduler
+
+__all__ = [
+    "Checked",
+    "Config",
+    "Demand",
+    "Eviction",
+    "Gang",
+    "Grant",
+    "Hold",
+    "Members",
+    "Place",
+    "Plan",
+    "Scheduler",
+    "Slot",
+    "Standing",
+    "format_amount",
+    "gang_of",
+    "pod_requests",
+    "scheduling_view",
+]

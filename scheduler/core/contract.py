@@ -54,6 +54,13 @@ class Standing:
     """Nodes that have just refused its pods: used only when it fits nowhere else."""
     preemptions: int = 0
     preempted_seconds: float = 0.0
+    sequence: int = 0
+    """Orders jobs that were submitted at the same instant. After it, their keys do."""
+
+
+class Checked(NamedTuple):
+    queue: str
+    priority: int
 
 
 @dataclass(frozen=True, slots=True)

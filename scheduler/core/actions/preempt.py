@@ -1,0 +1,59 @@
+"""Lets a job evict jobs of lower priority in its own queue."""
+
+from typing import TYPE_CHECKING
+
+from scheduler.core.actions.reclaim import Right
+from scheduler.core.eviction import evict_for, may_preempt
+from scheduler.core.jobs import Entry
+from scheduler.core.lineup import Turn
+from scheduler.core.victims import Ground
+
+if TYPE_CHECKING:
+    from scheduler.core.cycle import Cycle
+
+
+class Preempt:
+    name = "preempt"
+
+    def attempt(self, cycle: "Cycle", turn: Turn) -> bool:
+        job, running = turn.job, cycle.state.running
+        queue, priority = job.filing.queue, job.filing.priority
+        if turn.cohort.no_victims or not running.any_below(queue, priority):
+            return False
+        if not may_preempt(cycle, turn):
+            return False
+        lower = [
+            other
+            for other in running.by_queue[queue].values()
+            if other.filing.priority < priority and not _went_first(cycle, other, job)
+        ]
+
+        def explain(victim: Entry) -> str:
+            return f"its priority is {priority}, and this job's is {victim.filing.priority}"
+
+        ground = Ground("Preempted", lower, explain)
+        key = (queue, "preempt", priority, tuple(lower))
+        if evict_for(cycle, turn, [ground], same_for=key):
+            return True
+        # The room that it needs may be partly its own queue's and partly borrowed by others.
+        right = Right(cycle, job)
+        return bool(right.levels) and evict_for(
+            cycle, turn, [right.ground(), ground], same_for=(key, right.key), accepts=right.accepts
+        )
+
+
+def _went_first(cycle: "Cycle", other: Entry, job: Entry) -> bool:
+    """Whether the queue's own order started the other job ahead of this one, while it waited.
+
+    Evicting it would undo a first-come order or an SLA the moment that either had its effect.
+    """
+    if other.started_at < job.standing.submitted_at:
+        return False
+    sla = other.filing.sla
+    if sla is not None and other.standing.submitted_at + sla <= other.started_at:
+        return other.standing.submitted_at + sla < job.overdue_at()
+    order = cycle.state.orders[job.filing.order]
+    return other.started_at > job.standing.submitted_at and (order.tier(other), other.arrival) < (
+        order.tier(job),
+        job.arrival,
+    )

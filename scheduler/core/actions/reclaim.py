@@ -1,0 +1,93 @@
+"""Lets a queue that stays within its share take from queues that are above theirs."""
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+from scheduler.core.eviction import evict_for, may_preempt
+from scheduler.core.jobs import Entry
+from scheduler.core.lineup import Turn
+from scheduler.core.outlook import want_of
+from scheduler.core.queues import Queue
+from scheduler.core.resources import Amounts, format_amount
+from scheduler.core.victims import Ground, Victim
+from scheduler.core.world import Charge, World
+
+if TYPE_CHECKING:
+    from scheduler.core.cycle import Cycle
+
+
+class Reclaim:
+    name = "reclaim"
+
+    def attempt(self, cycle: "Cycle", turn: Turn) -> bool:
+        if not cycle.state.overuse or not may_preempt(cycle, turn):
+            return False
+        right = Right(cycle, turn.job)
+        return bool(right.levels) and evict_for(
+            cycle, turn, [right.ground()], same_for=right.key, accepts=right.accepts
+        )
+
+
+class Right:
+    """A job's right to reclaim.
+
+    Between two queues only the branches below their common ancestor count: the job's must stay
+    within its share at every level, and the victim's must be above its share at every level.
+    """
+
+    def __init__(self, cycle: "Cycle", job: Entry) -> None:
+        self._cycle = cycle
+        self._queue = cycle.queue_of(job)
+        self.levels = 0
+        """How many of the job's queue and its ancestors would stay within their shares."""
+        if cycle.state.overuse and self._queue.spec.namespace is None:
+            self.levels = self._levels(want_of(job).request.least)
+        self.key = (self._queue.key, "reclaim", self.levels)
+
+    def accepts(self, charge: Charge) -> bool:
+        """With several roles, the pods that fit may take more than the least that could."""
+        return self._levels(charge.amounts) >= self.levels
+
+    def ground(self) -> Ground:
+        return Ground("Reclaimed", self._jobs(), self._explain, self._allows)
+
+    def _levels(self, amounts: Amounts) -> int:
+        shares, world, lineage = self._cycle.shares, self._cycle.settled, self._queue.lineage[:-1]
+        beyond = (n for n, queue in enumerate(lineage) if not shares.within(queue, world, amounts))
+        return next(beyond, len(lineage))
+
+    def _branch(self, queue: Queue) -> list[Queue]:
+        return [each for each in queue.lineage if each not in self._queue.lineage]
+
+    def _jobs(self) -> Iterator[Entry]:
+        cycle = self._cycle
+        for key, jobs in cycle.state.running.by_queue.items():
+            queue = cycle.state.policies.tree.queues.get(key)
+            branch = self._branch(queue) if queue else []
+            if (
+                branch
+                and branch[-1].parent in self._queue.lineage[: self.levels + 1]
+                and all(q.spec.reclaimable and cycle.shares.above(q, cycle.settled) for q in branch)
+            ):
+                yield from jobs.values()
+
+    def _allows(self, victim: Victim, world: World) -> bool:
+        freed = victim.charge.amounts
+        for queue in self._branch(self._cycle.queue_of(victim.job)):
+            used = queue.usage(world)
+            if self._cycle.shares.above(queue, world).isdisjoint(freed) or any(
+                used.get(name, 0) >= floor > used.get(name, 0) - freed.get(name, 0)
+                for name, floor in queue.spec.guarantee.items()
+            ):
+                return False
+        return True
+
+    def _explain(self, victim: Entry) -> str:
+        cycle, queue = self._cycle, self._cycle.queue_of(victim)
+        name = min(cycle.shares.above(queue, cycle.settled))
+        used = format_amount(name, queue.usage(cycle.settled)[name])
+        share = format_amount(name, int(cycle.shares.deserved[queue][name]))
+        return (
+            f"queue {self._queue.key} is within its share, and queue {queue.key} "
+            f"used {used} {name} against a share of {share}"
+        )

@@ -1,0 +1,139 @@
+"""One job inside the core: what it holds, and what it still wants."""
+
+import math
+from collections.abc import Collection
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, NamedTuple
+
+from scheduler.core.contract import Members, Slot, Standing
+from scheduler.core.gang import Gang, Role
+from scheduler.core.placement import Ask, Fence, Placement, Request
+from scheduler.core.policies import Problem
+from scheduler.core.world import Charge
+
+if TYPE_CHECKING:
+    from scheduler.core.waiting import Cohort
+
+
+class GroupAccount(NamedTuple):
+    queue: str
+    group: str
+
+
+class Filing(NamedTuple):
+    """What the cluster's policies make of a job."""
+
+    queue: str
+    priority: int
+    may_preempt: bool
+    group: GroupAccount | None
+    sla: float | None
+    fence: Fence
+    order: str
+    problem: Problem | None
+
+
+class Want(NamedTuple):
+    """The slots that a job could be granted. Roles and slots line up with the request's asks."""
+
+    request: Request
+    roles: tuple[Role, ...]
+    slots: tuple[Collection[int], ...]
+    surplus: bool
+    """It runs and has its minimum, so it may grow but never evicts or reserves."""
+
+    def members(self, placement: Placement) -> Members:
+        return {
+            Slot(role.name, number): place
+            for role, slots, places in zip(self.roles, self.slots, placement, strict=True)
+            for number, place in zip(slots, places, strict=False)
+        }
+
+
+@dataclass(slots=True, eq=False)
+class Entry:
+    key: str
+    gang: Gang
+    standing: Standing
+    filing: Filing
+    running: Charge | None = None
+    leaving: Charge | None = None
+    want: Want | None = None
+    cohort: "Cohort | None" = None
+    length: float = math.inf
+    """How long backfill may count on an attempt to last."""
+    arrival: tuple[float, int, str] = field(init=False)
+
+    def __post_init__(self) -> None:
+        self.arrival = (self.standing.submitted_at, self.standing.sequence, self.key)
+
+    @property
+    def started_at(self) -> float:
+        started_at = self.standing.started_at
+        return self.standing.submitted_at if started_at is None else started_at
+
+    @property
+    def expected_length(self) -> float:
+        lengths = (self.gang.estimate, self.gang.run_limit)
+        return min((each for each in lengths if each is not None), default=math.inf)
+
+    @property
+    def limit(self) -> float:
+        return math.inf if self.gang.run_limit is None else self.gang.run_limit
+
+    @property
+    def minimum(self) -> int:
+        return self.gang.minimum if self.standing.minimum is None else self.standing.minimum
+
+    def role_minimum(self, role: Role) -> int:
+        demand = self.standing.demand
+        if demand is None:
+            return role.minimum
+        return demand[role.name].minimum if role.name in demand else 0
+
+    def remaining(self, now: float) -> float:
+        """How long pods granted now would stay."""
+        if self.running is None:
+            return self.length
+        for length in (self.length, self.limit):
+            if self.started_at + length >= now:
+                return self.started_at + length - now
+        return 0.0
+
+    def overdue_at(self) -> float:
+        """When its waiting-time SLA lifts it."""
+        sla = self.filing.sla
+        return math.inf if sla is None or self.running else self.standing.submitted_at + sla
+
+    def find_want(self) -> Want | None:
+        standing = self.standing
+        if not standing.eligible or (standing.leaving and not standing.members):
+            return None
+        taken: dict[str, set[int]] = {}
+        for slot in (*standing.members, *standing.leaving):
+            taken.setdefault(slot.task, set()).add(slot.number)
+        roles, slots, asks = [], [], []
+        for role in self.gang.roles:
+            numbers: Collection[int] = range(role.replicas)
+            if standing.demand is not None:
+                demand = standing.demand.get(role.name)
+                numbers = sorted(demand.slots) if demand else ()
+            has = taken.get(role.name, ())
+            if free := [n for n in numbers if n not in has] if has else numbers:
+                short = min(max(0, self.role_minimum(role) - len(has)), len(free))
+                roles.append(role)
+                slots.append(free)
+                asks.append(Ask(role.shape, short, len(free)))
+        if not asks:
+            return None
+        missing = min(self.minimum - sum(map(len, taken.values())), sum(map(len, slots)))
+        missing = max(missing, sum(ask.minimum for ask in asks))
+        request = Request(
+            asks=tuple(asks),
+            minimum=max(1, missing),
+            rules=self.gang.rules,
+            fence=self.filing.fence,
+            avoid=frozenset(standing.avoid),
+            placed=self.running.loads if self.running else (),
+        )
+        return Want(request, tuple(roles), tuple(slots), bool(standing.members) and not missing)

@@ -1,0 +1,112 @@
+"""Hard limits on a job: queue capabilities, other queues' guarantees and ResourceQuotas."""
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from scheduler.core.gang import Role
+from scheduler.core.jobs import Entry, Want
+from scheduler.core.placement import Request
+from scheduler.core.queues import Queue
+from scheduler.core.quotas import Quota, QuotaAccount
+from scheduler.core.resources import Amounts, plus, total
+from scheduler.core.state import State
+from scheduler.core.world import Ledger
+
+CAPABILITY = "QueueCapabilityExceeded"
+QUOTA = "QuotaExceeded"
+GUARANTEE = "GuaranteedToOthers"
+
+
+class Budget(NamedTuple):
+    """What one limit still allows. A resource that it does not list is unlimited."""
+
+    reason: str
+    name: str
+    hard: Amounts
+    left: Amounts
+    quota: Quota | None = None
+
+    def cost(self, role: Role) -> Amounts:
+        """What one pod of the role takes from it."""
+        if self.quota is None:
+            return role.shape.amounts
+        return role.shape.amounts | dict(role.limits) if self.quota.covers(role.scope) else {}
+
+
+def budgets(state: State, job: Entry, ledger: Ledger) -> Iterator[Budget]:
+    tree, namespace = state.policies.tree, job.gang.namespace
+    lineage = tree.queues[job.filing.queue].lineage
+    for queue in lineage:
+        if hard := queue.spec.capability:
+            yield Budget(CAPABILITY, queue.key, hard, _left(hard, queue.usage(ledger)))
+    for quota in state.policies.quotas.get(namespace, {}).values():
+        scopes = [scope for scope in state.scopes[namespace] if quota.covers(scope)]
+        used = total(ledger.of(QuotaAccount(namespace, scope)) for scope in scopes)
+        yield Budget(QUOTA, f"{namespace}/{quota.name}", quota.hard, _left(quota.hard, used), quota)
+    if tree.guaranteed:
+        yield from _beside_guarantees(state, lineage, ledger)
+
+
+def _left(hard: Amounts, used: Amounts) -> Amounts:
+    return {name: amount - used.get(name, 0) for name, amount in hard.items()}
+
+
+def _beside_guarantees(state: State, lineage: Sequence[Queue], ledger: Ledger) -> Iterator[Budget]:
+    """What is left under each ceiling once other queues' unused guarantees are set aside."""
+    unused: dict[Queue, Amounts] = {}
+    committed: dict[Queue, Amounts] = {}
+    root = lineage[-1]
+    for queue in reversed(list(root.subtree())):
+        below = total([ledger.of(queue.key), *(committed[child] for child in queue.children)])
+        promised = {} if queue is root else queue.spec.guarantee
+        unused[queue] = {name: n for name, n in _left(promised, below).items() if n > 0}
+        committed[queue] = plus(below, unused[queue])
+    own: Amounts = {}
+    for queue in lineage:
+        if queue is not lineage[0] and (queue is root or queue.spec.capability):
+            inner = total(unused[each] for each in queue.subtree() if each is not queue)
+            ceiling = queue.spec.capability
+            if queue is root:
+                whole = {name: state.cluster.usable(name) for name in inner}
+                ceiling = {name: min(n, ceiling.get(name, n)) for name, n in whole.items()}
+            hard = {name: n for name, n in ceiling.items() if inner.get(name, 0) > own.get(name, 0)}
+            spare = _left(hard, plus(committed[queue], unused[queue], -1))
+            left = {name: max(0, n) + own.get(name, 0) for name, n in spare.items()}
+            yield Budget(GUARANTEE, queue.key, hard, left)
+        own = plus(own, unused[queue])
+
+
+def trim(want: Want, request: Request, limits: Sequence[Budget]) -> Request | None:
+    """The request cut to what the limits allow, or None if they do not allow its minimum."""
+    if not limits:
+        return request
+    lefts = [budget.left for budget in limits]
+    costs = [[budget.cost(role) for budget in limits] for role in want.roles]
+    counts = [0] * len(costs)
+
+    def take(index: int, most: int) -> int:
+        most = min(most, request.asks[index].maximum - counts[index])
+        for cost, left in zip(costs[index], lefts, strict=True):
+            most = min([most, *(left[name] // n for name, n in cost.items() if name in left)])
+        if most <= 0:
+            return 0
+        counts[index] += most
+        for at, cost in enumerate(costs[index]):
+            lefts[at] = {name: n - most * cost.get(name, 0) for name, n in lefts[at].items()}
+        return most
+
+    def strain(index: int) -> float:
+        pairs = zip(costs[index], lefts, strict=True)
+        parts = (n / max(1, left[r]) for cost, left in pairs for r, n in cost.items() if r in left)
+        return max(parts, default=0.0)
+
+    if any(take(index, ask.minimum) < ask.minimum for index, ask in enumerate(request.asks)):
+        return None
+    missing = request.minimum - sum(counts)
+    for index in sorted(range(len(costs)), key=strain) if missing > 0 else ():
+        missing -= take(index, missing)
+    if missing > 0:
+        return None
+    for index, ask in enumerate(request.asks):
+        take(index, ask.maximum)
+    return request.capped(counts)

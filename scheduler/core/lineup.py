@@ -1,0 +1,95 @@
+"""Hands out turns: the fairest queue's best job first, one job for each cohort at a time."""
+
+import heapq
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import count
+
+from scheduler.core.jobs import Entry
+from scheduler.core.outlook import Outlook, Rank
+from scheduler.core.waiting import Cohort
+
+
+@dataclass(slots=True)
+class Turn:
+    job: Entry
+    cohort: Cohort
+    backfill: bool = False
+    """An identical but longer job, which ranks ahead, has already failed."""
+    served: bool = False
+    shorter_than: float | None = None
+    """Set by an action: an identical job that ends within this many seconds could start."""
+
+
+class Lineup:
+    """Ranks only worsen during a pass, so a stale entry is put back when it comes to the top."""
+
+    def __init__(self, outlook: Outlook) -> None:
+        self._outlook = outlook
+        self._serial = count()
+        self._heaps: dict[str, list[tuple[Rank, int, Turn]]] = {}
+        self._queue_ranks: dict[str, Rank] = {}
+        self._awake: set[Cohort] = set()
+        for cohort in outlook.state.waiting.cohorts.values():
+            if cohort.reach != 0:
+                self._push(cohort)
+
+    def __iter__(self) -> Iterator[Turn]:
+        queues = [(self._queue_rank(key), key) for key in self._heaps]
+        heapq.heapify(queues)
+        while queues:
+            rank, key = heapq.heappop(queues)
+            if queues and (fresh := self._queue_rank(key)) > rank:
+                heapq.heappush(queues, (fresh, key))
+                continue
+            heap = self._heaps[key]
+            turn = self._top(heap)
+            heapq.heappop(heap)
+            self._awake.discard(turn.cohort)
+            if turn.job.cohort is turn.cohort:
+                yield turn
+            if turn.served:
+                self._queue_ranks.clear()
+            if turn.served and not turn.backfill:
+                self._push(turn.cohort)
+            elif turn.shorter_than is not None:
+                self._push(turn.cohort, turn.shorter_than, turn.job if not turn.served else None)
+            if heap:
+                heapq.heappush(queues, (self._queue_rank(key) if queues else (), key))
+
+    @property
+    def rest_parked(self) -> bool:
+        return not self._awake
+
+    def _push(
+        self, cohort: Cohort, longest: float | None = None, tried: Entry | None = None
+    ) -> None:
+        jobs = cohort.leaders
+        if longest is not None:
+            below = tried.length if tried else math.inf
+            jobs = [job for job in jobs if job.length <= longest and job.length < below]
+        if not jobs:
+            return
+        job = jobs[0] if len(jobs) == 1 else min(jobs, key=self._outlook.rank)
+        turn = Turn(job, cohort, backfill=longest is not None, shorter_than=longest)
+        heap = self._heaps.setdefault(cohort.filing.queue, [])
+        heapq.heappush(heap, (self._outlook.rank(job), next(self._serial), turn))
+        if not cohort.parked:
+            self._awake.add(cohort)
+
+    def _top(self, heap: list[tuple[Rank, int, Turn]]) -> Turn:
+        while True:
+            rank, serial, turn = heap[0]
+            if turn.job.filing.group is None or (fresh := self._outlook.rank(turn.job)) <= rank:
+                return turn
+            heapq.heapreplace(heap, (fresh, serial, turn))
+
+    def _queue_rank(self, key: str) -> Rank:
+        if len(self._heaps) == 1:
+            return ()
+        outlook, job = self._outlook, self._top(self._heaps[key]).job
+        if key not in self._queue_ranks:
+            self._queue_ranks[key] = outlook.shares.rank(outlook.queue_of(job), outlook.settled)
+        on_time = job.overdue_at() > outlook.now
+        return (on_time, self._queue_ranks[key], -job.filing.priority, job.arrival)

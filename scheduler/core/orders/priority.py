@@ -1,0 +1,7 @@
+"""The default order: higher priority first, then first come."""
+
+from scheduler.core.orders import Order
+
+
+class Priority(Order):
+    name = "priority"

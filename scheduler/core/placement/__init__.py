@@ -1,0 +1,23 @@
+"""Where pods go. The rest of the core charges, releases and tests fit through these names only."""
+
+from scheduler.core.placement.cluster import Changes, Cluster
+from scheduler.core.placement.request import Ask, Fence, NodeSet, Placement, Request
+from scheduler.core.placement.room import Load, Room
+from scheduler.core.placement.shape import Rules, Shape, reduce_template, rules_of, shape_of
+
+__all__ = [
+    "Ask",
+    "Changes",
+    "Cluster",
+    "Fence",
+    "Load",
+    "NodeSet",
+    "Placement",
+    "Request",
+    "Room",
+    "Rules",
+    "Shape",
+    "reduce_template",
+    "rules_of",
+    "shape_of",
+]

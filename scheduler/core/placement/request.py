@@ -1,0 +1,89 @@
+"""What the rest of the core asks of placement."""
+
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import NamedTuple
+
+from scheduler.core.contract import Place
+from scheduler.core.placement.nodes import Node
+from scheduler.core.placement.room import Load
+from scheduler.core.placement.shape import Rules, Shape
+from scheduler.core.resources import Amounts, plus
+from scheduler.core.selectors import Selector, matches
+
+Placement = list[list[Place]]
+"""The places found for each ask, in the order of the asks."""
+
+
+class Ask(NamedTuple):
+    shape: Shape
+    minimum: int
+    maximum: int
+
+
+class NodeSet(NamedTuple):
+    """The nodes that are named or that match the selector."""
+
+    title: str
+    """How messages name it, such as `reservation demo`."""
+    names: frozenset[str] = frozenset()
+    selector: Selector | None = None
+
+    def contains(self, node: Node) -> bool:
+        return node.name in self.names or (
+            self.selector is not None and matches(self.selector, node.labels)
+        )
+
+
+class Fence(NamedTuple):
+    """Limits on nodes that come from the job's queue and from advance reservations."""
+
+    inside: tuple[NodeSet, ...] = ()
+    outside: tuple[NodeSet, ...] = ()
+    preferred: tuple[NodeSet, ...] = ()
+    shunned: tuple[NodeSet, ...] = ()
+
+    def objection(self, node: Node) -> str | None:
+        for nodes in self.inside:
+            if not nodes.contains(node):
+                return f"is outside {nodes.title}"
+        for nodes in self.outside:
+            if nodes.contains(node):
+                return f"is in {nodes.title}"
+        return None
+
+
+@dataclass(frozen=True)
+class Request:
+    """Pods to place together: every ask's minimum, and `minimum` in all, or nothing."""
+
+    asks: tuple[Ask, ...]
+    minimum: int
+    rules: Rules
+    fence: Fence = field(default_factory=Fence)
+    avoid: frozenset[str] = frozenset()
+    """Nodes to use only if the minimum fits nowhere else."""
+    placed: tuple[Load, ...] = ()
+    """The gang's present members, when it grows."""
+
+    @cached_property
+    def least(self) -> Amounts:
+        """A lower bound on what the minimum takes in all."""
+        amounts: Amounts = {}
+        for ask in self.asks:
+            amounts = plus(amounts, ask.shape.amounts, ask.minimum)
+        spare = [ask.shape.amounts for ask in self.asks if ask.maximum > ask.minimum]
+        extra = self.minimum - sum(ask.minimum for ask in self.asks)
+        if extra > 0 and spare:
+            smallest = {name: min(each.get(name, 0) for each in spare) for name in spare[0]}
+            amounts = plus(amounts, smallest, extra)
+        return amounts
+
+    @cached_property
+    def maximum(self) -> int:
+        return sum(ask.maximum for ask in self.asks)
+
+    def capped(self, counts: list[int]) -> "Request":
+        """The same with at most so many pods for each ask."""
+        asks = tuple(ask._replace(maximum=n) for ask, n in zip(self.asks, counts, strict=True))
+        return self if asks == self.asks else replace(self, asks=asks)

@@ -1,0 +1,121 @@
+"""The core's front door."""
+
+import math
+
+from muster.base import Json
+from muster.errors import InvalidJob, JobNotFound
+from muster.reports import Explanation, NodeReport, QueueReport
+from scheduler.core.config import Config
+from scheduler.core.contract import Checked, Members, Plan, Standing
+from scheduler.core.cycle import Cycle
+from scheduler.core.explain import explain
+from scheduler.core.gang import MALFORMED, Gang
+from scheduler.core.jobs import Entry, GroupAccount
+from scheduler.core.outlook import Outlook
+from scheduler.core.placement import Ask, Request
+from scheduler.core.reports import node_reports, queue_reports
+from scheduler.core.state import State
+
+_USAGE_VERSION = 1
+
+
+class Scheduler:
+    """Single-threaded. Objects and jobs may come in any order, and more than once."""
+
+    def __init__(self, config: Config | None = None) -> None:
+        self._state = State(config or Config())
+
+    def apply(self, obj: Json) -> str | None:
+        """Take in a Kubernetes object. A malformed one changes nothing: returns what is wrong."""
+        return self._put(obj, present=True)
+
+    def delete(self, obj: Json) -> None:
+        self._put(obj, present=False)
+
+    def set_job(self, gang: Gang, standing: Standing) -> None:
+        """Replace whatever the core knew or assumed of the job. It keeps `standing` as it is."""
+        self._state.set_job(gang, standing)
+
+    def remove_job(self, key: str) -> None:
+        self._state.remove_job(key)
+
+    def standing(self, key: str) -> Standing:
+        """Where the job stands, the core's own decisions included."""
+        return self._job(key).standing
+
+    def schedule(self, now: float) -> Plan:
+        """Decide what can be decided. A `wake_at` equal to `now` asks for another pass at once."""
+        return Cycle(self._state, now).run()
+
+    def check(self, gang: Gang) -> Checked:
+        """Resolve a new job's queue and priority, or raise `InvalidJob`."""
+        self._state.refresh()
+        policies = self._state.policies
+        key = policies.tree.resolve(gang.namespace, gang.queue)
+        if problem := policies.refusal(gang, key):
+            raise InvalidJob(f"{problem.field}: {problem.message}")
+        return Checked(policies.tree.queues[key].spec.name, policies.priority_of(gang)[0])
+
+    def confirm(self, key: str, members: Members) -> str | None:
+        """Why these granted places no longer suit the job, or None if they do."""
+        state = self._state
+        state.refresh()
+        job, room = self._job(key), state.now.room
+        known = {slot: at for slot, at in job.standing.members.items() if slot in members}
+        roles = job.gang.roles
+        places = [[at for slot, at in members.items() if slot.task == r.name] for r in roles]
+        asks = [Ask(r.shape, len(at), len(at)) for r, at in zip(roles, places, strict=True)]
+        staying = {slot: at for slot, at in job.standing.members.items() if slot not in members}
+        placed = state.charge_of(job, staying).loads
+        request = Request(
+            tuple(asks), len(members), job.gang.rules, job.filing.fence, placed=placed
+        )
+        with room.trial():
+            for load in state.charge_of(job, known).loads:
+                room.release(load)
+            return state.cluster.objection(request, places, room)
+
+    def explain(self, key: str, now: float) -> Explanation:
+        return explain(Outlook(self._state, now), self._job(key))
+
+    def queues(self) -> list[QueueReport]:
+        return queue_reports(Outlook(self._state, -math.inf))
+
+    def nodes(self) -> list[NodeReport]:
+        return node_reports(self._state)
+
+    def export_usage(self, now: float) -> Json:
+        """What the core has learnt that Kubernetes does not hold, as JSON."""
+        use = Outlook(self._state, now).past_use
+        return {
+            "version": _USAGE_VERSION,
+            "time": now,
+            "groups": [[*account, value] for account, value in sorted(use.items())],
+            "backfilled": {key: sorted(passed) for key, passed in self._state.backfilled.items()},
+        }
+
+    def import_usage(self, usage: Json) -> None:
+        """Restore an export. One that is malformed or of another version is ignored."""
+        try:
+            if usage["version"] != _USAGE_VERSION:
+                return
+            time = float(usage["time"])
+            values = {GroupAccount(str(q), str(g)): float(v) for q, g, v in usage["groups"]}
+            backfilled = {key: set(passed) for key, passed in usage["backfilled"].items()}
+        except MALFORMED:
+            return
+        past_use = self._state.past_use
+        past_use.values, past_use.updated_at = values, time
+        self._state.backfilled |= backfilled
+
+    def _put(self, obj: Json, *, present: bool) -> str | None:
+        try:
+            self._state.put(obj, present=present)
+        except MALFORMED as error:
+            return f"{error} is missing" if isinstance(error, KeyError) else str(error)
+        return None
+
+    def _job(self, key: str) -> Entry:
+        if key not in self._state.jobs:
+            raise JobNotFound(f"the scheduler does not know job {key}")
+        return self._state.jobs[key]

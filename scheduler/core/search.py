@@ -1,0 +1,144 @@
+"""Finds the cheapest victims after whose exit a job fits.
+
+That is NP-hard. A few greedy orders each give a set from which no victim can be spared, and among
+few candidates a bounded exhaustive search then looks for a cheaper one.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import chain, combinations, islice
+
+from scheduler.core.disruption import DisruptionBudget
+from scheduler.core.jobs import Entry
+from scheduler.core.outlook import Outlook
+from scheduler.core.placement import Request
+from scheduler.core.victims import Selection, Victim, cost_of
+from scheduler.core.world import World
+
+_FEW_CANDIDATES = 40
+_MOST_COMBINATIONS = 3000
+_MOST_TRIALS = 300
+
+
+@dataclass(slots=True)
+class Search:
+    outlook: Outlook
+    job: Entry
+    request: Request
+    allowances: dict[DisruptionBudget, int]
+
+    def run(self, victims: Sequence[Victim], emptied: World) -> Selection | None:
+        """`emptied` is the world without any of the victims, in which the job must fit."""
+        gains = self.outlook.cluster.gains(self.request, self.outlook.settled.room, emptied.room)
+        # Victims elsewhere can only help by freeing quota or lifting a constraint.
+        nearby = [victim for victim in victims if any(node in gains for node in _nodes(victim))]
+        best = None
+        surplus = [victim for victim in victims if victim.role]
+        if surplus:
+            best = self._greedy([victim for victim in nearby if victim.role], surplus, gains)
+        if best is None:
+            best = self._greedy(nearby, victims, gains)
+        pool = victims if len(victims) <= _FEW_CANDIDATES else nearby
+        return self._exhaustive(pool, best) if len(pool) <= _FEW_CANDIDATES else best
+
+    def _start(self) -> Selection:
+        return Selection(self.outlook.settled.copy(), dict(self.allowances))
+
+    def _fits(self, selection: Selection) -> bool:
+        return self.outlook.fits(self.job, self.request, selection.world)
+
+    def _greedy(
+        self, nearby: Sequence[Victim], victims: Sequence[Victim], gains: dict[str, int]
+    ) -> Selection | None:
+        best = None
+        for order in (
+            chain(self._by_node(nearby, gains), victims),
+            sorted(victims, key=_cheapest),
+            sorted(victims, key=_roomiest),
+        ):
+            # Another order is worth following only while it could still come out cheaper.
+            longest = len(victims) if best is None else 64 + 2 * len(best.chosen)
+            found = self._take(order, longest)
+            if found and (best is None or cost_of(found.chosen) < cost_of(best.chosen)):
+                best = found
+        return best
+
+    def _by_node(self, victims: Sequence[Victim], gains: dict[str, int]) -> Iterator[Victim]:
+        """Node by node, starting where one of the job's pods costs the fewest evicted pods."""
+        on_node: dict[str, list[Victim]] = defaultdict(list)
+        pods: dict[str, float] = defaultdict(float)
+        for victim in sorted(victims, key=_roomiest):
+            nodes = [node for node in _nodes(victim) if node in gains]
+            for node in nodes:
+                on_node[node].append(victim)
+                pods[node] += len(victim.slots) / min(len(nodes), self.request.minimum)
+
+        def price(node: str) -> tuple[float, int, float, str]:
+            here = on_node[node]
+            highest = max(victim.job.filing.priority for victim in here)
+            return pods[node] / gains[node], highest, sum(v.lost_work for v in here), node
+
+        return (victim for node in sorted(on_node, key=price) for victim in on_node[node])
+
+    def _take(self, order: Iterable[Victim], longest: int) -> Selection | None:
+        selection, tested, added = self._start(), 0, 0
+        for victim in order:
+            if added >= longest:
+                break
+            added += selection.add(victim)
+            if added > tested + tested // 16:
+                tested = added
+                if self._fits(selection):
+                    return self._spare(selection)
+        return self._spare(selection) if added > tested and self._fits(selection) else None
+
+    def _spare(self, selection: Selection) -> Selection:
+        """Give back every victim that the job can do without, the dearest first."""
+        found = self.outlook.find(self.job, self.request, [selection.world], surplus=False)
+        used = {place.node for places in found or () for place in places}
+        far = [victim for victim in selection.chosen if used.isdisjoint(_nodes(victim))]
+        for group in (far, *([v] for v in sorted(selection.chosen, key=_cheapest, reverse=True))):
+            if not group or group[0] not in selection.chosen:
+                continue
+            for victim in group:
+                selection.remove(victim)
+            if not self._fits(selection):
+                for victim in group:
+                    selection.restore(victim)
+        return selection
+
+    def _exhaustive(self, victims: Sequence[Victim], best: Selection | None) -> Selection | None:
+        # Small before large, since a queue must still be above its share before the last one.
+        victims = sorted(victims, key=lambda victim: (victim.size, _cheapest(victim)))
+        bound = cost_of(best.chosen) if best else None
+        sizes = range(1, len(victims) + 1 if bound is None or bound[0] else bound[1] + 1)
+        subsets = chain.from_iterable(combinations(victims, size) for size in sizes)
+        priced = ((cost_of(subset), subset) for subset in islice(subsets, _MOST_COMBINATIONS))
+        least, room = self.request.least, self.outlook.settled.room
+        short = {name: n - room.total(name) for name, n in least.items() if n > room.total(name)}
+        cheaper = [
+            (cost, subset)
+            for cost, subset in priced
+            if (bound is None or cost < bound)
+            and all(sum(v.charge.amounts.get(r, 0) for v in subset) >= n for r, n in short.items())
+        ]
+        for _, subset in sorted(cheaper, key=lambda item: item[0])[:_MOST_TRIALS]:
+            selection = self._start()
+            if all(selection.add(victim) for victim in subset) and self._fits(selection):
+                return self._spare(selection)
+        return best
+
+
+def _nodes(victim: Victim) -> set[str]:
+    return {place.node for load in victim.charge.loads for place in load.places}
+
+
+def _cheapest(victim: Victim) -> tuple[bool, int, int, float, float, str]:
+    job = victim.job
+    pods, youngest = len(victim.slots), -job.standing.submitted_at
+    return not victim.role, pods, job.filing.priority, victim.lost_work, youngest, job.key
+
+
+def _roomiest(victim: Victim) -> tuple[bool, float, tuple[bool, int, int, float, float, str]]:
+    return not victim.role, -victim.size / len(victim.slots), _cheapest(victim)

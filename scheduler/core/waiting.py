@@ -1,0 +1,101 @@
+"""Waiting jobs, grouped into cohorts of identical ones that are tried, and parked, together."""
+
+import math
+from bisect import bisect_left
+from collections.abc import Hashable
+from dataclasses import dataclass, field
+from operator import attrgetter
+
+from scheduler.core.jobs import Entry, Filing, Want
+from scheduler.core.resources import Amounts, plus, total
+
+_ARRIVAL = attrgetter("arrival")
+
+
+@dataclass(slots=True, eq=False)
+class Cohort:
+    """Jobs that differ only in when they arrived and in how long they run."""
+
+    key: Hashable
+    filing: Filing
+    want: Want
+    demand: Amounts
+    """The most that one of its jobs could still take."""
+    jobs: list[Entry] = field(default_factory=list)
+    leaders: list[Entry] = field(default_factory=list)
+    """The jobs that are shorter than every older one. No other can be the next to start."""
+
+    no_room: bool = False
+    no_victims: bool = False
+    limited: bool = False
+    """A quota or cap was in its way, so any release may help, on whatever node."""
+    retry_at: float = math.inf
+    """When time alone could give it victims."""
+    reach: int | None = None
+    """The nodes that could serve it, as bits; 0 if it could never fit; None until worked out."""
+
+    @property
+    def parked(self) -> bool:
+        return self.no_room and self.no_victims
+
+    def add(self, job: Entry) -> None:
+        self.jobs.insert(bisect_left(self.jobs, job.arrival, key=_ARRIVAL), job)
+        leaders = self.leaders
+        first = last = bisect_left(leaders, job.arrival, key=_ARRIVAL)
+        if first == 0 or job.length < leaders[first - 1].length:
+            while last < len(leaders) and leaders[last].length >= job.length:
+                last += 1
+            leaders[first:last] = [job]
+
+    def remove(self, job: Entry) -> None:
+        position = bisect_left(self.jobs, job.arrival, key=_ARRIVAL)
+        del self.jobs[position]
+        index = bisect_left(self.leaders, job.arrival, key=_ARRIVAL)
+        if index == len(self.leaders) or self.leaders[index] is not job:
+            return
+        shortest = self.leaders[index - 1].length if index else None
+        following = self.leaders[index + 1] if index + 1 < len(self.leaders) else None
+        heirs = []
+        for at in range(position, len(self.jobs)):
+            other = self.jobs[at]
+            if other is following or shortest == job.length:
+                break
+            if shortest is None or other.length < shortest:
+                heirs.append(other)
+                shortest = other.length
+        self.leaders[index : index + 1] = heirs
+
+
+class Waiting:
+    def __init__(self) -> None:
+        self.cohorts: dict[Hashable, Cohort] = {}
+
+    def add(self, job: Entry, want: Want, kind: Hashable) -> None:
+        gang = job.gang
+        key = (
+            want.request,
+            tuple([(role.scope, role.limits) for role in want.roles]),
+            job.filing,
+            gang.namespace,
+            gang.reservation,
+            gang.preemption.delay,
+            job.length == math.inf,
+            job.key if job.running else None,
+            kind,
+        )
+        cohort = self.cohorts.get(key)
+        if cohort is None:
+            demand = total(plus({}, ask.shape.amounts, ask.maximum) for ask in want.request.asks)
+            cohort = self.cohorts[key] = Cohort(key, job.filing, want, demand)
+        elif job.arrival < cohort.jobs[0].arrival:
+            cohort.no_victims = False  # Having waited longer, it may have more rights.
+        job.want = want._replace(request=cohort.want.request)
+        job.cohort = cohort
+        cohort.add(job)
+
+    def remove(self, job: Entry) -> None:
+        cohort, job.cohort = job.cohort, None
+        if cohort is not None:
+            cohort.remove(job)
+            if not cohort.jobs:
+                del self.cohorts[cohort.key]
