@@ -1,8 +1,10 @@
 """The bodies of the HTTP API that are not a job, a status or a report, and its errors."""
 
+from collections import Counter
+
 from pydantic import Field
 
-from muster.base import Model
+from muster.base import Json, Model
 from muster.errors import InvalidJob, JobConflict, JobNotFound, MusterError, Unavailable
 from muster.reports import NodeReport, QueueReport
 from muster.status import JobStatus
@@ -76,3 +78,12 @@ class NodeList(Model):
 class Readiness(Model):
     ready: bool
     problems: dict[str, str] = Field(default_factory=dict, description="By component.")
+
+
+def skipped_objects(objects: list[Json]) -> list[str]:
+    """The warning, if any, that a submission leaves out what is not a job."""
+    counts = Counter(each["kind"] for each in objects)
+    kinds = ", ".join(f"{count} {kind}" for kind, count in counts.items())
+    return (
+        [f"skipped {kinds}: `muster apply -f` creates objects that are not jobs"] if kinds else []
+    )

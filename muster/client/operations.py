@@ -197,9 +197,9 @@ def modify(
     *,
     queue: str | None = None,
     priority: int | None = None,
-    resources: Mapping[str, Mapping[str, str]] | None = None,
+    resources: dict[str, Json] | None = None,
 ) -> Steps[JobStatus]:
-    """Change a waiting job. `resources` is by task, such as `{"worker": {"cpu": "2"}}`."""
+    """Change a waiting job. `resources` is by task: `{"worker": {"requests": {"cpu": "2"}}}`."""
     fields = {"queue": queue, "priority": priority, "resources": resources}
     body = json.dumps({key: value for key, value in fields.items() if value is not None})
     return parse(JobStatus, (yield Request("PATCH", job_path(scope, name), body=body.encode())))

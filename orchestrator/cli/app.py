@@ -8,7 +8,7 @@ from typing import Annotated
 
 import typer
 
-from orchestrator.cli import cluster, control, jobs, logs, wait
+from orchestrator.cli import cluster, control, jobs, logs, rerun, submit, validate, wait
 
 app = typer.Typer(
     add_completion=False,
@@ -43,6 +43,8 @@ def muster(
     """
 
 
+app.command(cls=submit.WithCommandLine)(submit.submit)
+app.command()(validate.validate)
 app.command()(jobs.jobs)
 app.command()(jobs.status)
 app.command()(logs.logs)
@@ -53,5 +55,6 @@ app.command()(control.hold)
 app.command()(control.release)
 app.command()(control.requeue)
 app.command()(control.modify)
+app.command()(rerun.rerun)
 app.command()(cluster.queues)
 app.command()(cluster.nodes)

@@ -5,7 +5,9 @@ from typing import Annotated
 
 import typer
 
+from muster.base import Json
 from muster.errors import JobConflict, JobNotFound
+from muster.job import Task
 from muster.status import JobStatus
 from orchestrator.cli.jobs import print_headline
 from orchestrator.cli.options import (
@@ -21,6 +23,7 @@ from orchestrator.cli.options import (
     Queue,
     connect,
     resource_amounts,
+    resource_requirements,
 )
 from orchestrator.cli.terminal import print_error, print_json, say
 
@@ -81,10 +84,17 @@ def modify(
     with connect(namespace) as client:
         resources = None
         if amounts:
-            tasks = task or [each.name for each in client.spec(name).tasks]
-            resources = dict.fromkeys(tasks, amounts)
+            now = {each.name: _resources_of(each) for each in client.spec(name).tasks}
+            resources = {
+                each: resource_requirements(amounts, now.get(each)) for each in task or now
+            }
         changed = client.modify(name, queue=queue, priority=priority, resources=resources)
     (print_json if output is Format.JSON else print_headline)(changed)
+
+
+def _resources_of(task: Task) -> Json:
+    containers = task.template.get("spec", {}).get("containers") or [{}]
+    return containers[0].get("resources") or {}
 
 
 def _each(names: Sequence[str], act: Callable[[str], JobStatus | None], output: Format) -> None:

@@ -1,11 +1,14 @@
 """The arguments and options that several commands share, and their client."""
 
+from collections.abc import Mapping
 from enum import StrEnum
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from muster.base import Json
 from muster.duration import parse_duration
+from muster.quantity import parse_quantity
 
 if TYPE_CHECKING:
     from muster.client import Client
@@ -25,6 +28,14 @@ def _seconds(text: str) -> float:
         raise typer.BadParameter(str(error)) from error
 
 
+def quantity(text: str) -> str:
+    try:
+        parse_quantity(text)
+    except ValueError as error:
+        raise typer.BadParameter(str(error)) from error
+    return text
+
+
 Output = Annotated[Format, typer.Option("--output", "-o", help="The form of the output.")]
 Namespace = Annotated[
     str,
@@ -38,14 +49,23 @@ Namespace = Annotated[
 ]
 JobName = Annotated[str, typer.Argument(metavar="JOB", help="A name, or namespace/name.")]
 JobNames = Annotated[list[str], typer.Argument(metavar="JOB", help="Names, or namespace/name.")]
+Files = Annotated[
+    list[str], typer.Argument(metavar="FILE", help="YAML or JSON files, directories, or -.")
+]
+Wait = Annotated[bool, typer.Option("--wait", "-w", help="Wait, and exit as the job did.")]
+Follow = Annotated[bool, typer.Option("--follow", "-f", help="Like --wait, printing the logs.")]
 Timeout = Annotated[
     float | None,
     typer.Option(parser=_seconds, metavar="DURATION", help="Stop waiting after this, such as 10m."),
 ]
 Queue = Annotated[str | None, typer.Option("--queue", "-q", metavar="NAME", help="The queue.")]
 Priority = Annotated[int | None, typer.Option("--priority", "-p", help="Higher goes first.")]
-Cpu = Annotated[str | None, typer.Option(metavar="AMOUNT", help="CPUs per pod, such as 500m.")]
-Memory = Annotated[str | None, typer.Option(metavar="AMOUNT", help="Memory per pod, such as 2Gi.")]
+Cpu = Annotated[
+    str | None, typer.Option(parser=quantity, metavar="AMOUNT", help="CPUs per pod, such as 500m.")
+]
+Memory = Annotated[
+    str | None, typer.Option(parser=quantity, metavar="AMOUNT", help="Memory per pod, such as 2Gi.")
+]
 Gpu = Annotated[int | None, typer.Option(min=0, help="GPUs per pod.")]
 
 
@@ -58,3 +78,14 @@ def connect(namespace: str = "default") -> "Client":
 def resource_amounts(cpu: str | None, memory: str | None, gpu: int | None) -> dict[str, str]:
     amounts = {"cpu": cpu, "memory": memory, GPU: gpu}
     return {name: str(amount) for name, amount in amounts.items() if amount is not None}
+
+
+def resource_requirements(amounts: Mapping[str, str], current: Json | None = None) -> Json:
+    """Requests, with the limits that Kubernetes demands: for a GPU, and never below a request."""
+    limits = (current or {}).get("limits") or {}
+    raised = {
+        name: amount
+        for name, amount in amounts.items()
+        if name == GPU or (name in limits and parse_quantity(limits[name]) < parse_quantity(amount))
+    }
+    return {"requests": dict(amounts), **({"limits": raised} if raised else {})}

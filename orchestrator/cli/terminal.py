@@ -99,6 +99,10 @@ def span(start: datetime | None, end: datetime | None = None) -> str:
     return f"{seconds}s"
 
 
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
 def local_time(moment: datetime) -> str:
     return f"{moment.astimezone():%Y-%m-%d %H:%M:%S}"
 

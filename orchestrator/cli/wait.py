@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NoReturn
 
 import typer
 
@@ -31,35 +31,35 @@ def wait(
     with connect(namespace) as client:
         for name in names[1:]:
             client.status(name)  # A misspelt name should not show only hours later.
-        wait_and_exit(client, names, timeout, output)
+        report_and_exit(wait_for_all(client, names, timeout), output)
 
 
-def wait_and_exit(
-    client: "Client",
-    names: Sequence[str],
-    timeout: float | None,
-    output: Format,
-    *,
-    logs_shown: bool = False,
-) -> None:
+def wait_for_all(client: "Client", names: Sequence[str], timeout: float | None) -> list[JobStatus]:
+    """Each job's final status, or its latest if the timeout came first."""
     from muster.client import WaitTimeout
 
     started = time.monotonic()
     ends = []
     for name in names:
+        left = None if timeout is None else timeout - (time.monotonic() - started)
         try:
-            left = None if timeout is None else timeout - (time.monotonic() - started)
-            job = client.wait(name, left)
+            ends.append(client.wait(name, left))
         except WaitTimeout as error:
-            job = error.status
             print_error(str(error))
-        ends.append(job)
-        if output is Format.TEXT:
+            ends.append(error.status)
+    return ends
+
+
+def report_and_exit(
+    ends: Sequence[JobStatus], output: Format, logs_shown: bool = False
+) -> NoReturn:
+    if output is Format.JSON:
+        print_statuses(ends)
+    else:
+        for job in ends:
             print_headline(job, err=logs_shown)
             if job.phase is Phase.FAILED and job.failure:
                 print_failure(job.failure, tail=not logs_shown, err=logs_shown)
-    if output is Format.JSON:
-        print_statuses(ends)
     raise typer.Exit(next(filter(None, map(exit_code, ends)), 0))
 
 
