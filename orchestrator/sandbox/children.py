@@ -28,6 +28,8 @@ class Launch:
     ready: Callable[[], bool] = lambda: True
     # Seconds between SIGTERM and SIGKILL.
     grace: float = 10
+    # Files that a killed run leaves, and that would stop the next one.
+    leftovers: Sequence[Path] = ()
 
 
 def python_module(module: str, *arguments: str) -> Launch:
@@ -60,6 +62,8 @@ class Child:
         if self.running:
             return
         self.stop()
+        for leftover in self.launch.leftovers:
+            leftover.unlink(missing_ok=True)
         if self.log.exists() and self.log.stat().st_size > _MAX_OLD_LOG_BYTES:
             self.log.replace(self.log.with_suffix(".old.log"))
         try:

@@ -89,8 +89,7 @@ class Components:
 
     def _etcd(self) -> Launch:
         home = private_directory(self.directory / "etcd")
-        address = home / _ETCD_CLIENT.removeprefix("unix://")
-        address.unlink(missing_ok=True)
+        client, peer = (home / url.removeprefix("unix://") for url in (_ETCD_CLIENT, _ETCD_PEER))
         command = [
             str(self.programs["etcd"]),
             "--data-dir=data",
@@ -102,7 +101,7 @@ class Components:
             "--logger=zap",
             "--log-level=error",
         ]
-        return Launch(command, cwd=home, ready=address.exists, grace=3)
+        return Launch(command, cwd=home, ready=client.exists, grace=3, leftovers=[client, peer])
 
     def _api_server(self) -> Launch:
         keys = self.credentials

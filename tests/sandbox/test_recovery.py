@@ -115,18 +115,27 @@ def test_nodes_follow_the_new_configuration(pods):
     assert "taints" not in second["spec"]
 
 
-def test_pods_outlive_a_restart_of_the_api_server(own, pods, tmp_path):
+def test_pods_outlive_a_restart_of_the_control_plane(own, pods, tmp_path):
     pods.run("steady", counting_runs(tmp_path / "runs"))
     pods.run("brief", shell("echo $$$$; exec sleep 600"))
     steady, (brief,) = pods.processes("steady"), pods.processes("brief")
     own.stop_component("kube-apiserver", kill=True)
+    own.stop_component("etcd", kill=True)
     brief.terminate()
+    own.start_component("etcd")
     own.start_component("kube-apiserver")
     assert pods.ended("brief")["containerStatuses"][0]["state"]["terminated"]["exitCode"] == 143
     pods.run("later", shell("echo seen"))
     assert pods.output("later") == "seen\n"
     assert all(map(alive, steady))
     assert (tmp_path / "runs").read_text() == "run\n"
+
+
+def test_temporal_comes_back_from_a_kill_with_its_workflows(own):
+    own.stop_component("temporal", kill=True)
+    own.check()
+    own.start_component("temporal")
+    assert "Kept" in workflow(own.temporal_host, "describe", "-w=kept")
 
 
 @pytest.mark.parametrize("how", ["killed", "stopped"])
@@ -159,6 +168,13 @@ def test_a_component_that_cannot_start_is_named_with_its_log(tmp_path):
     with pytest.raises(SandboxError, match=r"(?s)kube-apiserver exited.*flag: --no-such-flag"):
         sandbox.start()
     assert set(psutil.Process().children()) <= before
+
+
+def test_a_node_that_kubernetes_refuses_is_a_clear_error(tmp_path):
+    nodes = [NodeSpec("a", labels={"zone": "not valid"})]
+    without = ["temporal", "kube-scheduler", "kube-controller-manager"]
+    with pytest.raises(SandboxError, match=r'refused a Node: .*"not valid"'):
+        Sandbox(tmp_path, nodes=nodes, without=without).start()
 
 
 def test_a_spawned_program_is_supervised(tmp_path):
