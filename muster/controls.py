@@ -95,14 +95,20 @@ class Preemption(Spec):
     )
 
 
-class Topology(Spec):
-    """Keeps pods within one domain. Each level is a node label, or a tier (1 is the tightest)."""
+class Levels(Spec):
+    """Each level is a node label, or a tier (1 is the tightest)."""
 
     required: str | Positive | None = None
     preferred: str | Positive | None = None
 
 
-class Partition(Topology):
-    """Splits a task into runs of `size` consecutive pods, and keeps each within one domain."""
+class Partition(Levels):
+    """Splits a task into runs of `size` consecutive pods, and keeps each run within one domain."""
 
     size: Positive
+
+
+class Topology(Levels):
+    """Keeps pods within one domain."""
+
+    partition: Partition | None = Field(default=None, description="On a task only.")

@@ -6,12 +6,12 @@ from typing import Literal
 from pydantic import AwareDatetime, Field
 
 from muster.base import Json, Spec
-from muster.controls import Hook, Notify, Partition, Preemption, Sweep, Topology, Volume
+from muster.controls import Hook, Notify, Preemption, Sweep, Topology, Volume
 from muster.duration import Duration
 from muster.policies import Action, Policy
 from muster.scalars import Count, Integer, Positive, Text
 
-_LOCAL_PLUGINS = frozenset({"env", "batch", "lsf"})
+_LOCAL_PLUGINS = frozenset({"env", "batch", "jobset", "kubeflow", "lsf"})
 
 
 class TaskDependency(Spec):
@@ -43,7 +43,6 @@ class Task(Spec):
         default=None, description="Start once these tasks' pods are ready or have succeeded."
     )
     topology: Topology | None = None
-    partition: Partition | None = None
 
     @property
     def total(self) -> int:

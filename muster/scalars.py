@@ -27,3 +27,8 @@ Count = Annotated[int, Field(ge=0, le=_INT32), _WHOLE]
 Positive = Annotated[int, Field(ge=1, le=_INT32), _WHOLE]
 Percent = Annotated[float, Field(ge=0, le=100)]
 Text = Annotated[str, BeforeValidator(as_text)]
+
+
+def literal(text: str) -> str:
+    """Protect a command, argument or variable's value from Kubernetes' `$(NAME)` expansion."""
+    return text.replace("$", "$$")

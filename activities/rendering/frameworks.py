@@ -36,6 +36,11 @@ def pytorch(pod: PodDraft, options: Options) -> None:
         pod.export(PET_NPROC_PER_NODE=per_node)
     if options["nnodes"]:
         pod.export(PET_RDZV_ENDPOINT=f"{options['rdzv-host'] or (workers or masters)[0]}:{port}")
+        for name in ("rdzv-backend", "rdzv-id", "rdzv-conf", "max-restarts"):
+            if options[name]:
+                pod.export(**{f"PET_{name.upper().replace('-', '_')}": options[name]})
+        if options["standalone"] == "true":
+            pod.export(PET_STANDALONE=1)
         if not masters:  # An elastic rendezvous hands out the ranks itself.
             return
     pod.export(
@@ -59,12 +64,15 @@ def tensorflow(pod: PodDraft, options: Options) -> None:
         if (hosts := peers.hosts_of_role(pod.job, task))
     }
     role = roles.get(pod.task.name, pod.task.name)
-    if options["sparse"] == "true" and role == "worker" and role in cluster:
-        cluster["worker"] = {str(pod.index): cluster["worker"][pod.index]}
-    elif options["sparse"] == "true" and role == "ps":
-        cluster.pop("worker", None)
     config: dict[str, Any] = {"cluster": cluster, "task": {"type": role, "index": pod.index}}
-    if options["environment"]:
+    if options["sparse"] == "true":  # Kubeflow's dynamic workers know only the parameter servers.
+        own = cluster.get(role, [])[pod.index : pod.index + 1]
+        sparse = {
+            "worker": {str(pod.index): each for each in own if role == "worker"},
+            "ps": {"ps": own, "worker": cluster.get("ps", [])}.get(role, []),
+        }
+        config = {"sparseCluster": sparse, "task": config["task"]}
+    elif options["environment"]:
         config["environment"] = options["environment"]
     pod.export(TF_CONFIG=json.dumps(config, separators=(",", ":")))
 

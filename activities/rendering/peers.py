@@ -13,6 +13,12 @@ def world_size(job: Job) -> int:
     return 1 if job.sweep else sum(task.total for task in job.tasks)
 
 
+def rank(job: Job, task: Task, index: int) -> int:
+    """The pod's place in the whole gang, counting through the tasks in order."""
+    before = job.tasks[: [each.name for each in job.tasks].index(task.name)]
+    return 0 if job.sweep else sum(each.total for each in before) + index
+
+
 def subdomain(job: Job) -> str:
     """The name of the job's headless Service."""
     return plugin_options(job).get("jobset", {}).get("subdomain") or job.name

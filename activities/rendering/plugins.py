@@ -76,6 +76,16 @@ def _jobset(pod: PodDraft, options: Options) -> None:
     pod.export(JOB_COMPLETION_INDEX=index)
 
 
+def _kubeflow(pod: PodDraft, options: Options) -> None:
+    job = pod.job
+    marks = {"job-name": job.name, "replica-type": pod.task.name, "replica-index": str(pod.index)}
+    pod.labels |= {f"training.kubeflow.org/{key}": value for key, value in marks.items()}
+    pod.export(PYTHONUNBUFFERED=1)
+    if job.has_peers:  # Under Kubeflow a peer answers to `<job>-<role>-<index>` alone.
+        searches = pod.spec.setdefault("dnsConfig", {}).setdefault("searches", [])
+        searches.append(f"{job.name}.{job.namespace}.svc.cluster.local")
+
+
 def _mark(pod: PodDraft, marks: dict[str, object]) -> None:
     """As both annotation and label, since programs read either through field references."""
     for key, value in marks.items():
@@ -91,7 +101,7 @@ def _lsf(pod: PodDraft, options: Options) -> None:
     pod.export(
         LSB_JOBID=job.name,
         LSB_JOBNAME=job.name,
-        LSB_TASKID=0 if job.sweep else pod.index,
+        LSB_TASKID=peers.rank(job, pod.task, pod.index),
         LSB_JOBINDEX=pod.index if job.sweep else 0,
         LSB_DJOB_NUMPROC=peers.world_size(job),
     )
@@ -103,6 +113,7 @@ PLUGINS: dict[str, Callable[[PodDraft, Options], None]] = {
     "ssh": _ssh,
     "batch": _batch,
     "jobset": _jobset,
+    "kubeflow": _kubeflow,
     "lsf": _lsf,
     "pytorch": frameworks.pytorch,
     "tensorflow": frameworks.tensorflow,

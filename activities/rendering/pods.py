@@ -19,9 +19,8 @@ def build_pod(job: Job, task: Task, index: int, attempt: int) -> Json:
     """The pod for one index of a task, named `<job>-<task>-<index>`."""
     pod = PodDraft(job, task, index)
     _add_basics(pod, task.name, attempt)
-    before = job.tasks[: [each.name for each in job.tasks].index(task.name)]
     pod.export(
-        MUSTER_RANK=0 if job.sweep else sum(each.total for each in before) + index,
+        MUSTER_RANK=peers.rank(job, task, index),
         MUSTER_WORLD_SIZE=peers.world_size(job),
         JOB_COMPLETION_INDEX=index,
     )

@@ -2,6 +2,6 @@
 
 from muster.manifests.bundle import Bundle, read_job
 from muster.manifests.files import read_bytes, read_paths
-from muster.manifests.templates import literal
+from muster.scalars import literal
 
 __all__ = ["Bundle", "literal", "read_bytes", "read_job", "read_paths"]

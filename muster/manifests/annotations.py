@@ -1,11 +1,13 @@
 """Fills a job's unset fields from the labels and annotations that other schedulers use."""
 
 from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any, NamedTuple
 
 from muster.controls import Partition, Preemption, Topology
 from muster.duration import parse_duration
 from muster.job import Job, Task
+from muster.lsf.gpus import request_gpus
 from muster.manifests import names
 from muster.manifests.problems import Problem, Reading, join, nearest
 
@@ -67,12 +69,14 @@ _KNOWN = (
     *(key for rule in _RULES for key in rule.keys),
     *_LSF_LABELS,
     *(f"lsf.ibm.com/{key}" for key in ("gpu", "gpuAlloc", "jobGroup", "jobId", "pendingReason")),
-    *(f"muster.sh/{key}" for key in ("gpu", "gpu-memory", "sim-submit", "sim-runtime")),
+    *(f"muster.sh/{key}" for key in ("gpu", "gpu-memory", "gpu-model", "gpu-nvlink")),
+    *(f"muster.sh/{key}" for key in ("sim-submit", "sim-runtime")),
 )
 _PREFERENCES = ("volcano.sh/resource-strategy-scoring-type", "volcano.sh/resource-strategy-weight")
 _UNSUPPORTED = (
     f"{_PODSET}group-name",
     f"{_PODSET}slice-required-topology-constraints",
+    "alpha.jobset.sigs.k8s.io/exclusive-topology",
     "volcano.sh/jdb-min-available",
     "volcano.sh/jdb-max-unavailable",
 )
@@ -117,14 +121,18 @@ def apply_annotations(job: Job, reading: Reading) -> None:
     for rule in _RULES:
         if mark := next((marks[key] for key in rule.keys if key in marks), None):
             _fill(job, rule.field, mark.read(rule.read))
+    if (mark := marks.get("lsf.ibm.com/serviceClass")) and mark.value != job.queue:
+        reading.warn(mark.path, f"is ignored, since the job names the queue {job.queue}")
     for key in _LSF_LABELS:
         if key in marks and names.is_label_value(marks[key].value):
             job.labels = {key: marks[key].value} | (job.labels or {})
     for key, mark in marks.items():
         _check_mark(key, mark, reading)
-    if any(key.startswith(_PODSET) for key in marks):
-        for task in job.tasks:
-            _apply_podset(task, marks_of(job, [task]))
+    for task in job.tasks if marks else ():
+        own = marks_of(job, [task])
+        apply_podset(task, own)
+        if gpus := own.get("lsf.ibm.com/gpu"):
+            gpus.read(partial(request_gpus, task.template))
     classes = {task.template.get("spec", {}).get("priorityClassName") for task in job.tasks}
     if len(named := classes - {None, ""}) == 1:
         _fill(job, "priority_class_name", named.pop())
@@ -162,15 +170,17 @@ def check_numa(policy: str, path: str, reading: Reading) -> None:
         raise Problem(path, f"{policy[:60]!r} is not supported: Muster does not place by NUMA node")
 
 
-def _apply_podset(task: Task, marks: dict[str, Mark]) -> None:
-    levels = {
-        strength: mark.value
-        for strength in ("required", "preferred")
-        if (mark := marks.get(f"{_PODSET}{strength}-topology"))
-    }
-    if levels and task.topology is None and task.partition is None:
-        task.topology = Topology(**levels)
-    if task.partition is None and (level := marks.get(f"{_PODSET}slice-required-topology")):
-        if (size := marks.get(f"{_PODSET}slice-size")) is None:
+def apply_podset(task: Task, marks: dict[str, Mark], slice_size: int | None = None) -> None:
+    """Read Kueue's topology annotations. Only a JobSet has a default `slice_size`."""
+    topology = Topology()
+    for strength in ("required", "preferred"):
+        if mark := marks.get(f"{_PODSET}{strength}-topology"):
+            setattr(topology, strength, mark.value)
+    if task.topology is None and (level := marks.get(f"{_PODSET}slice-required-topology")):
+        if size := marks.get(f"{_PODSET}slice-size"):
+            slice_size = size.read(whole_number)
+        if slice_size is None:
             raise Problem(level.path, f"needs {_PODSET}slice-size beside it")
-        task.partition = Partition(size=size.read(whole_number), required=level.value)
+        topology.partition = Partition(size=slice_size, required=level.value)
+    if task.topology is None and topology.to_json():
+        task.topology = topology

@@ -7,7 +7,15 @@ from muster.base import Json
 from muster.job import Job
 from muster.manifests.batch import read_batch_job
 from muster.manifests.conform import conform_fields
+from muster.manifests.jobset import read_jobset
+from muster.manifests.kubeflow.jax import read_jax_job
+from muster.manifests.kubeflow.mpi import read_mpi_job
+from muster.manifests.kubeflow.paddle import read_paddle_job
+from muster.manifests.kubeflow.pytorch import read_pytorch_job
+from muster.manifests.kubeflow.tensorflow import read_tf_job
+from muster.manifests.kubeflow.xgboost import read_xgboost_job
 from muster.manifests.problems import Problem, Reading, nearest
+from muster.manifests.profile import parse_profile
 from muster.manifests.shapes import parse_fields
 from muster.manifests.values import resolve
 from muster.manifests.volcano import read_volcano_job
@@ -17,6 +25,14 @@ Reader = Callable[[Json, Reading], Job]
 JOB_READERS: dict[tuple[str, str], Reader] = {
     ("batch.volcano.sh/v1alpha1", "Job"): read_volcano_job,
     ("batch/v1", "Job"): read_batch_job,
+    ("jobset.x-k8s.io/v1alpha2", "JobSet"): read_jobset,
+    ("kubeflow.org/v1", "JAXJob"): read_jax_job,
+    ("kubeflow.org/v1", "MPIJob"): read_mpi_job,
+    ("kubeflow.org/v2beta1", "MPIJob"): read_mpi_job,
+    ("kubeflow.org/v1", "PaddleJob"): read_paddle_job,
+    ("kubeflow.org/v1", "PyTorchJob"): read_pytorch_job,
+    ("kubeflow.org/v1", "TFJob"): read_tf_job,
+    ("kubeflow.org/v1", "XGBoostJob"): read_xgboost_job,
 }
 
 
@@ -104,6 +120,8 @@ def read_object(document: Json, version: str, kind: str, reading: Reading) -> Js
         metadata["namespace"] = reading.namespace
     if kind == "PriorityClass" and "value" not in result:
         raise Problem("value", "is required")
+    if kind == "Profile":
+        parse_profile(document, reading)
     return result
 
 

@@ -88,7 +88,7 @@ def _settle_peers(job: Job, reading: Reading) -> None:
     if job.sweep:
         raise Problem("plugins" if needing else "peers", "a sweep's elements have no peers")
     longest = max((f"{job.name}-{task.name}-{task.total}" for task in job.tasks), key=len)
-    spare = len("-0") if "jobset" in needing else 0
+    spare = len("-0") if "jobset" in (job.plugins or ()) else 0
     if len(longest) + spare > names.MAX_NAME:
         cause = f"peer names such as {longest!r} would be over {names.MAX_NAME} characters"
     elif job.name[0].isdigit():

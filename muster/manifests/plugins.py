@@ -4,6 +4,7 @@ import re
 from functools import lru_cache
 
 from muster.job import Job
+from muster.manifests.names import is_name
 from muster.manifests.problems import Problem, Reading, join, suggest
 
 Options = dict[str, str]
@@ -23,6 +24,11 @@ _DEFAULTS: dict[str, Options] = {
         "nproc-per-node": "",
         "nnodes": "",
         "rdzv-host": "",
+        "rdzv-backend": "c10d",
+        "rdzv-id": "",
+        "rdzv-conf": "",
+        "max-restarts": "",
+        "standalone": "false",
         "wait-master-enabled": "false",
         "wait-master-timeout": "",
         "wait-master-image": "",
@@ -59,6 +65,7 @@ _DEFAULTS: dict[str, Options] = {
     "jax": {"worker": "worker", "port": "6666"},
     "batch": {"indexed": "false"},
     "jobset": {"subdomain": "", "pods-per-job": "", "coordinator": ""},
+    "kubeflow": {},
     "lsf": {},
 }
 _IMPLIED = {
@@ -85,6 +92,8 @@ def plugin_options(job: Job) -> dict[str, Options]:
     """The job's plugins and those they imply, with every option filled in. Do not change them."""
     named = job.plugins or {}
     every = {other for name in named for other in (name, *_IMPLIED.get(name, ()))}
+    if "kubeflow" in named and "svc" not in named:  # Those jobs do not read Volcano's host lists.
+        every.discard("svc")
     return {name: _options(name, tuple(named.get(name, ()))) for name in sorted(every)}
 
 
@@ -139,6 +148,8 @@ def _expected(key: str, value: str, default: str) -> str | None:
         return " or ".join(filter(None, _CHOICES[key]))
     if key == "nproc-per-node" and not re.fullmatch("|auto|cpu|gpu|[1-9][0-9]{0,3}", value):
         return "a number, auto, cpu or gpu"
+    if key == "subdomain" and value and not (is_name(value) and value[0].isalpha()):
+        return "a legal name that starts with a letter"
     if key == "pods-per-job" and not re.fullmatch(r"([a-z0-9-]+:[1-9][0-9]{0,5}(,|$))*", value):
         return "a list such as workers:4,driver:1"
     return None

@@ -11,8 +11,8 @@ from muster.job import Job, Task
 from muster.manifests.annotations import marks_of
 from muster.manifests.conform import conform
 from muster.manifests.problems import Problem, Reading, join, validate
-from muster.manifests.templates import first_container
 from muster.manifests.values import tidy
+from muster.pod_templates import set_resource
 from muster.quantity import parse_quantity
 from muster.scalars import Count, Positive, Text
 
@@ -78,7 +78,7 @@ def _load(text: str) -> Any:
 
 def _merge(job: Job, spec: GroupSpec, path: str, reading: Reading) -> None:
     if spec.sub_group_policy:
-        raise Problem(f"{path}.subGroupPolicy", "is not supported; use a task's partition")
+        raise Problem(f"{path}.subGroupPolicy", "is not supported; use a task's topology.partition")
     if spec.min_task_member:
         reading.warn(f"{path}.minTaskMember", "is ignored, since the job has one task")
     if spec.schedule_timeout_seconds:
@@ -104,8 +104,7 @@ def apply_min_resources(job: Job, amounts: Json | None, path: str, reading: Read
         if total and not requested:
             share = _spell(name, total / job.minimum)
             for task in job.tasks:
-                resources = first_container(task.template).setdefault("resources", {})
-                resources.setdefault("limits" if "/" in name else "requests", {})[name] = share
+                set_resource(task.template, "limits" if "/" in name else "requests", name, share)
             reading.warn(join(path, key), f"the pods request none, so each now requests {share}")
         elif total > requested:
             reading.warn(join(path, key), f"{text} is more than the pods request; theirs counts")

@@ -23,8 +23,9 @@ def check_job(job: Job) -> None:
     for position, task in enumerate(job.tasks):
         check_policies(task.policies, f"tasks[{position}].policies", [task])
         _check_topology(task.topology, f"tasks[{position}].topology")
-        _check_topology(task.partition, f"tasks[{position}].partition")
     _check_topology(job.topology, "topology")
+    if job.topology and job.topology.partition:
+        raise Problem("topology.partition", "belongs in a task's topology")
     _check_task_order(job)
     _check_dependencies(job)
     _check_times(job)
@@ -48,14 +49,13 @@ def _check_names(job: Job) -> None:
     names.check_labels(job.labels, "labels")
     for key in job.annotations or ():
         names.check_key(key.lower(), "annotations")
-    taken = {"pre-exec": job.pre_exec, "post-exec": job.post_exec}
     seen = set()
     for position, task in enumerate(job.tasks):
         path = f"tasks[{position}].name"
         names.check_name(task.name, path)
         if task.name in seen:
             raise Problem(path, f"duplicate task name {task.name!r}")
-        if task.name in taken:
+        if task.name in ("pre-exec", "post-exec"):
             raise Problem(path, f"{task.name!r} is kept for the pods around the gang")
         seen.add(task.name)
 
@@ -74,9 +74,9 @@ def _check_counts(job: Job) -> None:
             raise Problem(f"{path}.replicas", cause)
         if (task.max_retry or 0) < -1:
             raise Problem(f"{path}.maxRetry", "must be -1 or more")
-        if task.partition and task.replicas % task.partition.size:
-            cause = f"{task.replicas} replicas do not split into parts of {task.partition.size}"
-            raise Problem(f"{path}.partition", cause)
+        if task.topology and (part := task.topology.partition) and task.replicas % part.size:
+            cause = f"{task.replicas} replicas do not split into parts of {part.size}"
+            raise Problem(f"{path}.topology.partition", cause)
     if job.minimum > job.size:
         raise Problem("minAvailable", f"{job.minimum} is more than the job's {job.size} replicas")
     if job.minimum < (floor := sum(task.min_available or 0 for task in job.tasks)):
@@ -157,9 +157,10 @@ def _check_container(name: str, tasks: Sequence[Task], path: str) -> None:
 
 
 def _check_topology(topology: Topology | None, path: str) -> None:
-    for level in (topology.required, topology.preferred) if topology else ():
-        if isinstance(level, str):
-            names.check_key(level, path)
+    for levels in filter(None, (topology, topology and topology.partition)):
+        for level in (levels.required, levels.preferred):
+            if isinstance(level, str):
+                names.check_key(level, path)
 
 
 def find_cycle(waits_for: Mapping[str, Sequence[str]]) -> str | None:

@@ -18,7 +18,7 @@ _TABLE = {
     """,
     "PodSpec": """
         activeDeadlineSeconds:int affinity:Affinity automountServiceAccountToken:bool
-        containers:[Container] dnsConfig:{any} dnsPolicy enableServiceLinks:bool
+        containers:[Container] dnsConfig:Dns dnsPolicy enableServiceLinks:bool
         ephemeralContainers:[{any}] hostAliases:[{any}] hostIPC:bool hostNetwork:bool hostPID:bool
         hostUsers:bool hostname hostnameOverride imagePullSecrets:[{text}]
         initContainers:[Container] nodeName nodeSelector:{text} os:{text} overhead:{quantity}
@@ -37,6 +37,7 @@ _TABLE = {
         terminationMessagePath terminationMessagePolicy tty:bool volumeDevices:[{text}]
         volumeMounts:[Mount] workingDir
     """,
+    "Dns": "nameservers:[text] options:[{text}] searches:[text]",
     "Resources": "claims:[{text}] limits:{quantity} requests:{quantity}",
     "Variable": "name value valueFrom:ValueSource",
     "ValueSource": """

@@ -10,11 +10,6 @@ _RESTART_POLICIES = ("Never", "OnFailure", "Always")
 _PLAIN_RESOURCES = ("cpu", "memory", "ephemeral-storage")
 
 
-def literal(text: str) -> str:
-    """Protect a command, argument or variable's value from Kubernetes' `$(NAME)` expansion."""
-    return text.replace("$", "$$")
-
-
 def read_template(template: object, path: str, reading: Reading) -> Json:
     """Return a well-typed copy. It may still lack what a profile supplies."""
     result: Json = conform(template, "PodTemplate", path, reading)
@@ -53,21 +48,6 @@ def check_complete(template: Json, path: str) -> None:
         if container["name"] in seen:
             raise Problem(f"{where}.name", f"two containers are named {container['name']!r}")
         seen.add(container["name"])
-
-
-def first_container(template: Json) -> Json:
-    """The first container, added if the template has none yet."""
-    containers = template.setdefault("spec", {}).setdefault("containers", [])
-    if not containers:
-        containers.append({})
-    container: Json = containers[0]
-    return container
-
-
-def annotations_of(template: Json) -> dict[str, str]:
-    """The template's annotations, to write to."""
-    annotations: dict[str, str] = template.setdefault("metadata", {}).setdefault("annotations", {})
-    return annotations
 
 
 def _containers(spec: Json, path: str) -> list[tuple[str, Json]]:

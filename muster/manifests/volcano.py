@@ -3,7 +3,7 @@
 from typing import Literal
 
 from muster.base import Json, Spec
-from muster.controls import Partition, Volume
+from muster.controls import Partition, Topology, Volume
 from muster.duration import Duration
 from muster.job import Job, Task, TaskDependency
 from muster.manifests.annotations import check_numa
@@ -103,8 +103,9 @@ def _task(spec: _Task, path: str, reading: Reading) -> Task:
             raise Problem(path, f"totalPartitions x partitionSize must be {task.replicas} replicas")
         if policy.min_partitions:
             task.min_available = policy.min_partitions * policy.partition_size
-        levels = policy.network_topology and policy.network_topology.read(f"{path}.networkTopology")
-        task.partition = Partition(size=policy.partition_size, **dict(levels or ()))
+        if policy.network_topology:
+            levels = policy.network_topology.read(f"{path}.networkTopology").to_json()
+            task.topology = Topology(partition=Partition(size=policy.partition_size, **levels))
     return task
 
 

@@ -1,0 +1,67 @@
+"""What LSF's options and parameters have asked for so far, in the native job's terms."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from muster.base import Json
+from muster.pod_templates import first_container
+from muster.scalars import literal
+
+_VARIABLE = re.compile(
+    r"""\s*([A-Za-z_]\w*)\s*(?:=\s*(?:'([^']*)'|"([^"]*)"|([^,]*)))?\s*(?:,|$)""", re.ASCII
+)
+
+
+@dataclass
+class Request:
+    fields: Json = field(default_factory=dict)
+    """Native job fields."""
+    template: Json = field(default_factory=dict)
+    sizes: list[int] | None = None
+    per_node: int | None = None
+    """From `span[ptile=N]`."""
+    warnings: list[str] = field(default_factory=list)
+
+    def export(self, text: str, environment: Mapping[str, str]) -> None:
+        """Read `A=1, B='x,y', C`. A bare name takes its value from `environment`."""
+        position = 0
+        while text[position:].strip() and text.strip() != "none":
+            match = _VARIABLE.match(text, position)
+            if not match:
+                raise ValueError(f"expected NAME or NAME=VALUE, not {text[position:][:40]!r}")
+            name, single, double, plain = match.groups()
+            value = next(
+                (v for v in (single, double, plain and plain.strip()) if v is not None), None
+            )
+            if value is None and name == "all":
+                cause = "the job's history would keep your secrets; name the variables instead"
+                raise ValueError(f"`all` is not supported: {cause}")
+            if value is None and name not in environment:
+                raise ValueError(f"{name} is not set")
+            container = first_container(self.template)
+            others = [each for each in container.get("env", ()) if each["name"] != name]
+            value = literal(environment[name] if value is None else value)
+            container["env"] = [*others, {"name": name, "value": value}]
+            position = match.end()
+
+
+def shell(command: str) -> list[str]:
+    """A container's command that hands `command` to a shell unchanged."""
+    return ["/bin/sh", "-c", literal(command)]
+
+
+def exit_codes(text: str) -> list[int]:
+    """Read `1 2`, or `all ~1 ~2`."""
+    codes: set[int] = set()
+    excluded: set[int] = set()
+    for word in text.replace(",", " ").split():
+        if word == "all":
+            codes.update(range(1, 256))
+        elif re.fullmatch("~?[0-9]{1,3}", word) and 0 < int(word.lstrip("~")) < 256:
+            (excluded if word[0] == "~" else codes).add(int(word.lstrip("~")))
+        else:
+            raise ValueError(f"{word[:40]!r} is not supported; use codes 1 to 255, all, and ~code")
+    if not codes - excluded:
+        raise ValueError("names no exit code")
+    return sorted(codes - excluded)

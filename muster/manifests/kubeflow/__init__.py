@@ -1,0 +1,1 @@
+"""Readers of Kubeflow's training jobs, one module for each kind."""
