@@ -1,0 +1,185 @@
+"""The activity that creates a gang's pods unbound, and only then lets them start."""
+
+from temporalio import activity
+
+from activities.companions import create_companions, create_owned
+from activities.context import Context, heartbeating
+from activities.payloads import BindInput, Bound, Setback
+from activities.pods import member_pod, slot_of, template_of
+from activities.refusals import exceeds_quota, is_permanent
+from muster.base import Json
+from muster.job import Job
+from scheduler.concurrency import map_concurrently
+from scheduler.core import pod_requests, scheduling_view
+from scheduler.core.contract import Place, Slot
+from scheduler.kube import kinds
+from scheduler.kube.client import ApiError, version_of
+from scheduler.live.pods import GATE, ROUND
+from scheduler.live.record import Edit, JobRecord
+from scheduler.protocol import Mode
+
+_TRIES_BEFORE_LASTING = 5
+
+
+class Binding:
+    def __init__(self, context: Context) -> None:
+        self._context = context
+
+    @activity.defn
+    async def bind(self, wanted: BindInput) -> Bound:
+        """Run again, it resumes. After a setback, the workflow rolls back what did not start."""
+        async with heartbeating():
+            run = _Bind(self._context, wanted)
+            setback = await run.start_pods()
+        return Bound(pods_version=run.pods_version, setback=setback)
+
+
+class _Bind:
+    def __init__(self, context: Context, wanted: BindInput) -> None:
+        self._context = context
+        self._kube = context.kube
+        self._wanted = wanted
+        self._launches = wanted.launches
+        self._job = Job.model_validate(wanted.job)
+        self.pods_version = 0
+
+    async def start_pods(self) -> Setback | None:
+        record = await self._record()
+        if setback := self._withdrawn(record) or await self._unsuitable(record):
+            return setback
+        try:
+            if self._wanted.first:
+                await create_companions(self._kube, self._job, record)
+            positions = range(len(self._launches))
+            pods = await map_concurrently(lambda at: self._create(at, record), positions)
+        except ApiError as error:
+            return await self._creation_setback(error)
+        # A stop closes the record before it lists pods. So either it finds these pods, or this
+        # read finds it, and a bind that runs late starts nothing.
+        record = await self._context.read(self._wanted.ticket)
+        if setback := self._withdrawn(record) or await self._outgrown(record, pods):
+            return setback
+        errors = await map_concurrently(lambda at: self._start(at, pods[at], record), positions)
+        failed = {at: error for at, error in enumerate(errors) if error}
+        return await self._binding_setback(failed, record) if failed else None
+
+    async def _record(self) -> JobRecord:
+        cached = self._context.view.jobs.get(self._wanted.ticket.key)
+        if cached and cached.uid == self._wanted.ticket.uid and not self._withdrawn(cached):
+            return cached
+        return await self._context.read(self._wanted.ticket)
+
+    def _withdrawn(self, record: JobRecord) -> Setback | None:
+        allocation = record.allocation
+        open_round = record.request.round == self._wanted.round and allocation.claimed
+        granted = record.mode is not Mode.MUSTER or all(
+            slot_of(launch) in allocation.active for launch in self._launches
+        )
+        if open_round and granted and not allocation.stopping:
+            return None
+        if allocation.order:
+            return Setback(reason=allocation.order.reason, message=allocation.order.message)
+        return Setback(
+            reason="GrantWithdrawn", message="Its room was taken back before it started."
+        )
+
+    async def _unsuitable(self, record: JobRecord) -> Setback | None:
+        if self._wanted.first or record.mode is not Mode.MUSTER:
+            return None
+        by_node: dict[str, dict[Slot, Place]] = {}
+        for slot in map(slot_of, self._launches):
+            place = record.allocation.active[slot]
+            by_node.setdefault(place.node, {})[slot] = place
+        problems = await self._context.view.ask(
+            lambda core: [core.confirm(record.key, members) for members in by_node.values()]
+        )
+        problem = next(filter(None, problems), None)
+        return Setback(reason="NodeUnsuitable", message=problem) if problem else None
+
+    async def _create(self, position: int, record: JobRecord) -> Json:
+        wanted = member_pod(self._job, self._launches[position], self._wanted.attempt, record)
+        pod = await create_owned(self._kube, kinds.POD, wanted, record)
+        metadata = pod["metadata"]
+        if int(metadata["annotations"][ROUND]) < self._wanted.round:
+            await self._kube.delete(kinds.POD, record.namespace, metadata["name"], metadata["uid"])
+            raise ApiError(429, f"pod {metadata['name']} of an earlier round is in the way")
+        self.pods_version = max(self.pods_version, version_of(pod))
+        return pod
+
+    async def _outgrown(self, record: JobRecord, pods: list[Json]) -> Setback | None:
+        """A pod that came out bigger than its task's shape corrects the shape."""
+        if record.mode is not Mode.MUSTER:
+            return None
+        granted = {task.name: pod_requests(task.template) for task in record.gang.tasks}
+        bigger = {
+            launch.task: pod
+            for launch, pod in zip(self._launches, pods, strict=True)
+            if any(n > granted[launch.task].get(name, 0) for name, n in pod_requests(pod).items())
+        }
+        if not bigger:
+            return None
+        tasks = [
+            task.model_copy(update={"template": template_of(bigger[task.name])})
+            if task.name in bigger
+            else task
+            for task in record.gang.tasks
+        ]
+        gang = scheduling_view(record.gang.model_copy(update={"tasks": tasks}))
+        await self._context.update(self._wanted.ticket, lambda _: Edit(gang=gang))
+        names = ", ".join(bigger)
+        message = f"Admission made the pods of task {names} bigger than the room granted to them."
+        return Setback(reason="ShapeCorrected", message=message)
+
+    async def _start(self, position: int, pod: Json, record: JobRecord) -> ApiError | None:
+        launch, metadata = self._launches[position], pod["metadata"]
+        if launch.deferred or pod["spec"].get("nodeName"):
+            return None
+        try:
+            if record.mode is Mode.MUSTER:
+                await self._bind_to(record.allocation.active[slot_of(launch)].node, metadata)
+            else:
+                gates = [g for g in pod["spec"].get("schedulingGates", ()) if g["name"] != GATE]
+                change = {"metadata": {"uid": metadata["uid"]}, "spec": {"schedulingGates": gates}}
+                await self._kube.patch(kinds.POD, record.namespace, metadata["name"], change)
+        except ApiError as error:
+            return error
+        return None
+
+    async def _bind_to(self, node: str, metadata: Json) -> None:
+        namespace, name, uid = metadata["namespace"], metadata["name"], metadata["uid"]
+        binding = {
+            "apiVersion": "v1",
+            "kind": "Binding",
+            "metadata": {"name": name, "uid": uid},
+            "target": {"kind": "Node", "name": node},
+        }
+        try:
+            await self._kube.request("POST", kinds.POD.path(namespace, name, "binding"), binding)
+        except ApiError as error:
+            # Binding twice is a conflict, even to the same node.
+            pod = await self._kube.get(kinds.POD, namespace, name) if error.code == 409 else None
+            if not (pod and (pod["metadata"]["uid"], pod["spec"].get("nodeName")) == (uid, node)):
+                raise
+
+    async def _creation_setback(self, error: ApiError) -> Setback:
+        if exceeds_quota(error):
+            return Setback(reason="QuotaExceeded", message=str(error))
+        if is_permanent(error):
+            return Setback(reason="Refused", message=str(error), permanent=True)
+        await self._retry_unless_lasting(error)
+        return Setback(reason="CreateFailed", message=f"Creating its pods failed: {error}")
+
+    async def _binding_setback(self, failed: dict[int, ApiError], record: JobRecord) -> Setback:
+        if all(error.transient for error in failed.values()):
+            await self._retry_unless_lasting(next(iter(failed.values())))
+        places = (record.allocation.active.get(slot_of(self._launches[at])) for at in failed)
+        nodes = list(dict.fromkeys(place.node for place in places if place))
+        position, error = next(iter(failed.items()))
+        pod = self._launches[position].pod_name(self._job.name)
+        message = f"Binding pod {pod}{f' to node {nodes[0]}' if nodes else ''} failed: {error}"
+        return Setback(reason="BindFailed", message=message, launches=set(failed), nodes=nodes[:16])
+
+    async def _retry_unless_lasting(self, error: ApiError) -> None:
+        if activity.info().attempt < _TRIES_BEFORE_LASTING:
+            raise error
+        await self._context.read(self._wanted.ticket)  # Raises, and so retries, in an outage.

@@ -1,0 +1,95 @@
+"""What every activity works with, and the rules that they all obey."""
+
+import asyncio
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from dataclasses import dataclass
+from datetime import timedelta
+
+from temporalio import activity
+from temporalio.client import Client
+from temporalio.exceptions import ApplicationError, ApplicationErrorCategory
+
+from activities.payloads import JOB_ENDED, Report, Ticket
+from muster.errors import JobNotFound
+from scheduler.kube.client import KubeClient
+from scheduler.live.record import Edit, JobRecord
+from scheduler.live.store import Change, JobStore
+from scheduler.live.view import ClusterView
+from scheduler.protocol import Mode
+
+
+@dataclass(frozen=True)
+class Context:
+    kube: KubeClient
+    temporal: Client
+    view: ClusterView
+    store: JobStore
+    mode: Mode
+    """For jobs queued from now on."""
+    system_namespace: str
+    default_ttl: int
+    search_attributes: bool
+    notify_url: str | None
+
+    async def read(self, ticket: Ticket) -> JobRecord:
+        """Return the live record of a job that has not ended."""
+        record = await self.store.read(ticket.key)
+        return _unfinished(record if record and record.uid == ticket.uid else None)
+
+    async def update(self, ticket: Ticket, change: Change) -> JobRecord:
+        try:
+            return await self.store.update(
+                ticket.key, ticket.uid, lambda record: change(_unfinished(record))
+            )
+        except JobNotFound:
+            return _unfinished(None)
+
+
+def _unfinished(record: JobRecord | None) -> JobRecord:
+    if record and not record.finished:
+        return record
+    details = [record.status] if record else []
+    raise expected(JOB_ENDED, "the job has ended", *details)
+
+
+def reported(record: JobRecord, report: Report) -> Edit:
+    """The edit that stores a workflow's report, unless the workflow has moved on since."""
+    if report.request.revision < record.request.revision:
+        raise not_yet("the workflow has since written a newer report")
+    request = report.request
+    if request.round < record.request.round:  # It is running a step again after a crash.
+        request = record.request
+    return Edit(request=request, status=report.status)
+
+
+def expected(kind: str, message: str, *details: object) -> ApplicationError:
+    """An answer that trying again cannot change."""
+    benign = ApplicationErrorCategory.BENIGN
+    return ApplicationError(message, *details, type=kind, non_retryable=True, category=benign)
+
+
+def not_yet(message: str) -> ApplicationError:
+    """A reason to run the activity again shortly."""
+    return ApplicationError(
+        message,
+        type="NotYet",
+        category=ApplicationErrorCategory.BENIGN,
+        next_retry_delay=timedelta(seconds=0.5) if activity.info().attempt < 10 else None,
+    )
+
+
+@asynccontextmanager
+async def heartbeating() -> AsyncIterator[None]:
+    """Lets Temporal notice a dead worker, and lets the activity notice a closed workflow."""
+
+    async def beat() -> None:
+        while not activity.info().is_local:
+            await asyncio.sleep(1)
+            activity.heartbeat()
+
+    task = asyncio.create_task(beat())
+    try:
+        yield
+    finally:
+        task.cancel()

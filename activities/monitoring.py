@@ -1,0 +1,209 @@
+"""Activities that look: at a job's pods, at a pod's log, and at the jobs that it waits for."""
+
+import asyncio
+from contextlib import suppress
+
+from temporalio import activity
+
+from activities.context import Context, reported
+from activities.payloads import (
+    Dependencies,
+    Dependency,
+    DependencyInput,
+    LogInput,
+    MonitorInput,
+    Report,
+    Seen,
+    Sighting,
+)
+from activities.teardown import list_pods
+from muster.base import Json
+from scheduler.concurrency import map_concurrently
+from scheduler.kube import kinds
+from scheduler.kube.client import ApiError
+from scheduler.live.allocation import numbers_by_task, slots_of
+from scheduler.live.pods import JobPod, container_statuses
+from scheduler.live.record import Edit, JobRecord
+from scheduler.live.view import ClusterView
+from scheduler.live.waker import MISSING
+from scheduler.protocol import Fate
+
+_VIEW_PATIENCE_SECONDS = 2.0
+_LARGEST_RESULT_BYTES = 200_000
+_LOG_TAIL_LINES, _LOG_TAIL_BYTES = 40, 4096
+_GONE = Sighting(fate=Fate.EVICTED, alive=False, problem="it was deleted")
+
+
+class Monitoring:
+    def __init__(self, context: Context) -> None:
+        self._context = context
+
+    @activity.defn
+    async def monitor(self, watched: MonitorInput) -> Seen:
+        """Return the scheduler's orders, and the pods that differ from what the workflow knows."""
+        record = await self._context.read(watched.ticket)
+        allocation = record.allocation
+        pods = await self._pods(record, watched)
+        live = [pod for pod in pods.values() if pod.alive or pod.deleting]
+        nodes = {pod.place.node for pod in live if pod.place}
+        nodes.update(place.node for place in allocation.active.values())
+        dead = {node for node in nodes if not node_is_ready(self._context.view, node)}
+        seen = Seen(
+            lingering=sum(_lingers(pod, dead) for pod in live),
+            dead_nodes=sorted(dead)[:16],
+            active=numbers_by_task(allocation.active),
+            draining=numbers_by_task(allocation.draining),
+            offered=bool(allocation.offered),
+            stopping=allocation.stopping or record.request.round != watched.round,
+            order=allocation.order,
+            deleted=record.deleting,
+        )
+        size = 0
+        for name, known in watched.pods.items():
+            if (sighting := _sight(pods[name]) if name in pods else _GONE) == known:
+                continue
+            size += 200 + len(name) + len((sighting.problem + (sighting.message or "")).encode())
+            if size > _LARGEST_RESULT_BYTES:
+                seen.more = True
+                break
+            seen.changes[name] = sighting
+        return seen
+
+    @activity.defn
+    async def report(self, report: Report) -> None:
+        """Store the job's status and demand, and give back the slots that it has done with."""
+
+        def change(record: JobRecord) -> Edit:
+            edit = reported(record, report)
+            if report.release and record.request.round == report.request.round:
+                slots = slots_of(report.release)
+                edit.allocation = record.allocation.released(slots, report.pods_version)
+            return edit
+
+        await self._context.update(report.ticket, change)
+
+    @activity.defn
+    async def read_log_tail(self, wanted: LogInput) -> str:
+        """Best effort: a dead node must not keep a job from failing."""
+        path = kinds.POD.path(wanted.ticket.key.split("/")[0], wanted.pod, "log")
+        params: dict[str, str | int] = {"tailLines": _LOG_TAIL_LINES}
+        if wanted.container:
+            params["container"] = wanted.container
+        tail = b""
+        for run in ({}, {"previous": "true"}):  # A restarted container may have said nothing yet.
+            with suppress(ApiError, TimeoutError):
+                async with asyncio.timeout(5):
+                    async for chunk in self._context.kube.stream(path, {**params, **run}):
+                        tail = (tail + chunk)[-_LOG_TAIL_BYTES:]
+            if tail:
+                break
+        return tail.decode(errors="replace")
+
+    @activity.defn
+    async def read_dependencies(self, wanted: DependencyInput) -> Dependencies:
+        await self._context.read(wanted.ticket)
+        records = await map_concurrently(self._context.store.read, wanted.jobs)
+        jobs = dict(zip(wanted.jobs, map(_dependency, records), strict=True))
+        unfinished = [key for key, job in jobs.items() if not (job.phase and job.phase.final)]
+        cycle = _deadlock(self._context.view, wanted.ticket.key, unfinished)
+        return Dependencies(jobs=jobs, cycle=cycle)
+
+    async def _pods(self, record: JobRecord, watched: MonitorInput) -> dict[str, JobPod]:
+        """A pod is taken for gone only by a view that has met it, or by a list that succeeded."""
+        view = self._context.view
+        watch = view.watches[kinds.POD]
+        if (
+            not watched.thorough
+            and watch.connected
+            and await watch.reach(watched.pods_version, _VIEW_PATIENCE_SECONDS)
+        ):
+            known = view.pods_of(record.key)
+            # A sweep keeps thousands of ended pods, which a plain look must not pay for.
+            named = known if not watched.pods else {n: known[n] for n in watched.pods if n in known}
+            pods = [*named.values(), *view.live_pods_of(record.key).values()]
+        else:
+            pods = await list_pods(self._context.kube, record)
+        return {p.name: p for p in pods if p.group_uid == record.uid and p.round <= watched.round}
+
+
+def node_is_ready(view: ClusterView, name: str) -> bool:
+    node = view.objects[kinds.NODE].get(f"/{name}")
+    conditions = (node or {}).get("status", {}).get("conditions") or ()
+    return bool(node) and all(c["status"] == "True" for c in conditions if c["type"] == "Ready")
+
+
+def _lingers(pod: JobPod, dead_nodes: set[str]) -> bool:
+    stuck = pod.raw["metadata"].get("finalizers") or (pod.place and pod.place.node in dead_nodes)
+    return (pod.alive and (pod.place is not None or not pod.deleting)) or not stuck
+
+
+def _sight(pod: JobPod) -> Sighting:
+    sighting = Sighting(
+        fate=pod.fate,
+        alive=pod.alive,
+        node=pod.place.node if pod.place else None,
+        ready=pod.ready,
+        restarts=pod.restarts,
+        problem=pod.problem,
+    )
+    if not pod.alive or pod.restarts:
+        exits = _exits(pod.raw)
+        sighting.exit_codes = {name: end.get("exitCode", 0) for name, end in exits}
+        sighting.message = next((end["message"] for _, end in exits if end.get("message")), None)
+        if pod.fate is Fate.FAILED:
+            status = pod.raw["status"]
+            cause = status if status.get("reason") or not exits else exits[0][1]
+            sighting.problem = cause.get("reason", "")
+            sighting.message = sighting.message or status.get("message")
+    return sighting
+
+
+def _exits(pod: Json) -> list[tuple[str, Json]]:
+    """Containers' latest exits, the first failure first. A sidecar's end is nobody's fault."""
+    sidecars = {c["name"] for c in pod["spec"].get("initContainers", ()) if c.get("restartPolicy")}
+    exits = [
+        (status["name"], end)
+        for status in reversed(container_statuses(pod))
+        if status["name"] not in sidecars
+        and (
+            end := status.get("state", {}).get("terminated")
+            or status.get("lastState", {}).get("terminated")
+        )
+    ]
+    return sorted(exits, key=lambda exit: _blame(exit[1]))
+
+
+def _blame(end: Json) -> tuple[bool, str]:
+    failed = end.get("exitCode", 0) != 0
+    return not failed, (end.get("finishedAt") or "") if failed else ""
+
+
+def _dependency(record: JobRecord | None) -> Dependency:
+    if record is None:
+        return Dependency(progress=MISSING)
+    status = record.status
+    return Dependency(
+        progress=record.progress,
+        phase=status.phase,
+        started=status.started_at is not None,
+        exit_code=status.failure.exit_code if status.failure else None,
+    )
+
+
+def _deadlock(view: ClusterView, job: str, awaited: list[str]) -> list[str]:
+    """Return the jobs that `job` waits on, if all of them wait too and one of them waits on it."""
+    reached: dict[str, None] = {}
+    frontier = list(awaited)
+    while frontier:
+        if (key := frontier.pop()) in reached:
+            continue
+        reached[key] = None
+        if key == job:
+            continue
+        record = view.jobs.get(key)
+        if record is None or not (record.finished or record.request.awaits):
+            return []
+        if not record.finished:
+            frontier += record.request.awaits
+    waiting = [key for key in reached if key != job and not view.jobs[key].finished]
+    return [job, *waiting[:20]] if job in reached else []

@@ -1,0 +1,180 @@
+"""Activities' arguments and results. Histories store them, so fields are only ever added."""
+
+from typing import Literal
+
+from pydantic import Field
+
+from muster.base import Json, Model
+from muster.status import JobStatus, Phase
+from scheduler.protocol import Fate, Mode, Order, Owner, Request, Slots
+
+JOB_ENDED = "JobEnded"
+"""The type of the error, carrying a status, that says that the record is final or deleted."""
+
+
+class Ticket(Model):
+    """Proof that a workflow owns a job's name, with what was fixed for the job's whole life."""
+
+    key: str
+    uid: str
+    mode: Mode
+    search_attributes: bool = False
+
+
+class QueueInput(Model):
+    job: Json
+    owner: Owner
+    request: Request
+    status: JobStatus
+
+
+class Queued(Model):
+    ticket: Ticket
+    status: JobStatus
+    owned: bool = True
+    """False if another workflow runs this job, and this one is to follow it."""
+    job: Json | None = None
+    """The job with its profile applied, if it names one."""
+
+
+class Report(Model):
+    """The workflow's side of the record."""
+
+    ticket: Ticket
+    request: Request
+    status: JobStatus
+    release: Slots = Field(default_factory=dict)
+    pods_version: int = 0
+
+
+class Admitted(Model):
+    slots: Slots | None = None
+    """Every slot that the job now has. None if there was nothing to claim."""
+    deleted: bool = False
+
+
+class Launch(Model):
+    """One pod to create in a slot."""
+
+    task: str
+    index: int
+    slot: int
+    suffix: str = ""
+    hook: Literal["pre", "post"] | None = None
+    deferred: bool = False
+    """Create it, but leave it unbound until the tasks that it depends on are ready."""
+
+    def pod_name(self, job: str) -> str:
+        return f"{job}-{self.hook or f'{self.task}-{self.index}'}{self.suffix}"
+
+
+class BindInput(Model):
+    ticket: Ticket
+    job: Json
+    round: int
+    attempt: int
+    launches: list[Launch]
+    first: bool
+    """The round's first pods. Later ones may reuse a slot whose node has changed since."""
+
+
+class Setback(Model):
+    """Why pods did not start."""
+
+    reason: str
+    message: str
+    permanent: bool = False
+    launches: set[int] | None = None
+    """Positions in the input. None is all of them."""
+    nodes: list[str] = Field(default_factory=list)
+
+
+class Bound(Model):
+    pods_version: int = 0
+    setback: Setback | None = None
+
+
+class Sighting(Model):
+    """What is known of a pod. The defaults are those of one that has just been created."""
+
+    fate: Fate = Fate.PENDING
+    alive: bool = True
+    node: str | None = None
+    ready: bool = False
+    restarts: int = 0
+    problem: str = ""
+    exit_codes: dict[str, int] | None = None
+    """By container, the first to fail first."""
+    message: str | None = None
+
+
+class MonitorInput(Model):
+    ticket: Ticket
+    round: int
+    pods: dict[str, Sighting]
+    pods_version: int
+    thorough: bool = False
+    """Ask the API server, and not the watch-fed view."""
+
+
+class Seen(Model):
+    changes: dict[str, Sighting] = Field(default_factory=dict)
+    more: bool = False
+    """The changes were cut short to keep the result small."""
+    lingering: int = 0
+    """Pods of this round or earlier that are alive, or are about to vanish."""
+    dead_nodes: list[str] = Field(default_factory=list)
+    active: Slots = Field(default_factory=dict)
+    draining: Slots = Field(default_factory=dict)
+    offered: bool = False
+    stopping: bool = False
+    order: Order | None = None
+    deleted: bool = False
+
+
+class PreemptInput(Model):
+    report: Report
+    pods: list[str] | None = None
+    """None stops the whole round."""
+    keep_ended: bool = True
+    """Leave pods that have ended, for their logs."""
+
+
+class LogInput(Model):
+    ticket: Ticket
+    pod: str
+    container: str | None = None
+
+
+class FollowInput(Model):
+    ticket: Ticket
+    known: JobStatus
+
+
+class Dependency(Model):
+    progress: str
+    phase: Phase | None = None
+    started: bool = False
+    exit_code: int | None = None
+
+
+class DependencyInput(Model):
+    ticket: Ticket
+    jobs: list[str]
+
+
+class Dependencies(Model):
+    jobs: dict[str, Dependency]
+    cycle: list[str] = Field(default_factory=list)
+    """Jobs that wait only for each other, this one included."""
+
+
+class ModifyInput(Model):
+    report: Report
+    job: Json
+
+
+class Notice(Model):
+    event: Literal["start", "end"]
+    recipient: str | None = None
+    status: JobStatus

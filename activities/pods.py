@@ -1,0 +1,80 @@
+"""Marks a rendered pod as one round's member, for the scheduler that the job's mode names."""
+
+from activities.payloads import Launch
+from activities.rendering import build_hook_pod, build_pod
+from muster.base import Json
+from muster.job import Job
+from scheduler.core.contract import Place, Slot
+from scheduler.live.pods import ASSIGNED_GPUS, GATE, ROUND, SCHEDULER_NAME, SLOT
+from scheduler.live.record import JobRecord
+from scheduler.protocol import Mode
+
+SCHEDULERS = {
+    Mode.MUSTER: SCHEDULER_NAME,
+    Mode.NATIVE: "default-scheduler",
+    Mode.VOLCANO: "volcano",
+}
+
+
+def slot_of(launch: Launch) -> Slot:
+    return Slot(launch.task, launch.slot)
+
+
+def rendered_pod(job: Job, launch: Launch, attempt: int, mode: Mode) -> Json:
+    """A copy whose `metadata` and `spec` are safe to change at their top level."""
+    task = job.task(launch.task)
+    if launch.hook:
+        hook = job.pre_exec if launch.hook == "pre" else job.post_exec
+        assert hook
+        pod = build_hook_pod(job, task, hook, launch.hook, attempt)
+    else:
+        pod = build_pod(job, task, launch.index, attempt)
+    metadata = {**pod["metadata"], "name": launch.pod_name(job.name)}
+    return {**pod, "metadata": metadata, "spec": {**pod["spec"], "schedulerName": SCHEDULERS[mode]}}
+
+
+def member_pod(job: Job, launch: Launch, attempt: int, record: JobRecord) -> Json:
+    pod = rendered_pod(job, launch, attempt, record.mode)
+    metadata, spec = pod["metadata"], pod["spec"]
+    metadata["ownerReferences"] = [record.owner_reference()]
+    metadata["annotations"] = {
+        **metadata.get("annotations", {}),
+        ROUND: str(record.request.round),
+        SLOT: f"{launch.task}/{launch.slot}",
+        "scheduling.k8s.io/group-name": record.name,
+        "scheduling.volcano.sh/queue-name": record.raw["spec"]["queue"],
+        "volcano.sh/task-spec": launch.task,
+    }
+    metadata["annotations"].pop(ASSIGNED_GPUS, None)
+    if record.mode is Mode.MUSTER:
+        _expose_gpus(pod, record.allocation.active[slot_of(launch)])
+    elif not spec.get("nodeName"):
+        spec["schedulingGates"] = [*spec.get("schedulingGates", ()), {"name": GATE}]
+    return pod
+
+
+def _expose_gpus(pod: Json, place: Place) -> None:
+    if not place.gpus:
+        return
+    devices = ",".join(map(str, place.gpus))
+    pod["metadata"]["annotations"][ASSIGNED_GPUS] = devices
+    variable = {"name": "NVIDIA_VISIBLE_DEVICES", "value": devices}
+    for part in ("initContainers", "containers"):
+        if part in pod["spec"]:
+            pod["spec"][part] = [
+                {**container, "env": [*_others(container, variable["name"]), variable]}
+                for container in pod["spec"][part]
+            ]
+
+
+def _others(container: Json, name: str) -> list[Json]:
+    return [variable for variable in container.get("env", ()) if variable["name"] != name]
+
+
+def template_of(pod: Json) -> Json:
+    """The template of a pod as the API server returned it, less what Muster put there."""
+    metadata = {part: pod["metadata"].get(part, {}) for part in ("labels", "annotations")}
+    spec = dict(pod["spec"])
+    if gates := [gate for gate in spec.pop("schedulingGates", ()) if gate["name"] != GATE]:
+        spec["schedulingGates"] = gates
+    return {"metadata": metadata, "spec": spec}

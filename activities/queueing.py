@@ -1,0 +1,164 @@
+"""Activities for a job that waits: joining the queue, changing, and coming back to it."""
+
+from temporalio import activity
+
+from activities.companions import create_companions
+from activities.context import Context, expected, heartbeating, not_yet, reported
+from activities.owners import owner_has_closed
+from activities.payloads import FollowInput, ModifyInput, Queued, QueueInput, Report, Ticket
+from activities.pod_group import group_spec, new_pod_group
+from activities.refusals import exceeds_quota, is_permanent
+from activities.teardown import abandon
+from activities.vetting import Vetted, Vetting, spec_hash
+from muster.errors import InvalidJob, JobConflict
+from muster.job import Job
+from muster.status import JobStatus, Phase
+from scheduler.kube import kinds
+from scheduler.kube.client import ApiError
+from scheduler.live.record import SPEC_HASH, Edit, JobRecord, group_status
+
+
+def name_conflict(job: Job, holder: JobRecord) -> JobConflict | None:
+    """A cancelled job gives up its name. Any other keeps it from a different spec."""
+    if holder.status.phase is Phase.CANCELLED or holder.annotations[SPEC_HASH] == spec_hash(job):
+        return None
+    return JobConflict(
+        f"name: job {job.key} exists ({holder.status.phase}) with a different spec; "
+        f"choose another name, or run `muster delete -n {job.namespace} {job.name}`"
+    )
+
+
+class Queueing:
+    def __init__(self, context: Context, vetting: Vetting) -> None:
+        self._context = context
+        self._vetting = vetting
+
+    @activity.defn
+    async def queue(self, queued: QueueInput) -> Queued:
+        """Check the job and create its PodGroup, which is the lock on its name."""
+        try:
+            return await self._queue(Job.model_validate(queued.job), queued)
+        except (InvalidJob, JobConflict) as error:
+            raise expected(type(error).__name__, str(error)) from None
+
+    @activity.defn
+    async def requeue(self, report: Report) -> None:
+        """Clear the round that has stopped. The job keeps its submit time, and so its place."""
+
+        def change(record: JobRecord) -> Edit:
+            edit = reported(record, report)
+            if record.request.round < report.request.round:
+                edit.allocation, edit.applied = (
+                    record.allocation.cleared(),
+                    record.allocation.number,
+                )
+            return edit
+
+        await self._context.update(report.ticket, change)
+
+    @activity.defn
+    async def modify(self, modified: ModifyInput) -> JobStatus:
+        report = modified.report
+        try:
+            vetted = await self._vetting.revet(Job.model_validate(modified.job), report.ticket.mode)
+        except InvalidJob as error:
+            raise expected("InvalidJob", str(error)) from None
+
+        def change(record: JobRecord) -> Edit:
+            if record.allocation.claimed:
+                raise expected("JobConflict", f"job {record.key} has been admitted")
+            edit = reported(record, report)
+            edit.status = _placed(report.status, vetted)
+            edit.gang, edit.spec = vetted.gang, group_spec(vetted.gang)
+            edit.allocation = record.allocation.cleared()
+            return edit
+
+        return (await self._context.update(report.ticket, change)).status
+
+    @activity.defn
+    async def follow(self, followed: FollowInput) -> JobStatus:
+        """Wait for another workflow's job to change its phase."""
+        known, ticket = followed.known, followed.ticket
+
+        def news(record: JobRecord | None) -> JobStatus | None:
+            if record is None or record.uid != ticket.uid:
+                gone = {"reason": "Deleted", "message": "The job that it followed was deleted."}
+                return known.model_copy(update={"phase": Phase.CANCELLED, **gone})
+            return record.status if record.status.phase is not known.phase else None
+
+        async with heartbeating():
+            status = news(await self._context.store.read(ticket.key))
+            status = status or await self._context.view.until(ticket.key, news)
+        assert status
+        return status
+
+    async def _queue(self, job: Job, queued: QueueInput) -> Queued:
+        context = self._context
+        # Only a lost race, or a job that was submitted before, makes a read worth its cost.
+        holder = await context.store.read(job.key) if job.key in context.view.jobs else None
+        if holder and (answer := await self._meet_holder(job, queued, holder)):
+            return answer
+        vetted = await self._vetting.vet(job, context.mode)
+        try:
+            record = await self._create(job, queued, vetted)
+        except ApiError as error:
+            if error.reason != "AlreadyExists":
+                if is_permanent(error):
+                    raise InvalidJob(f"Kubernetes refuses the job's PodGroup: {error}") from error
+                raise
+            if await context.store.read(job.key) or not await context.kube.get(
+                kinds.POD_GROUP, job.namespace, job.name
+            ):
+                raise not_yet(f"job {job.key} was created meanwhile") from None
+            raise JobConflict(f"name: PodGroup {job.key} exists and is not Muster's") from None
+        return await self._owned(vetted.job, record)
+
+    async def _meet_holder(self, job: Job, queued: QueueInput, holder: JobRecord) -> Queued | None:
+        """Returns None once the name is free."""
+        context = self._context
+        if holder.owner.run_id == queued.owner.run_id:
+            resolved = (await self._vetting.vet(job, holder.mode)).job if job.profile else job
+            return await self._owned(resolved, holder)
+        if not holder.finished and (
+            holder.owner.workflow_id == queued.owner.workflow_id
+            or await owner_has_closed(context.temporal, holder.owner)
+        ):
+            await abandon(context, holder, "its workflow ended without it")
+            raise not_yet(f"an abandoned job {job.key} is being cleared")
+        if holder.status.phase is Phase.CANCELLED:
+            await context.store.delete(holder)
+            return None
+        if conflict := name_conflict(job, holder):
+            raise conflict
+        return Queued(ticket=self._ticket(holder), status=holder.status, owned=False)
+
+    async def _create(self, job: Job, queued: QueueInput, vetted: Vetted) -> JobRecord:
+        context = self._context
+        status = _placed(queued.status, vetted)
+        status.mode, status.warnings = context.mode, [*status.warnings, *vetted.warnings]
+        ttl = vetted.job.ttl_seconds_after_finished
+        ttl = context.default_ttl if ttl is None else ttl
+        pod_group = new_pod_group(queued, vetted, status, context.mode, spec_hash(job), ttl)
+        if context.store.writes_status(context.mode):
+            pod_group["status"] = group_status(status)
+        return await context.store.create(pod_group)
+
+    async def _owned(self, job: Job, record: JobRecord) -> Queued:
+        if job.volumes:  # The scheduler places pods by their claims, so those cannot wait.
+            try:
+                await create_companions(self._context.kube, job, record, only=kinds.VOLUME_CLAIM)
+            except ApiError as error:
+                if not (is_permanent(error) or exceeds_quota(error)):
+                    raise
+                await self._context.store.discard(record)
+                raise InvalidJob(f"volumes: Kubernetes refuses the claim: {error}") from error
+        resolved = job.to_json() if job.profile else None
+        return Queued(ticket=self._ticket(record), status=record.status, job=resolved)
+
+    def _ticket(self, record: JobRecord) -> Ticket:
+        indexed = self._context.search_attributes
+        return Ticket(key=record.key, uid=record.uid, mode=record.mode, search_attributes=indexed)
+
+
+def _placed(status: JobStatus, vetted: Vetted) -> JobStatus:
+    return status.model_copy(update={"queue": vetted.gang.queue, "priority": vetted.gang.priority})

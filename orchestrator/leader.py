@@ -1,0 +1,39 @@
+"""What one replica does while it holds the Lease."""
+
+from activities.context import Context
+from orchestrator.janitor import Janitor
+from orchestrator.settings import Settings
+from orchestrator.sweeper import Sweeper
+from scheduler.concurrency import run_together
+from scheduler.kube import kinds
+from scheduler.kube.lease import Election
+from scheduler.live.loop import SchedulerLoop
+from scheduler.live.queue_status import load_usage, publish_queue_status, save_usage
+from scheduler.live.waker import Waker
+
+
+async def lead(context: Context, election: Election, settings: Settings) -> None:
+    kube, view = context.kube, context.view
+    # A list made with the Lease in hand shows every offer that an earlier leader got claimed.
+    await view.watches[kinds.POD_GROUP].relist()
+    await view.settle()
+    await load_usage(kube, view, settings.system_namespace)
+
+    sweeper = Sweeper(context)
+    waker = Waker(view, sweeper.signal)
+    parts = (
+        SchedulerLoop(view, context.store, election),
+        waker,
+        sweeper,
+        Janitor(context, waker, settings.force_delete_after),
+    )
+    duties = [part.run() for part in parts]
+    duties.append(save_usage(kube, view, settings.system_namespace))
+    if not context.store.volcano_installed:
+        duties.append(publish_queue_status(kube, view))
+    view.observers.extend(parts)
+    try:
+        await run_together(duties)
+    finally:
+        for part in parts:
+            view.observers.remove(part)

@@ -1,0 +1,143 @@
+"""One replica: the view, the Temporal worker, and a candidate for the Lease."""
+
+import asyncio
+import socket
+import uuid
+from collections.abc import AsyncIterator
+from contextlib import AsyncExitStack, asynccontextmanager
+from dataclasses import dataclass
+from datetime import timedelta
+
+from temporalio.api.workflowservice.v1 import DescribeNamespaceRequest
+from temporalio.client import Client
+from temporalio.service import RPCError
+from temporalio.worker import Worker
+
+from activities.context import Context
+from activities.vetting import Vetting
+from muster.errors import MusterError
+from orchestrator import temporal
+from orchestrator.jobs import Jobs
+from orchestrator.leader import lead
+from orchestrator.settings import Settings
+from orchestrator.setup import missing_search_attributes
+from scheduler.core import Config, Scheduler
+from scheduler.kube import kinds
+from scheduler.kube.client import ApiError, KubeClient
+from scheduler.kube.lease import Election
+from scheduler.live.store import JobStore
+from scheduler.live.view import ClusterView
+
+
+@dataclass(frozen=True)
+class Service:
+    settings: Settings
+    context: Context
+    election: Election
+    jobs: Jobs
+    _tasks: list[asyncio.Task[None]]
+
+    @property
+    def kube(self) -> KubeClient:
+        return self.context.kube
+
+    @property
+    def view(self) -> ClusterView:
+        return self.context.view
+
+    async def wait(self) -> None:
+        """Raises the error of the first part that stops."""
+        done, _ = await asyncio.wait(self._tasks, return_when=asyncio.FIRST_COMPLETED)
+        done.pop().result()
+
+    async def readiness(self) -> dict[str, str]:
+        """Problems by component. Empty when this replica can serve."""
+        problems = {}
+        if behind := [w.kind.plural for w in self.view.watches.values() if not w.connected]:
+            problems["watches"] = f"not following {', '.join(behind)}"
+        try:
+            async with asyncio.timeout(3):
+                await self.kube.request("GET", kinds.POD_GROUP.path(), params={"limit": 1})
+        except (ApiError, TimeoutError) as error:
+            problems["kubernetes"] = str(error) or "no answer within 3 s"
+        if problem := await _temporal_problem(self.context.temporal):
+            problems["temporal"] = problem
+        return problems
+
+
+@asynccontextmanager
+async def running(settings: Settings) -> AsyncIterator[Service]:
+    async with AsyncExitStack() as stack:
+        kube = await KubeClient.connect(settings.kubeconfig)
+        stack.push_async_callback(kube.close)
+        context = await _context(settings, kube, await temporal.connect(settings))
+        vetting = Vetting(context)
+        identity = f"{socket.gethostname()}-{uuid.uuid4().hex[:8]}"
+        election = Election(kube, settings.system_namespace, identity, settings.lease_seconds)
+        tasks: list[asyncio.Task[None]] = []
+
+        def start(task: asyncio.Task[None]) -> None:
+            tasks.append(task)
+            stack.push_async_callback(_stop, task)
+
+        start(asyncio.create_task(context.view.run()))
+        await context.view.ready.wait()
+        worker = temporal.build_worker(settings, context, vetting)
+        tasks.append(asyncio.create_task(worker.run()))
+        stack.push_async_callback(_shut_down, worker, tasks[-1])
+        start(asyncio.create_task(election.run(lambda: lead(context, election, settings))))
+        jobs = Jobs(context, vetting, election, settings.task_queue)
+        yield Service(settings, context, election, jobs, tasks)
+
+
+async def _context(settings: Settings, kube: KubeClient, client: Client) -> Context:
+    if problem := await _temporal_problem(client):
+        raise MusterError(f"Temporal is not ready: {problem}. Run `muster setup`.")
+    try:
+        await kube.request("GET", kinds.POD_GROUP.path(), params={"limit": 1})
+    except ApiError as error:
+        if error.code != 404:
+            raise
+        raise MusterError("the cluster has no PodGroup CRD. Run `muster setup`.") from error
+    if not await kube.get(kinds.NAMESPACE, None, settings.system_namespace):
+        raise MusterError(f"namespace {settings.system_namespace} is missing. Run `muster setup`.")
+    volcano = settings.volcano_installed
+    if volcano is None:
+        found = await kube.get(kinds.NAMESPACE, None, "volcano-system")
+        volcano = settings.gang_scheduler == "volcano" or found is not None
+    try:
+        search_attributes = not await missing_search_attributes(client)
+    except RPCError:
+        search_attributes = False
+    view = ClusterView(kube, Scheduler(Config(reserve_after=settings.reserve_after)))
+    return Context(
+        kube=kube,
+        temporal=client,
+        view=view,
+        store=JobStore(kube, view, volcano),
+        mode=settings.mode,
+        system_namespace=settings.system_namespace,
+        default_ttl=int(settings.default_ttl),
+        search_attributes=search_attributes,
+        notify_url=settings.notify_url,
+    )
+
+
+async def _temporal_problem(client: Client) -> str | None:
+    request = DescribeNamespaceRequest(namespace=client.namespace)
+    try:
+        await client.workflow_service.describe_namespace(request, timeout=timedelta(seconds=3))
+    except RPCError as error:
+        return error.message
+    return None
+
+
+async def _stop(task: asyncio.Task[None]) -> None:
+    task.cancel()
+    await asyncio.gather(task, return_exceptions=True)
+
+
+async def _shut_down(worker: Worker, task: asyncio.Task[None]) -> None:
+    """Let running steps finish, within reason: Temporal hands the rest to another replica."""
+    if not task.done():
+        await asyncio.wait([asyncio.create_task(worker.shutdown()), task], timeout=8)

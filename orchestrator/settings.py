@@ -1,0 +1,71 @@
+"""Everything that an operator can set, read from the environment."""
+
+from typing import Annotated, Literal
+
+from pydantic import Field, ValidationError, field_validator
+from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
+
+from muster.duration import Duration
+from muster.errors import MusterError
+from scheduler.protocol import Mode
+
+
+class Settings(BaseSettings):
+    model_config = SettingsConfigDict(env_prefix="MUSTER_", env_ignore_empty=True)
+
+    enable_volcano_scheduler: bool = Field(
+        default=True, validation_alias="ENABLE_VOLCANO_SCHEDULER"
+    )
+    temporal_host: str = Field(default="localhost:7233", validation_alias="TEMPORAL_HOST")
+    temporal_namespace: str = Field(default="default", validation_alias="TEMPORAL_NAMESPACE")
+    kubeconfig: str | None = Field(default=None, validation_alias="KUBECONFIG")
+
+    listen: str = "127.0.0.1:8080"
+    task_queue: str = "muster"
+    system_namespace: str = "muster-system"
+    gang_scheduler: Literal["muster", "volcano"] = "muster"
+    scheduler_names: Annotated[list[str], NoDecode] = Field(default_factory=lambda: ["muster"])
+    volcano_installed: bool | None = None
+    lease_seconds: int = Field(default=15, ge=2)
+    default_ttl: Duration = 86400
+    force_delete_after: Duration | None = None
+    reserve_after: Duration = 600
+    notify_url: str | None = None
+    log_level: Literal["DEBUG", "INFO", "WARNING", "ERROR"] = "INFO"
+
+    @field_validator("listen")
+    @classmethod
+    def _host_and_port(cls, value: str) -> str:
+        _, colon, port = value.rpartition(":")
+        if not (colon and port.isdecimal() and int(port) < 65536):
+            raise ValueError("must be host:port, such as 127.0.0.1:8080")
+        return value
+
+    @field_validator("scheduler_names", mode="before")
+    @classmethod
+    def _comma_separated(cls, value: object) -> object:
+        if isinstance(value, str):
+            return [name.strip() for name in value.split(",") if name.strip()]
+        return value
+
+    @property
+    def address(self) -> tuple[str, int]:
+        host, _, port = self.listen.rpartition(":")
+        return host.strip("[]") or "0.0.0.0", int(port)
+
+    @property
+    def mode(self) -> Mode:
+        """The mode of jobs that are queued from now on."""
+        return Mode(self.gang_scheduler) if self.enable_volcano_scheduler else Mode.NATIVE
+
+
+def load_settings() -> Settings:
+    try:
+        return Settings()
+    except ValidationError as error:
+        problems = []
+        for problem in error.errors():
+            name = str(problem["loc"][0])
+            variable = name if name.isupper() else f"MUSTER_{name.upper()}"
+            problems.append(f"{variable}: {problem['msg'].removeprefix('Value error, ')}")
+        raise MusterError("; ".join(problems)) from error

@@ -1,0 +1,128 @@
+"""Installs whatever a cluster and a Temporal namespace are missing, and changes nothing else."""
+
+import asyncio
+from datetime import timedelta
+from importlib.resources import files
+
+import yaml
+from google.protobuf.duration_pb2 import Duration
+from temporalio.api.enums.v1 import IndexedValueType
+from temporalio.api.operatorservice.v1 import (
+    AddSearchAttributesRequest,
+    ListSearchAttributesRequest,
+)
+from temporalio.api.workflowservice.v1 import DescribeNamespaceRequest, RegisterNamespaceRequest
+from temporalio.client import Client
+from temporalio.service import RPCError, RPCStatusCode
+
+from muster.base import Json
+from muster.errors import Unavailable
+from orchestrator import temporal
+from orchestrator.settings import Settings
+from scheduler.kube import kinds
+from scheduler.kube.client import ApiError, KubeClient
+from scheduler.kube.kinds import Kind
+from workflows.reporter import SEARCH_ATTRIBUTES
+
+_RETENTION = timedelta(days=7)
+_PATIENCE_SECONDS = 60
+
+
+def crds() -> list[Json]:
+    folder = files("orchestrator").joinpath("crds")
+    return [yaml.safe_load(file.read_text()) for file in sorted(folder.iterdir(), key=str)]
+
+
+async def run_setup(settings: Settings) -> list[str]:
+    """Returns a line for each thing that it made or found."""
+    kube = await KubeClient.connect(settings.kubeconfig)
+    try:
+        lines = await _set_up_cluster(kube, settings)
+    finally:
+        await kube.close()
+    try:
+        return lines + await _set_up_temporal(await temporal.connect(settings))
+    except RPCError as error:
+        raise Unavailable(f"Temporal refused the set-up: {error.message}") from error
+
+
+async def missing_search_attributes(client: Client) -> list[str]:
+    request = ListSearchAttributesRequest(namespace=client.namespace)
+    present = (await client.operator_service.list_search_attributes(request)).custom_attributes
+    keyword = IndexedValueType.INDEXED_VALUE_TYPE_KEYWORD
+    return [key.name for key in SEARCH_ATTRIBUTES if dict(present).get(key.name) != keyword]
+
+
+async def _set_up_cluster(kube: KubeClient, settings: Settings) -> list[str]:
+    lines = [await _ensure(kube, kinds.CRD, crd) for crd in crds()]
+    for crd in crds():
+        spec = crd["spec"]
+        version = f"{spec['group']}/{spec['versions'][0]['name']}"
+        await _wait_until_served(
+            kube, Kind(version, spec["names"]["kind"], spec["names"]["plural"])
+        )
+    namespace = {"metadata": {"name": settings.system_namespace}}
+    queue = {"metadata": {"name": "default"}, "spec": {"weight": 1}}
+    return [
+        *lines,
+        await _ensure(kube, kinds.NAMESPACE, namespace),
+        await _ensure(kube, kinds.QUEUE, queue),
+    ]
+
+
+async def _ensure(kube: KubeClient, kind: Kind, obj: Json) -> str:
+    name = obj["metadata"]["name"]
+    try:
+        if not await kube.get(kind, None, name):
+            await kube.create(kind, obj)
+            return f"{kind.name} {name}: created"
+    except ApiError as error:
+        if error.reason != "AlreadyExists":
+            raise
+    return f"{kind.name} {name}: there already"
+
+
+async def _wait_until_served(kube: KubeClient, kind: Kind) -> None:
+    for _ in range(_PATIENCE_SECONDS * 10):
+        try:
+            await kube.request("GET", kind.path(), params={"limit": 1})
+            return
+        except ApiError as error:
+            if error.code != 404 and not error.transient:
+                raise
+        await asyncio.sleep(0.1)
+    raise Unavailable(f"the cluster's CRD for {kind.plural} does not serve {kind.api_version}")
+
+
+async def _set_up_temporal(client: Client) -> list[str]:
+    service, name = client.workflow_service, client.namespace
+    try:
+        await service.describe_namespace(DescribeNamespaceRequest(namespace=name))
+        lines = [f"Temporal namespace {name}: there already"]
+    except RPCError as error:
+        if error.status is not RPCStatusCode.NOT_FOUND:
+            raise
+        retention = Duration(seconds=int(_RETENTION.total_seconds()))
+        await service.register_namespace(
+            RegisterNamespaceRequest(namespace=name, workflow_execution_retention_period=retention)
+        )
+        lines = [f"Temporal namespace {name}: created"]
+    return [*lines, f"Search attributes: {await _add_search_attributes(client)}"]
+
+
+async def _add_search_attributes(client: Client) -> str:
+    for _ in range(_PATIENCE_SECONDS):
+        try:
+            if not (missing := await missing_search_attributes(client)):
+                return "there already"
+            keywords = dict.fromkeys(missing, IndexedValueType.INDEXED_VALUE_TYPE_KEYWORD)
+            await client.operator_service.add_search_attributes(
+                AddSearchAttributesRequest(namespace=client.namespace, search_attributes=keywords)
+            )
+            return f"created {', '.join(missing)}"
+        except RPCError as error:
+            cause = error.message
+            if "not found" not in cause:  # A new namespace takes a moment to be known.
+                break
+        await asyncio.sleep(1)
+    return f"not created, and Muster works without them ({cause})"

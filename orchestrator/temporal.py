@@ -1,0 +1,98 @@
+"""Connects to Temporal, and builds the worker that runs Muster's workflows and activities."""
+
+import dataclasses
+from datetime import timedelta
+from typing import Any
+
+from temporalio.api.common.v1 import Payload
+from temporalio.client import Client
+from temporalio.contrib.pydantic import PydanticPayloadConverter, pydantic_data_converter
+from temporalio.worker import Worker
+from temporalio.worker.workflow_sandbox import SandboxedWorkflowRunner, SandboxRestrictions
+
+from activities.admission import Admission
+from activities.binding import Binding
+from activities.context import Context
+from activities.monitoring import Monitoring
+from activities.notices import Notices
+from activities.queueing import Queueing
+from activities.teardown import Teardown
+from activities.vetting import Vetting
+from muster.base import Model
+from muster.errors import Unavailable
+from orchestrator.settings import Settings
+from workflows.batch_job import BatchJob
+
+WORKFLOWS = [BatchJob]
+
+
+class _Converter(PydanticPayloadConverter):
+    """Writes plain JSON without nulls, which any SDK's default converter reads."""
+
+    def to_payloads(self, values: Any) -> list[Payload]:
+        return super().to_payloads([v.to_json() if isinstance(v, Model) else v for v in values])
+
+    def from_payloads(self, payloads: Any, type_hints: list[type] | None = None) -> list[Any]:
+        try:
+            return super().from_payloads(payloads, type_hints)
+        except (KeyError, RuntimeError, ValueError):
+            if type_hints:
+                raise
+            # An unreadable argument must fail its workflow, and not leave it running for ever.
+            return [payload.data for payload in payloads]
+
+
+DATA_CONVERTER = dataclasses.replace(pydantic_data_converter, payload_converter_class=_Converter)
+
+
+def workflow_runner() -> SandboxedWorkflowRunner:
+    """Muster's own modules keep no global state, so each workflow need not import them anew."""
+    return SandboxedWorkflowRunner(SandboxRestrictions.default.with_passthrough_all_modules())
+
+
+async def connect(settings: Settings) -> Client:
+    try:
+        return await Client.connect(
+            settings.temporal_host,
+            namespace=settings.temporal_namespace,
+            data_converter=DATA_CONVERTER,
+        )
+    except RuntimeError as error:
+        raise Unavailable(
+            f"cannot reach Temporal at {settings.temporal_host} (TEMPORAL_HOST): {error}"
+        ) from error
+
+
+def build_worker(settings: Settings, context: Context, vetting: Vetting) -> Worker:
+    queueing, monitoring, teardown = (
+        Queueing(context, vetting),
+        Monitoring(context),
+        Teardown(context),
+    )
+    return Worker(
+        context.temporal,
+        task_queue=settings.task_queue,
+        workflows=WORKFLOWS,
+        activities=[
+            queueing.queue,
+            Admission(context).admit_gang,
+            Binding(context).bind,
+            monitoring.monitor,
+            teardown.preempt,
+            queueing.requeue,
+            teardown.finish,
+            queueing.modify,
+            queueing.follow,
+            monitoring.report,
+            monitoring.read_log_tail,
+            monitoring.read_dependencies,
+            Notices(context).notify,
+        ],
+        workflow_runner=workflow_runner(),
+        # Followers hold a slot for as long as their job runs, and cost nothing meanwhile.
+        max_concurrent_activities=10_000,
+        max_concurrent_workflow_tasks=32,
+        # How long a killed replica keeps its workflows from the others.
+        sticky_queue_schedule_to_start_timeout=timedelta(seconds=3),
+        graceful_shutdown_timeout=timedelta(seconds=3),
+    )

@@ -1,0 +1,1 @@
+"""The Kubernetes adapter: requests, watches and the Lease."""

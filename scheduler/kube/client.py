@@ -1,0 +1,218 @@
+"""A small asyncio Kubernetes client on plain dicts.
+
+The `kubernetes` package supplies credentials. Requests go through aiohttp directly, which costs
+half the CPU of the generated client and a tenth for each watch event.
+"""
+
+import asyncio
+import os
+import ssl
+import time
+from collections.abc import AsyncIterator, Mapping
+from contextlib import asynccontextmanager
+from typing import Any
+
+import aiohttp
+import orjson
+from yarl import URL
+
+from muster.base import Json
+from muster.errors import MusterError, Unavailable
+from scheduler.kube.kinds import Kind
+
+Params = Mapping[str, str | int]
+_REQUEST = aiohttp.ClientTimeout(sock_connect=5, sock_read=30)
+_CREDENTIAL_LIFE = 60.0
+_PAGE = 2000
+
+
+class ApiError(Unavailable):
+    """A request failed. `code` is 0 when no answer came, so its effect is unknown."""
+
+    def __init__(self, code: int, message: str, reason: str = "") -> None:
+        super().__init__(message)
+        self.code = code
+        self.reason = reason
+
+    @property
+    def transient(self) -> bool:
+        return self.code in (0, 401, 408, 429) or self.code >= 500
+
+
+def version_of(obj: Json) -> int:
+    """Resource versions rise within one kind, which is the only way Muster compares them."""
+    return int(obj["metadata"].get("resourceVersion") or 0)
+
+
+def key_of(obj: Json) -> str:
+    metadata = obj["metadata"]
+    return f"{metadata.get('namespace', '')}/{metadata['name']}"
+
+
+class KubeClient:
+    def __init__(self, configuration: Any, loader: Any) -> None:
+        self._configuration = configuration
+        self._loader = loader
+        self._loaded_at = time.monotonic()
+        self.host: str = configuration.host.rstrip("/")
+        context = ssl.create_default_context(cafile=configuration.ssl_ca_cert)
+        # Many clusters' certificates predate the checks that Python 3.13 turned on.
+        context.verify_flags &= ~ssl.VERIFY_X509_STRICT
+        if configuration.cert_file:
+            context.load_cert_chain(configuration.cert_file, configuration.key_file)
+        if not configuration.verify_ssl:
+            context.check_hostname = False
+            context.verify_mode = ssl.CERT_NONE
+        # Streams have a pool of their own, so that followed logs cannot starve scheduling.
+        self._calls, self._streams = (
+            aiohttp.ClientSession(
+                connector=aiohttp.TCPConnector(ssl=context, limit=limit),
+                headers={"User-Agent": "muster"},
+            )
+            for limit in (96, 0)
+        )
+
+    @classmethod
+    async def connect(cls, kubeconfig: str | None = None) -> "KubeClient":
+        """Use `kubeconfig`, else the pod's service account, else the user's default file."""
+        from kubernetes.aio import client, config  # Slow to import.
+
+        configuration, loader = client.Configuration(), None
+        try:
+            if not kubeconfig and "KUBERNETES_SERVICE_HOST" in os.environ:
+                config.load_incluster_config(client_configuration=configuration)
+            else:
+                loader = await config.load_kube_config(
+                    kubeconfig, client_configuration=configuration, persist_config=False
+                )
+        except (config.ConfigException, OSError) as error:
+            raise MusterError(
+                f"cannot load Kubernetes credentials from {kubeconfig or 'the default places'}: "
+                f"{error} Set KUBECONFIG, or run `muster dev` for a sandbox."
+            ) from error
+        return cls(configuration, loader)
+
+    async def close(self) -> None:
+        await asyncio.gather(self._calls.close(), self._streams.close())
+
+    async def get(self, kind: Kind, namespace: str | None, name: str) -> Json | None:
+        try:
+            return await self.request("GET", kind.path(namespace, name))
+        except ApiError as error:
+            if _object_missing(error):
+                return None
+            raise
+
+    async def list(
+        self, kind: Kind, namespace: str | None = None, params: Params | None = None
+    ) -> tuple[list[Json], int]:
+        """Return every item, and the version at which they were read."""
+        items: list[Json] = []
+        while True:
+            page = await self.request(
+                "GET", kind.path(namespace), params={"limit": _PAGE, **(params or {})}
+            )
+            items += page["items"] or ()
+            if not (token := page["metadata"].get("continue")):
+                break
+            params = {**(params or {}), "continue": token}
+        for item in items:
+            item["apiVersion"], item["kind"] = kind.api_version, kind.name
+        return items, version_of(page)
+
+    async def create(self, kind: Kind, obj: Json, params: Params | None = None) -> Json:
+        body = {"apiVersion": kind.api_version, "kind": kind.name, **obj}
+        return await self.request("POST", kind.path(obj["metadata"].get("namespace")), body, params)
+
+    async def patch(
+        self, kind: Kind, namespace: str | None, name: str, change: Json, sub: str = ""
+    ) -> Json:
+        """Merge `change` in. With `metadata.resourceVersion` it is a compare-and-swap."""
+        path = kind.path(namespace, name, sub)
+        return await self.request("PATCH", path, change, media="application/merge-patch+json")
+
+    async def delete(
+        self, kind: Kind, namespace: str | None, name: str, uid: str, grace: int | None = None
+    ) -> Json | None:
+        """Delete exactly that object. Returns None if it had gone already."""
+        options: Json = {"preconditions": {"uid": uid}, "propagationPolicy": "Background"}
+        if grace is not None:
+            options["gracePeriodSeconds"] = grace
+        try:
+            return await self.request("DELETE", kind.path(namespace, name), options)
+        except ApiError as error:
+            if _object_missing(error) or (error.code == 409 and "UID" in str(error)):
+                return None
+            raise
+
+    async def request(
+        self,
+        method: str,
+        path: str,
+        body: object = None,
+        params: Params | None = None,
+        media: str = "application/json",
+    ) -> Json:
+        async with self._open(self._calls, method, path, body, params, media, _REQUEST) as reply:
+            result: Json = orjson.loads(await reply.read())
+            return result
+
+    async def stream(
+        self, path: str, params: Params, idle_timeout: float | None = None
+    ) -> AsyncIterator[bytes]:
+        timeout = aiohttp.ClientTimeout(sock_connect=5, sock_read=idle_timeout)
+        async with self._open(self._streams, "GET", path, None, params, "", timeout) as reply:
+            async for chunk in reply.content.iter_any():
+                yield chunk
+
+    @asynccontextmanager
+    async def _open(
+        self,
+        session: aiohttp.ClientSession,
+        method: str,
+        path: str,
+        body: object,
+        params: Params | None,
+        media: str,
+        timeout: aiohttp.ClientTimeout,
+    ) -> AsyncIterator[aiohttp.ClientResponse]:
+        headers = await self._authorization()
+        if body is not None:
+            headers["Content-Type"] = media
+        try:
+            async with session.request(
+                method,
+                URL(self.host + path, encoded=True),
+                data=None if body is None else orjson.dumps(body),
+                params=params,
+                headers=headers,
+                timeout=timeout,
+                proxy=self._configuration.proxy,
+                server_hostname=self._configuration.tls_server_name,
+            ) as reply:
+                if reply.status >= 300:
+                    raise _error(reply.status, await reply.read())
+                yield reply
+        except (aiohttp.ClientError, OSError, orjson.JSONDecodeError) as error:
+            cause = str(error) or type(error).__name__
+            raise ApiError(0, f"Kubernetes did not answer: {cause}") from error
+
+    async def _authorization(self) -> dict[str, str]:
+        if self._loader and time.monotonic() - self._loaded_at > _CREDENTIAL_LIFE:
+            self._loaded_at = time.monotonic()
+            await self._loader.load_and_set(self._configuration)  # Exec plugins' tokens expire.
+        token = await self._configuration.get_api_key_with_prefix("BearerToken")
+        return {"Authorization": token} if token else {}
+
+
+def _error(code: int, body: bytes) -> ApiError:
+    try:
+        status = orjson.loads(body)
+        return ApiError(code, status["message"], status.get("reason", ""))
+    except (orjson.JSONDecodeError, KeyError, TypeError):
+        return ApiError(code, f"HTTP {code}: {body[:200].decode(errors='replace').strip()}")
+
+
+def _object_missing(error: ApiError) -> bool:
+    """A bare 404 comes from a proxy or a server still starting, and says nothing of the object."""
+    return error.code == 404 and error.reason == "NotFound" and "not found" in str(error)

@@ -1,0 +1,51 @@
+"""The Kubernetes kinds that Muster reads or writes, and their URLs."""
+
+from typing import NamedTuple
+from urllib.parse import quote
+
+
+class Kind(NamedTuple):
+    api_version: str
+    name: str
+    plural: str
+    custom: bool = False
+    """Defined by a CRD, so a cluster may lack it."""
+
+    def path(self, namespace: str | None = None, name: str | None = None, sub: str = "") -> str:
+        parts = ["apis" if "/" in self.api_version else "api", self.api_version]
+        if namespace:
+            parts += ["namespaces", _segment(namespace)]
+        parts.append(self.plural)
+        if name is not None:
+            parts.append(_segment(name))
+        if sub:
+            parts.append(sub)
+        return "/" + "/".join(parts)
+
+
+def _segment(text: str) -> str:
+    if text in ("", ".", ".."):
+        raise ValueError(f"{text!r} is not a Kubernetes name")
+    return quote(text, safe="")
+
+
+CONFIG_MAP = Kind("v1", "ConfigMap", "configmaps")
+EVENT = Kind("v1", "Event", "events")
+NAMESPACE = Kind("v1", "Namespace", "namespaces")
+NODE = Kind("v1", "Node", "nodes")
+POD = Kind("v1", "Pod", "pods")
+RESOURCE_QUOTA = Kind("v1", "ResourceQuota", "resourcequotas")
+SECRET = Kind("v1", "Secret", "secrets")
+SERVICE = Kind("v1", "Service", "services")
+VOLUME = Kind("v1", "PersistentVolume", "persistentvolumes")
+VOLUME_CLAIM = Kind("v1", "PersistentVolumeClaim", "persistentvolumeclaims")
+CRD = Kind("apiextensions.k8s.io/v1", "CustomResourceDefinition", "customresourcedefinitions")
+DISRUPTION_BUDGET = Kind("policy/v1", "PodDisruptionBudget", "poddisruptionbudgets")
+LEASE = Kind("coordination.k8s.io/v1", "Lease", "leases")
+PRIORITY_CLASS = Kind("scheduling.k8s.io/v1", "PriorityClass", "priorityclasses")
+STORAGE_CLASS = Kind("storage.k8s.io/v1", "StorageClass", "storageclasses")
+POD_GROUP = Kind("scheduling.volcano.sh/v1beta1", "PodGroup", "podgroups", custom=True)
+QUEUE = Kind("scheduling.volcano.sh/v1beta1", "Queue", "queues", custom=True)
+NAMESPACE_QUEUE = Kind("scheduling.x-k8s.io/v1alpha1", "Queue", "queues", custom=True)
+PROFILE = Kind("muster.sh/v1alpha1", "Profile", "profiles", custom=True)
+RESERVATION = Kind("muster.sh/v1alpha1", "Reservation", "reservations", custom=True)

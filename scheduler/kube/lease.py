@@ -1,0 +1,152 @@
+"""Elects one scheduling leader by Kubernetes Lease, and numbers each term with an epoch."""
+
+import asyncio
+import logging
+import time
+from collections.abc import Callable, Coroutine
+from contextlib import suppress
+from datetime import UTC, datetime
+
+from muster.base import Json
+from scheduler.kube.client import ApiError, KubeClient
+from scheduler.kube.kinds import LEASE
+
+log = logging.getLogger(__name__)
+
+LEASE_NAME = "muster-scheduler"
+
+
+class LeadershipLost(Exception):
+    """This replica may no longer decide anything."""
+
+
+async def read_epoch(kube: KubeClient, namespace: str) -> int:
+    return _epoch(await kube.get(LEASE, namespace, LEASE_NAME))
+
+
+def _epoch(lease: Json | None) -> int:
+    return int(lease["spec"].get("leaseTransitions", 0)) if lease else 0
+
+
+def _clock() -> float:
+    """Counts time asleep too, where the system can, so that a pause cannot extend a term."""
+    return time.clock_gettime(getattr(time, "CLOCK_BOOTTIME", time.CLOCK_MONOTONIC))
+
+
+class Election:
+    def __init__(self, kube: KubeClient, namespace: str, identity: str, seconds: int) -> None:
+        self._kube = kube
+        self._namespace = namespace
+        self._identity = identity
+        self._seconds = seconds
+        self._valid_until = 0.0
+        self._lease: Json | None = None
+        self._changed_at = 0.0
+        self.epoch = 0
+
+    @property
+    def leading(self) -> bool:
+        return _clock() < self._valid_until
+
+    @property
+    def leader(self) -> str | None:
+        """Who holds a Lease that has not run out, as far as this replica has seen."""
+        return self._lease["spec"]["holderIdentity"] if self._lease and self._left() > 0 else None
+
+    def require(self) -> None:
+        if not self.leading:
+            raise LeadershipLost
+
+    async def run(self, lead: Callable[[], Coroutine[None, None, None]]) -> None:
+        """Run `lead` for each term that this replica wins, and cancel it when the term ends."""
+        while True:
+            await self._acquire()
+            log.info("leading as %s in epoch %d", self._identity, self.epoch)
+            tasks = [asyncio.create_task(lead()), asyncio.create_task(self._renew())]
+            try:
+                done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+                for task in done:
+                    task.result()
+            except (LeadershipLost, ApiError) as error:
+                log.warning("no longer the leader: %s", str(error) or "the Lease ran out")
+            finally:
+                self._valid_until = 0.0
+                for task in tasks:
+                    task.cancel()
+                await asyncio.gather(*tasks, return_exceptions=True)
+                await self._release()
+            await asyncio.sleep(0.5)
+
+    async def _acquire(self) -> None:
+        while True:
+            try:
+                self._observe(await self._kube.get(LEASE, self._namespace, LEASE_NAME))
+                if self.leader in (None, self._identity):
+                    epoch = max(self.epoch, _epoch(self._lease)) + 1
+                    await self._write({"leaseTransitions": epoch, "acquireTime": _timestamp()})
+                    self.epoch = epoch
+                    return
+            except ApiError as error:
+                if error.code != 409:
+                    log.warning("cannot take part in the election: %s", error)
+            await asyncio.sleep(left if 0 < (left := self._left()) < 0.5 else 0.5)
+
+    async def _renew(self) -> None:
+        pause = self._seconds / 5
+        while True:
+            await asyncio.sleep(pause)
+            self.require()
+            try:
+                async with asyncio.timeout(self._valid_until - _clock()):
+                    if pause < self._seconds / 5:  # The failed write may have landed.
+                        self._observe(await self._kube.get(LEASE, self._namespace, LEASE_NAME))
+                    if not self._ours():
+                        raise LeadershipLost("another replica took the Lease")
+                    await self._write({})
+                pause = self._seconds / 5
+            except (ApiError, TimeoutError):
+                pause = self._seconds / 25
+
+    async def _release(self) -> None:
+        with suppress(ApiError, TimeoutError):
+            async with asyncio.timeout(2):
+                self._observe(await self._kube.get(LEASE, self._namespace, LEASE_NAME))
+                if self._ours():
+                    await self._write({"holderIdentity": None})
+        self._valid_until = 0.0
+
+    async def _write(self, fields: Json) -> None:
+        sent = _clock()
+        spec = {
+            "holderIdentity": self._identity,
+            "leaseDurationSeconds": self._seconds,
+            "renewTime": _timestamp(),
+            **fields,
+        }
+        if self._lease is None:
+            metadata = {"name": LEASE_NAME, "namespace": self._namespace}
+            self._observe(await self._kube.create(LEASE, {"metadata": metadata, "spec": spec}))
+        else:
+            metadata = {"resourceVersion": self._lease["metadata"]["resourceVersion"]}
+            change = {"metadata": metadata, "spec": spec}
+            self._observe(await self._kube.patch(LEASE, self._namespace, LEASE_NAME, change))
+        # Stop well before any other replica can think that the Lease has run out.
+        self._valid_until = sent + self._seconds * 0.8
+
+    def _observe(self, lease: Json | None) -> None:
+        # Age is measured here and not from renewTime, since replicas' clocks may differ.
+        if lease != self._lease:
+            self._lease, self._changed_at = lease, _clock()
+
+    def _ours(self) -> bool:
+        holder = self._lease and self._lease["spec"].get("holderIdentity")
+        return holder == self._identity and _epoch(self._lease) == self.epoch
+
+    def _left(self) -> float:
+        if not self._lease or not self._lease["spec"].get("holderIdentity"):
+            return 0.0
+        return float(self._changed_at + self._lease["spec"]["leaseDurationSeconds"] - _clock())
+
+
+def _timestamp() -> str:
+    return datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ")

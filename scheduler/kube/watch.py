@@ -1,0 +1,146 @@
+"""Keeps a caller up to date with one kind, through disconnects and 410 Gone."""
+
+import asyncio
+import logging
+import random
+from collections.abc import Callable
+from contextlib import suppress
+
+import orjson
+
+from muster.base import Json
+from scheduler.kube.client import ApiError, KubeClient, key_of, version_of
+from scheduler.kube.kinds import Kind
+
+log = logging.getLogger(__name__)
+
+Handler = Callable[[Json, bool], None]
+"""Takes an object and whether it was deleted. A deleted one may hold only its identity."""
+
+_WATCH_SECONDS = 300
+_ABSENT_KIND_PAUSE = 5.0
+
+
+class Watch:
+    def __init__(self, kube: KubeClient, kind: Kind, handler: Handler) -> None:
+        self.kind = kind
+        self._kube = kube
+        self._handler = handler
+        self._known: dict[str, tuple[int, str]] = {}
+        self._advanced = asyncio.Event()
+        self.version = 0
+        """Everything up to this version has been handled."""
+        self.newest = 0
+        """The latest change to an object: a version that every other watch will also reach."""
+        self.listed = asyncio.Event()
+        self.connected = False
+
+    async def run(self) -> None:
+        pause, stale = 0.1, True
+        while True:
+            try:
+                if stale:
+                    await self.relist()
+                    stale = False
+                self.connected = True
+                await self._follow()
+                pause = 0.1
+            except ApiError as error:
+                # 504 answers a version from the future, as after a restore of etcd.
+                stale = stale or error.code in (404, 410, 504)
+                if error.code == 404 and self.kind.custom and not self._known:
+                    self.connected = True
+                    self.listed.set()
+                    pause = _ABSENT_KIND_PAUSE
+                elif error.code != 410:
+                    if self.connected or not self.listed.is_set():
+                        log.warning("cannot watch %s: %s", self.kind.plural, error)
+                    self.connected = False
+                    pause = min(pause * 2, 3.0)
+            await asyncio.sleep(pause * random.uniform(0.5, 1))
+
+    async def relist(self) -> None:
+        """Catch up with everything written before this call."""
+        items, version = await self._kube.list(self.kind)
+        if version < self.version:
+            return  # The watch overtook this list.
+        present = {key_of(item) for item in items}
+        for key, (seen, _) in list(self._known.items()):
+            if key not in present and seen <= version:
+                self._forget(key)
+        for item in items:
+            self._accept(item, deleted=False)
+            self.newest = max(self.newest, version_of(item))
+        self._advance(version)
+        self.listed.set()
+
+    def offer(self, obj: Json) -> None:
+        """Take a reply to a request, ahead of its event."""
+        if version_of(obj) > self.version:
+            self._accept(obj, deleted=False)
+
+    async def reach(self, version: int, timeout: float) -> bool:
+        with suppress(TimeoutError):
+            async with asyncio.timeout(timeout):
+                while self.version < version:
+                    await self._advanced.wait()
+        return self.version >= version
+
+    async def _follow(self) -> None:
+        params: dict[str, str | int] = {
+            "watch": "true",
+            "resourceVersion": self.version,
+            "allowWatchBookmarks": "true",
+            "timeoutSeconds": _WATCH_SECONDS,
+        }
+        partial = b""
+        # Bookmarks come about once a minute, so a longer silence is a dead connection.
+        async for chunk in self._kube.stream(self.kind.path(), params, idle_timeout=150):
+            *lines, partial = (partial + chunk).split(b"\n")
+            for line in filter(None, lines):
+                self._on_event(orjson.loads(line))
+
+    def _on_event(self, event: Json) -> None:
+        obj = event["object"]
+        if event["type"] == "ERROR":
+            raise ApiError(obj.get("code", 500), obj.get("message", "the watch failed"))
+        version = version_of(obj)
+        if version <= self.version:
+            return
+        if event["type"] != "BOOKMARK":
+            self._accept(obj, deleted=event["type"] == "DELETED")
+            self.newest = version
+        self._advance(version)
+
+    def _accept(self, obj: Json, deleted: bool) -> None:
+        key, version, uid = key_of(obj), version_of(obj), obj["metadata"]["uid"]
+        if known := self._known.get(key):
+            if known[0] > version or (known[0] == version and not deleted):
+                return
+            if known[1] != uid:
+                self._forget(key)
+        if deleted:
+            self._known.pop(key, None)
+        else:
+            self._known[key] = version, uid
+        obj["metadata"].pop("managedFields", None)
+        self._handle(obj, deleted)
+
+    def _forget(self, key: str) -> None:
+        namespace, name = key.split("/")
+        metadata = {"name": name, "uid": self._known.pop(key)[1]}
+        if namespace:
+            metadata["namespace"] = namespace
+        stub = {"apiVersion": self.kind.api_version, "kind": self.kind.name, "metadata": metadata}
+        self._handle(stub, True)
+
+    def _handle(self, obj: Json, deleted: bool) -> None:
+        try:
+            self._handler(obj, deleted)
+        except Exception:
+            log.exception("skipped %s %s", self.kind.name, key_of(obj))
+
+    def _advance(self, version: int) -> None:
+        self.version = version
+        self._advanced.set()
+        self._advanced.clear()

@@ -1,0 +1,1 @@
+"""The live scheduler: jobs as stored on PodGroups, the watch-fed view and the loop."""

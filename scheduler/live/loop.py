@@ -1,0 +1,169 @@
+"""The leader's loop: ask the core for a plan, and write each decision to its PodGroup."""
+
+import asyncio
+import logging
+import time
+from collections import defaultdict
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+
+from muster.base import Json
+from muster.errors import JobNotFound
+from scheduler.concurrency import map_concurrently
+from scheduler.core import Scheduler
+from scheduler.core.contract import Eviction, Grant, Hold, Plan
+from scheduler.kube import kinds
+from scheduler.kube.client import ApiError
+from scheduler.kube.lease import Election
+from scheduler.live.allocation import Allocation
+from scheduler.live.record import Edit, JobRecord
+from scheduler.live.store import JobStore
+from scheduler.live.view import ClusterView, Observer
+from scheduler.protocol import Order
+
+log = logging.getLogger(__name__)
+
+_BATCH_SECONDS = 0.005
+_AFTER_ERROR_SECONDS = 1.0
+
+
+class SchedulerLoop(Observer):
+    def __init__(self, view: ClusterView, store: JobStore, election: Election) -> None:
+        self._view = view
+        self._store = store
+        self._election = election
+        self._changed = asyncio.Event()
+        self._old_offers: set[str] = set()
+
+    async def run(self) -> None:
+        for record in self._view.jobs.values():
+            self.job_changed(None, record)
+        while True:
+            self._changed.clear()
+            await self._review_old_offers()
+            wake_at = await self._cycle()
+            with suppress(TimeoutError):
+                async with asyncio.timeout(wake_at and max(wake_at - time.time(), 0.01)):
+                    await self._changed.wait()
+            await asyncio.sleep(_BATCH_SECONDS)
+
+    def job_changed(self, old: JobRecord | None, new: JobRecord | None) -> None:
+        if new and new.allocation.offered and new.allocation.epoch != self._election.epoch:
+            self._old_offers.add(new.key)
+        self._changed.set()
+
+    def pod_changed(self, job: str, newsworthy: bool) -> None:
+        if newsworthy or self._view.fenced:
+            self._changed.set()
+
+    def object_changed(self, obj: Json, deleted: bool) -> None:
+        self._changed.set()
+
+    async def _cycle(self) -> float | None:
+        now = time.time()
+        stamp = {
+            "epoch": self._election.epoch,
+            "seen_pods": self._view.watches[kinds.POD].newest,
+            "seen_nodes": self._view.watches[kinds.NODE].newest,
+        }
+        records: dict[str, JobRecord] = {}
+
+        def decide(core: Scheduler) -> Plan:
+            plan = core.schedule(now)
+            for decision in plan.decisions:
+                victims = decision.evictions if isinstance(decision, Hold) else ()
+                for key in (decision.job, *(victim.job for victim in victims)):
+                    records[key] = self._view.mirror.records[key]
+            return plan
+
+        self._election.require()
+        plan = await self._view.ask(decide)
+        try:
+            await self._store_plan(plan, records, stamp, now)
+        finally:
+            # The core assumed that every write would land. What is stored is the truth.
+            for key in records:
+                self._view.resync(key)
+                self._changed.set()
+        return plan.wake_at
+
+    async def _store_plan(
+        self, plan: Plan, records: dict[str, JobRecord], stamp: Json, now: float
+    ) -> None:
+        gains: dict[str, list[Grant | Hold]] = defaultdict(list)
+        for decision in plan.decisions:
+            gains[decision.job].append(decision)
+
+        async def store_gains(key: str) -> bool:
+            allocation = records[key].allocation
+            for gain in gains[key]:
+                if isinstance(gain, Grant):
+                    allocation = allocation.with_offer(gain.members, now).changed(**stamp)
+                else:
+                    allocation = allocation.with_hold(gain.members, now)
+            return await self._write(records, key, allocation)
+
+        stored = await _for_each(list(gains), store_gains)
+
+        # Nobody is ordered out until the room that they leave is held for someone.
+        losses: dict[str, list[Eviction]] = defaultdict(list)
+        for decision in plan.decisions:
+            if isinstance(decision, Hold) and stored[decision.job]:
+                for eviction in decision.evictions:
+                    losses[eviction.job].append(eviction)
+
+        async def store_losses(key: str) -> bool:
+            allocation = records[key].allocation
+            for loss in losses[key]:
+                order = Order(reason=loss.reason, message=loss.message)
+                allocation = allocation.with_eviction(loss.slots, order, now)
+            return await self._write(records, key, allocation)
+
+        await _for_each([key for key in losses if stored.get(key, True)], store_losses)
+
+    async def _review_old_offers(self) -> None:
+        """Stamp an earlier leader's unclaimed offers again if they still suit, or revoke them."""
+        keys, self._old_offers = self._old_offers, set()
+        records = {key: self._view.jobs[key] for key in keys if key in self._view.jobs}
+
+        async def review(key: str) -> bool:
+            allocation = records[key].allocation
+            if not allocation.offered or allocation.epoch == self._election.epoch:
+                return True
+            if await self._view.ask(lambda core: core.confirm(key, allocation.offered)):
+                allocation = allocation.without_offer()
+            renewed = allocation.changed(epoch=self._election.epoch, number=allocation.number + 1)
+            return await self._write(records, key, renewed)
+
+        reviewed = await _for_each(list(records), review)
+        self._old_offers.update(key for key, done in reviewed.items() if not done)
+
+    async def _write(self, records: dict[str, JobRecord], key: str, allocation: Allocation) -> bool:
+        """Write unless the job has changed since it was decided on; update `records` if so."""
+        basis = records[key].basis
+
+        def change(current: JobRecord) -> Edit | None:
+            self._election.require()
+            return Edit(allocation=allocation) if current.basis == basis else None
+
+        while True:
+            try:
+                stored = await self._store.update(key, records[key].uid, change)
+            except JobNotFound:
+                return False
+            except ApiError as error:
+                log.warning("cannot store the decision on %s: %s", key, error)
+                await asyncio.sleep(_AFTER_ERROR_SECONDS)
+                # A write with no clear answer may still land, so its room is not given to
+                # anyone else until the same swap has succeeded or lost.
+                if error.transient:
+                    self._election.require()
+                    continue
+                return False
+            records[key] = stored
+            return stored.allocation == allocation
+
+
+async def _for_each(keys: list[str], action: Callable[[str], Awaitable[bool]]) -> dict[str, bool]:
+    results = await map_concurrently(action, keys)
+    return dict(zip(keys, results, strict=True))

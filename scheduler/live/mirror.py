@@ -1,0 +1,106 @@
+"""Turns stored jobs and their pods into the core's terms. Runs on the core's thread."""
+
+import logging
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from muster.base import Json
+from scheduler.core import Gang, Scheduler, gang_of
+from scheduler.core.contract import Demand, Standing
+from scheduler.live.pods import SCHEDULER_NAME, JobPod
+from scheduler.live.record import GANG, JobRecord
+from scheduler.protocol import Mode
+
+log = logging.getLogger(__name__)
+
+
+class JobSnapshot(NamedTuple):
+    key: str
+    record: JobRecord | None
+    live_pods: list[JobPod]
+
+
+class Mirror:
+    def __init__(self, core: Scheduler) -> None:
+        self.core = core
+        self.records: dict[str, JobRecord] = {}
+        """The version of each job that the core decides on."""
+        self._gangs: dict[str, tuple[str, Gang]] = {}
+        self._strays: dict[str, dict[str, Json]] = {}
+
+    def update(self, objects: Iterable[tuple[Json, bool]], jobs: Iterable[JobSnapshot]) -> None:
+        for obj, deleted in objects:
+            try:
+                (self.core.delete if deleted else self.core.apply)(obj)
+            except Exception:
+                log.exception("skipped %s %s", obj["kind"], obj["metadata"]["name"])
+        for job in jobs:
+            try:
+                self._update_job(*job)
+            except Exception:
+                log.exception("cannot schedule job %s", job.key)
+
+    def _update_job(self, key: str, record: JobRecord | None, live_pods: list[JobPod]) -> None:
+        strays = [
+            pod
+            for pod in live_pods
+            if pod.place and pod.raw["spec"]["schedulerName"] == SCHEDULER_NAME
+        ]
+        if record and record.mode is Mode.MUSTER and not record.finished:
+            standing, strays = _standing(record, strays)
+            self.core.set_job(self._gang(record), standing)
+            self.records[key] = record
+        elif self.records.pop(key, None):
+            self.core.remove_job(key)
+            del self._gangs[key]
+        self._charge_strays(key, {pod.name: pod.raw for pod in strays})
+
+    def _gang(self, record: JobRecord) -> Gang:
+        stored = record.annotations[GANG]
+        if record.key not in self._gangs or self._gangs[record.key][0] != stored:
+            self._gangs[record.key] = stored, gang_of(record.gang)
+        return self._gangs[record.key][1]
+
+    def _charge_strays(self, key: str, strays: dict[str, Json]) -> None:
+        """A pod that no job accounts for still fills its node, like another scheduler's."""
+        for name, pod in self._strays.pop(key, {}).items():
+            if name not in strays:
+                self.core.delete(pod)
+        for pod in strays.values():
+            self.core.apply(pod)
+        if strays:
+            self._strays[key] = strays
+
+
+def _standing(record: JobRecord, bound: list[JobPod]) -> tuple[Standing, list[JobPod]]:
+    """Return the job's standing, and the pods that it does not cover."""
+    request, allocation = record.request, record.allocation
+    members, leaving = allocation.members, dict(allocation.draining)
+    strays = []
+    for pod in bound:
+        assert pod.place
+        granted = members.get(pod.slot) or leaving.get(pod.slot)
+        if pod.group_uid != record.uid or (granted and granted.node != pod.place.node):
+            strays.append(pod)
+        elif not granted:
+            leaving[pod.slot] = pod.place
+    demand = {
+        task: Demand(frozenset(wanted.slots), wanted.minimum)
+        for task, wanted in (request.demand or {}).items()
+    }
+    standing = Standing(
+        submitted_at=request.submitted_at,
+        eligible=request.eligible and not allocation.stopping and not record.deleting,
+        demand=demand or None,
+        minimum=request.minimum,
+        members=members,
+        leaving=leaving,
+        leaving_since=allocation.draining_since if leaving else None,
+        hold=allocation.hold,
+        hold_since=allocation.hold_since,
+        started_at=allocation.started_at,
+        avoid=tuple(request.avoid),
+        preemptions=request.preemptions,
+        preempted_seconds=request.preempted_seconds,
+    )
+    return standing, strays

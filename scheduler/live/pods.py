@@ -1,0 +1,121 @@
+"""How a job's pods are marked, and what Muster needs to know of one."""
+
+from dataclasses import dataclass
+
+from muster.base import Json
+from scheduler.core.contract import Place, Slot
+from scheduler.protocol import Fate
+
+JOB_LABEL = "muster.sh/job"
+ROUND = "muster.sh/round"
+SLOT = "muster.sh/slot"
+ASSIGNED_GPUS = "muster.sh/assigned-gpus"
+GATE = "muster.sh/gang"
+"""Keeps other schedulers off a pod until its whole gang exists."""
+SCHEDULER_NAME = "muster"
+
+_ORDINARY_WAITS = ("ContainerCreating", "PodInitializing")
+_REJECTIONS = (
+    "OutOf",
+    "UnexpectedAdmissionError",
+    "NodeAffinity",
+    "NodePorts",
+    "NodeShutdown",
+    "TaintToleration",
+    "TopologyAffinityError",
+    "SMTAlignmentError",
+)
+
+
+@dataclass(frozen=True, slots=True)
+class JobPod:
+    name: str
+    uid: str
+    job: str
+    group_uid: str
+    round: int
+    slot: Slot
+    place: Place | None
+    fate: Fate
+    alive: bool
+    """Its containers may be running, or may yet start."""
+    deleting: bool
+    ready: bool
+    restarts: int
+    problem: str
+    """Why it is stuck or was stopped, such as `ImagePullBackOff: ...`."""
+    raw: Json
+
+    @property
+    def news(self) -> tuple[object, ...]:
+        """What a workflow is woken for."""
+        placed_by_others = self.place and self.raw["spec"]["schedulerName"] != SCHEDULER_NAME
+        facts = self.fate, self.alive, self.ready, self.restarts, self.problem
+        return *facts, bool(placed_by_others)
+
+
+NO_NEWS = Fate.PENDING, True, False, 0, "", False
+
+
+def read_job_pod(pod: Json) -> JobPod | None:
+    """None for a pod that no Muster job made."""
+    metadata = pod["metadata"]
+    annotations = metadata.get("annotations") or {}
+    owners = [ref for ref in metadata.get("ownerReferences") or () if ref["kind"] == "PodGroup"]
+    task, _, number = annotations.get(SLOT, "").rpartition("/")
+    if not (owners and number.isdecimal() and annotations.get(ROUND, "").isdecimal()):
+        return None
+    status, node = pod.get("status") or {}, pod["spec"].get("nodeName")
+    conditions = {condition["type"]: condition for condition in status.get("conditions") or ()}
+    gpus = tuple(
+        int(gpu) for gpu in annotations.get(ASSIGNED_GPUS, "").split(",") if gpu.isdecimal()
+    )
+    fate, problem = _fate(pod, conditions)
+    return JobPod(
+        name=metadata["name"],
+        uid=metadata["uid"],
+        job=f"{metadata['namespace']}/{owners[0]['name']}",
+        group_uid=owners[0]["uid"],
+        round=int(annotations[ROUND]),
+        slot=Slot(task, int(number)),
+        place=Place(node, gpus) if node else None,
+        fate=fate,
+        alive=status.get("phase") not in ("Succeeded", "Failed"),
+        deleting="deletionTimestamp" in metadata,
+        ready=conditions.get("Ready", {}).get("status") == "True",
+        restarts=sum(container.get("restartCount", 0) for container in container_statuses(pod)),
+        problem=problem[:300],
+        raw=pod,
+    )
+
+
+def container_statuses(pod: Json) -> list[Json]:
+    status = pod.get("status") or {}
+    return [*(status.get("initContainerStatuses") or ()), *(status.get("containerStatuses") or ())]
+
+
+def _fate(pod: Json, conditions: dict[str, Json]) -> tuple[Fate, str]:
+    status = pod.get("status") or {}
+    phase = status.get("phase", "Pending")
+    disruption = conditions.get("DisruptionTarget", {})
+    disrupted = disruption.get("status") == "True"
+    if "deletionTimestamp" in pod["metadata"]:
+        return Fate.EVICTED, _cause(disruption) if disrupted else "it was deleted"
+    if phase == "Failed" and status.get("reason", "").startswith(_REJECTIONS):
+        return Fate.REJECTED, _cause(status)
+    if phase == "Failed" and status.get("reason") == "Evicted" and not container_statuses(pod):
+        return Fate.REJECTED, _cause(status)  # The node was under pressure when it arrived.
+    if phase in ("Failed", "Succeeded"):
+        return (Fate.EVICTED, _cause(disruption)) if disrupted else (Fate(phase), "")
+    fate = Fate.PENDING if phase == "Pending" else Fate.RUNNING
+    if conditions.get("PodScheduled", {}).get("reason") == "Unschedulable":
+        return fate, _cause(conditions["PodScheduled"])
+    for container in container_statuses(pod):
+        waiting = container.get("state", {}).get("waiting")
+        if waiting and waiting.get("reason") and waiting["reason"] not in _ORDINARY_WAITS:
+            return fate, _cause(waiting)
+    return fate, ""
+
+
+def _cause(source: Json) -> str:
+    return ": ".join(filter(None, (source.get("reason"), source.get("message"))))

@@ -1,0 +1,94 @@
+"""Reads and compare-and-swaps job records, and shows the view every version that it meets."""
+
+from collections.abc import Callable
+
+from muster.base import Json
+from muster.errors import JobNotFound
+from scheduler.kube.client import ApiError, KubeClient
+from scheduler.kube.kinds import POD_GROUP
+from scheduler.live.record import FINALIZER, Edit, JobRecord, group_status, is_job
+from scheduler.live.view import ClusterView
+from scheduler.protocol import Mode
+
+Change = Callable[[JobRecord], Edit | None]
+"""Returns what to write, given the stored record. It may be called several times."""
+
+_CONFLICT_TRIES = 20
+
+
+class JobStore:
+    def __init__(self, kube: KubeClient, view: ClusterView, volcano_installed: bool) -> None:
+        self._kube = kube
+        self._view = view
+        self.volcano_installed = volcano_installed
+
+    def writes_status(self, mode: Mode) -> bool:
+        """A real Volcano writes every PodGroup's status itself."""
+        return not self.volcano_installed and mode is not Mode.VOLCANO
+
+    async def read(self, key: str) -> JobRecord | None:
+        pod_group = await self._kube.get(POD_GROUP, *key.split("/", 1))
+        return self._met(pod_group) if pod_group and is_job(pod_group) else None
+
+    async def create(self, pod_group: Json) -> JobRecord:
+        return self._met(await self._kube.create(POD_GROUP, pod_group))
+
+    async def delete(self, record: JobRecord) -> None:
+        await self._kube.delete(POD_GROUP, record.namespace, record.name, record.uid)
+
+    async def discard(self, record: JobRecord) -> None:
+        """Delete the record of a job that was never accepted, and so has nothing to clean up."""
+        change = {"metadata": {"uid": record.uid, "finalizers": None}}
+        await self._kube.patch(POD_GROUP, record.namespace, record.name, change)
+        await self.delete(record)
+
+    async def update(self, key: str, uid: str, change: Change) -> JobRecord:
+        """Apply `change` to the stored record and return the result, which is never stale."""
+        # Trying the view's copy first saves a read. Only a successful swap proves it current.
+        cached = self._view.jobs.get(key)
+        if cached and cached.uid == uid:
+            try:
+                edit = change(cached)
+            except Exception:
+                edit = None
+            if edit and (record := await self._swap(cached, edit)):
+                return record
+        for _ in range(_CONFLICT_TRIES):
+            current = await self.read(key)
+            if current is None or current.uid != uid:
+                raise JobNotFound(f"the PodGroup of job {key} was deleted")
+            if (edit := change(current)) is None:
+                return current
+            if record := await self._swap(current, edit):
+                return record
+        raise ApiError(429, f"the PodGroup of job {key} keeps changing")
+
+    async def _swap(self, record: JobRecord, edit: Edit) -> JobRecord | None:
+        annotations = {
+            name: text
+            for name, text in edit.annotations().items()
+            if record.annotations.get(name) != text
+        }
+        metadata: Json = {"resourceVersion": str(record.version), "annotations": annotations}
+        patch: Json = {"metadata": metadata}
+        if edit.spec:
+            patch["spec"] = edit.spec
+        if edit.status and self.writes_status(record.mode):
+            patch["status"] = group_status(edit.status)
+        if edit.status and edit.status.phase.final:
+            finalizers = record.raw["metadata"].get("finalizers", ())
+            metadata["finalizers"] = [name for name in finalizers if name != FINALIZER]
+        try:
+            stored = await self._kube.patch(POD_GROUP, record.namespace, record.name, patch)
+        except ApiError as error:
+            if error.code in (404, 409):
+                return None
+            raise
+        # Removing the last finalizer deletes the object, and the reply is then not a new version.
+        return JobRecord(stored) if record.deleting else self._met(stored)
+
+    def _met(self, pod_group: Json) -> JobRecord:
+        self._view.watches[POD_GROUP].offer(pod_group)
+        record = JobRecord(pod_group)
+        seen = self._view.jobs.get(record.key)
+        return seen if seen and seen.version == record.version else record

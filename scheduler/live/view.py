@@ -1,0 +1,231 @@
+"""Every replica's watch-fed picture of the cluster, with a core that mirrors it."""
+
+import asyncio
+import logging
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from typing import TypeVar
+
+from muster.base import Json
+from scheduler.core import Scheduler
+from scheduler.kube import kinds
+from scheduler.kube.client import KubeClient, key_of
+from scheduler.kube.kinds import Kind
+from scheduler.kube.watch import Watch
+from scheduler.live.mirror import JobSnapshot, Mirror
+from scheduler.live.pods import NO_NEWS, SCHEDULER_NAME, JobPod, read_job_pod
+from scheduler.live.record import JobRecord, is_job
+from scheduler.protocol import Fate
+
+log = logging.getLogger(__name__)
+T = TypeVar("T")
+
+CORE_KINDS = (
+    kinds.NODE,
+    kinds.QUEUE,
+    kinds.NAMESPACE_QUEUE,
+    kinds.PRIORITY_CLASS,
+    kinds.RESOURCE_QUOTA,
+    kinds.DISRUPTION_BUDGET,
+    kinds.RESERVATION,
+    kinds.NAMESPACE,
+    kinds.VOLUME,
+    kinds.VOLUME_CLAIM,
+    kinds.STORAGE_CLASS,
+)
+
+
+class Observer:
+    """Override what you need. Calls come on the event loop and must not block."""
+
+    def job_changed(self, old: JobRecord | None, new: JobRecord | None) -> None:
+        """A PodGroup was created, changed or deleted."""
+
+    def pod_changed(self, job: str, newsworthy: bool) -> None:
+        """One of the job's pods changed, in a way its workflow cares about or not."""
+
+    def object_changed(self, obj: Json, deleted: bool) -> None:
+        """Anything else that the core reads changed, other people's pods included."""
+
+
+class ClusterView:
+    def __init__(self, kube: KubeClient, core: Scheduler) -> None:
+        self.jobs: dict[str, JobRecord] = {}
+        self.objects: dict[Kind, dict[str, Json]] = {kind: {} for kind in CORE_KINDS}
+        """By kind and `namespace/name`; cluster-wide objects have an empty namespace."""
+        self.observers: list[Observer] = []
+        self.mirror = Mirror(core)
+        self.watches = {
+            kinds.POD_GROUP: Watch(kube, kinds.POD_GROUP, self._on_group),
+            kinds.POD: Watch(kube, kinds.POD, self._on_pod),
+            **{kind: Watch(kube, kind, self._object_handler(kind)) for kind in CORE_KINDS},
+        }
+        self.ready = asyncio.Event()
+        self._pods: dict[str, dict[str, JobPod]] = {}
+        self._live_pods: dict[str, dict[str, JobPod]] = {}
+        self._job_of_pod: dict[str, str] = {}
+        self._changed_objects: dict[tuple[Kind, str], tuple[Json, bool]] = {}
+        self._changed_jobs: set[str] = set()
+        self._job_events: dict[str, set[asyncio.Event]] = {}
+        # One thread owns the core, so that a long pass stalls neither the API nor the Lease.
+        self._thread = ThreadPoolExecutor(1, "core")
+
+    async def run(self) -> None:
+        async with asyncio.TaskGroup() as tasks:
+            # PodGroups come first: any pod that one of them has let go is then in the pod list.
+            tasks.create_task(self.watches[kinds.POD_GROUP].run())
+            await self.watches[kinds.POD_GROUP].listed.wait()
+            for kind, watch in self.watches.items():
+                if kind is not kinds.POD_GROUP:
+                    tasks.create_task(watch.run())
+            for watch in self.watches.values():
+                await watch.listed.wait()
+            self.ready.set()
+            while True:  # A replica that nobody asks must not pile up changes.
+                await self.ask(lambda core: None)
+                await asyncio.sleep(1)
+
+    @property
+    def healthy(self) -> bool:
+        return self.ready.is_set() and all(watch.connected for watch in self.watches.values())
+
+    @property
+    def fenced(self) -> bool:
+        """Whether changes are waiting to reach the core."""
+        return bool(self._changed_jobs)
+
+    async def ask(self, question: Callable[[Scheduler], T]) -> T:
+        """Bring the core up to date, and run `question` on its thread."""
+        await self.ready.wait()
+        objects, self._changed_objects = list(self._changed_objects.values()), {}
+        jobs = self._take_changed_jobs()
+
+        def answer() -> T:
+            self.mirror.update(objects, jobs)
+            return question(self.mirror.core)
+
+        # Shielded, because changes that were taken must reach the core.
+        return await asyncio.shield(asyncio.wrap_future(self._thread.submit(answer)))
+
+    async def settle(self) -> None:
+        """Wait until the core has every job as the view has it now."""
+        fence = max((record.allocation.fence for record in self.jobs.values()), default=0)
+        await self.watches[kinds.POD].reach(fence, timeout=30)
+        await self.ask(lambda core: None)
+
+    def pods_of(self, job: str) -> dict[str, JobPod]:
+        """By name. Pods of an earlier job with this name have another `group_uid`."""
+        return self._pods.get(job, {})
+
+    def live_pods_of(self, job: str) -> dict[str, JobPod]:
+        return self._live_pods.get(job, {})
+
+    def jobs_with_live_pods(self) -> list[str]:
+        return list(self._live_pods)
+
+    def resync(self, job: str) -> None:
+        """Have the core's next answer start from what is stored of this job."""
+        self._changed_jobs.add(job)
+
+    async def until(self, job: str, condition: Callable[[JobRecord | None], T]) -> T:
+        """Wait until `condition` returns something true of the job's record."""
+        event = asyncio.Event()
+        self._job_events.setdefault(job, set()).add(event)
+        try:
+            while not (result := condition(self.jobs.get(job))):
+                await event.wait()
+                event.clear()
+            return result
+        finally:
+            self._job_events[job].discard(event)
+            if not self._job_events[job]:
+                del self._job_events[job]
+
+    def _take_changed_jobs(self) -> list[JobSnapshot]:
+        pods_version = self.watches[kinds.POD].version
+        snapshots = []
+        for key in sorted(self._changed_jobs):
+            record = self.jobs.get(key)
+            if record and record.allocation.fence > pods_version and key in self.mirror.records:
+                continue  # It let go of pods that this view has not met yet.
+            self._changed_jobs.remove(key)
+            snapshots.append(JobSnapshot(key, record, list(self.live_pods_of(key).values())))
+        return snapshots
+
+    def _on_group(self, pod_group: Json, deleted: bool) -> None:
+        key = key_of(pod_group)
+        old, new = self.jobs.get(key), None
+        if not deleted and is_job(pod_group):
+            new = JobRecord(pod_group)
+            # A damaged record raises here, and the last good one stays charged.
+            _ = new.status, new.request, new.allocation, new.owner
+            self.jobs[key] = new
+        elif self.jobs.pop(key, None) is None:
+            return
+        if new is None or new.finished or (old and old.request.round != new.request.round):
+            self._drop_remembered_pods(key)
+        self._changed_jobs.add(key)
+        for event in self._job_events.get(key, ()):
+            event.set()
+        for observer in self.observers:
+            observer.job_changed(old, new)
+
+    def _on_pod(self, obj: Json, deleted: bool) -> None:
+        key = key_of(obj)
+        pod = None if deleted else read_job_pod(obj)
+        job = pod.job if pod else self._job_of_pod.pop(key, None)
+        if job is None or (pod and obj["spec"]["schedulerName"] != SCHEDULER_NAME) or deleted:
+            self._on_object(kinds.POD, obj, deleted)
+        if job is None:
+            return
+        name = obj["metadata"]["name"]
+        old = self.pods_of(job).get(name)
+        if pod:
+            self._job_of_pod[key] = job
+        _put(self._live_pods, job, name, pod if pod and pod.alive else None)
+        # How a pod ended still counts if it is deleted before its workflow has looked.
+        record = self.jobs.get(job)
+        ended = (
+            old and old.fate in (Fate.SUCCEEDED, Fate.FAILED) and old.uid == obj["metadata"]["uid"]
+        )
+        if not (
+            old and ended and record and not record.finished and old.round == record.request.round
+        ):
+            _put(self._pods, job, name, pod)
+        else:
+            pod = old
+        self._changed_jobs.add(job)
+        newsworthy = pod is None or pod.news != (old.news if old else NO_NEWS)
+        for observer in self.observers:
+            observer.pod_changed(job, newsworthy)
+
+    def _drop_remembered_pods(self, job: str) -> None:
+        namespace = job.split("/")[0]
+        for name in list(self.pods_of(job)):
+            if f"{namespace}/{name}" not in self._job_of_pod:
+                _put(self._pods, job, name, None)
+
+    def _object_handler(self, kind: Kind) -> Callable[[Json, bool], None]:
+        def handle(obj: Json, deleted: bool) -> None:
+            if deleted:
+                self.objects[kind].pop(key_of(obj), None)
+            else:
+                obj.get("status", {}).pop("images", None)  # Most of a Node's size.
+                self.objects[kind][key_of(obj)] = obj
+            self._on_object(kind, obj, deleted)
+
+        return handle
+
+    def _on_object(self, kind: Kind, obj: Json, deleted: bool) -> None:
+        self._changed_objects[kind, key_of(obj)] = obj, deleted
+        for observer in self.observers:
+            observer.object_changed(obj, deleted)
+
+
+def _put(index: dict[str, dict[str, JobPod]], job: str, name: str, pod: JobPod | None) -> None:
+    if pod:
+        index.setdefault(job, {})[name] = pod
+    elif job in index:
+        index[job].pop(name, None)
+        if not index[job]:
+            del index[job]

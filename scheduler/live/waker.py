@@ -1,0 +1,139 @@
+"""Signals workflows that have something to look at, again and again until they have."""
+
+import asyncio
+import logging
+from collections.abc import Awaitable, Callable
+
+from muster.errors import Unavailable
+from muster.status import Phase
+from scheduler.kube import kinds
+from scheduler.live.record import JobRecord
+from scheduler.live.view import ClusterView, Observer
+from scheduler.protocol import Fate, Mode, Wake
+
+log = logging.getLogger(__name__)
+
+Signal = Callable[[JobRecord, Wake], Awaitable[None]]
+"""Raises Unavailable if the signal may not have been stored."""
+
+MISSING = "Missing"
+
+_SIGNALS_IN_FLIGHT = 16
+_FIRST_REPEAT, _SLOWEST_REPEAT = 5.0, 120.0
+_GATHER_SECONDS = 0.03
+_SECONDS_BETWEEN_POD_NEWS = 0.25
+
+
+def dependency_progress(view: ClusterView, key: str) -> str:
+    return record.progress if (record := view.jobs.get(key)) else MISSING
+
+
+class Waker(Observer):
+    def __init__(self, view: ClusterView, signal: Signal) -> None:
+        self._view = view
+        self._signal = signal
+        self._in_flight = asyncio.Semaphore(_SIGNALS_IN_FLIGHT)
+        self._tasks: dict[str, asyncio.Task[None]] = {}
+        self._nudges: dict[str, asyncio.Event] = {}
+        self._pod_news: set[str] = set()
+        self.dependents: dict[str, set[str]] = {}
+        """For each job, the jobs that wait for it."""
+
+    async def run(self) -> None:
+        for record in self._view.jobs.values():
+            self.job_changed(None, record)
+            if self._may_have_missed_pod_news(record):
+                self.pod_changed(record.key, True)
+        try:
+            await asyncio.Event().wait()
+        finally:
+            for task in list(self._tasks.values()):
+                task.cancel()
+
+    def job_changed(self, old: JobRecord | None, new: JobRecord | None) -> None:
+        record = new or old
+        assert record
+        for awaited in old.request.awaits if old else ():
+            self.dependents.get(awaited, set()).discard(record.key)
+            if not self.dependents.get(awaited):
+                self.dependents.pop(awaited, None)
+        for awaited in new.request.awaits if new and not new.finished else ():
+            self.dependents.setdefault(awaited, set()).add(record.key)
+        if (old and old.progress) != (new and new.progress):
+            for dependent in self.dependents.get(record.key, ()):
+                self._nudge(dependent)
+        if new and self._behind(new) and (old is None or _summons(old) != _summons(new)):
+            self._nudge(record.key)
+
+    def pod_changed(self, job: str, newsworthy: bool) -> None:
+        if newsworthy:
+            self._pod_news.add(job)
+            self._nudge(job)
+
+    def _behind(self, record: JobRecord) -> bool:
+        """Whether the record itself shows something that the workflow has not dealt with."""
+        allocation = record.allocation
+        if record.finished:
+            return False
+        if allocation.number > record.applied and (allocation.offered or allocation.draining):
+            return True
+        if record.deleting and not allocation.stopping:
+            return True
+        awaits = record.request.awaits.items()
+        return any(dependency_progress(self._view, key) != seen for key, seen in awaits)
+
+    def _may_have_missed_pod_news(self, record: JobRecord) -> bool:
+        """A new leader leaves alone every job that waits, or that runs as its status says."""
+        status = record.status
+        if record.finished or not (record.allocation.claimed or record.allocation.stopping):
+            return False
+        pods = self._view.live_pods_of(record.key).values()
+        steady = sum(pod.fate is Fate.RUNNING and pod.ready and not pod.restarts for pod in pods)
+        expected = len(record.allocation.active) if record.mode is Mode.MUSTER else None
+        settled = status.phase is Phase.RUNNING and steady == status.pods.running == expected
+        return not settled
+
+    def _nudge(self, key: str) -> None:
+        self._nudges.setdefault(key, asyncio.Event()).set()
+        if key not in self._tasks:
+            self._tasks[key] = asyncio.create_task(self._keep_waking(key))
+
+    async def _keep_waking(self, key: str) -> None:
+        nudged, repeat = self._nudges[key], _FIRST_REPEAT
+        try:
+            while (record := self._view.jobs.get(key)) and not record.finished:
+                if not self._behind(record):
+                    if key not in self._pod_news:
+                        break
+                    await asyncio.sleep(_GATHER_SECONDS)  # A gang's pods change together.
+                nudged.clear()
+                had_news = key in self._pod_news
+                self._pod_news.discard(key)
+                if not await self._send(record):
+                    if had_news:
+                        self._pod_news.add(key)
+                    await asyncio.sleep(1)
+                    continue
+                if had_news:
+                    await asyncio.sleep(_SECONDS_BETWEEN_POD_NEWS)
+                try:
+                    await asyncio.wait_for(nudged.wait(), repeat)
+                    repeat = _FIRST_REPEAT
+                except TimeoutError:
+                    repeat = min(repeat * 2, _SLOWEST_REPEAT)
+        finally:
+            del self._tasks[key], self._nudges[key]
+            self._pod_news.discard(key)
+
+    async def _send(self, record: JobRecord) -> bool:
+        async with self._in_flight:
+            try:
+                await self._signal(record, Wake(pods_version=self._view.watches[kinds.POD].newest))
+            except Unavailable as error:
+                log.debug("cannot wake %s: %s", record.key, error)
+                return False
+        return True
+
+
+def _summons(record: JobRecord) -> tuple[object, ...]:
+    return record.uid, record.allocation.number, record.deleting, record.request.awaits

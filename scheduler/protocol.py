@@ -1,0 +1,84 @@
+"""What workflows and the scheduler tell each other. Light enough for workflow code to import."""
+
+from enum import StrEnum
+from typing import Annotated
+
+from pydantic import BeforeValidator, Field, PlainSerializer
+
+from muster.base import Model
+from muster.ranges import format_ranges, parse_ranges
+
+WAKE_SIGNAL = "wake"
+
+Indexes = Annotated[
+    set[int],
+    BeforeValidator(lambda value: parse_ranges(value) if isinstance(value, str) else value),
+    PlainSerializer(format_ranges),
+]
+Slots = dict[str, Indexes]
+"""Slot numbers by task."""
+
+
+class Mode(StrEnum):
+    MUSTER = "muster"
+    NATIVE = "native"
+    VOLCANO = "volcano"
+
+
+class Fate(StrEnum):
+    PENDING = "Pending"
+    RUNNING = "Running"
+    SUCCEEDED = "Succeeded"
+    FAILED = "Failed"
+    EVICTED = "Evicted"
+    """Deleted or disrupted, whatever its exit code: a pod may answer SIGTERM with 0."""
+    REJECTED = "Rejected"
+    """Its kubelet would not start it."""
+
+
+class Owner(Model):
+    """The workflow that runs a job."""
+
+    namespace: str
+    workflow_id: str
+    run_id: str
+    """The run that created the PodGroup."""
+    first_run_id: str
+    """The same through continue-as-new, and different when the id is started again."""
+
+
+class TaskDemand(Model):
+    slots: Indexes
+    minimum: int
+
+
+class Request(Model):
+    """What a job asks of the scheduler. Only its workflow writes this."""
+
+    revision: int = 0
+    """Rises with the workflow's history, so that a late write cannot undo a newer one."""
+    round: int = 1
+    """Rises with every requeue. Pods and grants belong to one round."""
+    submitted_at: float
+    eligible: bool = True
+    demand: dict[str, TaskDemand] | None = None
+    """None is the whole job."""
+    minimum: int | None = None
+    avoid: list[str] = Field(default_factory=list)
+    preemptions: int = 0
+    preempted_seconds: float = 0.0
+    awaits: dict[str, str] = Field(default_factory=dict)
+    """The jobs that it depends on, each with the progress that the workflow last saw."""
+
+
+class Order(Model):
+    """Why slots are being taken away."""
+
+    reason: str
+    message: str
+
+
+class Wake(Model):
+    """A hint that something changed. It may be lost, repeated or late."""
+
+    pods_version: int = 0

@@ -1,0 +1,259 @@
+"""The BatchJob workflow: its argument, result, signals, updates and queries."""
+
+import asyncio
+from typing import Any
+
+from pydantic import ValidationError
+from temporalio import workflow
+from temporalio.exceptions import ApplicationError, CancelledError
+
+from activities.payloads import ModifyInput
+from muster.base import Json
+from muster.changes import JobChange
+from muster.errors import InvalidJob
+from muster.job import Job
+from muster.manifests import read_job
+from muster.status import JobStatus, Phase
+from scheduler.packing import pack, unpack
+from scheduler.protocol import WAKE_SIGNAL, Wake
+from workflows import intake, steps
+from workflows.lifecycle import Handover, Lifecycle
+from workflows.reporter import Reporter
+from workflows.state import JobState
+
+
+@workflow.defn
+class BatchJob:
+    """Takes a job or a job manifest, and returns its final status."""
+
+    def __init__(self) -> None:
+        info = workflow.info()
+        status = JobStatus(
+            name="",
+            namespace="",
+            phase=Phase.QUEUED,
+            workflow_id=info.workflow_id,
+            submitted_at=info.workflow_start_time,
+        )
+        self._state = JobState(status=status)
+        self._job: Job | None = None
+        self._life: Lifecycle | None = None
+        self._started = False
+        self._closed = False
+        self._following = False
+        self._woken_early = False
+        self._modifying = asyncio.Lock()
+
+    @workflow.run
+    async def run(self, *arguments: Any) -> JobStatus:
+        living, cancel_requested = asyncio.create_task(self._live(arguments)), False
+        while not living.done():
+            try:
+                await workflow.wait_condition(living.done)
+            except asyncio.CancelledError:
+                # The job cleans up after itself, so Temporal's cancel is only a request to it.
+                cancel_requested = True
+                self._cancel()
+                if self._following:
+                    living.cancel()
+        self._closed = True
+        await workflow.wait_condition(workflow.all_handlers_finished)
+        if self._following and cancel_requested:
+            raise CancelledError("stopped following the job")
+        status = living.result()
+        if status is None:
+            workflow.continue_as_new(args=[self.spec(), pack(self._state)])
+        if status.phase is Phase.FAILED:
+            raise ApplicationError(
+                _failure_text(status), status, type="JobFailed", non_retryable=True
+            )
+        if status.phase is Phase.CANCELLED and cancel_requested:
+            raise CancelledError(status.message, status)
+        return status
+
+    async def _live(self, arguments: tuple[Any, ...]) -> JobStatus | None:
+        """Returns None to continue as new."""
+        resumed = workflow.info().continued_run_id is not None and len(arguments) == 2
+        if resumed:
+            job, cancelled = Job.model_validate(arguments[0]), self._state.cancelled
+            self._state = JobState.model_validate_json(unpack(arguments[1]))
+            self._state.cancelled = self._state.cancelled or cancelled
+        else:
+            job, self._state.status.warnings = intake.read_argument(arguments)
+            self._state.status.name, self._state.status.namespace = job.name, job.namespace
+            self._state.held = bool(job.hold)
+        state, reporter = self._state, Reporter(self._state)
+        self._job, self._started = job, True
+        try:
+            if not resumed:
+                queued = await intake.queue(job, state, reporter)
+                if not queued.owned:
+                    self._following = True
+                    if state.cancelled:
+                        return queued.status
+                    return await intake.follow(state, queued)
+                state.ticket = queued.ticket
+                if queued.job:
+                    self._job = Job.model_validate(queued.job)
+                    state.held = state.held or (bool(self._job.hold) and not job.hold)
+            self._life = Lifecycle(self._job, state, reporter)
+            self._life.woken = self._life.woken or self._woken_early
+            await self._life.run()
+        except Handover:
+            await reporter.drain()
+            return None
+        except steps.RecordEnded as ended:
+            state.step = "finished"
+            if ended.status:
+                state.status = ended.status
+            elif not state.status.phase.final:
+                reporter.enter(Phase.CANCELLED, "Cancelled", "Its PodGroup was deleted.")
+        except ApplicationError as refusal:
+            reporter.enter(Phase.FAILED, refusal.type or "Refused", refusal.message)
+            raise ApplicationError(
+                refusal.message, state.status, type=refusal.type, non_retryable=True
+            ) from None
+        reporter.notify(self._job, "end")
+        await reporter.drain()
+        reporter.show()
+        return state.status
+
+    @workflow.query
+    def status(self) -> JobStatus:
+        life = self._life
+        return life.reporter.status(life.gang) if life else self._state.status
+
+    @workflow.query
+    def spec(self) -> Json | None:
+        return self._job.to_json() if self._job else None
+
+    @workflow.signal(name=WAKE_SIGNAL)
+    async def wake(self, hint: Wake | None = None) -> None:
+        await self._ready()
+        if hint:
+            self._state.pods_version = max(self._state.pods_version, hint.pods_version)
+        self._nudge()
+
+    @workflow.signal
+    async def hold(self, *_: Any) -> None:
+        """Keep the job out of the queue. A running job is stopped, and uses no retry."""
+        await self._ready()
+        self._state.held = True
+        self._nudge()
+
+    @workflow.signal
+    async def release(self, *_: Any) -> None:
+        await self._ready()
+        self._state.held = False
+        self._nudge()
+
+    @workflow.signal
+    async def requeue(self, *_: Any) -> None:
+        """Stop a running job and return it to its place in the queue. It uses no retry."""
+        await self._ready()
+        self._state.requeue_asked = self._state.step == "running"
+        self._nudge()
+
+    @workflow.signal(name="cancel")
+    async def cancel_signal(self, *_: Any) -> None:
+        await self._ready()
+        self._cancel()
+
+    @workflow.signal
+    async def modify(self, change: Any = None) -> None:
+        try:
+            await self.modify_update(change)
+        except ApplicationError as error:
+            Reporter(self._state).warn(f"modify: {error.message}"[:400])
+
+    @workflow.update(name="hold")
+    async def hold_update(self) -> JobStatus:
+        await self._controllable()
+        await self.hold()
+        return await self._settled()
+
+    @workflow.update(name="release")
+    async def release_update(self) -> JobStatus:
+        await self._controllable()
+        await self.release()
+        return await self._settled()
+
+    @workflow.update(name="requeue")
+    async def requeue_update(self) -> JobStatus:
+        await self._controllable()
+        if self._state.step != "running":
+            raise self._conflict("only a running job can be requeued")
+        await self.requeue()
+        return await self._settled()
+
+    @workflow.update(name="modify")
+    async def modify_update(self, change: Any = None) -> JobStatus:
+        """Change a waiting job's queue, priority or resources. It keeps its submit time."""
+        async with self._modifying:
+            life = await self._controllable()
+            await self._settled()
+            if self._closed or self._state.step != "waiting" or self._state.ending:
+                raise self._conflict("only a waiting job can be changed")
+            job = _changed(life.job, change)
+            life.paused = True
+            try:
+                report = life.report()
+                stored = await steps.local(
+                    "modify", ModifyInput(report=report, job=job.to_json()), JobStatus
+                )
+            except steps.RecordEnded:
+                raise self._conflict("its PodGroup was deleted") from None
+            finally:
+                life.paused = False
+            self._job = life.job = life.gang.job = job
+            self._state.status.queue, self._state.status.priority = stored.queue, stored.priority
+            return self.status()
+
+    async def _ready(self) -> None:
+        """Messages that arrive with the first task must not be lost when the state is restored."""
+        await workflow.wait_condition(lambda: self._started or self._closed)
+
+    async def _controllable(self) -> Lifecycle:
+        await workflow.wait_condition(lambda: bool(self._life) or self._following or self._closed)
+        if self._following:
+            raise self._conflict(f"workflow {self._state.status.workflow_id} runs it")
+        if self._life is None or self._state.step == "finished":
+            raise self._conflict("it has ended")
+        return self._life
+
+    async def _settled(self) -> JobStatus:
+        life = self._life
+        assert life
+        await workflow.wait_condition(lambda: self._closed or not (life.busy or life.woken))
+        return self.status()
+
+    def _conflict(self, cause: str) -> ApplicationError:
+        status = self._state.status
+        message = f"job {status.namespace}/{status.name} is {status.phase}: {cause}"
+        return ApplicationError(message, type="JobConflict", non_retryable=True)
+
+    def _cancel(self) -> None:
+        self._state.cancelled = self._state.cancelled or "Cancelled on request."
+        self._nudge()
+
+    def _nudge(self) -> None:
+        self._woken_early = True
+        if self._life:
+            self._life.woken = True
+
+
+def _changed(job: Job, change: object) -> Job:
+    try:
+        return read_job(JobChange.model_validate(change).applied_to(job), suffix="")[0]
+    except ValidationError as error:
+        problem = error.errors()[0]
+        message = f"{'.'.join(map(str, problem['loc'])) or 'change'}: {problem['msg']}"
+    except InvalidJob as error:
+        message = str(error)
+    raise ApplicationError(message, type="InvalidJob", non_retryable=True)
+
+
+def _failure_text(status: JobStatus) -> str:
+    tail = status.failure.log_tail.rstrip() if status.failure else ""
+    text = f"Job {status.namespace}/{status.name} failed. {status.message}"
+    return f"{text}\nIts log ends:\n{tail}" if tail else text
