@@ -8,7 +8,7 @@ from typing import Annotated
 
 import typer
 
-from orchestrator.cli import cluster, control, jobs, logs, rerun, submit, validate, wait
+from orchestrator.cli import cluster, control, jobs, logs, rerun, simulate, submit, validate, wait
 
 app = typer.Typer(
     add_completion=False,
@@ -58,3 +58,4 @@ app.command()(control.modify)
 app.command()(rerun.rerun)
 app.command()(cluster.queues)
 app.command()(cluster.nodes)
+app.command()(simulate.simulate)

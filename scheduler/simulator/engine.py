@@ -1,0 +1,248 @@
+"""The event loop: it submits jobs, carries out the core's plans, and ends pods on time."""
+
+import heapq
+import math
+from collections import Counter, defaultdict
+from collections.abc import Callable, Collection
+from dataclasses import replace
+from functools import partial
+from itertools import count
+from typing import Any
+
+from muster import dependencies
+from muster.base import Json
+from muster.errors import InvalidJob
+from muster.status import Phase
+from scheduler.core import Config, Eviction, Grant, Members, Scheduler, Slot, Standing
+from scheduler.core.resources import Amounts, parse_amounts, plus, total
+from scheduler.simulator.result import Result
+from scheduler.simulator.run import Run
+from scheduler.simulator.workload import Workload
+
+_HORIZON = 1e10
+"""With nothing else to come, the core's timers are followed up to this second."""
+
+
+def simulate(
+    workload: Workload,
+    config: Config | None = None,
+    *,
+    until: float | None = None,
+    progress: Callable[[int], None] | None = None,
+) -> Result:
+    """Run until that second, or until nothing more can happen. `progress` gets a count of jobs."""
+    return _Simulation(workload, config).run(until, progress)
+
+
+class _Simulation:
+    def __init__(self, workload: Workload, config: Config | None) -> None:
+        self._core = Scheduler(config)
+        self._warnings = list(workload.warnings)
+        for obj in workload.objects:
+            if fault := self._core.apply(obj):
+                raise InvalidJob(f"{obj['kind']} {obj['metadata']['name']}: {fault}")
+        self._now = 0.0
+        self._agenda: list[tuple[float, int, Callable[[], None]]] = []
+        self._serial = count()
+        self._events: list[Json] = []
+        self._runs = {each.gang.key: Run(each, n) for n, each in enumerate(workload.submissions)}
+        self._dependents: dict[str, list[Run]] = defaultdict(list)
+        self._submitted = 0
+        for run in self._runs.values():
+            self._at(run.submission.submit, self._submit, run)
+
+    def run(self, until: float | None, progress: Callable[[int], None] | None) -> Result:
+        agenda, wake_at = self._agenda, math.inf
+        end = _HORIZON if until is None else until
+        while (now := min(agenda[0][0] if agenda else math.inf, wake_at)) <= end:
+            self._now = now
+            while agenda and agenda[0][0] <= now:
+                heapq.heappop(agenda)[2]()
+            plan = self._core.schedule(now)
+            wake_at = math.inf if plan.wake_at is None else plan.wake_at
+            for decision in plan.decisions:
+                if isinstance(decision, Grant):
+                    self._start(self._runs[decision.job], decision.members)
+                else:
+                    for eviction in decision.evictions:
+                        self._evict(self._runs[eviction.job], eviction, self._runs[decision.job])
+            if progress:
+                progress(self._submitted)
+        if until is None:
+            times = (run.use[-1][0] if run.use else run.submission.submit for run in self._all)
+            end = max(times, default=0.0)
+        return self._result(end)
+
+    @property
+    def _all(self) -> Collection[Run]:
+        return self._runs.values()
+
+    def _at(self, time: float, action: Callable[..., None], *arguments: object) -> None:
+        if time < math.inf:
+            task: Callable[[], None] = partial(action, *arguments)
+            heapq.heappush(self._agenda, (time, next(self._serial), task))
+
+    def _submit(self, run: Run) -> None:
+        job = run.submission.job
+        self._submitted += 1
+        try:
+            run.queue = self._core.check(run.submission.gang).queue
+        except InvalidJob as error:
+            run.blocked_by = f"It was refused: {error}"
+            return
+        if job.hold:
+            run.blocked_by = "It is held."
+        elif job.begin_time and job.begin_time.timestamp() > self._now:
+            run.blocked_by = f"It begins at second {job.begin_time.timestamp():.0f}."
+            self._at(job.begin_time.timestamp(), self._await_dependencies, run)
+        else:
+            self._await_dependencies(run)
+
+    def _await_dependencies(self, run: Run) -> None:
+        job = run.submission.job
+        if job.depends_on:
+            run.blocked_by = f"It waits for {job.depends_on}."
+            for key in dependencies.parse(job.depends_on).jobs(job.namespace):
+                self._dependents[key].append(run)
+        self._enqueue(run)
+
+    def _enqueue(self, run: Run) -> None:
+        job = run.submission.job
+        if run.phase is not Phase.HELD:
+            return
+        if job.depends_on:
+            condition = dependencies.parse(job.depends_on)
+            states = {
+                key: dependencies.JobState(other.phase, other.first_start is not None)
+                for key in condition.jobs(job.namespace)
+                if (other := self._runs.get(key))
+            }
+            if condition.evaluate(states, job.namespace) is not dependencies.Verdict.MET:
+                return
+        run.phase, run.blocked_by = Phase.QUEUED, None
+        standing = Standing(run.submission.submit, demand=run.demand(), sequence=run.sequence)
+        self._core.set_job(run.submission.gang, standing)
+
+    def _change(self, run: Run, **changes: Any) -> None:
+        self._core.set_job(run.submission.gang, replace(self._core.standing(run.key), **changes))
+
+    def _enter(self, run: Run, phase: Phase) -> None:
+        run.phase = phase
+        for dependent in self._dependents.get(run.key, ()):
+            self._at(self._now, self._enqueue, dependent)
+
+    def _start(self, run: Run, members: Members) -> None:
+        job, now = run.submission.job, self._now
+        self._account(run, members, 1)
+        if run.pending is not None:
+            self._start_indexes(run, members)
+        else:
+            self._record(run, "start", members)
+        if run.phase is Phase.RUNNING:
+            return
+        self._enter(run, Phase.RUNNING)
+        run.attempt, run.last_start = run.attempt + 1, now
+        run.first_start = now if run.first_start is None else run.first_start
+        if run.stopped_at is not None:
+            waited = self._core.standing(run.key).preempted_seconds + now - run.stopped_at
+            self._change(run, preempted_seconds=waited)
+        done = math.inf if run.pending is not None else now + run.submission.runtime
+        stop = math.inf if job.run_limit is None or job.sweep else now + job.run_limit
+        if job.active_deadline is not None:
+            stop = min(stop, max(now, run.first_start + job.active_deadline))
+        self._at(min(done, stop), self._finish, run, run.attempt, stop < done)
+
+    def _start_indexes(self, run: Run, members: Members) -> None:
+        assert run.pending is not None
+        job, runtime = run.submission.job, run.submission.runtime
+        if job.sweep and job.run_limit is not None and job.run_limit < runtime:
+            runtime, run.timed_out = job.run_limit, True
+        for slot in members:
+            run.indexes[slot] = (run.pending[slot.task].popleft(), self._now)
+        self._record(run, "start", members)
+        started = {slot: run.indexes[slot] for slot in members}
+        self._at(self._now + runtime, self._finish_indexes, run, started)
+
+    def _finish_indexes(self, run: Run, started: dict[Slot, tuple[int, float]]) -> None:
+        if run.pending is None or run.phase is not Phase.RUNNING:
+            return
+        members = self._core.standing(run.key).members
+        done = {s: members[s] for s in started if run.indexes.get(s) == started[s] and s in members}
+        if not done:
+            return
+        if len(done) == len(members) and not any(run.pending.values()):
+            self._finish(run, run.attempt, run.timed_out)
+            return
+        # Each slot goes back to the queue, so that a sweep yields to fair share as it goes.
+        self._record(run, "finish", done)
+        self._account(run, done, -1)
+        for slot in done:
+            del run.indexes[slot]
+        staying = {slot: place for slot, place in members.items() if slot not in done}
+        self._change(run, members=staying, demand=run.demand())
+
+    def _finish(self, run: Run, attempt: int, timed_out: bool) -> None:
+        if run.attempt != attempt or run.phase is not Phase.RUNNING:
+            return
+        standing = self._core.standing(run.key)
+        self._record(run, "finish", standing.members, **({"timedOut": True} if timed_out else {}))
+        self._account(run, standing.members, -1)
+        run.ended_at = self._now
+        self._enter(run, Phase.FAILED if timed_out else Phase.SUCCEEDED)
+        if standing.leaving:
+            self._change(run, members={}, eligible=False)
+        else:
+            self._core.remove_job(run.key)
+
+    def _evict(self, run: Run, eviction: Eviction, preemptor: Run) -> None:
+        standing = self._core.standing(run.key)
+        going = {slot: standing.leaving[slot] for slot in eviction.slots}
+        details = {"for": preemptor.submission.name, "reason": eviction.reason}
+        self._record(run, "preempt", going, **details, message=eviction.message)
+        run.evicted += len(going)
+        for role in run.submission.gang.roles:
+            if slots := {slot: at for slot, at in going.items() if slot.task == role.name}:
+                self._at(self._now + role.grace, self._exit, run, slots)
+        if not standing.members and run.phase is Phase.RUNNING:
+            run.phase, run.stopped_at = Phase.QUEUED, self._now
+            self._change(run, preemptions=standing.preemptions + 1)
+
+    def _exit(self, run: Run, slots: Members) -> None:
+        standing = self._core.standing(run.key)
+        self._account(run, slots, -1)
+        if run.pending is not None:
+            for slot in sorted(slots, reverse=True):
+                run.pending[slot.task].appendleft(run.indexes.pop(slot)[0])
+        leaving = {slot: at for slot, at in standing.leaving.items() if slot not in slots}
+        if run.phase.final and not leaving:
+            self._core.remove_job(run.key)
+        else:
+            since = standing.leaving_since if leaving else None
+            self._change(run, leaving=leaving, leaving_since=since, demand=run.demand())
+
+    def _account(self, run: Run, slots: Collection[Slot], sign: int) -> None:
+        counts = Counter([slot.task for slot in slots])
+        amounts: Amounts = {}
+        for role in run.submission.gang.roles:
+            amounts = plus(amounts, role.shape.amounts, sign * counts[role.name])
+        run.use.append((self._now, sign * len(slots), amounts))
+
+    def _record(self, run: Run, event: str, members: Members, **details: object) -> None:
+        time = int(self._now) if self._now.is_integer() else self._now
+        pods = {run.pod_name(slot): place.node for slot, place in members.items()}
+        record: Json = {"time": time, "job": run.submission.name, "event": event, "pods": pods}
+        if gpus := {run.pod_name(s): list(at.gpus) for s, at in members.items() if at.gpus}:
+            record["gpus"] = gpus
+        self._events.append(record | details)
+
+    def _result(self, end: float) -> Result:
+        waiting = {
+            run.submission.name: run.blocked_by or self._core.explain(run.key, end).message
+            for run in self._all
+            if run.phase in (Phase.HELD, Phase.QUEUED) and run.submission.submit <= end
+        }
+        capacity = total(parse_amounts(node.allocatable) for node in self._core.nodes())
+        for queue in self._core.queues():
+            self._warnings += [f"queue {queue.name}: {text}" for text in queue.warnings or ()]
+        runs = [run for run in self._all if run.submission.submit <= end]
+        return Result(self._events, waiting, runs, capacity, end, self._warnings)

@@ -1,0 +1,101 @@
+"""What a simulation did, and the figures that sum it up."""
+
+import math
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from statistics import fmean
+
+from muster.base import Json, Model
+from scheduler.core.resources import Amounts
+from scheduler.simulator.run import Run
+
+_SHORTEST_RUN = 10.0
+"""Bounded slowdown counts no run as shorter, or the briefest jobs would decide the mean."""
+
+
+class Figures(Model):
+    jobs: int
+    started: int
+    finished: int
+    evicted_pods: int
+    mean_wait: float | None
+    """From submission to first start, in seconds, over the jobs that started."""
+    p95_wait: float | None
+    longest_wait: float | None
+    bounded_slowdown: float | None
+    """The mean, over finished jobs, of time in the system over run time; at least 1."""
+    utilisation: dict[str, float]
+    """Of each requested resource, from the first submission to the end; from 0 to 1."""
+
+
+class Summary(Figures):
+    end: float
+    queues: dict[str, Figures]
+
+
+@dataclass(frozen=True)
+class Result:
+    events: list[Json]
+    waiting: dict[str, str]
+    runs: list[Run]
+    capacity: Amounts
+    end: float
+    warnings: list[str]
+
+    @cached_property
+    def begin(self) -> float:
+        return min((run.submission.submit for run in self.runs), default=0.0)
+
+    @cached_property
+    def by_queue(self) -> dict[str, list[Run]]:
+        runs = defaultdict(list)
+        for run in self.runs:
+            if run.queue:
+                runs[run.queue].append(run)
+        return dict(sorted(runs.items()))
+
+    @cached_property
+    def summary(self) -> Summary:
+        queues = {name: self._figures(runs) for name, runs in self.by_queue.items()}
+        return Summary(**dict(self._figures(self.runs)), end=self.end, queues=queues)
+
+    def to_json(self) -> Json:
+        return {"events": self.events, "waiting": self.waiting, "summary": self.summary.to_json()}
+
+    def _figures(self, runs: Sequence[Run]) -> Figures:
+        waits = sorted(
+            run.first_start - run.submission.submit for run in runs if run.first_start is not None
+        )
+        slowdowns = [
+            max(1.0, (run.ended_at - run.submission.submit) / max(_SHORTEST_RUN, _ran(run)))
+            for run in runs
+            if run.ended_at is not None
+        ]
+        used: dict[str, float] = defaultdict(float)
+        for run in runs:
+            for time, _, amounts in run.use:
+                for name, amount in amounts.items():
+                    used[name] += amount * (self.end - time)
+        span = self.end - self.begin
+        return Figures(
+            jobs=len(runs),
+            started=len(waits),
+            finished=len(slowdowns),
+            evicted_pods=sum(run.evicted for run in runs),
+            mean_wait=round(fmean(waits), 3) if waits else None,
+            p95_wait=waits[math.ceil(0.95 * len(waits)) - 1] if waits else None,
+            longest_wait=max(waits, default=None),
+            bounded_slowdown=round(fmean(slowdowns), 3) if slowdowns else None,
+            utilisation={
+                name: round(amount / self.capacity[name] / span, 5)
+                for name, amount in sorted(used.items())
+                if name != "pods" and span and self.capacity.get(name)
+            },
+        )
+
+
+def _ran(run: Run) -> float:
+    """The length of its last attempt."""
+    return (run.ended_at or 0.0) - run.last_start

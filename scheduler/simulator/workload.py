@@ -1,0 +1,66 @@
+"""The simulator's input: cluster objects, and jobs with the facts that the core never sees."""
+
+import math
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from muster.base import Json
+from muster.duration import parse_duration
+from muster.errors import InvalidJob
+from muster.job import Job
+from scheduler.core import Gang, gang_of
+
+
+@dataclass(frozen=True, slots=True)
+class Submission:
+    name: str
+    """What the output calls it."""
+    job: Job
+    gang: Gang
+    submit: float
+    runtime: float
+    """Of an attempt, or of each pod where a task has more completions than replicas."""
+
+
+@dataclass(slots=True)
+class Workload:
+    objects: list[Json] = field(default_factory=list)
+    submissions: list[Submission] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+
+
+def workload_of(jobs: Sequence[Job], objects: Sequence[Json]) -> Workload:
+    """Raises `InvalidJob` for a bad annotation, or a constraint that the core cannot evaluate."""
+    workload = Workload(list(objects))
+    uses = Counter(job.name for job in jobs)
+    for job in jobs:
+        try:
+            submit, runtime = _seconds(job, "submit", 0.0), _seconds(job, "runtime", math.inf)
+            gang = gang_of(job)
+        except InvalidJob as error:
+            raise InvalidJob(f"job {job.key}: {error}") from error
+        name = job.name if uses[job.name] == 1 else job.key
+        workload.submissions.append(Submission(name, job, gang, submit, runtime))
+        ignored = {
+            "deadline": job.deadline,
+            "pendingLimit": job.pending_limit,
+            "eligiblePendingLimit": job.eligible_pending_limit,
+            "minSuccess": job.min_success,
+            "preExec": job.pre_exec,
+            "postExec": job.post_exec,
+            "tasks.dependsOn": any(task.depends_on for task in job.tasks),
+        }
+        workload.warnings += [
+            f"job {job.key}: {setting} is not simulated" for setting in ignored if ignored[setting]
+        ]
+    return workload
+
+
+def _seconds(job: Job, name: str, default: float) -> float:
+    key = f"muster.sh/sim-{name}"
+    value = (job.annotations or {}).get(key)
+    try:
+        return default if value is None else parse_duration(value)
+    except ValueError as error:
+        raise InvalidJob(f"annotations[{key}]: {error}") from error
