@@ -1,0 +1,139 @@
+"""Who is calling and what they may do. Kubernetes decides both; its answers are kept briefly."""
+
+import asyncio
+import hashlib
+import time
+from collections.abc import Awaitable, Callable, Hashable, Iterable
+from dataclasses import dataclass
+from typing import Generic, NamedTuple, TypeVar
+
+import orjson
+
+from muster.base import Json
+from muster.errors import Unavailable
+from muster.wire import Forbidden, Unauthorized
+from scheduler.concurrency import map_concurrently
+from scheduler.kube.client import ApiError, KubeClient
+from scheduler.kube.kinds import Kind
+
+_TOKEN_REVIEW = Kind("authentication.k8s.io/v1", "TokenReview", "tokenreviews")
+_ACCESS_REVIEW = Kind("authorization.k8s.io/v1", "SubjectAccessReview", "subjectaccessreviews")
+_YES_SECONDS = 15.0
+_NO_SECONDS = 2.0
+_MAX_ANSWERS = 20_000
+
+T = TypeVar("T")
+
+
+class Resource(NamedTuple):
+    group: str
+    plural: str
+    subresource: str = ""
+
+    def __str__(self) -> str:
+        name = ".".join(filter(None, (self.plural, self.group)))
+        return "/".join(filter(None, (name, self.subresource)))
+
+
+JOBS = Resource("scheduling.volcano.sh", "podgroups")
+QUEUES = Resource("scheduling.volcano.sh", "queues")
+LOGS = Resource("", "pods", "log")
+NODES = Resource("", "nodes")
+
+
+class _Answers(Generic[T]):
+    """A cache in which callers who ask at the same time share one request. Errors are not kept."""
+
+    def __init__(self) -> None:
+        self._known: dict[Hashable, tuple[float, T]] = {}
+        self._asking: dict[Hashable, asyncio.Future[T]] = {}
+
+    async def get(self, key: Hashable, ask: Callable[[], Awaitable[T]]) -> T:
+        if (known := self._known.get(key)) and known[0] > time.monotonic():
+            return known[1]
+        if key not in self._asking:
+            self._asking[key] = asyncio.ensure_future(ask())
+            self._asking[key].add_done_callback(lambda done: self._keep(key, done))
+        return await asyncio.shield(self._asking[key])
+
+    def _keep(self, key: Hashable, done: asyncio.Future[T]) -> None:
+        del self._asking[key]
+        self._known.pop(key, None)
+        if done.cancelled() or done.exception():
+            return
+        life = _YES_SECONDS if done.result() else _NO_SECONDS
+        self._known[key] = time.monotonic() + life, done.result()
+        if len(self._known) > _MAX_ANSWERS:
+            del self._known[next(iter(self._known))]
+
+
+class Access:
+    def __init__(self, kube: KubeClient) -> None:
+        self._kube = kube
+        self._users = _Answers[Json | None]()
+        self._verdicts = _Answers[bool]()
+
+    async def identify(self, token: str) -> "Caller":
+        async def ask() -> Json | None:
+            review = await self._review(_TOKEN_REVIEW, {"token": token})
+            return review["user"] if review.get("authenticated") else None
+
+        user = await self._users.get(hashlib.sha256(token.encode()).digest(), ask)
+        if user is None:
+            raise Unauthorized("Kubernetes does not accept this token; it may have expired")
+        return Caller(self, user)
+
+    async def allows(self, user: Json, attributes: Json) -> bool:
+        spec = {
+            "user": user.get("username"),
+            **{key: user.get(key) for key in ("uid", "groups", "extra")},
+            "resourceAttributes": attributes,
+        }
+
+        async def ask() -> bool:
+            return bool((await self._review(_ACCESS_REVIEW, spec)).get("allowed"))
+
+        return await self._verdicts.get(orjson.dumps(spec), ask)
+
+    async def _review(self, kind: Kind, spec: Json) -> Json:
+        try:
+            review = await self._kube.create(kind, {"metadata": {}, "spec": spec})
+        except ApiError as error:
+            # Even a 401 or 403 here is about Muster's own credentials, not the caller's.
+            raise Unavailable(f"cannot check who may do this: {error}") from error
+        status: Json = review.get("status") or {}
+        return status
+
+
+@dataclass(frozen=True)
+class Caller:
+    access: Access
+    user: Json
+
+    @property
+    def name(self) -> str:
+        return str(self.user.get("username", ""))
+
+    async def may(self, verb: str, resource: Resource, namespace: str = "") -> bool:
+        """With no namespace, asks about the whole cluster."""
+        attributes = {
+            "verb": verb,
+            "group": resource.group,
+            "resource": resource.plural,
+            "subresource": resource.subresource,
+            "namespace": namespace,
+        }
+        return await self.access.allows(self.user, attributes)
+
+    async def require(self, verb: str, resource: Resource, namespace: str = "") -> None:
+        if not await self.may(verb, resource, namespace):
+            where = f"in namespace {namespace}" if namespace else "in the cluster"
+            raise Forbidden(f"{self.name} may not {verb} {resource} {where}")
+
+    async def permitted(self, verb: str, resource: Resource, namespaces: Iterable[str]) -> set[str]:
+        """Those of the namespaces in which the caller may do it."""
+        candidates = list(set(namespaces))
+        if not candidates or await self.may(verb, resource):
+            return set(candidates)
+        verdicts = await map_concurrently(lambda each: self.may(verb, resource, each), candidates)
+        return {each for each, allowed in zip(candidates, verdicts, strict=True) if allowed}

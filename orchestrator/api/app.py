@@ -1,0 +1,39 @@
+"""Puts the API together. A new area is one router file and one line here."""
+
+from fastapi import FastAPI
+
+from orchestrator.api import cluster, health, jobs, logs, problems, submission
+from orchestrator.api.access import Access
+from orchestrator.api.limits import BodyLimit
+from orchestrator.api.shutdown import RetryAfterShutdown
+from orchestrator.service import Service
+
+_ROUTERS = (
+    submission.router,
+    jobs.router,
+    logs.router,
+    cluster.router,
+    health.router,
+)
+
+
+def create_app(service: Service) -> FastAPI:
+    app = FastAPI(
+        title="Muster",
+        summary="Gang scheduling for Kubernetes, with every job a Temporal workflow",
+        version="v1",
+        # FastAPI's documentation pages load their scripts from a CDN.
+        docs_url=None,
+        redoc_url=None,
+        redirect_slashes=False,
+        separate_input_output_schemas=False,
+        generate_unique_id_function=lambda route: route.name,
+    )
+    app.state.service = service
+    app.state.access = Access(service.kube)
+    app.add_middleware(BodyLimit)
+    app.add_middleware(RetryAfterShutdown)
+    problems.install(app)
+    for router in _ROUTERS:
+        app.include_router(router)
+    return app

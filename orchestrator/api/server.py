@@ -1,0 +1,88 @@
+"""Runs one replica with its HTTP API until a signal stops it."""
+
+import asyncio
+import logging
+import signal
+import socket
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import uvicorn
+
+from muster.errors import MusterError
+from orchestrator.api.app import create_app
+from orchestrator.service import Service, running
+from orchestrator.settings import Settings
+
+_DRAIN_SECONDS = 3
+"""Ordinary requests end well within this. Waits and followed logs are cut, and clients retry."""
+
+logger = logging.getLogger(__name__)
+
+
+class _Server(uvicorn.Server):
+    @contextmanager
+    def capture_signals(self) -> Iterator[None]:
+        """uvicorn would raise the signal again when it has stopped, before the service has."""
+        yield
+
+
+async def serve(settings: Settings) -> None:
+    replica = asyncio.create_task(_replica(settings))
+    for number in (signal.SIGINT, signal.SIGTERM):
+        asyncio.get_running_loop().add_signal_handler(number, replica.cancel)
+    await asyncio.wait([replica])
+    if not replica.cancelled():
+        replica.result()
+
+
+async def _replica(settings: Settings) -> None:
+    # Bound first: a replica that cannot listen should not join the election.
+    with _bind(*settings.address) as listener:
+        async with running(settings) as service:
+            await _answer_requests(service, listener)
+
+
+async def _answer_requests(service: Service, listener: socket.socket) -> None:
+    config = uvicorn.Config(
+        create_app(service),
+        lifespan="off",
+        log_config=None,
+        access_log=service.settings.log_level == "DEBUG",
+        server_header=False,
+        timeout_graceful_shutdown=_DRAIN_SECONDS,
+        # Longer than clients and load balancers keep a connection, so they close it first.
+        timeout_keep_alive=75,
+    )
+    server = _Server(config)
+    http = asyncio.create_task(server.serve([listener]))
+    parts = asyncio.create_task(service.wait())
+    logger.info("Listening on %s port %s", *listener.getsockname()[:2])
+    try:
+        await asyncio.wait([http, parts], return_when=asyncio.FIRST_COMPLETED)
+        if parts.done():
+            parts.result()
+    finally:
+        server.should_exit = True
+        parts.cancel()
+        await http
+
+
+def _bind(host: str, port: int) -> socket.socket:
+    try:
+        family, kind, protocol, _, address = socket.getaddrinfo(
+            host, port, type=socket.SOCK_STREAM
+        )[0]
+        # With the protocol named, asyncio turns Nagle's algorithm off on each connection.
+        listener = socket.socket(family, kind, protocol)
+        listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        try:
+            listener.bind(address)
+        except OSError:
+            listener.close()
+            raise
+    except OSError as error:
+        raise MusterError(
+            f"cannot listen on {host}:{port}: {error.strerror}; choose another with MUSTER_LISTEN"
+        ) from error
+    return listener
