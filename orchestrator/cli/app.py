@@ -8,7 +8,20 @@ from typing import Annotated
 
 import typer
 
-from orchestrator.cli import cluster, control, jobs, logs, rerun, simulate, submit, validate, wait
+from orchestrator.cli import (
+    apply,
+    cluster,
+    control,
+    dev,
+    jobs,
+    logs,
+    rerun,
+    servers,
+    simulate,
+    submit,
+    validate,
+    wait,
+)
 
 app = typer.Typer(
     add_completion=False,
@@ -43,7 +56,10 @@ def muster(
     """
 
 
+app.command()(dev.demo)
+app.command()(dev.dev)
 app.command(cls=submit.WithCommandLine)(submit.submit)
+app.command()(apply.apply)
 app.command()(validate.validate)
 app.command()(jobs.jobs)
 app.command()(jobs.status)
@@ -59,3 +75,5 @@ app.command()(rerun.rerun)
 app.command()(cluster.queues)
 app.command()(cluster.nodes)
 app.command()(simulate.simulate)
+app.command()(servers.setup)
+app.command()(servers.serve)

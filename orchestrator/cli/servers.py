@@ -1,0 +1,40 @@
+"""`muster serve` and `muster setup`."""
+
+import asyncio
+import logging
+
+from orchestrator.cli.options import Format, Output
+from orchestrator.cli.terminal import print_json, say
+
+
+def serve() -> None:
+    """Run one replica: API, worker and scheduler.
+
+    It is configured by the environment: KUBECONFIG, TEMPORAL_HOST, TEMPORAL_NAMESPACE,
+    ENABLE_VOLCANO_SCHEDULER, MUSTER_LISTEN and the other MUSTER_ settings.
+    """
+    from orchestrator.settings import load_settings
+
+    settings = load_settings()
+    logging.basicConfig(
+        level=settings.log_level, format="%(asctime)s %(levelname)s %(name)s: %(message)s"
+    )
+
+    from orchestrator.api import server
+
+    asyncio.run(server.serve(settings))
+
+
+def setup(output: Output = Format.TEXT) -> None:
+    """Install what the cluster and the Temporal namespace lack.
+
+    It uses KUBECONFIG, TEMPORAL_HOST and TEMPORAL_NAMESPACE, and overwrites nothing.
+    """
+    from orchestrator.settings import load_settings
+    from orchestrator.setup import run_setup
+
+    steps = asyncio.run(run_setup(load_settings()))
+    if output is Format.JSON:
+        print_json(steps)
+    else:
+        say("\n".join(steps) or "Nothing was missing.")

@@ -1,0 +1,1 @@
+"""What `muster demo` runs and shows."""
