@@ -58,11 +58,11 @@ async def load_usage(kube: KubeClient, view: ClusterView, namespace: str) -> Non
 
 
 async def save_usage(kube: KubeClient, view: ClusterView, namespace: str) -> None:
-    saved = None
+    saved: Json | None = None
     while True:
         await asyncio.sleep(_USAGE_SECONDS)
         usage = await view.ask(lambda core: core.export_usage(time.time()))
-        if usage == saved:
+        if saved and usage | {"time": None} == saved | {"time": None}:
             continue
         data = {"usage": orjson.dumps(usage).decode()}
         try:

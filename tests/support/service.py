@@ -1,0 +1,87 @@
+"""Runs `muster serve` on the shared sandbox."""
+
+import asyncio
+import os
+import sys
+from contextlib import contextmanager
+from pathlib import Path
+
+import httpx
+import pytest
+
+from orchestrator.settings import Settings
+from orchestrator.setup import run_setup
+from tests.support.waiting import wait_for
+
+ROOT = Path(__file__).parents[2]
+
+
+class Replica:
+    """One `muster serve` process. It keeps its port through restarts."""
+
+    def __init__(self, sandbox, name="muster", **env):
+        self._sandbox = sandbox
+        self.name = name
+        self.token = sandbox.token
+        listen = f"127.0.0.1:{sandbox.port(name)}"
+        self.url = f"http://{listen}"
+        self.env = {
+            "MUSTER_LISTEN": listen,
+            "MUSTER_LEASE_SECONDS": "5",
+            "PYTHONPATH": os.pathsep.join(filter(None, [str(ROOT), os.environ.get("PYTHONPATH")])),
+            **env,
+        }
+
+    def start(self, **env):
+        command = [sys.executable, "-m", "orchestrator", "serve"]
+        self._sandbox.spawn(self.name, command, env=self.env | env, ready=self.ready)
+        return self
+
+    def stop(self):
+        self._sandbox.stop_component(self.name)
+
+    def kill(self):
+        self._sandbox.stop_component(self.name, kill=True)
+
+    @contextmanager
+    def reconfigured(self, **env):
+        self.stop()
+        self.start(**env)
+        try:
+            yield
+        finally:
+            self.stop()
+            self.start()
+
+    def ready(self):
+        try:
+            return httpx.get(f"{self.url}/readyz", trust_env=False).is_success
+        except httpx.TransportError:
+            return False
+
+    def log_tail(self):
+        return self._sandbox.component(self.name).log_tail()
+
+
+def set_up(sandbox):
+    """`muster setup`, then a new garbage collector, which is otherwise slow to notice the CRDs."""
+    asyncio.run(run_setup(Settings(**sandbox.env)))
+    sandbox.stop_component("kube-controller-manager")
+    sandbox.start_component("kube-controller-manager")
+
+
+@pytest.fixture(scope="session")
+def shared_replica(sandbox):
+    set_up(sandbox)
+    replica = Replica(sandbox).start()
+    yield replica
+    replica.stop()
+
+
+@pytest.fixture
+def service(sandbox, shared_replica):
+    """The run's one replica, started again if an earlier test failed while it was down."""
+    if not sandbox.component(shared_replica.name).running:
+        shared_replica.start()
+    wait_for(shared_replica.ready, explain=shared_replica.log_tail)
+    return shared_replica
