@@ -9,6 +9,7 @@ from muster.duration import parse_duration
 from muster.job import Job, Task
 from muster.lsf.gpus import request_gpus
 from muster.manifests import names
+from muster.manifests.limits import MAX_MARKS
 from muster.manifests.problems import Problem, Reading, join, nearest
 
 KUEUE_QUEUE = "kueue.x-k8s.io/queue-name"
@@ -85,8 +86,13 @@ _UNSUPPORTED = (
 class Mark(NamedTuple):
     """A label or annotation, and where it was written."""
 
-    path: str
+    mapping: str
+    key: str
     value: str
+
+    @property
+    def path(self) -> str:
+        return join(self.mapping, self.key)
 
     def read(self, parse: Callable[[str], Any]) -> Any:
         try:
@@ -99,9 +105,11 @@ def marks_of(job: Job, tasks: list[Task] | None = None) -> dict[str, Mark]:
     """By key, the first mark on the job or else on one of these tasks (default: all)."""
     marks: dict[str, Mark] = {}
     for path, mapping in _mappings(job, job.tasks if tasks is None else tasks):
+        if len(mapping or ()) > MAX_MARKS:
+            raise Problem(path, f"has more than {MAX_MARKS:,} entries")
         for key, value in (mapping or {}).items():
             if value and key not in marks:
-                marks[key] = Mark(join(path, key), value)
+                marks[key] = Mark(path, key, value)
     return marks
 
 
@@ -128,7 +136,8 @@ def apply_annotations(job: Job, reading: Reading) -> None:
             job.labels = {key: marks[key].value} | (job.labels or {})
     for key, mark in marks.items():
         _check_mark(key, mark, reading)
-    for task in job.tasks if marks else ():
+    per_task = any(key.startswith((_PODSET, "lsf.ibm.com/gpu")) for key in marks)
+    for task in job.tasks if per_task else ():
         own = marks_of(job, [task])
         apply_podset(task, own)
         if gpus := own.get("lsf.ibm.com/gpu"):

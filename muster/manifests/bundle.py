@@ -37,7 +37,11 @@ def read_job(
     A `List` of a Job and its PodGroup counts as one. `suffix` completes a `generateName`, and
     `namespace` is for a document that names none. Raises InvalidJob and nothing else.
     """
-    bundle = read_documents([("", document)], lambda: suffix, namespace)
+    try:
+        bundle = read_documents([("", document)], lambda: suffix, namespace)
+    except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError) as error:
+        # A fault in a reader must still end the workflow, which would otherwise retry for ever.
+        raise InvalidJob(printable(f"the job could not be read: {error!r}")) from error
     if bundle.objects:
         raise InvalidJob(f"kind: expected a job, not a {bundle.objects[0]['kind']}")
     if len(bundle.jobs) != 1:

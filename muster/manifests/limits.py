@@ -7,6 +7,9 @@ MAX_ALIAS_BYTES = 16 * 2**20
 VALUE_BYTES = 8
 
 MAX_JOB_BYTES = 512 * 2**10
+MAX_WARNINGS = 100
+MAX_MARKS = 1000
+"""Labels, or annotations, on one job or template."""
 MAX_TASKS = 256
 MAX_PODS = 10_000
 MAX_ELEMENTS = 100_000

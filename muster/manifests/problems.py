@@ -10,6 +10,7 @@ from typing import Any, TypeVar, get_args
 from pydantic import BaseModel, ValidationError
 
 from muster.errors import InvalidJob
+from muster.manifests.limits import MAX_WARNINGS
 
 _M = TypeVar("_M", bound=BaseModel)
 _CAUSES = {
@@ -44,7 +45,12 @@ class Reading:
     origins: dict[str, str] = field(default_factory=dict)
     """Where the native job's fields came from, so that messages name what the user wrote."""
 
+    warned: int = 0
+
     def warn(self, path: str, cause: str) -> None:
+        self.warned += 1
+        if self.warned > MAX_WARNINGS:
+            raise Problem(path, f"{cause}; and over {MAX_WARNINGS} other warnings came before")
         self.warnings.append(self._describe(path, cause))
 
     @contextmanager
@@ -64,7 +70,7 @@ class Reading:
 
 def printable(text: str) -> str:
     """Keep control characters in users' text away from terminals and logs."""
-    return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in text[:2000])
+    return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in text[:1000])
 
 
 def join(path: str, *parts: str | int) -> str:
@@ -119,7 +125,8 @@ def validate(model: type[_M], data: object, path: str = "") -> _M:
 def _written_part(location: Sequence[str | int], data: Any) -> tuple[str | int, ...]:
     """Pydantic appends the names of a union's members to a location; cut those."""
     for depth, part in enumerate(location):
-        if not isinstance(data, list) and not (isinstance(data, dict) and part in data):
+        keys = range(len(data)) if isinstance(data, list) else data
+        if not isinstance(data, dict | list) or part not in keys:
             return tuple(location[:depth])
         data = data[part]  # type: ignore[index]
     return tuple(location)

@@ -55,6 +55,9 @@ def parse_profile(document: Json, reading: Reading) -> Profile:
             raise Problem(join("spec.defaults", name), cause)
     cap = request.fields.pop("maxRequeue", None)
     defaults = request.fields | spec.defaults
+    for name, value in request.fields.items():
+        if isinstance(value, dict) and isinstance(defaults[name], dict):
+            defaults[name] = value | defaults[name]
     typed = validate(Job, {"name": "", "tasks": [], **defaults}, "spec.defaults").to_json()
     return Profile(
         name=metadata.get("name", ""),

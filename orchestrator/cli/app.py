@@ -10,6 +10,7 @@ import typer
 
 from orchestrator.cli import (
     apply,
+    bsub,
     cluster,
     control,
     dev,
@@ -59,6 +60,7 @@ def muster(
 app.command()(dev.demo)
 app.command()(dev.dev)
 app.command(cls=submit.WithCommandLine)(submit.submit)
+app.command(cls=bsub.WithLsfOptions)(bsub.bsub)
 app.command()(apply.apply)
 app.command()(validate.validate)
 app.command()(jobs.jobs)

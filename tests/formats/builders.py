@@ -49,6 +49,7 @@ def warnings_of(document):
 def refusal(document):
     with pytest.raises(InvalidJob) as caught:
         read_job(document, suffix="x7k2q")
+    assert caught.value.__cause__ is None
     return str(caught.value)
 
 

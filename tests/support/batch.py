@@ -126,9 +126,11 @@ class Batch:
                 self.temporal.run(handle.cancel())
         self.kube.delete("Pod", namespace=self.namespace, grace=0)
         wait_for(
-            lambda: not any(
-                group["metadata"].get("finalizers")
-                for group in self.kube.list("PodGroup", self.namespace)
+            lambda: (
+                not any(
+                    group["metadata"].get("finalizers")
+                    for group in self.kube.list("PodGroup", self.namespace)
+                )
             ),
             what="the test's jobs to end",
             explain=self._service.log_tail,

@@ -1,0 +1,214 @@
+"""`bsub` command lines, scripts and pack files."""
+
+import io
+import shlex
+import subprocess
+import sys
+from datetime import UTC, datetime
+
+import pytest
+
+from muster.errors import InvalidJob
+from muster.lsf.options import parse_arguments
+from muster.lsf.submission import read_submission
+from muster.lsf.translation import Caller
+from tests.formats.builders import batch, env_of, read
+
+CALLER = Caller({"TOKEN": "a$(b)", "SECRET": "x"}, datetime(2030, 12, 31, 12, 0, tzinfo=UTC))
+HOSTNAME = "kubernetes.io/hostname"
+
+
+def submit(line):
+    return read_submission(parse_arguments(shlex.split(line)), CALLER)
+
+
+def bsub(line):
+    [job] = submit(line)[0].jobs
+    return job
+
+
+def container(job):
+    return job.tasks[0].template["spec"]["containers"][0]
+
+
+def node_terms(task):
+    affinity = task.template["spec"]["affinity"]["nodeAffinity"]
+    return affinity["requiredDuringSchedulingIgnoredDuringExecution"]["nodeSelectorTerms"]
+
+
+def output_of(job):
+    """Run the job's command here, after the unescaping that a kubelet does."""
+    command = [word.replace("$$", "$") for word in container(job)["command"]]
+    environment = {"LSB_JOBINDEX": "7", "PATH": "/usr/bin:/bin"}
+    return subprocess.run(command, env=environment, capture_output=True, text=True).stdout
+
+
+@pytest.mark.parametrize(
+    ("options", "fields"),
+    [
+        ("-q night -sp 80 -G physics", {"queue": "night", "priority": 80, "group": "physics"}),
+        ("-sla gold", {"queue": "gold"}),
+        ("-P k8s-115", {"labels": {"lsf.ibm.com/project": "k8s-115"}}),
+        ("-g /a/b", {"annotations": {"lsf.ibm.com/jobGroup": "/a/b"}}),
+        ("-J sim -Jd 'first try'", {"name": "sim", "description": "first try"}),
+        ("-J 'sim[1-100:2]%10'", {"sweep": {"indexes": "1-100:2", "maxParallel": 10}}),
+        ("-n8", {"minAvailable": 8}),
+        ("-m 'n1 n2' -x", {"candidateNodes": ["n1", "n2"], "exclusive": True}),
+        ("-W 1:30 -We 45", {"runLimit": "1h30m", "runningEstimate": "45m"}),
+        ("-ptl 60 -eptl 0:05", {"pendingLimit": "1h", "eligiblePendingLimit": "5m"}),
+        ("-b 13:00", {"beginTime": "2030-12-31T13:00:00Z"}),
+        ("-b 9:00", {"beginTime": "2031-01-01T09:00:00Z"}),
+        ("-t 30:9:00", {"deadline": "2031-01-30T09:00:00Z"}),
+        ("-t 2:29:9:00", {"deadline": "2032-02-29T09:00:00Z"}),
+        ("-t 2035:6:1:9:00", {"deadline": "2035-06-01T09:00:00Z"}),
+        ("-H -w 'a && exit(b, > 1)'", {"hold": True, "dependsOn": "done(a) && exit(b, > 1)"}),
+        ("-Q '75 3'", {"requeueExitCodes": [3, 75], "rerunnable": False}),
+        ("-Q 'all ~1' -r", {"requeueExitCodes": list(range(2, 256)), "rerunnable": True}),
+        ("-app kube -U maint", {"profile": "kube", "reservation": "maint"}),
+        ("-E 'df /data'", {"preExec": {"command": ["/bin/sh", "-c", "df /data"]}}),
+        ("-Ep 'echo $$'", {"postExec": {"command": ["/bin/sh", "-c", "echo $$$$"]}}),
+        ("-B -N -u ada", {"notify": {"onStart": True, "onEnd": True, "recipient": "ada"}}),
+        ("-n 4 -R 'span[hosts=1]'", {"topology": {"required": HOSTNAME}}),
+    ],
+)
+def test_options_become_native_fields(options, fields):
+    job = bsub(f"{options} sleep 1").to_json()
+    assert {name: job.get(name) for name in fields} == fields
+
+
+def test_resources():
+    job = bsub("-n 2,4 -M 8GB -R 'rusage[mem=4000:tmp=1.5G]' -gpu num=2 run")
+    assert (job.min_available, job.size) == (2, 4)
+    assert container(job)["resources"] == {
+        "requests": {"cpu": "1", "memory": "4000Mi", "ephemeral-storage": "1572864Ki"},
+        "limits": {"memory": "8Gi", "nvidia.com/gpu": "2"},
+    }
+
+
+@pytest.mark.parametrize(
+    ("requirement", "annotations"),
+    [
+        ("num=1:gmem=10G", {"gpu-memory": "10Gi"}),
+        ("num=2:gmodel=A100:nvlink=yes", {"gpu": "2", "gpu-model": "A100", "gpu-nvlink": "true"}),
+    ],
+)
+def test_gpus_by_device_from_an_option_or_an_annotation(requirement, annotations):
+    annotated = read(batch({"annotations": {"lsf.ibm.com/gpu": requirement}}))
+    for job in (bsub(f"-gpu {requirement} run"), annotated):
+        written = job.tasks[0].template["metadata"]["annotations"]
+        assert written == {f"muster.sh/{key}": value for key, value in annotations.items()}
+
+
+def test_select_is_node_affinity():
+    job = bsub("-R 'select[(disk==ssd && !old) || gen>=3]' -R 'hname!=n1 && mem>2G' run")
+    not_n1 = {"key": HOSTNAME, "operator": "NotIn", "values": ["n1"]}
+    assert [term["matchExpressions"] for term in node_terms(job.tasks[0])] == [
+        [
+            {"key": "disk", "operator": "In", "values": ["ssd"]},
+            {"key": "old", "operator": "DoesNotExist"},
+            not_n1,
+        ],
+        [{"key": "gen", "operator": "Gt", "values": ["2"]}, not_n1],
+    ]
+    assert container(job)["resources"]["requests"]["memory"] == "2Gi"
+
+
+def test_ptile():
+    assert bsub("-n 8 -R span[ptile=4] run").tasks[0].topology.partition.size == 4
+    assert (
+        "podAntiAffinity" in bsub("-n 2 -R span[ptile=1] run").tasks[0].template["spec"]["affinity"]
+    )
+
+
+def test_a_hostfile_pins_each_pod(tmp_path):
+    (tmp_path / "hosts").write_text("# nodes\nn1 2\nn1\n\nn2\n")
+    job = bsub(f"-hostfile {tmp_path}/hosts run")
+    pinned = [
+        (node_terms(task)[0]["matchFields"][0]["values"], task.replicas) for task in job.tasks
+    ]
+    assert pinned == [(["n1"], 3), (["n2"], 1)]
+    assert env_of(job, "host1")["LSB_TASKID"] == "3"
+
+
+def test_only_named_variables_travel():
+    job = bsub("""-J 'a[5-9]' -env "TOKEN, LIST='x,y',N=1" run""")
+    env = env_of(job, "task", 7)
+    assert (env["TOKEN"], env["LIST"], env["N"]) == ("a$$(b)", "x,y", "1")
+    assert (env["LSB_JOBID"], env["LSB_JOBINDEX"], "SECRET" in env) == ("a", "7", False)
+
+
+def test_an_illegal_name_maps_alike_in_dependencies():
+    name = bsub("-J My_Job run").name
+    assert bsub("-w 'done(My_Job)' run").depends_on == f"done({name})"
+
+
+def test_a_shell_reads_the_command():
+    assert output_of(bsub("echo '$LSB_JOBINDEX' 'a  b' -q")) == "7 a  b -q\n"
+    assert output_of(bsub("'echo a; echo $(echo b)'")) == "a\nb\n"
+
+
+SCRIPT = """\
+#!/bin/sh
+#BSUB -J sim   # it's the name
+#BSUB -q night -n 2
+##BSUB -x
+#BSUB -Jd "run #1" -K
+echo "$LSB_JOBINDEX:$1"
+"""
+
+
+def test_a_script_on_standard_input(monkeypatch):
+    data = SCRIPT.replace("\n", "\r\n").encode("utf-8-sig")
+    monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(data)))
+    bundle, waits = submit("-q day")
+    [job] = bundle.jobs
+    assert (job.name, job.queue, job.size, job.description) == ("sim", "day", 2, "run #1")
+    assert waits and not job.exclusive
+    assert output_of(job) == "7:\n"
+
+
+def test_a_script_file_travels_with_its_arguments_and_interpreter(tmp_path):
+    (tmp_path / "a.sh").write_text(SCRIPT)
+    assert output_of(bsub(f"{tmp_path}/a.sh 'x y'")) == "7:x y\n"
+    (tmp_path / "b").write_text("#!/bin/cat\n#BSUB -q a\n100% $text\n")
+    assert output_of(bsub(f"{tmp_path}/b")) == (tmp_path / "b").read_text()
+
+
+def test_a_pack_is_checked_whole(tmp_path):
+    pack = tmp_path / "pack"
+    pack.write_text("# two jobs\n-J a run\n\n-J b -q day -w a run\n")
+    jobs = submit(f"-q night -pack {pack}")[0].jobs
+    assert [(job.name, job.queue) for job in jobs] == [("a", "night"), ("b", "day")]
+    pack.write_text("-J a run\n-W soon run\n")
+    with pytest.raises(InvalidJob, match="pack, line 2: -W: expected"):
+        submit(f"-pack {pack}")
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        *(
+            (f"{name} x run", f"{name} is not supported: it needs LSF's own daemons; ")
+            for name in ("-Lp", "-a", "-ext", "-f", "-jsdl", "-stage")
+        ),
+        ("-o out.%J run", "-o is not supported: read the output with `muster logs`"),
+        ("-XF run", "-XF is not supported"),
+        ("-q", "-q needs a value"),
+        ("-env all run", "history would keep your secrets"),
+        ("-env ABSENT run", "ABSENT is not set"),
+        ("-n 4,2 run", "-n: expected a whole number from 4 up"),
+        ("-n 2 -J a[1-3] run", "takes no -n"),
+        ("-b 25:00 run", "-b: hour must be in 0..23"),
+        ("-t 2:30:9:00 run", "is not a date"),
+        ("-R affinity[core] run", "affinity[] is not supported"),
+        ("-R select[r15s<1] run", "r15s is a load index"),
+        ("-R 'select[a && (b || c)]' run", "cannot read"),
+        ("-R 'rusage[mem=1' run", "cannot read"),
+        ("-gpu mps=yes run", "'mps=yes' is not supported"),
+        ("-Q 'EXCLUDE(3)' run", "'EXCLUDE(3)' is not supported"),
+    ],
+)
+def test_refusals_name_the_option(line, message):
+    with pytest.raises(InvalidJob) as caught:
+        submit(line)
+    assert message in str(caught.value)
