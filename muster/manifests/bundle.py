@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
+from itertools import islice
 
 from muster import dependencies
 from muster.base import Json
@@ -15,7 +16,7 @@ from muster.manifests.problems import Problem, Reading, printable
 from muster.manifests.rules import find_cycle
 from muster.manifests.values import tidy
 
-_MAX_DOCUMENT = 8 * limits.MAX_JOB_BYTES
+_MAX_DOCUMENT = 4 * limits.MAX_JOB_BYTES
 """Generous, since `kubectl get` adds much that a job does not keep."""
 
 
@@ -37,6 +38,8 @@ def read_job(
     A `List` of a Job and its PodGroup counts as one. `suffix` completes a `generateName`, and
     `namespace` is for a document that names none. Raises InvalidJob and nothing else.
     """
+    if len(list(islice(_unpack("", document), 3))) > 2:
+        raise InvalidJob("expected one job, not a list of many")
     try:
         bundle = read_documents([("", document)], lambda: suffix, namespace)
     except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError) as error:

@@ -86,12 +86,18 @@ def _explain(error: yaml.YAMLError, text: str) -> Problem:
     if not isinstance(error, yaml.MarkedYAMLError) or error.problem_mark is None:
         return Problem("", f"not valid YAML: {str(error).splitlines()[0]}")
     number = error.problem_mark.line
-    line = "".join(text.split("\n")[number : number + 1])
+    # The parser may notice a fault only on the line after it.
+    near = text.split("\n")[max(number - 1, 0) : number + 1]
+    line = "".join(near[-1:])
     cause = f"not valid YAML: {error.problem}"
     if re.match(r" *\t", line):
         cause += "; indent with spaces, not tabs"
-    elif "\xa0" in line:
-        cause += "; the line holds a non-breaking space"
+    elif any("\xa0" in each for each in near):
+        cause += "; there is a non-breaking space on or before this line"
+    elif line.startswith("```"):
+        cause += "; remove the Markdown fence"
+    elif any(re.search(r"(^|\s)//", each) for each in near):
+        cause += "; a comment starts with #, and JSON has none"
     elif line.rstrip().endswith(" *"):
         cause += '; write "*" in quotes'
     return Problem(f"line {number + 1}", cause)

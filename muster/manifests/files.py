@@ -19,18 +19,23 @@ _SUFFIX_LETTERS = "bcdfghjklmnpqrstvwxz2456789"
 
 def read_paths(paths: Iterable[str | os.PathLike[str]], *, namespace: str | None = None) -> Bundle:
     """Read files, directories and `-` as one input. `namespace` is for documents that name none."""
-    documents = (
+    files = [file for path in paths for file in _files(os.fspath(path))]
+    documents = [
         document
-        for path in paths
-        for file in _files(os.fspath(path))
+        for file in files
         for document in _documents(read_file(file), "standard input" if file == "-" else file)
-    )
+    ]
+    if not documents:
+        raise _empty(", ".join("standard input" if file == "-" else file for file in files))
     return read_documents(documents, random_suffix, namespace)
 
 
 def read_bytes(data: bytes, source: str = "input", *, namespace: str | None = None) -> Bundle:
     """Read YAML or JSON. `source` is what messages call it."""
-    return read_documents(_documents(data, source), random_suffix, namespace)
+    documents = list(_documents(data, source))
+    if not documents:
+        raise _empty(source)
+    return read_documents(documents, random_suffix, namespace)
 
 
 def read_file(path: str) -> bytes:
@@ -46,6 +51,10 @@ def read_file(path: str) -> bytes:
 
 def random_suffix() -> str:
     return "".join(secrets.choice(_SUFFIX_LETTERS) for _ in range(5))
+
+
+def _empty(source: str) -> InvalidJob:
+    return InvalidJob(printable(f"{source}: is empty, with no job or other document"))
 
 
 def _files(path: str) -> list[str]:

@@ -9,6 +9,7 @@ from muster.job import Job, Task, TaskDependency
 from muster.manifests.annotations import apply_podset, marks_of
 from muster.manifests.batch import DEFAULT_BACKOFF_LIMIT, JobSpec, restarts_in_place
 from muster.manifests.conform import conform
+from muster.manifests.limits import MAX_TASKS
 from muster.manifests.manifest import is_held, open_manifest
 from muster.manifests.problems import Problem, Reading, suggest
 from muster.pod_templates import section
@@ -86,7 +87,7 @@ class _Coordinator(Spec):
 
 
 class _Spec(Spec):
-    replicated_jobs: list[_ReplicatedJob] = Field(min_length=1)
+    replicated_jobs: list[_ReplicatedJob] = Field(min_length=1, max_length=MAX_TASKS)
     network: _Network = Field(default_factory=_Network)
     success_policy: _SuccessPolicy = Field(default_factory=_SuccessPolicy)
     failure_policy: _FailurePolicy = Field(default_factory=_FailurePolicy)

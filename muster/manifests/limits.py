@@ -4,7 +4,7 @@ MAX_INPUT_BYTES = 64 * 2**20
 MAX_DEPTH = 64
 MAX_ALIAS_BYTES = 16 * 2**20
 """What YAML aliases may add to one input, counting VALUE_BYTES for each value."""
-VALUE_BYTES = 8
+VALUE_BYTES = 16
 
 MAX_JOB_BYTES = 512 * 2**10
 MAX_WARNINGS = 100

@@ -1,6 +1,7 @@
 """Reads the native job, and finishes every reader's job in the same way."""
 
 import json
+from collections.abc import Sized
 
 from muster.base import Json
 from muster.job import Job
@@ -24,10 +25,17 @@ def read_native(document: Json, reading: Reading) -> Job:
     if "generateName" in document:
         document = dict(document)
         defaults["name"] = generate_name(str(document.pop("generateName")), reading)
+    if isinstance(tasks := document.get("tasks"), list):
+        _check_task_count(tasks)
     job = validate(Job, defaults | document)
     for position, task in enumerate(job.tasks):
         task.template = read_template(task.template, f"tasks[{position}].template", reading)
     return job
+
+
+def _check_task_count(tasks: Sized) -> None:
+    if not 1 <= len(tasks) <= limits.MAX_TASKS:
+        raise Problem("tasks", f"a job has 1 to {limits.MAX_TASKS} tasks, not {len(tasks)}")
 
 
 def generate_name(prefix: str, reading: Reading) -> str:
@@ -36,8 +44,7 @@ def generate_name(prefix: str, reading: Reading) -> str:
 
 def finish(job: Job, reading: Reading) -> Job:
     """Fill in what the job leaves to defaults and annotations, then check it."""
-    if not 1 <= len(job.tasks) <= limits.MAX_TASKS:
-        raise Problem("tasks", f"a job has 1 to {limits.MAX_TASKS} tasks, not {len(job.tasks)}")
+    _check_task_count(job.tasks)
     for field in ("queue", "priority_class_name", "labels", "annotations", "plugins", "policies"):
         setattr(job, field, getattr(job, field) or None)
     for position, task in enumerate(job.tasks):
@@ -55,7 +62,7 @@ def finish(job: Job, reading: Reading) -> Job:
             check_complete(task.template, f"tasks[{position}].template")
     check_plugins(job, reading)
     _settle_peers(job, reading)
-    text = json.dumps(job.to_json(), separators=(",", ":"))
+    text = json.dumps(job.to_json(), separators=(",", ":"), sort_keys=True)
     if len(text) > limits.MAX_JOB_BYTES:
         raise Problem("", TOO_LARGE)
     return validate(Job, json.loads(text))

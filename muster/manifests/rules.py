@@ -121,6 +121,7 @@ def count_elements(sweep: Sweep) -> int:
 
 def check_policies(policies: Sequence[Policy] | None, path: str, tasks: Sequence[Task]) -> None:
     seen: set[object] = set()
+    containers = _container_names(tasks) if policies else {}
     for position, policy in enumerate(policies or ()):
         where = f"{path}[{position}]"
         events = list(dict.fromkeys(filter(None, [policy.event, *(policy.events or ())])))
@@ -140,20 +141,19 @@ def check_policies(policies: Sequence[Policy] | None, path: str, tasks: Sequence
                 what = "exitCode" if isinstance(trigger, int) else "event"
                 raise Problem(where, f"duplicate {what} {trigger}: an earlier policy has it")
             seen.add((trigger, policy.container))
-        if policy.container is not None:
-            _check_container(policy.container, tasks, f"{where}.container")
+        if containers and (name := policy.container) is not None and name not in containers:
+            cause = f"no container is named {name[:60]!r}; {suggest(name, containers)}"
+            raise Problem(f"{where}.container", cause)
 
 
-def _check_container(name: str, tasks: Sequence[Task], path: str) -> None:
-    known = [
+def _container_names(tasks: Sequence[Task]) -> dict[str, None]:
+    return dict.fromkeys(
         container["name"]
         for task in tasks
         for group in ("initContainers", "containers")
         for container in task.template.get("spec", {}).get(group, ())
         if "name" in container
-    ]
-    if known and name not in known:
-        raise Problem(path, f"no container is named {name[:60]!r}; {suggest(name, known)}")
+    )
 
 
 def _check_topology(topology: Topology | None, path: str) -> None:

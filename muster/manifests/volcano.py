@@ -2,11 +2,14 @@
 
 from typing import Literal
 
+from pydantic import Field
+
 from muster.base import Json, Spec
 from muster.controls import Partition, Topology, Volume
 from muster.duration import Duration
 from muster.job import Job, Task, TaskDependency
 from muster.manifests.annotations import check_numa
+from muster.manifests.limits import MAX_TASKS
 from muster.manifests.manifest import open_manifest
 from muster.manifests.podgroup import NetworkTopology
 from muster.manifests.problems import Problem, Reading
@@ -23,7 +26,7 @@ class _PartitionPolicy(Spec):
 
 
 class _Dependency(Spec):
-    name: list[str] = []  # noqa: RUF012
+    name: list[str] | None = None
     iteration: Literal["all", "any", ""] = "all"
 
 
@@ -40,7 +43,7 @@ class _Task(Spec):
 
 
 class _JobSpec(Spec):
-    tasks: list[_Task]
+    tasks: list[_Task] = Field(max_length=MAX_TASKS)
     scheduler_name: str | None = None
     queue: Text | None = None
     priority_class_name: str | None = None

@@ -64,12 +64,12 @@ def written_roles(document):
 
 
 def amounts(pod):
-    return [
+    return {
         (container["name"], side, name, str(amount))
         for container in pod["spec"]["containers"]
         for side in ("requests", "limits")
         for name, amount in container.get("resources", {}).get(side, {}).items()
-    ]
+    }
 
 
 @pytest.mark.parametrize("path", FILES, ids=lambda path: path.stem)

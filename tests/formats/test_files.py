@@ -64,7 +64,7 @@ FORMS = {
 @pytest.mark.parametrize("form", FORMS)
 def test_every_form_gives_the_same_job(form):
     [job] = read_bytes(FORMS[form]).jobs
-    assert job == read_bytes(CLEAN.encode()).jobs[0]
+    assert job.model_dump_json() == read_bytes(CLEAN.encode()).jobs[0].model_dump_json()
     assert job.annotations == {"note": "café"}
 
 
@@ -111,6 +111,9 @@ REFUSED = [
     ('{"name": "a", "name": "b"}', "the key 'name' appears twice"),
     ('{"name": "a"\n "tasks": []}', "f: line 2: not valid JSON"),
     ("a:\n\tb: 1", "f: line 2: not valid YAML"),
+    ("# nothing\n---\n", "f: is empty"),
+    (CLEAN.replace(": ", ":\xa0", 1), "non-breaking space"),
+    (f"```yaml\n{CLEAN}```", "remove the Markdown fence"),
     ("name: {{ name }}", "is this a template"),
     ("name: !!python/name:os.getcwd ''", "the tag"),
     ("a: &a [*a]", "names no complete anchor"),

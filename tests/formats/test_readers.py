@@ -5,6 +5,8 @@ import json
 import pytest
 
 from activities.rendering import build_companions, build_pod
+from muster.errors import InvalidJob
+from muster.manifests import read_bytes
 from tests.formats.builders import (
     batch,
     env_of,
@@ -203,7 +205,12 @@ def test_kueue_slices_default_to_a_child_job():
     assert topology.to_json() == {"required": "block", "partition": {"size": 4, "required": "rack"}}
 
 
-OTHER_MEMBER = batch({**MEMBER, "name": "other"})
+def test_two_jobs_cannot_share_a_pod_group():
+    both = together(batch(MEMBER), batch({**MEMBER, "name": "other"}), pod_group())
+    with pytest.raises(InvalidJob, match="the PodGroup group also holds train"):
+        read_bytes(json.dumps(both).encode())
+
+
 REFUSED = [
     (volcano(minAvailable=5), "spec.minAvailable: 5 is more than"),
     (volcano(task(template=template(image=None))), "spec.tasks[0].template.spec.containers[0]"),
@@ -215,7 +222,6 @@ REFUSED = [
     (batch(template=template(image=None)), "spec.template.spec.containers[0].image"),
     (batch(successPolicy={"rules": [{"succeededIndexes": "0"}]}), "succeededIndexes"),
     (together(batch(MEMBER), pod_group(minMember=3)), "spec.minMember: 3 is more than"),
-    (together(batch(MEMBER), OTHER_MEMBER, pod_group()), "also holds train"),
     (pod_group(), "expected a job, not a PodGroup"),
     (manifest("batch/v1", "CronJob", {}), "Temporal Schedule"),
     (jobset(child("a") | {"dependsOn": [{"name": "b", "status": "Complete"}]}), "'Complete'"),
