@@ -121,7 +121,7 @@ def read_object(document: Json, version: str, kind: str, reading: Reading) -> Js
     if kind == "PriorityClass" and "value" not in result:
         raise Problem("value", "is required")
     if kind == "Profile":
-        parse_profile(document, reading)
+        result["spec"] = parse_profile(document, reading).stored
     return result
 
 

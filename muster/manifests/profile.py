@@ -33,6 +33,11 @@ class Profile(_Spec):
 
     name: str
 
+    @property
+    def stored(self) -> Json:
+        """The spec to keep in Kubernetes, which reads back as this profile."""
+        return self.model_dump(mode="json", exclude={"name"}, exclude_defaults=True)
+
 
 def parse_profile(document: Json, reading: Reading) -> Profile:
     metadata = conform(document.get("metadata", {}), "Metadata", "metadata", reading)

@@ -65,6 +65,13 @@ def test_the_job_wins_but_for_the_requeue_cap():
     assert read_once == read_profile(FULL_PROFILE) and original.run_limit is None
 
 
+def test_a_profile_from_a_file_is_stored_without_loss():
+    text = json.dumps(FULL_PROFILE).replace('"value": "1"', '"value": 1.10')
+    [stored] = read_bytes(f"---\n{text}".encode()).objects
+    expected = json.loads(text.replace("1.10", '"1.10"'))
+    assert read_profile(json.loads(json.dumps(stored))) == read_profile(expected)
+
+
 def test_lsfs_placeholders_are_dropped():
     pod = template(
         metadata={"name": "__NAME_PLACEHOLDER__"},
