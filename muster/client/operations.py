@@ -177,7 +177,7 @@ def delete(scope: Scope, name: str) -> Steps[None]:
 
 
 def hold(scope: Scope, name: str) -> Steps[JobStatus]:
-    """Keep the job from starting until it is released."""
+    """Hold the job until it is released. If it is running, its pods stop."""
     return parse(JobStatus, (yield Request("POST", job_path(scope, name, "hold"))))
 
 

@@ -66,6 +66,7 @@ class _JobLogs:
         self._view = service.view
         self._query = query
         self._status = status
+        self._scanned: dict[str, JobPod] = {}
         self._seen: set[_Run] = set()
         self._pods_read: set[str] = set()
         # Bounded, so a slow reader slows the kubelets down instead of filling this process.
@@ -86,9 +87,12 @@ class _JobLogs:
             if self._query.follow:
                 await self._follow()
             else:
-                for pod in self._pods():
+                for pod in self._changed_pods():
                     await self._read(pod, self._new_runs(pod), self._query.tail)
             await self._add_kept_tail()
+            wanted = "/".join(filter(None, (self._query.pod, self._query.container)))
+            if self._query.follow and wanted and not (self._seen or self._status.failure):
+                await self._emit(b"", f"muster: the job ended and {wanted} never ran".encode())
         except Exception:
             await self._pieces.put(b"")
             raise
@@ -100,7 +104,7 @@ class _JobLogs:
             tail = self._query.tail
             while True:
                 ended = ending.done()
-                for pod in self._pods():
+                for pod in self._changed_pods():
                     if runs := self._new_runs(pod):
                         # What has ended is read in order, so an init container comes first.
                         live = [run for run in runs if _is_running(pod, run)]
@@ -120,14 +124,17 @@ class _JobLogs:
                 except Unavailable:
                     await asyncio.sleep(1)
 
-    def _pods(self) -> list[JobPod]:
+    def _changed_pods(self) -> list[JobPod]:
         """From the view alone: following asks many times a second."""
         key = f"{self._query.namespace}/{self._query.name}"
         record = self._view.jobs.get(key)
+        before, self._scanned = self._scanned, dict(self._view.pods_of(key))
         chosen = [
             pod
-            for pod in self._view.pods_of(key).values()
-            if record and pod.group_uid == record.uid and self._query.pod in (None, pod.name)
+            for name, pod in self._scanned.items()
+            if pod is not before.get(name)
+            and self._query.pod in (None, name)
+            and (record is None or pod.group_uid == record.uid)
         ]
         return sorted(chosen, key=lambda pod: (pod.round, pod.slot, pod.name))
 

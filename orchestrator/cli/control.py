@@ -41,7 +41,7 @@ def delete(names: JobNames, namespace: Namespace = "default", output: Output = F
 
 
 def hold(names: JobNames, namespace: Namespace = "default", output: Output = Format.TEXT) -> None:
-    """Keep jobs from starting until they are released."""
+    """Hold jobs until they are released. Running ones stop."""
     with connect(namespace) as client:
         _each(names, client.hold, output)
 

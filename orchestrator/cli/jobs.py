@@ -141,7 +141,9 @@ def _print_status(job: JobStatus) -> None:
                 result.exit_code,
                 result.message,
             )
-            for result in sorted(job.results, key=lambda result: (result.task, result.index))
+            for result in sorted(
+                job.results, key=lambda each: (each.succeeded, each.task, each.index)
+            )
         ]
         print_table(("TASK", "INDEX", "POD", "RESULT", "EXIT", "MESSAGE"), results, indent="  ")
         if job.results_omitted:

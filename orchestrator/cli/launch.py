@@ -8,9 +8,8 @@ from muster.errors import JobNotFound, MusterError
 from muster.job import Job
 from muster.wire import SubmittedJob
 from orchestrator.cli.jobs import print_headline
-from orchestrator.cli.logs import print_logs
 from orchestrator.cli.options import Format, connect
-from orchestrator.cli.terminal import print_warnings, say
+from orchestrator.cli.terminal import print_warnings, printable_log, say, write
 from orchestrator.cli.wait import print_statuses, report_and_exit, wait_for_all
 
 if TYPE_CHECKING:
@@ -36,15 +35,21 @@ def launch(
         if not wait:
             return
         keys = [job.key for job in jobs]
-        followers = [_follow(client, key, len(keys) > 1, output) for key in keys if follow]
+        printing = threading.Lock()
+        followers = [
+            _follow(client, key, len(keys) > 1, output, printing) for key in keys if follow
+        ]
         try:
             ends = wait_for_all(client, keys, timeout)
+            for follower, end in zip(followers, ends, strict=False):
+                if end.phase.final:
+                    follower.join()
         except KeyboardInterrupt:
             say(f"\nStopped waiting. To stop the job too: muster cancel {' '.join(keys)}", err=True)
             raise
-        for follower, end in zip(followers, ends, strict=False):
-            if end.phase.final:
-                follower.join()
+        finally:
+            # Never released: Python aborts if a thread is in the middle of printing when it exits.
+            printing.acquire(timeout=1)
         report_and_exit(ends, output, logs_shown=follow)
 
 
@@ -62,14 +67,19 @@ def announce(submitted: Sequence[SubmittedJob], *, err: bool = False) -> None:
             say(f"{job.namespace}/{job.name} was already submitted and is ", job.phase, err=err)
 
 
-def _follow(client: "Client", key: str, prefix: bool, output: Format) -> threading.Thread:
+def _follow(
+    client: "Client", key: str, prefix: bool, output: Format, printing: threading.Lock
+) -> threading.Thread:
     def run() -> None:
         try:
-            print_logs(client.stream_logs(key, prefix=prefix or None), err=output is Format.JSON)
+            for piece in client.stream_logs(key, prefix=prefix or None):
+                with printing:
+                    write(printable_log(piece), err=output is Format.JSON)
         except (BrokenPipeError, JobNotFound):
             pass
         except MusterError as error:
-            print_warnings([f"the logs of {key} end early: {error}"])
+            with printing:
+                print_warnings([f"the logs of {key} end early: {error}"])
 
     thread = threading.Thread(target=run, daemon=True)
     thread.start()

@@ -1,6 +1,5 @@
 """`muster logs`."""
 
-from collections.abc import Iterable
 from typing import Annotated
 
 import typer
@@ -35,9 +34,5 @@ def logs(
         pieces = client.stream_logs(
             name, follow=follow, pod=pod, container=container, tail=tail, prefix=prefix
         )
-        print_logs(pieces, raw=raw)
-
-
-def print_logs(pieces: Iterable[str], *, raw: bool = False, err: bool = False) -> None:
-    for piece in pieces:
-        write(piece if raw else printable_log(piece), err=err)
+        for piece in pieces:
+            write(piece if raw else printable_log(piece))
