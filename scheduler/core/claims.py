@@ -25,24 +25,30 @@ class Claim:
     job: Entry
     request: Request
     world: World
-    limit: str | None
-    """Set when it waits for this cap or quota. It then reserves quota only, and no nodes."""
+    limit: Budget | None
+    """The cap or quota that it waits for, if any."""
     start: float = math.inf
     ended: frozenset[str] = frozenset()
 
     def fits(self, world: World) -> bool:
-        if self.limit is None:
-            return self.outlook.fits(self.job, self.request, world)
-        limits = _own_limits(self.outlook, self.job, world)
-        return trim(want_of(self.job), self.request, limits) is not None
+        return self.outlook.fits(self.job, self.request, world)
+
+    def concerns(self, job: Entry) -> bool:
+        """A gang that waits for its own limit, until who knows when, holds no outsider back."""
+        if job.key == self.job.key:
+            return False
+        if self.limit is None or self.start < math.inf:
+            return True
+        if self.limit.quota:
+            return job.gang.namespace == self.job.gang.namespace
+        return any(queue.key == self.limit.name for queue in self.outlook.queue_of(job).lineage)
 
     def has_spare(self, request: Request) -> bool:
         """A quick test that must pass for the request to fit beside the gang."""
-        if self.limit is None:
-            room, own = self.world.room, self.request.least
-            for name, amount in request.least.items():
-                if amount + own.get(name, 0) > room.total(name):
-                    return False
+        room, own = self.world.room, self.request.least
+        for name, amount in request.least.items():
+            if amount + own.get(name, 0) > room.total(name):
+                return False
         return True
 
     def survives(self, charge: Charge, freed: Sequence[Charge] = ()) -> bool:
@@ -57,12 +63,9 @@ class Claim:
         outlook, want = self.outlook, want_of(self.job)
         limits = outlook.budgets(self.job, [self.world])
         request = trim(want, self.request, limits) or self.request
-        room = outlook.state.base.room if self.limit else self.world.room
-        found = outlook.cluster.place(
-            request, [room], surplus=False, sparing=outlook.state.now.room
-        )
-        charge = outlook.charge(self.job, found or [[] for _ in want.roles])
-        return charge._replace(loads=()) if self.limit else charge
+        idle = outlook.state.now.room
+        found = outlook.cluster.place(request, [self.world.room], surplus=False, sparing=idle)
+        return outlook.charge(self.job, found or [[] for _ in want.roles])
 
     @cached_property
     def not_before(self) -> float:
@@ -110,7 +113,7 @@ class Claims:
         return [
             claim
             for claim in claims
-            if (end == math.inf or end > claim.not_before) and claim.job.key != job.key
+            if claim.concerns(job) and (end == math.inf or end > claim.not_before)
         ]
 
     def admit(self, job: Entry, request: Request, found: Placement) -> Placement | None:
@@ -160,16 +163,17 @@ class Claims:
         patient = outlook.now < self.reserves_at(job)
         if cohort is None or (patient and not self._any_known_ends()):
             return None
-        limit = None
-        if limits := _own_limits(outlook, job, outlook.settled):
-            want = want_of(job)
-            limit = next((b.name for b in limits if trim(want, want.request, [b]) is None), None)
+        limit, want = None, want_of(job)
+        for budget in outlook.budgets(job, [outlook.settled]):
+            if budget.reason != GUARANTEE and trim(want, want.request, [budget]) is None:
+                limit = budget
+                break
         reach = outlook.reach(cohort)
         if limit is None:
             full = sum(not c.limit for c in self._claims) >= outlook.state.config.max_reservations
             if reach & self._dated_nodes or full:
                 return None
-        elif any(claim.limit == limit for claim in self._claims):
+        elif any(claim.limit and claim.limit.name == limit.name for claim in self._claims):
             return None
         if not reach or (request := outlook.request(job)) is None:
             return None
@@ -183,7 +187,7 @@ class Claims:
         return bool(outlook.state.running.by_end) or outlook.settled is not outlook.state.now
 
     def _reserve(
-        self, job: Entry, request: Request, limit: str | None, patient: bool
+        self, job: Entry, request: Request, limit: Budget | None, patient: bool
     ) -> Claim | None:
         outlook = self._outlook
         claim = Claim(outlook, job, request, outlook.settled, limit)
@@ -201,8 +205,7 @@ class Claims:
         endings = _known_endings(outlook)
         if not patient:
             endings = chain(endings, _unknown_endings(outlook, self.period(job)[0]))
-        need = {} if limit else request.least
-        short = {name: amount - world.room.total(name) for name, amount in need.items()}
+        short = {name: amount - world.room.total(name) for name, amount in request.least.items()}
         ended = _release_until(world, endings, claim.fits, short)
         if ended is None:
             if patient and not earlier:
@@ -211,10 +214,6 @@ class Claims:
         claim.start = ended[-1][0] if ended else outlook.now
         claim.ended = frozenset(key for _, key, _ in ended)
         return claim
-
-
-def _own_limits(outlook: Outlook, job: Entry, world: World) -> list[Budget]:
-    return [budget for budget in outlook.budgets(job, [world]) if budget.reason != GUARANTEE]
 
 
 def _end_of(outlook: Outlook, job: Entry) -> float:

@@ -164,20 +164,32 @@ class Cycle(Outlook):
             if isinstance(account, GroupAccount)
         }
 
+    def _unsettled(self) -> bool:
+        """Whether the grants may have put a queue above its share, or moved a reservation."""
+        claims = self.claims.made
+        return (
+            self.contested
+            or len(claims) > 1
+            or any(claim.start == math.inf for claim in claims)
+            or any(
+                (cohort := self.state.jobs[key].cohort) and not cohort.parked for key in self.grants
+            )
+        )
+
     def _set_alarm(self) -> None:
         state = self.state
         timers = [deadline for deadline, _ in self.departures()]
         timers += [t for r in state.policies.reservations.values() for t in (r.start, r.end)]
-        timers += [
-            job.started_at + job.length
-            for key in state.backfilled
-            if (job := state.jobs.get(key)) and job.running
-        ]
+        for key in list(state.backfilled):
+            if (job := state.jobs.get(key)) and job.running:
+                timers.append(job.started_at + job.length)
+            else:
+                del state.backfilled[key]
         state.next_timer = min((t for t in timers if t > self.now), default=math.inf)
         cohorts = state.waiting.cohorts.values()
         if cohorts or state.holding:
             self.wake(min([state.next_timer, *(cohort.retry_at for cohort in cohorts)]))
-        if cohorts and self.plan.decisions and self.contested:
-            self.wake(self.now)  # The grants may have put a queue above its share.
+        if cohorts and self.grants and self._unsettled():
+            self.wake(self.now)
         if self._wake_at < math.inf:
             self.plan.wake_at = max(self._wake_at, self.now)

@@ -152,7 +152,7 @@ def _over_budget(job: Entry, request: Request, budget: Budget) -> Explanation:
     subject = {
         CAPABILITY: f"queue {budget.name} has {left} left of its capability of {hard}",
         QUOTA: f"ResourceQuota {budget.name} has {left} left of {hard}",
-        GUARANTEE: f"only {left} of {hard} is neither in use nor guaranteed to other queues",
+        GUARANTEE: f"only {left} of the {hard} that is free is not guaranteed to other queues",
     }[budget.reason]
     return _say(budget.reason, f"It needs {needs} {name}, and {subject}")
 

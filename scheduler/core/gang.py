@@ -12,7 +12,7 @@ from scheduler.core.placement import Rules, Shape, reduce_template, rules_of, sh
 from scheduler.core.quotas import Scope, scope_of
 from scheduler.core.resources import pod_limits
 
-MALFORMED = (AttributeError, KeyError, TypeError, ValueError)
+MALFORMED = (ArithmeticError, AttributeError, KeyError, TypeError, ValueError)
 """What reading a malformed Kubernetes object raises."""
 
 _PREEMPTABLE = "volcano.sh/preemptable"

@@ -10,7 +10,7 @@ from scheduler.core.queues import Queue
 from scheduler.core.quotas import Quota, QuotaAccount
 from scheduler.core.resources import Amounts, plus, total
 from scheduler.core.state import State
-from scheduler.core.world import Ledger
+from scheduler.core.world import World
 
 CAPABILITY = "QueueCapabilityExceeded"
 QUOTA = "QuotaExceeded"
@@ -33,31 +33,31 @@ class Budget(NamedTuple):
         return role.shape.amounts | dict(role.limits) if self.quota.covers(role.scope) else {}
 
 
-def budgets(state: State, job: Entry, ledger: Ledger) -> Iterator[Budget]:
+def budgets(state: State, job: Entry, world: World) -> Iterator[Budget]:
     tree, namespace = state.policies.tree, job.gang.namespace
     lineage = tree.queues[job.filing.queue].lineage
     for queue in lineage:
         if hard := queue.spec.capability:
-            yield Budget(CAPABILITY, queue.key, hard, _left(hard, queue.usage(ledger)))
+            yield Budget(CAPABILITY, queue.key, hard, _left(hard, queue.usage(world)))
     for quota in state.policies.quotas.get(namespace, {}).values():
         scopes = [scope for scope in state.scopes[namespace] if quota.covers(scope)]
-        used = total(ledger.of(QuotaAccount(namespace, scope)) for scope in scopes)
+        used = total(world.of(QuotaAccount(namespace, scope)) for scope in scopes)
         yield Budget(QUOTA, f"{namespace}/{quota.name}", quota.hard, _left(quota.hard, used), quota)
     if tree.guaranteed:
-        yield from _beside_guarantees(state, lineage, ledger)
+        yield from _beside_guarantees(state, lineage, world)
 
 
 def _left(hard: Amounts, used: Amounts) -> Amounts:
     return {name: amount - used.get(name, 0) for name, amount in hard.items()}
 
 
-def _beside_guarantees(state: State, lineage: Sequence[Queue], ledger: Ledger) -> Iterator[Budget]:
+def _beside_guarantees(state: State, lineage: Sequence[Queue], world: World) -> Iterator[Budget]:
     """What is left under each ceiling once other queues' unused guarantees are set aside."""
     unused: dict[Queue, Amounts] = {}
     committed: dict[Queue, Amounts] = {}
     root = lineage[-1]
     for queue in reversed(list(root.subtree())):
-        below = total([ledger.of(queue.key), *(committed[child] for child in queue.children)])
+        below = total([world.of(queue.key), *(committed[child] for child in queue.children)])
         promised = {} if queue is root else queue.spec.guarantee
         unused[queue] = {name: n for name, n in _left(promised, below).items() if n > 0}
         committed[queue] = plus(below, unused[queue])
@@ -65,14 +65,14 @@ def _beside_guarantees(state: State, lineage: Sequence[Queue], ledger: Ledger) -
     for queue in lineage:
         if queue is not lineage[0] and (queue is root or queue.spec.capability):
             inner = total(unused[each] for each in queue.subtree() if each is not queue)
-            ceiling = queue.spec.capability
-            if queue is root:
-                whole = {name: state.cluster.usable(name) for name in inner}
-                ceiling = {name: min(n, ceiling.get(name, n)) for name, n in whole.items()}
-            hard = {name: n for name, n in ceiling.items() if inner.get(name, 0) > own.get(name, 0)}
-            spare = _left(hard, plus(committed[queue], unused[queue], -1))
-            left = {name: max(0, n) + own.get(name, 0) for name, n in spare.items()}
-            yield Budget(GUARANTEE, queue.key, hard, left)
+            names = [name for name, amount in inner.items() if amount > own.get(name, 0)]
+            free = _left(queue.spec.capability, queue.usage(world))
+            for name in names if queue is root else ():
+                idle = state.cluster.usable(name, world.room)
+                free[name] = min(idle, free.get(name, idle))
+            free = {name: max(0, free[name]) for name in names if name in free}
+            left = {name: max(0, n - inner[name]) + own.get(name, 0) for name, n in free.items()}
+            yield Budget(GUARANTEE, queue.key, free, left)
         own = plus(own, unused[queue])
 
 

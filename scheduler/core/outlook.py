@@ -99,7 +99,7 @@ class Outlook:
             if each.excludes(self.now, length) and (own is None or each.start >= own.end)
         ]
 
-    def budgets(self, job: Entry, worlds: Sequence[Ledger]) -> list[Budget]:
+    def budgets(self, job: Entry, worlds: Sequence[World]) -> list[Budget]:
         return [budget for world in worlds for budget in budgets(self.state, job, world)]
 
     def fits(self, job: Entry, request: Request, world: World) -> bool:

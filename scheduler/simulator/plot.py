@@ -1,5 +1,6 @@
 """Draws a simulation: each job's timeline above the cluster's use by queue."""
 
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -21,6 +22,11 @@ Colour = tuple[float, float, float, float]
 def draw(result: Result, path: Path) -> None:
     """The file's extension chooses the format."""
     span = max(result.end - result.begin, 1.0)
+    if any(
+        run.use and run.use[-1][0] == result.end and run.ended_at is None for run in result.runs
+    ):
+        span *= 1.1  # Show what started at the very end.
+    result = replace(result, end=result.begin + span)
     unit, seconds = next(each for each in _UNITS if span >= 20 * each[1] or each[1] == 1)
     colours = {name: colormaps["tab10"](n % 10) for n, name in enumerate(result.by_queue)}
     with rc_context({"text.parse_math": False}):
@@ -80,7 +86,7 @@ def _draw_use(axes: Axes, result: Result, colours: dict[str, Colour], seconds: i
     """Of the resource that is most in demand, averaged over each sample's span."""
     utilisation = result.summary.utilisation
     resource = max(utilisation, key=utilisation.__getitem__, default="pods")
-    edges = np.linspace(result.begin, max(result.end, result.begin + 1), _SAMPLES + 1)
+    edges = np.linspace(result.begin, result.end, _SAMPLES + 1)
     below = np.zeros(_SAMPLES)
     for queue, runs in result.by_queue.items():
         changes = sorted((t, amounts.get(resource, 0)) for r in runs for t, _, amounts in r.use)

@@ -1,12 +1,15 @@
-"""Within a priority, favours short jobs and ages long ones."""
+"""Within a priority, favours short jobs and ages long ones: highest wait over length first."""
 
 from scheduler.core.jobs import Entry
 from scheduler.core.orders import Order
+
+_SHORTEST = 10.0
+_LONGEST = 3600.0
+"""Longer jobs, and those of unknown length, age alike. That keeps their waits near first come."""
 
 
 class Responsive(Order):
     name = "responsive"
 
     def rank(self, job: Entry, now: float) -> float:
-        waited = now - job.standing.submitted_at
-        return float(-waited / min(max(job.length, 10), 86400) ** 0.3)
+        return (job.standing.submitted_at - now) / min(max(job.length, _SHORTEST), _LONGEST)

@@ -75,10 +75,10 @@ class Cluster:
         self._changes.foreign |= bool(old or new)
         return new
 
-    def usable(self, resource: str) -> int:
-        """How much Muster's jobs could have in all: ready nodes, less other schedulers' pods."""
+    def usable(self, resource: str, room: Room | None = None) -> int:
+        """How much is free on ready, uncordoned nodes: in this room, or else in `base`."""
         ready = self._table.mask("ready", lambda node: node.ready and not node.cordoned)
-        return int(np.maximum(self.base.column(resource)[ready], 0).sum())
+        return int(np.maximum((room or self.base).column(resource)[ready], 0).sum())
 
     def has_node(self, name: str) -> bool:
         return self._table.get(name) is not None

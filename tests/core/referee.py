@@ -1,0 +1,303 @@
+"""Plays the cluster against the core and checks its promises, with arithmetic of its own."""
+
+import math
+from collections import Counter
+from dataclasses import dataclass, field
+
+from scheduler.core import Config, Grant, Scheduler, Standing, gang_of
+from tests.core import builders as build
+
+GRACE = 30
+
+
+@dataclass
+class Machine:
+    name: str
+    cpu: int
+    gpu: int
+    pods: int
+    zone: str
+    up: bool = True
+    cordoned: bool = False
+
+    def manifest(self):
+        labels = {"zone": self.zone}
+        sizes = self.cpu, self.gpu, self.pods
+        return build.node(self.name, *sizes, labels, self.up, unschedulable=self.cordoned)
+
+
+@dataclass
+class Team:
+    name: str
+    parent: str | None = None
+    weight: int = 1
+    capability: int | None = None
+    deserved: int | None = None
+    guarantee: int | None = None
+    reclaimable: bool = True
+    order: str = "priority"
+
+    def manifest(self):
+        names = "capability", "deserved", "guarantee"
+        spec = {n: {"cpu": getattr(self, n)} for n in names if getattr(self, n) is not None}
+        spec |= {"parent": self.parent, "weight": self.weight, "reclaimable": self.reclaimable}
+        return build.queue(self.name, {"muster.sh/order": self.order}, **spec)
+
+
+@dataclass
+class Part:
+    replicas: int
+    minimum: int
+    cpu: int
+    gpu: int = 0
+    zone: str | None = None
+
+
+@dataclass
+class Work:
+    name: str
+    parts: dict[str, Part]
+    queue: str = "default"
+    namespace: str = "default"
+    priority: int = 0
+    at: float = 0
+    runs: float = math.inf
+    limit: float | None = None
+    estimate: float | None = None
+    preemptable: bool = True
+    exit_takes: float = GRACE
+
+    members: dict = field(default_factory=dict)
+    leaving: dict = field(default_factory=dict)
+    hold: dict = field(default_factory=dict)
+    leaving_since: float | None = None
+    hold_since: float | None = None
+    started_at: float | None = None
+    first_start: float | None = None
+    done: bool = False
+
+    def __post_init__(self):
+        tasks = [
+            build.task(
+                name,
+                part.replicas,
+                part.minimum,
+                cpu=part.cpu,
+                gpu=part.gpu,
+                nodeSelector={"zone": part.zone} if part.zone else {},
+            )
+            for name, part in self.parts.items()
+        ]
+        fields = {"queue": self.queue, "namespace": self.namespace, "priority": self.priority}
+        fields |= {"runLimit": self.limit, "runningEstimate": self.estimate}
+        fields |= {"preemption": {"preemptable": self.preemptable}}
+        self.gang = gang_of(build.job(self.name, tasks=tasks, **fields))
+
+    def standing(self):
+        return Standing(
+            self.at,
+            eligible=not self.done,
+            members=dict(self.members),
+            leaving=dict(self.leaving),
+            leaving_since=self.leaving_since,
+            hold=dict(self.hold),
+            hold_since=self.hold_since,
+            started_at=self.started_at,
+        )
+
+    def is_whole(self, slots):
+        counts = Counter(slot.task for slot in slots)
+        return all(p.minimum <= counts[name] <= p.replicas for name, p in self.parts.items())
+
+
+class Referee:
+    def __init__(self, machines, teams, quotas, works, *, restarts=False):
+        self.machines = {machine.name: machine for machine in machines}
+        self.teams = {team.name: team for team in teams}
+        self.quotas = quotas
+        self.future = sorted(works, key=lambda work: work.at)
+        self.works = {}
+        self.strangers = {}
+        self.restarts = restarts
+        self.now = self.last_eviction = self.last_upset = 0
+        self.wake_at = None
+        self.core = self.rebuilt()
+
+    def rebuilt(self):
+        core = Scheduler(Config())
+        for work in reversed(self.works.values()):
+            core.set_job(work.gang, work.standing())
+        for name, (node, cpu) in self.strangers.items():
+            core.apply(build.pod(name, node, cpu, namespace="other"))
+        for each in (*reversed(self.machines.values()), *self.teams.values()):
+            core.apply(each.manifest())
+        for namespace, cpu in self.quotas.items():
+            core.apply(build.quota({"requests.cpu": cpu}, namespace))
+        return core
+
+    def run(self, until):
+        while (now := self._next_time()) <= until:
+            self.now = now
+            self._catch_up()
+            self.settle()
+        self.now = until
+
+    def upset(self, kind, name):
+        """Something happens to a node."""
+        machine, self.last_upset = self.machines[name], self.now
+        if kind == "stranger":
+            if self.strangers.pop(f"on-{name}", None):
+                self.core.delete(build.pod(f"on-{name}", name, namespace="other"))
+            else:
+                self.strangers[f"on-{name}"] = (name, 1)
+                self.core.apply(build.pod(f"on-{name}", name, 1, namespace="other"))
+        elif kind == "cordon":
+            machine.cordoned = not machine.cordoned
+        else:
+            machine.up = not machine.up
+            for work in self.works.values():
+                if any(place.node == name for place in work.members.values()):
+                    self._stop(work, list(work.members))
+        self.core.apply(machine.manifest())
+        self.settle()
+
+    def settle(self):
+        for _ in range(50):
+            plan = self.core.schedule(self.now)
+            for decision in plan.decisions:
+                work = self.works[decision.job]
+                (self._grant if isinstance(decision, Grant) else self._hold)(work, decision)
+                self.core.set_job(work.gang, work.standing())
+            self.wake_at = plan.wake_at
+            if plan.wake_at != self.now:
+                break
+        else:
+            raise AssertionError("the core keeps asking for another pass")
+        for work in self.works.values():
+            if work.hold:
+                assert any(w.leaving for w in self.works.values()), f"{work.name} holds for nothing"
+        if self.restarts:
+            fresh = self.rebuilt()
+            fresh.import_usage(self.core.export_usage(self.now))
+            missed = fresh.schedule(self.now).decisions
+            # Holding room that is coming free anyway changes nobody's start.
+            needless = missed and not getattr(missed[0], "evictions", True)
+            assert needless or not missed, f"at {self.now} a restarted core also decides {missed}"
+
+    def _next_time(self):
+        times = [self.future[0].at] if self.future else []
+        times += [self.wake_at] if self.wake_at is not None else []
+        for work in self.works.values():
+            times += [work.started_at + work.runs] if work.members else []
+            times += [work.leaving_since + work.exit_takes] if work.leaving else []
+        return min(times, default=math.inf)
+
+    def _catch_up(self):
+        while self.future and self.future[0].at <= self.now:
+            work = self.future.pop(0)
+            self.works[work.gang.key] = work
+        for work in list(self.works.values()):
+            if work.members and work.started_at + work.runs <= self.now:
+                work.members, work.hold, work.done = {}, {}, True
+            if work.leaving and work.leaving_since + work.exit_takes <= self.now:
+                work.leaving, work.leaving_since = {}, None
+            self.core.set_job(work.gang, work.standing())
+            if work.done and not work.leaving:
+                self.core.remove_job(self.works.pop(work.gang.key).gang.key)
+
+    def _stop(self, work, slots):
+        work.leaving |= {slot: work.members.pop(slot) for slot in slots}
+        work.leaving_since = self.now
+        self.core.set_job(work.gang, work.standing())
+
+    def _grant(self, work, grant):
+        assert grant.members and not work.done
+        assert grant.members.keys().isdisjoint({*work.members, *work.leaving})
+        if not work.members:
+            assert not work.leaving, f"{work.name} has two attempts alive"
+            work.started_at = self.now
+            work.first_start = self.now if work.first_start is None else work.first_start
+        work.members |= grant.members
+        work.hold, work.hold_since = {}, None
+        assert work.is_whole(work.members), f"{work.name} got part of its minimum"
+        self._check_room(work, grant.members, "leaving")
+        if not any(other.hold_since == self.now for other in self.works.values()):
+            self._check_room(work, grant.members, "hold", lenient=True)
+
+    def _hold(self, work, hold):
+        if work.hold and not hold.members:
+            stuck = any(other.exit_takes > GRACE for other in self.works.values())
+            assert stuck or self.last_upset >= work.hold_since, f"{work.name} lost its hold"
+        work.hold, work.hold_since = dict(hold.members), self.now if hold.members else None
+        before = {name: self._settled_cpu(name) for name in self.teams}
+        for eviction in hold.evictions:
+            victim = self.works[eviction.job]
+            assert victim.preemptable and work.gang.key in eviction.message
+            if eviction.reason == "Preempted":
+                assert victim.queue == work.queue and victim.priority < work.priority
+            elif eviction.reason == "OutranEstimate":
+                assert self.now >= victim.started_at + victim.estimate
+            self._stop(victim, eviction.slots)
+            assert not victim.members or victim.is_whole(victim.members)
+            self.last_eviction = self.now
+        reclaimed = [self.works[e.job] for e in hold.evictions if e.reason == "Reclaimed"]
+        for victim in reclaimed:
+            self._check_reclaim(work, victim, before)
+        if hold.members:
+            assert work.is_whole(hold.members), f"{work.name} evicts for part of its minimum"
+            self._check_room(work, hold.members, "hold")
+        else:
+            assert not hold.evictions
+
+    def _check_reclaim(self, work, victim, before):
+        own, other = self._lineage(work.queue), self._lineage(victim.queue)
+        assert victim.queue != work.queue
+        for team in (team for team in own if team not in other and team.deserved is not None):
+            assert self._cpu_of(team.name, "hold") <= max(team.deserved, team.guarantee or 0)
+        for team in (team for team in other if team not in own):
+            assert team.reclaimable
+            if team.deserved is not None:
+                assert before[team.name] > min(team.deserved, team.capability or math.inf)
+            if team.guarantee is not None and before[team.name] >= team.guarantee:
+                assert self._settled_cpu(team.name) >= team.guarantee
+
+    def _settled_cpu(self, name):
+        """Pods that will not exit stay charged."""
+        stuck = [
+            work.parts[slot.task].cpu
+            for work in self.works.values()
+            for slot in work.leaving
+            if self.now >= work.leaving_since + GRACE + Config().exit_timeout
+            and self.teams[name] in self._lineage(work.queue)
+        ]
+        return self._cpu_of(name, "hold") + sum(stuck)
+
+    def _lineage(self, name):
+        team = self.teams.get(name)
+        return [team, *self._lineage(team.parent)] if team else []
+
+    def _pods(self, also):
+        for work in self.works.values():
+            for slot, place in (*work.members.items(), *getattr(work, also).items()):
+                yield work, work.parts[slot.task], place.node
+
+    def _cpu_of(self, name, also):
+        team = self.teams[name]
+        return sum(p.cpu for w, p, _ in self._pods(also) if team in self._lineage(w.queue))
+
+    def _check_room(self, work, members, also, lenient=False):
+        """Counting members and `also`, nothing that these slots touch is overcommitted."""
+        if lenient and any(w.hold and w.hold_since <= self.last_upset for w in self.works.values()):
+            return
+        for slot, place in members.items():
+            machine, own = self.machines[place.node], work.parts[slot.task]
+            assert machine.up and not machine.cordoned and own.zone in (None, machine.zone)
+            parts = [part for _, part, node in self._pods(also) if node == machine.name]
+            foreign = [cpu for node, cpu in self.strangers.values() if node == machine.name]
+            assert sum(part.cpu for part in parts) + sum(foreign) <= machine.cpu, "overcommitted"
+            assert sum(part.gpu for part in parts) <= machine.gpu, "overcommitted"
+            assert len(parts) + len(foreign) <= machine.pods, "overcommitted"
+        for team in self._lineage(work.queue):
+            assert team.capability is None or self._cpu_of(team.name, also) <= team.capability
+        used = sum(part.cpu for w, part, _ in self._pods(also) if w.namespace == work.namespace)
+        assert used <= self.quotas.get(work.namespace, math.inf)
