@@ -21,7 +21,7 @@ dev: $(READY)
 	$(BIN)/muster dev
 
 test: $(READY)
-	$(BIN)/python -m pytest
+	$(BIN)/python -m pytest --numprocesses 2 --dist loadfile
 
 test-long: $(READY)
 	$(BIN)/python -m pytest -m long --timeout 3600

@@ -16,7 +16,7 @@ from temporalio.exceptions import ApplicationError, WorkflowAlreadyStartedError
 from temporalio.service import RPCError, RPCStatusCode
 
 from activities.context import Context
-from activities.owners import RPC_TIMEOUT
+from activities.owners import RPC_TIMEOUT, owner_has_closed
 from activities.queueing import name_conflict
 from activities.vetting import Vetting
 from muster.changes import JobChange
@@ -157,6 +157,17 @@ class Jobs:
         holder = await self._context.store.read(job.key) if job.key in self._view.jobs else None
         if holder is None or holder.status.phase is Phase.CANCELLED:
             return None
+        if not holder.finished:
+            with _temporal_errors(f"Temporal has no namespace {holder.owner.namespace}"):
+                if await owner_has_closed(self._context.temporal, holder.owner):
+                    # It has just finished, or else the new workflow will clear it.
+                    holder = await self._context.store.read(job.key)
+                    if not (holder and holder.finished) or holder.status.phase is Phase.CANCELLED:
+                        return None
+            if holder.deleting or holder.status.reason == "Cancelled":
+                raise JobConflict(
+                    f"name: job {job.key} is being cancelled; wait until it has ended"
+                )
         if conflict := name_conflict(job, holder):
             raise conflict
         return holder

@@ -39,7 +39,7 @@ class BatchJob:
         self._job: Job | None = None
         self._life: Lifecycle | None = None
         self._started = False
-        self._closed = False
+        self._living: asyncio.Task[JobStatus | None] | None = None
         self._following = False
         self._woken_early = False
         self._modifying = asyncio.Lock()
@@ -47,17 +47,20 @@ class BatchJob:
     @workflow.run
     async def run(self, *arguments: Any) -> JobStatus:
         living, cancel_requested = asyncio.create_task(self._live(arguments)), False
-        while not living.done():
+        self._living = living
+
+        def settled() -> bool:
+            return living.done() and workflow.all_handlers_finished()
+
+        while not settled():
             try:
-                await workflow.wait_condition(living.done)
+                await workflow.wait_condition(settled)
             except asyncio.CancelledError:
                 # The job cleans up after itself, so Temporal's cancel is only a request to it.
                 cancel_requested = True
                 self._cancel()
                 if self._following:
                     living.cancel()
-        self._closed = True
-        await workflow.wait_condition(workflow.all_handlers_finished)
         if self._following and cancel_requested:
             raise CancelledError("stopped following the job")
         status = living.result()
@@ -208,6 +211,10 @@ class BatchJob:
             self._job = life.job = life.gang.job = job
             self._state.status.queue, self._state.status.priority = stored.queue, stored.priority
             return self.status()
+
+    @property
+    def _closed(self) -> bool:
+        return self._living is not None and self._living.done()
 
     async def _ready(self) -> None:
         """Messages that arrive with the first task must not be lost when the state is restored."""

@@ -118,8 +118,9 @@ class Lifecycle:
         if admitted.slots is None:
             state.status = before
             return False
+        if state.step == "waiting":
+            self.reporter.stored(report.request, report.status)
         state.step, state.round.slots = "running", admitted.slots
-        self.reporter.stored(report.request, report.status)
         if state.preempted_at is not None:
             state.preempted_seconds += workflow.time() - state.preempted_at
             state.preempted_at = None
