@@ -145,7 +145,8 @@ def _without_constraints(job: Job) -> Job:
 def _unhonoured_without_core(job: Job, mode: Mode) -> list[str]:
     """Refuse what would put pods in the wrong place. Warn of what only affects the order."""
     cause = "ENABLE_VOLCANO_SCHEDULER is off" if mode is Mode.NATIVE else "Volcano schedules it"
-    topologies = list(filter(None, [job.topology, *(task.topology for task in job.tasks)]))
+    levels = list(filter(None, [job.topology, *(task.topology for task in job.tasks)]))
+    topologies = [*levels, *(level.partition for level in levels if level.partition)]
     shares_gpus = any(
         name in (task.template.get("metadata", {}).get("annotations") or {})
         for task in job.tasks

@@ -31,7 +31,7 @@ from scheduler.live.pods import JobPod
 from scheduler.live.record import JobRecord
 from scheduler.protocol import Mode
 from workflows.intake import WARNINGS_MEMO
-from workflows.lifecycle import WAITING
+from workflows.waiting import WAITING
 
 Handle = WorkflowHandle[object, object]
 

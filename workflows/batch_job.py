@@ -17,8 +17,9 @@ from muster.status import JobStatus, Phase
 from scheduler.packing import pack, unpack
 from scheduler.protocol import WAKE_SIGNAL, Wake
 from workflows import intake, steps
-from workflows.lifecycle import Handover, Lifecycle
+from workflows.lifecycle import live
 from workflows.reporter import Reporter
+from workflows.run import Handover, Run
 from workflows.state import JobState
 
 
@@ -37,7 +38,7 @@ class BatchJob:
         )
         self._state = JobState(status=status)
         self._job: Job | None = None
-        self._life: Lifecycle | None = None
+        self._life: Run | None = None
         self._started = False
         self._living: asyncio.Task[JobStatus | None] | None = None
         self._following = False
@@ -99,10 +100,11 @@ class BatchJob:
                 if queued.job:
                     self._job = Job.model_validate(queued.job)
                     state.held = state.held or (bool(self._job.hold) and not job.hold)
-            self._life = Lifecycle(self._job, state, reporter)
+            self._life = Run(self._job, state, reporter)
             self._life.woken = self._life.woken or self._woken_early
-            await self._life.run()
+            await live(self._life)
         except Handover:
+            state.generation += 1
             await reporter.drain()
             return None
         except steps.RecordEnded as ended:
@@ -220,7 +222,7 @@ class BatchJob:
         """Messages that arrive with the first task must not be lost when the state is restored."""
         await workflow.wait_condition(lambda: self._started or self._closed)
 
-    async def _controllable(self) -> Lifecycle:
+    async def _controllable(self) -> Run:
         await workflow.wait_condition(lambda: bool(self._life) or self._following or self._closed)
         if self._following:
             raise self._conflict(f"workflow {self._state.status.workflow_id} runs it")

@@ -13,9 +13,9 @@ from muster.status import JobStatus, Phase
 from scheduler.protocol import Owner
 from workflows import holds, steps
 from workflows.gang import Gang
-from workflows.lifecycle import WAITING
 from workflows.reporter import Reporter
 from workflows.state import JobState
+from workflows.waiting import WAITING
 
 WARNINGS_MEMO = "musterWarnings"
 """What the API was told while it read the job's manifest."""

@@ -88,7 +88,7 @@ class KubeClient:
         except (config.ConfigException, OSError) as error:
             raise MusterError(
                 f"cannot load Kubernetes credentials from {kubeconfig or 'the default places'}: "
-                f"{error} Set KUBECONFIG, or run `muster dev` for a sandbox."
+                f"{str(error).rstrip('.')}. Set KUBECONFIG, or run `muster dev` for a sandbox."
             ) from error
         return cls(configuration, loader)
 

@@ -1,0 +1,127 @@
+"""The steps of a job that has room: bind its pods, monitor them, shrink and grow."""
+
+from temporalio import workflow
+
+from activities.payloads import BindInput, Bound, PreemptInput
+from muster.status import Phase
+from scheduler.protocol import Mode
+from workflows import steps
+from workflows.reactions import Reactions, pending_timeouts
+from workflows.run import DELETED, SAFETY_SECONDS, Run
+from workflows.state import Outcome
+from workflows.waiting import admit_gang
+
+_LARGEST_LOCAL_BIND = 64
+
+
+async def bind_and_monitor(run: Run) -> Outcome:
+    state, gang = run.state, run.gang
+    if state.round.launched and (outcome := await _react(run)):
+        return outcome
+    while True:
+        if outcome := run.interruption() or await _bind(run):
+            return outcome
+        if gang.doomed:
+            await _preempt_some(run)
+        gang.surrender_idle_slots()
+        _note_progress(run)
+        await run.store_news()
+        await run.sleep(
+            run.checked_at + SAFETY_SECONDS,
+            state.tally.not_before,
+            *(time for task in state.tally.tasks.values() for time in task.not_before.values()),
+            *(delayed.due for delayed in state.round.delayed),
+            *(time for _, _, time in pending_timeouts(gang)),
+        )
+        if outcome := await _react(run):
+            return outcome
+
+
+async def _bind(run: Run) -> Outcome | None:
+    state, gang, now = run.state, run.gang, workflow.time()
+    if run.ticket.mode is not Mode.MUSTER and run.eligible():
+        state.round.slots = {task: set(wanted.slots) for task, wanted in gang.demand().items()}
+    # postExec pods are not attempts, but each still needs a name of its own.
+    attempt = state.status.attempts
+    launches = gang.launch(state.round_number if state.ending else attempt, now)
+    if not launches:
+        return None
+    wanted = BindInput(
+        ticket=run.ticket,
+        job=run.job.to_json(),
+        round=state.round_number,
+        attempt=attempt,
+        launches=launches,
+        first=not state.round.launched,
+    )
+    state.round.launched = True
+    summary = f"Start {len(launches)} pod{'s' * (len(launches) != 1)} of attempt {attempt}"
+    # Which index runs in which slot of a pool must be in history before the pod exists.
+    if len(launches) > _LARGEST_LOCAL_BIND or any(map(gang.ledger.is_pool, run.job.tasks)):
+        bound = await steps.ordinary("bind", wanted, Bound, summary)
+    else:
+        bound = await steps.local("bind", wanted, Bound, summary)
+    state.pods_version = max(state.pods_version, bound.pods_version)
+    if run.ticket.mode is Mode.MUSTER and state.round.clock_started_at is None:
+        state.round.clock_started_at = workflow.time()
+    if not bound.setback:
+        return None
+    return Reactions(gang, state.tally, workflow.time()).to_setback(bound.setback, launches)
+
+
+async def _react(run: Run) -> Outcome | None:
+    state, gang = run.state, run.gang
+    seen = await run.monitor()
+    if seen.deleted:
+        state.cancelled = DELETED
+    if run.ticket.mode is Mode.MUSTER:
+        state.round.slots = seen.active
+    outcome = Reactions(gang, state.tally, workflow.time()).to_pods(seen)
+    if state.round.running:
+        _note_start(run)
+    if outcome:
+        return outcome
+    if seen.draining and seen.order:
+        run.reporter.note(f"Shrunk: {seen.order.message}", seen.order.reason)
+    if gang.doomed or seen.draining:
+        await _preempt_some(run)
+    elif gang.surrendered:
+        await run.store_news()
+    if seen.offered and not run.interruption():
+        await admit_gang(run)
+    return None
+
+
+def _note_progress(run: Run) -> None:
+    state, gang = run.state, run.gang
+    if not state.round.running and gang.has_started(run.ticket.mode is Mode.MUSTER):
+        state.round.running, state.tally.setbacks, state.tally.avoid = True, 0, []
+    if state.round.running:
+        _note_start(run)
+    phase = Phase.RUNNING if state.round.running else Phase.ADMITTED
+    counts = gang.ledger.counts(gang.running)
+    if stuck := gang.stuck_pod():
+        name, pod = stuck
+        run.reporter.enter(phase, pod.problem.split(":")[0], f"Pod {name}: {pod.problem}")
+    elif state.ending:
+        run.reporter.enter(phase, "PostExec", "Its postExec pod is running.")
+    elif state.round.running:
+        ended = counts.succeeded + counts.failed
+        message = f"{counts.running} of {counts.total} pods are running"
+        message += f", and {ended} have ended." if ended else "."
+        run.reporter.enter(phase, "Running", message)
+
+
+def _note_start(run: Run) -> None:
+    status = run.state.status
+    if status.phase is Phase.ADMITTED and not run.state.ending:
+        run.reporter.enter(Phase.RUNNING, "Running", "Its pods have started.")
+    if status.started_at is None:
+        status.started_at = workflow.now()
+        run.reporter.notify(run.job, "start")
+
+
+async def _preempt_some(run: Run) -> None:
+    pods, run.gang.doomed = run.gang.doomed, []
+    await run.call_preempt(PreemptInput(report=run.report(), pods=pods), f"{len(pods)} pods")
+    run.woken = True  # A pod that was never created sends no news.
