@@ -4,6 +4,7 @@ from activities.context import Context
 from orchestrator.janitor import Janitor
 from orchestrator.settings import Settings
 from orchestrator.sweeper import Sweeper
+from orchestrator.telemetry.meter import Meter
 from scheduler.concurrency import run_together
 from scheduler.kube import kinds
 from scheduler.kube.lease import Election
@@ -25,6 +26,7 @@ async def lead(context: Context, election: Election, settings: Settings) -> None
         SchedulerLoop(view, context.store, election),
         waker,
         sweeper,
+        Meter(view),
         Janitor(context, waker, settings.force_delete_after),
     )
     duties = [part.run() for part in parts]

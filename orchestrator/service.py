@@ -21,6 +21,8 @@ from orchestrator.jobs import Jobs
 from orchestrator.leader import lead
 from orchestrator.settings import Settings
 from orchestrator.setup import missing_search_attributes
+from orchestrator.telemetry.activity_calls import interceptors
+from orchestrator.telemetry.tracing import Tracing, exporting
 from scheduler.core import Config, Scheduler
 from scheduler.kube import kinds
 from scheduler.kube.client import ApiError, KubeClient
@@ -35,6 +37,7 @@ class Service:
     context: Context
     election: Election
     jobs: Jobs
+    tracing: Tracing | None
     _tasks: list[asyncio.Task[None]]
 
     @property
@@ -68,9 +71,11 @@ class Service:
 @asynccontextmanager
 async def running(settings: Settings) -> AsyncIterator[Service]:
     async with AsyncExitStack() as stack:
+        tracing = stack.enter_context(exporting())
         kube = await KubeClient.connect(settings.kubeconfig)
         stack.push_async_callback(kube.close)
-        context = await _context(settings, kube, await temporal.connect(settings))
+        client = await temporal.connect(settings, interceptors(tracing))
+        context = await _context(settings, kube, client)
         vetting = Vetting(context)
         identity = f"{socket.gethostname()}-{uuid.uuid4().hex[:8]}"
         election = Election(kube, settings.system_namespace, identity, settings.lease_seconds)
@@ -87,7 +92,7 @@ async def running(settings: Settings) -> AsyncIterator[Service]:
         stack.push_async_callback(_shut_down, worker, tasks[-1])
         start(asyncio.create_task(election.run(lambda: lead(context, election, settings))))
         jobs = Jobs(context, vetting, election, settings.task_queue)
-        yield Service(settings, context, election, jobs, tasks)
+        yield Service(settings, context, election, jobs, tracing, tasks)
 
 
 async def _context(settings: Settings, kube: KubeClient, client: Client) -> Context:

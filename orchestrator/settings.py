@@ -32,6 +32,8 @@ class Settings(BaseSettings):
     reserve_after: Duration = 600
     notify_url: str | None = None
     log_level: Literal["DEBUG", "INFO", "WARNING", "ERROR"] = "INFO"
+    log_format: Literal["json", "text"] = "json"
+    temporal_ui_url: Annotated[str, Field(pattern=r"^https?://[^\s?#]+$")] | None = None
 
     @field_validator("listen")
     @classmethod

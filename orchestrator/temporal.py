@@ -1,11 +1,12 @@
 """Connects to Temporal, and builds the worker that runs Muster's workflows and activities."""
 
 import dataclasses
+from collections.abc import Sequence
 from datetime import timedelta
 from typing import Any
 
 from temporalio.api.common.v1 import Payload
-from temporalio.client import Client
+from temporalio.client import Client, Interceptor
 from temporalio.contrib.pydantic import PydanticPayloadConverter, pydantic_data_converter
 from temporalio.worker import Worker
 from temporalio.worker.workflow_sandbox import SandboxedWorkflowRunner, SandboxRestrictions
@@ -50,12 +51,13 @@ def workflow_runner() -> SandboxedWorkflowRunner:
     return SandboxedWorkflowRunner(SandboxRestrictions.default.with_passthrough_all_modules())
 
 
-async def connect(settings: Settings) -> Client:
+async def connect(settings: Settings, interceptors: Sequence[Interceptor] = ()) -> Client:
     try:
         return await Client.connect(
             settings.temporal_host,
             namespace=settings.temporal_namespace,
             data_converter=DATA_CONVERTER,
+            interceptors=interceptors,
         )
     except RuntimeError as error:
         raise Unavailable(

@@ -7,6 +7,8 @@ from orchestrator.api.access import Access
 from orchestrator.api.limits import BodyLimit
 from orchestrator.api.shutdown import RetryAfterShutdown
 from orchestrator.service import Service
+from orchestrator.telemetry.gauges import Gauges
+from orchestrator.telemetry.http_requests import ObservedRequests
 
 _ROUTERS = (
     submission.router,
@@ -31,8 +33,10 @@ def create_app(service: Service) -> FastAPI:
     )
     app.state.service = service
     app.state.access = Access(service.kube)
+    app.state.gauges = Gauges(service.view, service.election)
     app.add_middleware(BodyLimit)
     app.add_middleware(RetryAfterShutdown)
+    app.add_middleware(ObservedRequests, tracing=service.tracing)
     problems.install(app)
     for router in _ROUTERS:
         app.include_router(router)

@@ -2,7 +2,6 @@
 
 from fastapi import APIRouter, Request, Response
 from fastapi.responses import PlainTextResponse
-from prometheus_client import REGISTRY
 from prometheus_client.exposition import choose_encoder
 
 from muster.wire import Readiness
@@ -27,4 +26,4 @@ async def readyz(service: TheService, response: Response) -> Readiness:
 @router.get("/metrics", response_class=PlainTextResponse)
 async def metrics(request: Request) -> Response:
     encode, media_type = choose_encoder(request.headers.get("accept", ""))
-    return Response(encode(REGISTRY), media_type=media_type)
+    return Response(encode(await request.app.state.gauges.scrape()), media_type=media_type)

@@ -105,6 +105,8 @@ def start_service(
     server = str(httpx.URL(scheme="http", host=reachable, port=port))
     muster = python_module("orchestrator")
     settings = {**(env or {}), **muster.env, **sandbox.env, "MUSTER_LISTEN": f"{host}:{port}"}
+    settings["MUSTER_TEMPORAL_UI_URL"] = sandbox.temporal_ui_url
+    settings["MUSTER_LOG_FORMAT"] = os.environ.get("MUSTER_LOG_FORMAT") or "text"
     setup = subprocess.run(
         [*muster.command, "setup"], env={**os.environ, **settings}, capture_output=True, text=True
     )

@@ -1,7 +1,6 @@
 """`muster serve` and `muster setup`."""
 
 import asyncio
-import logging
 
 from orchestrator.cli.options import Format, Output
 from orchestrator.cli.terminal import print_json, say
@@ -14,11 +13,10 @@ def serve() -> None:
     ENABLE_VOLCANO_SCHEDULER, MUSTER_LISTEN and the other MUSTER_ settings.
     """
     from orchestrator.settings import load_settings
+    from orchestrator.telemetry.logs import configure_logging
 
     settings = load_settings()
-    logging.basicConfig(
-        level=settings.log_level, format="%(asctime)s %(levelname)s %(name)s: %(message)s"
-    )
+    configure_logging(settings.log_level, settings.log_format)
 
     from orchestrator.api import server
 

@@ -40,8 +40,12 @@ class SchedulerLoop(Observer):
             self.job_changed(None, record)
         while True:
             self._changed.clear()
+            for observer in self._view.observers:
+                observer.pass_began()
             await self._review_old_offers()
             wake_at = await self._cycle()
+            for observer in self._view.observers:
+                observer.pass_ended()
             with suppress(TimeoutError):
                 async with asyncio.timeout(wake_at and max(wake_at - time.time(), 0.01)):
                     await self._changed.wait()

@@ -47,6 +47,12 @@ class Observer:
     def object_changed(self, obj: Json, deleted: bool) -> None:
         """Anything else that the core reads changed, other people's pods included."""
 
+    def pass_began(self) -> None:
+        """The leader is about to ask the core for a plan."""
+
+    def pass_ended(self) -> None:
+        """The leader has stored that plan."""
+
 
 class ClusterView:
     def __init__(self, kube: KubeClient, core: Scheduler) -> None:

@@ -27,6 +27,8 @@ class Replica:
         self.url = f"http://{listen}"
         self.env = {
             "MUSTER_LISTEN": listen,
+            "MUSTER_LOG_FORMAT": "text",
+            "MUSTER_TEMPORAL_UI_URL": sandbox.temporal_ui_url,
             "MUSTER_LEASE_SECONDS": "5",
             "PYTHONPATH": os.pathsep.join(filter(None, [str(ROOT), os.environ.get("PYTHONPATH")])),
             **env,

@@ -1,0 +1,43 @@
+# Gauges take `max`, because two replicas may both be scraped as leader around a handover.
+groups:
+  - name: muster
+    rules:
+      - alert: VolcanoQueueBacklog
+        expr: max by (queue) (volcano_queue_pending_pods) > 10
+        for: 10m
+        labels:
+          severity: warning
+        annotations:
+          summary: "Queue {{ $labels.queue }} has {{ $value }} pending pods"
+          runbook: docs/alerts.md#volcanoqueuebacklog
+
+      - alert: VolcanoSchedulingLatencyHigh
+        expr: >-
+          histogram_quantile(0.95,
+            sum by (queue, le) (rate(volcano_job_scheduling_duration_seconds_bucket[5m]))) > 60
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: "Queue {{ $labels.queue }} has a P95 scheduling time of {{ $value | humanizeDuration }}"
+          runbook: docs/alerts.md#volcanoschedulinglatencyhigh
+
+      - alert: VolcanoPreemptionSpike
+        expr: sum by (queue) (rate(volcano_pod_preemptions_total[5m])) > 0.2
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: 'Queue {{ $labels.queue }} loses {{ $value | printf "%.2g" }} pods a second to preemption'
+          runbook: docs/alerts.md#volcanopreemptionspike
+
+      # Only a leader exports the age of its pass, so this also covers having none.
+      - alert: MusterSchedulerStalled
+        expr: >-
+          absent((muster_scheduler_pass_age_seconds < 60) and (muster_watches_connected == 1))
+        for: 2m
+        labels:
+          severity: critical
+        annotations:
+          summary: No replica of Muster is scheduling
+          runbook: docs/alerts.md#musterschedulerstalled

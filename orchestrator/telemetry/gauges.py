@@ -1,0 +1,140 @@
+"""The gauges, read when Prometheus asks. Only the leader exports those about the cluster."""
+
+import asyncio
+import time
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+
+from prometheus_client import REGISTRY, Metric
+from prometheus_client.core import GaugeMetricFamily
+from prometheus_client.registry import Collector
+
+from muster.quantity import parse_quantity
+from muster.reports import QueueReport
+from muster.status import Phase
+from orchestrator.telemetry import metrics
+from orchestrator.telemetry.meter import Meter, queued_since
+from orchestrator.telemetry.queue_labels import existing_queues, queue_label
+from scheduler.kube.lease import Election
+from scheduler.live.record import JobRecord
+from scheduler.live.view import ClusterView
+from scheduler.protocol import Fate
+
+_CORE_PATIENCE_SECONDS = 2.0
+
+
+@dataclass(frozen=True)
+class _Scrape(Collector):
+    gauges: list[Metric]
+
+    def collect(self) -> Iterable[Metric]:
+        return [*self.gauges, *REGISTRY.collect()]
+
+
+class Gauges:
+    def __init__(self, view: ClusterView, election: Election) -> None:
+        self._view = view
+        self._election = election
+        self._asking: asyncio.Task[list[QueueReport]] | None = None
+
+    async def scrape(self) -> Collector:
+        """Everything that this replica exports now."""
+        view = self._view
+        for queue in existing_queues(view):
+            metrics.declare_queue(queue)
+        reports = await self._queue_reports() if self._meter() else []
+        meter = self._meter()
+        gauges: list[Metric] = [
+            GaugeMetricFamily("muster_leader", "1 on the replica that schedules.", bool(meter)),
+            GaugeMetricFamily(
+                "muster_watches_connected", "1 while every watch is following.", view.healthy
+            ),
+        ]
+        if meter:
+            text = "How long the present scheduling pass has lasted; 0 between passes."
+            gauges.append(
+                GaugeMetricFamily("muster_scheduler_pass_age_seconds", text, meter.pass_age)
+            )
+            gauges += [*_job_gauges(view), *_share_gauges(reports)]
+        return _Scrape(gauges)
+
+    def _meter(self) -> Meter | None:
+        meters = (each for each in self._view.observers if isinstance(each, Meter))
+        return next(meters, None) if self._election.leading else None
+
+    async def _queue_reports(self) -> list[QueueReport]:
+        """A stuck core must not stop the scrape that would show it, nor gather questions."""
+        if self._asking is None or self._asking.done():
+            self._asking = asyncio.create_task(self._view.ask(lambda core: core.queues()))
+        done, _ = await asyncio.wait([self._asking], timeout=_CORE_PATIENCE_SECONDS)
+        return done.pop().result() if done else []
+
+
+def _job_gauges(view: ClusterView) -> Iterator[Metric]:
+    now = time.time()
+    jobs, pending, running = Counter[tuple[str, Phase]](), Counter[str](), Counter[str]()
+    longest = dict.fromkeys(existing_queues(view), 0.0)
+    for record in view.jobs.values():
+        if record.finished:
+            continue
+        queue, phase = queue_label(view, record), record.status.phase
+        jobs[queue, phase] += 1
+        longest.setdefault(queue, 0.0)
+        if phase is Phase.QUEUED:
+            pending[queue] += _pods_wanted(record)
+            longest[queue] = max(longest[queue], now - (queued_since(record.status) or now))
+        for pod in view.live_pods_of(record.key).values():
+            pending[queue] += pod.fate is Fate.PENDING
+            running[queue] += pod.fate is Fate.RUNNING
+
+    yield _gauge(
+        "volcano_queue_pending_pods",
+        "Members of queued gangs, and pods that have not started.",
+        {(queue,): pending[queue] for queue in longest},
+    )
+    yield _gauge(
+        "volcano_queue_running_pods",
+        "Pods that are running.",
+        {(queue,): running[queue] for queue in longest},
+    )
+    yield _gauge(
+        "muster_queue_longest_wait_seconds",
+        "How long the job that has been queued longest has waited.",
+        {(queue,): seconds for queue, seconds in longest.items()},
+    )
+    yield _gauge(
+        "muster_jobs",
+        "Jobs that have not ended.",
+        {(q, phase.value): jobs[q, phase] for q in longest for phase in Phase if not phase.final},
+        "phase",
+    )
+
+
+def _pods_wanted(record: JobRecord) -> int:
+    demand = record.request.demand
+    return sum(len(task.slots) for task in demand.values()) if demand else record.gang.size
+
+
+def _share_gauges(reports: list[QueueReport]) -> Iterator[Metric]:
+    queues = {"/".join(filter(None, (each.namespace, each.name))): each for each in reports}
+    yield _gauge(
+        "muster_queue_share",
+        "A queue's dominant use over its share; 1 is at it.",
+        {(queue,): report.share for queue, report in queues.items()},
+    )
+    for field, text in (("allocated", "What a queue uses"), ("deserved", "A queue's share now")):
+        amounts: dict[tuple[str, ...], float] = {
+            (queue, resource): float(parse_quantity(getattr(report, field).get(resource, "0")))
+            for queue, report in queues.items()
+            for resource in {"cpu", "memory", *report.allocated, *report.deserved}
+        }
+        text += ", in CPUs, bytes or devices. A parent includes its children."
+        yield _gauge(f"muster_queue_{field}", text, amounts, "resource")
+
+
+def _gauge(name: str, text: str, values: dict[tuple[str, ...], float], *labels: str) -> Metric:
+    family = GaugeMetricFamily(name, text, labels=["queue", *labels])
+    for key, value in sorted(values.items()):
+        family.add_metric(key, value)
+    return family
