@@ -7,7 +7,9 @@ from activities.context import Context, heartbeating
 from activities.payloads import BindInput, Bound, Setback
 from activities.pods import member_pod, slot_of, template_of
 from activities.refusals import exceeds_quota, is_permanent
+from activities.vetting import spec_hash
 from muster.base import Json
+from muster.errors import InvalidJob
 from muster.job import Job
 from scheduler.concurrency import map_concurrently
 from scheduler.core import pod_requests, scheduling_view
@@ -30,7 +32,10 @@ class Binding:
         """Run again, it resumes. After a setback, the workflow rolls back what did not start."""
         async with heartbeating():
             run = _Bind(self._context, wanted)
-            setback = await run.start_pods()
+            try:
+                setback = await run.start_pods()
+            except InvalidJob as error:
+                setback = Setback(reason="Refused", message=str(error), permanent=True)
         return Bound(pods_version=run.pods_version, setback=setback)
 
 
@@ -47,6 +52,7 @@ class _Bind:
         record = await self._record()
         if setback := self._withdrawn(record) or await self._unsuitable(record):
             return setback
+        await self._require_vetted(record)
         try:
             if self._wanted.first:
                 await create_companions(self._kube, self._job, record)
@@ -68,6 +74,15 @@ class _Bind:
         if cached and cached.uid == self._wanted.ticket.uid and not self._withdrawn(cached):
             return cached
         return await self._context.read(self._wanted.ticket)
+
+    async def _require_vetted(self, record: JobRecord) -> None:
+        """Any Temporal client can schedule this activity, with any argument."""
+        wanted = spec_hash(self._job)
+        if wanted not in record.vetted:
+            record = await self._context.read(self._wanted.ticket)
+        if wanted not in record.vetted or self._job.key != record.key:
+            raise InvalidJob(f"this is not the spec that was accepted for job {record.key}")
+        self._context.tenancy.check_claims(self._job)
 
     def _withdrawn(self, record: JobRecord) -> Setback | None:
         allocation = record.allocation
@@ -98,7 +113,11 @@ class _Bind:
 
     async def _create(self, position: int, record: JobRecord) -> Json:
         wanted = member_pod(self._job, self._launches[position], self._wanted.attempt, record)
+        # The policy may have changed while the job waited, and a webhook may single out one pod.
+        tenancy, where = self._context.tenancy, f"pod {wanted['metadata']['name']}"
+        tenancy.check_pod(record.namespace, wanted, f"{where}, ")
         pod = await create_owned(self._kube, kinds.POD, wanted, record)
+        tenancy.check_pod(record.namespace, pod, f"{where}, as admission changed it, ")
         metadata = pod["metadata"]
         if int(metadata["annotations"][ROUND]) < self._wanted.round:
             await self._kube.delete(kinds.POD, record.namespace, metadata["name"], metadata["uid"])

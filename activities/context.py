@@ -11,6 +11,7 @@ from temporalio.client import Client
 from temporalio.exceptions import ApplicationError, ApplicationErrorCategory
 
 from activities.payloads import JOB_ENDED, Report, Ticket
+from activities.tenancy import Tenancy
 from muster.errors import JobNotFound
 from scheduler.kube.client import KubeClient
 from scheduler.live.record import Edit, JobRecord
@@ -31,6 +32,7 @@ class Context:
     default_ttl: int
     search_attributes: bool
     notify_url: str | None
+    tenancy: Tenancy
 
     async def read(self, ticket: Ticket) -> JobRecord:
         """Return the live record of a job that has not ended."""

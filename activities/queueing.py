@@ -59,8 +59,11 @@ class Queueing:
     @activity.defn
     async def modify(self, modified: ModifyInput) -> JobStatus:
         report = modified.report
+        job = Job.model_validate(modified.job)
         try:
-            vetted = await self._vetting.revet(Job.model_validate(modified.job), report.ticket.mode)
+            if job.key != report.ticket.key:
+                raise InvalidJob("name: a job keeps its name and namespace")
+            vetted = await self._vetting.revet(job, report.ticket.mode)
         except InvalidJob as error:
             raise expected("InvalidJob", str(error)) from None
 
@@ -71,6 +74,7 @@ class Queueing:
             edit.status = _placed(report.status, vetted)
             edit.gang, edit.spec = vetted.gang, group_spec(vetted.gang)
             edit.allocation = record.allocation.cleared()
+            edit.vetted = _also_vetted(record, job)
             return edit
 
         return (await self._context.update(report.ticket, change)).status
@@ -116,7 +120,7 @@ class Queueing:
     async def _meet_holder(self, job: Job, queued: QueueInput, holder: JobRecord) -> Queued | None:
         """Returns None once the name is free."""
         context = self._context
-        if holder.owner.run_id == queued.owner.run_id:
+        if holder.owner.run_id == queued.owner.run_id and not name_conflict(job, holder):
             resolved = (await self._vetting.vet(job, holder.mode)).job if job.profile else job
             return await self._owned(resolved, holder)
         if not holder.finished and (
@@ -144,7 +148,12 @@ class Queueing:
         return await context.store.create(pod_group)
 
     async def _owned(self, job: Job, record: JobRecord) -> Queued:
-        if job.volumes:  # The scheduler places pods by their claims, so those cannot wait.
+        if job.profile and spec_hash(job) not in record.vetted:
+            record = await self._context.update(
+                self._ticket(record), lambda stored: Edit(vetted=_also_vetted(stored, job))
+            )
+        if job.volumes and spec_hash(job) in record.vetted:
+            # The scheduler places pods by their claims, so those cannot wait.
             try:
                 await create_companions(self._context.kube, job, record, only=kinds.VOLUME_CLAIM)
             except ApiError as error:
@@ -158,6 +167,11 @@ class Queueing:
     def _ticket(self, record: JobRecord) -> Ticket:
         indexed = self._context.search_attributes
         return Ticket(key=record.key, uid=record.uid, mode=record.mode, search_attributes=indexed)
+
+
+def _also_vetted(record: JobRecord, job: Job) -> list[str]:
+    """Earlier specs stay: after a crash, the workflow may never learn that a change was stored."""
+    return list(dict.fromkeys([spec_hash(job), *record.vetted]))[:16]
 
 
 def _placed(status: JobStatus, vetted: Vetted) -> JobStatus:

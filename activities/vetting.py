@@ -50,6 +50,7 @@ class Vetting:
 
     async def vet(self, job: Job, mode: Mode) -> Vetted:
         """Raises InvalidJob. The API and then the workflow both ask, so a yes is kept briefly."""
+        self._context.tenancy.policy(job.namespace)
         key, now = (spec_hash(job), mode), time.monotonic()
         while self._recent and next(iter(self._recent.values()))[0] < now:
             del self._recent[next(iter(self._recent))]
@@ -66,13 +67,24 @@ class Vetting:
         warnings = [] if mode is Mode.MUSTER else _unhonoured_without_core(job, mode)
         if job.notify and not self._context.notify_url:
             warnings.append("notify: ignored, because the operator has not set MUSTER_NOTIFY_URL")
+        self._context.tenancy.check_claims(job)
         tasks = await map_concurrently(lambda task: self._real_task(job, task, mode), job.tasks)
         gang = scheduling_view(job.model_copy(update={"tasks": tasks}))
+        await self._check_policy(gang)
         if mode is not Mode.NATIVE:
             gang = await self._in_its_queue(gang, mode)
+            self._context.tenancy.check_queue(job.namespace, gang.queue or "default")
         if len(pack(gang)) > _LARGEST_GANG_BYTES:
             raise InvalidJob("tasks: their constraints are too large to store on a PodGroup")
         return Vetted(job, gang, warnings)
+
+    async def _check_policy(self, gang: Job) -> None:
+        classes = self._context.view.objects[kinds.PRIORITY_CLASS].values()
+        try:
+            self._context.tenancy.check_job(gang, classes)
+        except InvalidJob:
+            await self._catch_up()
+            self._context.tenancy.check_job(gang, classes)
 
     async def _with_profile(self, job: Job) -> Job:
         if not job.profile:
@@ -91,7 +103,11 @@ class Vetting:
         index = next(iter(job.indexes(task)), 0)
         pod = rendered_pod(job, Launch(task=task.name, index=index, slot=0), 1, mode)
         pod["metadata"]["generateName"] = pod["metadata"].pop("name")
-        return task.model_copy(update={"template": template_of(await self._dry_run(pod, task))})
+        tenancy, where = self._context.tenancy, f"tasks[{task.name}].template"
+        tenancy.check_pod(job.namespace, pod, f"{where}.")
+        real = await self._dry_run(pod, task)
+        tenancy.check_pod(job.namespace, real, f"{where}, as admission changes it, ")
+        return task.model_copy(update={"template": template_of(real)})
 
     async def _dry_run(self, pod: Json, task: Task) -> Json:
         options = {"dryRun": "All", "fieldValidation": "Strict"}

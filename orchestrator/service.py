@@ -14,6 +14,7 @@ from temporalio.service import RPCError
 from temporalio.worker import Worker
 
 from activities.context import Context
+from activities.tenancy import Tenancy
 from activities.vetting import Vetting
 from muster.errors import MusterError
 from orchestrator import temporal
@@ -125,6 +126,7 @@ async def _context(settings: Settings, kube: KubeClient, client: Client) -> Cont
         default_ttl=int(settings.default_ttl),
         search_attributes=search_attributes,
         notify_url=settings.notify_url,
+        tenancy=Tenancy(settings.system_namespace, settings.tenancy_file),
     )
 
 

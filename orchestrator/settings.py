@@ -1,5 +1,6 @@
 """Everything that an operator can set, read from the environment."""
 
+from pathlib import Path
 from typing import Annotated, Literal
 
 from pydantic import Field, ValidationError, field_validator
@@ -30,6 +31,7 @@ class Settings(BaseSettings):
     default_ttl: Duration = 86400
     force_delete_after: Duration | None = None
     reserve_after: Duration = 600
+    tenancy_file: Path | None = None
     notify_url: str | None = None
     log_level: Literal["DEBUG", "INFO", "WARNING", "ERROR"] = "INFO"
     log_format: Literal["json", "text"] = "json"

@@ -15,6 +15,7 @@ FORMAT_VERSION = "1"
 FORMAT = "muster.sh/format"
 OWNER = "muster.sh/owner"
 SPEC_HASH = "muster.sh/spec-hash"
+VETTED = "muster.sh/vetted"
 MODE = "muster.sh/mode"
 GANG = "muster.sh/gang"
 REQUEST = "muster.sh/request"
@@ -69,6 +70,11 @@ class JobRecord:
         return JobStatus.model_validate_json(unpack(self.annotations[STATUS]))
 
     @property
+    def vetted(self) -> list[str]:
+        """Hashes of the specs that pods may be made from, the newest first."""
+        return self.annotations.get(VETTED, self.annotations[SPEC_HASH]).split(",")
+
+    @property
     def finished(self) -> bool:
         return self.status.phase.final
 
@@ -111,6 +117,7 @@ class Edit:
     gang: Job | None = None
     applied: int | None = None
     spec: Json | None = None
+    vetted: list[str] | None = None
 
     def annotations(self) -> dict[str, str]:
         parts = {
@@ -120,6 +127,8 @@ class Edit:
             GANG: self.gang,
         }
         encoded = {name: pack(part) for name, part in parts.items() if part is not None}
+        if self.vetted:
+            encoded[VETTED] = ",".join(self.vetted)
         return encoded if self.applied is None else {**encoded, APPLIED: str(self.applied)}
 
 
