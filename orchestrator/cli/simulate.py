@@ -88,12 +88,12 @@ def _drawer(path: Path) -> "Callable[[Result, Path], None]":
 
 
 def _read(files: list[str], swf: Path | None) -> "Workload":
-    from muster.manifests import read_paths
+    from muster.manifests import Bundle, read_paths
     from scheduler.simulator import read_swf, workload_of
 
     if not files and swf is None:
         raise typer.BadParameter("give a FILE, or a trace with --swf")
-    bundle = read_paths(files)
+    bundle = read_paths(files) if files else Bundle()
     workload = workload_of(bundle.jobs, bundle.objects)
     workload.warnings[:0] = bundle.warnings
     has_nodes = any(obj["kind"] == "Node" for obj in bundle.objects)

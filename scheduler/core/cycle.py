@@ -1,13 +1,13 @@
 """One scheduling pass: take up holds, give each job its turn, then share out what is left."""
 
 import math
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from dataclasses import replace
+from typing import Any, TypeVar
 
 from scheduler.core.actions.allocate import start
 from scheduler.core.claims import Claims
 from scheduler.core.contract import Eviction, Grant, Hold, Members, Plan
-from scheduler.core.eviction import Candidates
 from scheduler.core.jobs import Entry, GroupAccount
 from scheduler.core.limits import trim
 from scheduler.core.lineup import Lineup, Turn
@@ -17,6 +17,8 @@ from scheduler.core.placement import Placement, Request
 from scheduler.core.state import State
 from scheduler.core.usage import dominant_share
 from scheduler.core.world import World
+
+T = TypeVar("T")
 
 
 class Cycle(Outlook):
@@ -28,9 +30,9 @@ class Cycle(Outlook):
         self.claims = Claims(self)
         self.grants: dict[str, int] = {}
         """Where each job's grant stands in the plan."""
-        self.candidates: dict[Hashable, Candidates] = {}
         self.borrowers: list[str] = []
         """Elastic jobs that stopped at their queue's share, to be offered what nobody takes."""
+        self._memo: dict[Hashable, Any] = {}
         self._wake_at = math.inf
         self._keep_awake = False
 
@@ -76,6 +78,13 @@ class Cycle(Outlook):
         self.claims.reconsider()
         self.wake(self.now)
 
+    def remember(self, key: Hashable, work_out: Callable[[], T]) -> T:
+        """Share a costly result between turns, until the next decision."""
+        if key not in self._memo:
+            self._memo[key] = work_out()
+        result: T = self._memo[key]
+        return result
+
     def wake(self, at: float) -> None:
         """Ask for a pass at this time, even if nothing happens before it."""
         self._wake_at = min(self._wake_at, at)
@@ -88,9 +97,9 @@ class Cycle(Outlook):
         else:
             turn.cohort.retry_at = min(turn.cohort.retry_at, at)
 
-    def _update(self, job: Entry, **changes: object) -> Entry:
-        self.candidates.clear()
-        return self.state.set_job(job.gang, replace(job.standing, **changes))  # type: ignore[arg-type]
+    def _update(self, job: Entry, **changes: Any) -> Entry:
+        self._memo.clear()
+        return self.state.set_job(job.gang, replace(job.standing, **changes))
 
     def _take_up_holds(self) -> None:
         """Start each holder that now fits; drop each hold whose room will not come free."""

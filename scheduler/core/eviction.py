@@ -2,31 +2,47 @@
 
 import math
 from collections.abc import Callable, Hashable, Sequence
-from dataclasses import dataclass
+from functools import cached_property
 from typing import TYPE_CHECKING
 
 from scheduler.core.claims import Claim
 from scheduler.core.contract import Eviction, Slot
-from scheduler.core.disruption import DisruptionBudget
 from scheduler.core.jobs import Entry
 from scheduler.core.lineup import Turn
 from scheduler.core.outlook import want_of
 from scheduler.core.protections import protected_until
-from scheduler.core.search import Search
+from scheduler.core.search import Pool, Search
 from scheduler.core.victims import Ground, Victim, allowance, victims_in
-from scheduler.core.world import Charge, World
+from scheduler.core.world import Charge
 
 if TYPE_CHECKING:
     from scheduler.core.cycle import Cycle
 
 
-@dataclass(slots=True)
 class Candidates:
-    victims: list[Victim]
-    emptied: World
-    allowances: dict[DisruptionBudget, int]
-    more_at: float
-    """When a protection next ends."""
+    """The jobs that some grounds cover and that no protection shields."""
+
+    def __init__(self, cycle: "Cycle", grounds: Sequence[Ground]) -> None:
+        self._cycle = cycle
+        self.jobs: list[tuple[Entry, Ground]] = []
+        self.emptied = cycle.settled.copy()
+        self.more_at = math.inf
+        """When a protection next ends."""
+        for ground in grounds:
+            for job in ground.jobs:
+                # One plan never both grants to a job and evicts it.
+                until = cycle.now if job.key in cycle.grants else protected_until(job, cycle.now)
+                if until is not None:
+                    self.more_at = min(self.more_at, until)
+                elif job.running:
+                    self.jobs.append((job, ground))
+                    self.emptied.release(job.running)
+
+    @cached_property
+    def pool(self) -> Pool:
+        victims = [v for job, ground in self.jobs for v in victims_in(self._cycle, job, ground)]
+        budgets = {budget for victim in victims for budget in victim.budgets}
+        return Pool(victims, {budget: allowance(self._cycle, budget) for budget in budgets})
 
 
 def may_evict(turn: Turn) -> bool:
@@ -61,16 +77,13 @@ def evict_for(
     job, request = turn.job, cycle.request(turn.job)
     if request is None or not cycle.reach(turn.cohort):
         return False
-    candidates = cycle.candidates.get(same_for) or _gather(cycle, grounds)
-    if same_for is not None:
-        cycle.candidates[same_for] = candidates
+    candidates = cycle.remember(same_for or object(), lambda: Candidates(cycle, grounds))
     cycle.retry(turn, candidates.more_at)
-    if not candidates.victims or not cycle.fits(job, request, candidates.emptied):
+    if not candidates.jobs or not cycle.fits(job, request, candidates.emptied):
         return False
     world, victims = cycle.settled, []
     if not cycle.fits(job, request, world):
-        search = Search(cycle, job, request, candidates.allowances)
-        selection = search.run(candidates.victims, candidates.emptied)
+        selection = Search(cycle, job, request, candidates.pool).run(candidates.emptied)
         if selection is None:
             return False
         world, victims = selection.world, list(selection.chosen)
@@ -96,22 +109,6 @@ def _binds(cycle: "Cycle", claim: Claim, job: Entry) -> bool:
     if holder.filing.queue == job.filing.queue:
         return holder.filing.priority >= job.filing.priority
     return cycle.shares.within(cycle.queue_of(holder), cycle.settled, claim.request.least)
-
-
-def _gather(cycle: "Cycle", grounds: Sequence[Ground]) -> Candidates:
-    found = Candidates([], cycle.settled.copy(), {}, math.inf)
-    for ground in grounds:
-        for job in ground.jobs:
-            # One plan never both grants to a job and evicts it.
-            until = cycle.now if job.key in cycle.grants else protected_until(job, cycle.now)
-            if until is not None:
-                found.more_at = min(found.more_at, until)
-            elif job.running:
-                found.victims += victims_in(cycle, job, ground)
-                found.emptied.release(job.running)
-    for budget in {budget for victim in found.victims for budget in victim.budgets}:
-        found.allowances[budget] = allowance(cycle, budget)
-    return found
 
 
 def _orders(job: Entry, victims: Sequence[Victim]) -> tuple[Eviction, ...]:

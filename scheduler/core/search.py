@@ -4,7 +4,7 @@ That is NP-hard. A few greedy orders each give a set from which no victim can be
 few candidates a bounded exhaustive search then looks for a cheaper one.
 """
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import chain, combinations, islice
@@ -19,6 +19,19 @@ from scheduler.core.world import World
 _FEW_CANDIDATES = 40
 _MOST_COMBINATIONS = 3000
 _MOST_TRIALS = 300
+_MOST_REFUSALS = 256
+"""After so many in a row, a queue is taken to have nothing more to give."""
+
+
+class Pool:
+    """Possible victims, in the orders that every search among them follows."""
+
+    def __init__(self, victims: list[Victim], allowances: dict[DisruptionBudget, int]) -> None:
+        self.allowances = allowances
+        self.cheapest = sorted(victims, key=_cheapest)
+        self.roomiest = sorted(self.cheapest, key=lambda v: (not v.role, -v.size / len(v.slots)))
+        self.surplus = sum(victim.role is not None for victim in victims)
+        """How many are surplus pods. They come first in both orders."""
 
 
 @dataclass(slots=True)
@@ -26,40 +39,32 @@ class Search:
     outlook: Outlook
     job: Entry
     request: Request
-    allowances: dict[DisruptionBudget, int]
+    pool: Pool
 
-    def run(self, victims: Sequence[Victim], emptied: World) -> Selection | None:
+    def run(self, emptied: World) -> Selection | None:
         """`emptied` is the world without any of the victims, in which the job must fit."""
         gains = self.outlook.cluster.gains(self.request, self.outlook.settled.room, emptied.room)
-        # Victims elsewhere can only help by freeing quota or lifting a constraint.
-        nearby = [victim for victim in victims if any(node in gains for node in _nodes(victim))]
-        best = None
-        surplus = [victim for victim in victims if victim.role]
-        if surplus:
-            best = self._greedy([victim for victim in nearby if victim.role], surplus, gains)
-        if best is None:
-            best = self._greedy(nearby, victims, gains)
-        pool = victims if len(victims) <= _FEW_CANDIDATES else nearby
-        return self._exhaustive(pool, best) if len(pool) <= _FEW_CANDIDATES else best
+        victims, surplus = self.pool.cheapest, self.pool.surplus
+        best = self._greedy(surplus, gains) if surplus else None
+        best = best or self._greedy(len(victims), gains)
+        if len(victims) > _FEW_CANDIDATES:
+            # Victims elsewhere can only help by freeing quota or lifting a constraint.
+            nearby = (victim for victim in victims if not gains.keys().isdisjoint(victim.nodes))
+            victims = list(islice(nearby, _FEW_CANDIDATES + 1))
+        return self._exhaustive(victims, best) if len(victims) <= _FEW_CANDIDATES else best
 
     def _start(self) -> Selection:
-        return Selection(self.outlook.settled.copy(), dict(self.allowances))
+        return Selection(self.outlook.settled.copy(), dict(self.pool.allowances))
 
     def _fits(self, selection: Selection) -> bool:
         return self.outlook.fits(self.job, self.request, selection.world)
 
-    def _greedy(
-        self, nearby: Sequence[Victim], victims: Sequence[Victim], gains: dict[str, int]
-    ) -> Selection | None:
+    def _greedy(self, count: int, gains: dict[str, int]) -> Selection | None:
+        cheapest, roomiest = self.pool.cheapest[:count], self.pool.roomiest[:count]
         best = None
-        for order in (
-            chain(self._by_node(nearby, gains), victims),
-            sorted(victims, key=_cheapest),
-            sorted(victims, key=_roomiest),
-        ):
+        for order in (chain(self._by_node(roomiest, gains), cheapest), cheapest, roomiest):
             # Another order is worth following only while it could still come out cheaper.
-            longest = len(victims) if best is None else 64 + 2 * len(best.chosen)
-            found = self._take(order, longest)
+            found = self._take(order, count if best is None else 64 + 2 * len(best.chosen))
             if found and (best is None or cost_of(found.chosen) < cost_of(best.chosen)):
                 best = found
         return best
@@ -68,8 +73,8 @@ class Search:
         """Node by node, starting where one of the job's pods costs the fewest evicted pods."""
         on_node: dict[str, list[Victim]] = defaultdict(list)
         pods: dict[str, float] = defaultdict(float)
-        for victim in sorted(victims, key=_roomiest):
-            nodes = [node for node in _nodes(victim) if node in gains]
+        for victim in victims:
+            nodes = [node for node in victim.nodes if node in gains]
             for node in nodes:
                 on_node[node].append(victim)
                 pods[node] += len(victim.slots) / min(len(nodes), self.request.minimum)
@@ -83,10 +88,17 @@ class Search:
 
     def _take(self, order: Iterable[Victim], longest: int) -> Selection | None:
         selection, tested, added = self._start(), 0, 0
+        refusals: Counter[str] = Counter()
         for victim in order:
             if added >= longest:
                 break
-            added += selection.add(victim)
+            queue = victim.job.filing.queue
+            if refusals[queue] > _MOST_REFUSALS:
+                continue
+            if selection.add(victim):
+                added, refusals[queue] = added + 1, 0
+            elif victim.ground.allows and not (victim.role or victim.budgets):
+                refusals[queue] += victim not in selection.chosen
             if added > tested + tested // 16:
                 tested = added
                 if self._fits(selection):
@@ -97,7 +109,7 @@ class Search:
         """Give back every victim that the job can do without, the dearest first."""
         found = self.outlook.find(self.job, self.request, [selection.world], surplus=False)
         used = {place.node for places in found or () for place in places}
-        far = [victim for victim in selection.chosen if used.isdisjoint(_nodes(victim))]
+        far = [victim for victim in selection.chosen if used.isdisjoint(victim.nodes)]
         for group in (far, *([v] for v in sorted(selection.chosen, key=_cheapest, reverse=True))):
             if not group or group[0] not in selection.chosen:
                 continue
@@ -130,15 +142,7 @@ class Search:
         return best
 
 
-def _nodes(victim: Victim) -> set[str]:
-    return {place.node for load in victim.charge.loads for place in load.places}
-
-
 def _cheapest(victim: Victim) -> tuple[bool, int, int, float, float, str]:
     job = victim.job
     pods, youngest = len(victim.slots), -job.standing.submitted_at
     return not victim.role, pods, job.filing.priority, victim.lost_work, youngest, job.key
-
-
-def _roomiest(victim: Victim) -> tuple[bool, float, tuple[bool, int, int, float, float, str]]:
-    return not victim.role, -victim.size / len(victim.slots), _cheapest(victim)

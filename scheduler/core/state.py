@@ -1,9 +1,8 @@
 """Everything that the core knows, and the one place where it changes."""
 
 import math
-from bisect import bisect_left, insort
-from collections import Counter, defaultdict
-from collections.abc import Hashable, Iterable, Iterator
+from collections import defaultdict
+from collections.abc import Hashable, Iterable
 from typing import TYPE_CHECKING
 
 from muster.base import Json
@@ -16,50 +15,13 @@ from scheduler.core.policies import Policies
 from scheduler.core.protections import has_protections
 from scheduler.core.quotas import QuotaAccount, Scope
 from scheduler.core.resources import Amounts, plus
+from scheduler.core.running import Running
 from scheduler.core.usage import PastUse
 from scheduler.core.waiting import Waiting
 from scheduler.core.world import Charge, World
 
 if TYPE_CHECKING:
     from scheduler.core.config import Config
-
-
-class Running:
-    """Jobs with members, in the orders that eviction and reservation need."""
-
-    def __init__(self) -> None:
-        self.by_queue: dict[str, dict[str, Entry]] = {}
-        self.priorities: dict[str, Counter[int]] = defaultdict(Counter)
-        self.by_end: list[tuple[float, str]] = []
-        """Only those with a limit or an estimate."""
-        self.by_start: list[tuple[float, str]] = []
-
-    def __iter__(self) -> Iterator[Entry]:
-        for jobs in self.by_queue.values():
-            yield from jobs.values()
-
-    def add(self, job: Entry) -> None:
-        queue = job.filing.queue
-        self.by_queue.setdefault(queue, {})[job.key] = job
-        self.priorities[queue][job.filing.priority] += 1
-        insort(self.by_start, (job.started_at, job.key))
-        if (end := job.started_at + job.expected_length) < math.inf:
-            insort(self.by_end, (end, job.key))
-
-    def remove(self, job: Entry) -> None:
-        queue, priority = job.filing.queue, job.filing.priority
-        del self.by_queue[queue][job.key]
-        if not self.by_queue[queue]:
-            del self.by_queue[queue]
-        self.priorities[queue][priority] -= 1
-        if not self.priorities[queue][priority]:
-            del self.priorities[queue][priority]
-        del self.by_start[bisect_left(self.by_start, (job.started_at, job.key))]
-        if (end := job.started_at + job.expected_length) < math.inf:
-            del self.by_end[bisect_left(self.by_end, (end, job.key))]
-
-    def any_below(self, queue: str, priority: int) -> bool:
-        return min(self.priorities[queue], default=priority) < priority
 
 
 class State:

@@ -23,8 +23,6 @@ class Ground(NamedTuple):
     """Ends the sentence that tells a victim for whom it made way."""
     allows: Callable[["Victim", World], bool] | None = None
     """Asked before each eviction, with the earlier ones already released."""
-    shrinks: bool = True
-    """Whether an elastic job may lose single pods."""
 
 
 @dataclass(slots=True, eq=False)
@@ -37,6 +35,7 @@ class Victim:
     role: Role | None
     """Set for a surplus pod."""
     charge: Charge
+    nodes: set[str]
     size: float
     lost_work: float
     budgets: dict[DisruptionBudget, int]
@@ -54,9 +53,10 @@ def victims_in(outlook: Outlook, job: Entry, ground: Ground) -> Iterator[Victim]
     def victim(slots: tuple[Slot, ...], role: Role | None, charge: Charge) -> Victim:
         size = dominant_share(charge.amounts, state.cluster.allocatable)
         budgets = Counter(b for slot in slots for b in covering[slot.task]) if covering else {}
-        return Victim(job, ground, slots, role, charge, size, size * ran, budgets)
+        nodes = {place.node for load in charge.loads for place in load.places}
+        return Victim(job, ground, slots, role, charge, nodes, size, size * ran, budgets)
 
-    if ground.shrinks and len(members) > max(1, job.minimum):
+    if len(members) > max(1, job.minimum):
         for role in job.gang.roles:
             slots = sorted((slot for slot in members if slot.task == role.name), reverse=True)
             for slot in slots if len(slots) > job.role_minimum(role) else ():
@@ -94,17 +94,17 @@ Cost = tuple[int, int, int, int, int, float]
 
 
 def cost_of(victims: Iterable[Victim]) -> Cost:
-    """Pods of stopped jobs, pods in all, then priorities, then lost work. Lower is better."""
-    stopped = pods = queues = priorities = 0
+    """Lower is better: pods of stopped jobs, pods in all, reclaim first, priorities, lost work."""
+    stopped = pods = preempted = priorities = 0
     highest, lost = -(1 << 62), 0.0
     for victim in victims:
         count, priority = len(victim.slots), victim.job.filing.priority
         pods += count
         stopped += 0 if victim.role else count
-        queues += victim.ground.allows is None
+        preempted += victim.ground.allows is None
         highest, priorities = max(highest, priority), priorities + priority * count
         lost += victim.lost_work
-    return stopped, pods, queues, highest, priorities, lost
+    return stopped, pods, preempted, highest, priorities, lost
 
 
 @dataclass(slots=True)

@@ -22,17 +22,21 @@ class Preempt:
             return False
         if not may_preempt(cycle, turn):
             return False
-        lower = [
-            other
-            for other in running.by_queue[queue].values()
-            if other.filing.priority < priority and not _went_first(cycle, other, job)
-        ]
+        lower = cycle.remember(
+            (queue, "lower", priority),
+            lambda: [e for e in running.by_queue[queue].values() if e.filing.priority < priority],
+        )
+        spared = frozenset(
+            other for other in _may_lead(cycle, job, lower) if _went_first(cycle, other, job)
+        )
 
         def explain(victim: Entry) -> str:
             return f"its priority is {priority}, and this job's is {victim.filing.priority}"
 
-        ground = Ground("Preempted", lower, explain)
-        key = (queue, "preempt", priority, tuple(lower))
+        ground = Ground(
+            "Preempted", [e for e in lower if e not in spared] if spared else lower, explain
+        )
+        key = (queue, "preempt", priority, spared)
         if evict_for(cycle, turn, [ground], same_for=key):
             return True
         # The room that it needs may be partly its own queue's and partly borrowed by others.
@@ -40,6 +44,15 @@ class Preempt:
         return bool(right.levels) and evict_for(
             cycle, turn, [right.ground(), ground], same_for=(key, right.key), accepts=right.accepts
         )
+
+
+def _may_lead(cycle: "Cycle", job: Entry, lower: list[Entry]) -> list[Entry]:
+    """Those that the queue's order could have put first. By priority and without SLAs, none."""
+    tier = cycle.state.orders[job.filing.order].tier
+    return cycle.remember(
+        (job.filing.queue, "leading", job.filing.priority, tier(job)),
+        lambda: [e for e in lower if e.filing.sla is not None or tier(e) <= tier(job)],
+    )
 
 
 def _went_first(cycle: "Cycle", other: Entry, job: Entry) -> bool:

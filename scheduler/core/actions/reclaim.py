@@ -1,5 +1,6 @@
 """Lets a queue that stays within its share take from queues that are above theirs."""
 
+from collections import defaultdict
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
@@ -8,7 +9,7 @@ from scheduler.core.jobs import Entry
 from scheduler.core.lineup import Turn
 from scheduler.core.outlook import want_of
 from scheduler.core.queues import Queue
-from scheduler.core.resources import Amounts, format_amount
+from scheduler.core.resources import Amounts, format_amount, plus, total
 from scheduler.core.victims import Ground, Victim
 from scheduler.core.world import Charge, World
 
@@ -23,7 +24,7 @@ class Reclaim:
         if not cycle.state.overuse or not may_preempt(cycle, turn):
             return False
         right = Right(cycle, turn.job)
-        return bool(right.levels) and evict_for(
+        return right.could_suffice(want_of(turn.job).request.least) and evict_for(
             cycle, turn, [right.ground()], same_for=right.key, accepts=right.accepts
         )
 
@@ -48,6 +49,14 @@ class Right:
         """With several roles, the pods that fit may take more than the least that could."""
         return self._levels(charge.amounts) >= self.levels
 
+    def could_suffice(self, need: Amounts) -> bool:
+        """A quick test that spares most searches that would fail."""
+        if not self.levels:
+            return False
+        most = self._cycle.remember((self.key, "most"), self._most_freed)
+        room = self._cycle.settled.room
+        return bool(most) and all(room.total(r) + most.get(r, 0) >= n for r, n in need.items())
+
     def ground(self) -> Ground:
         return Ground("Reclaimed", self._jobs(), self._explain, self._allows)
 
@@ -59,9 +68,9 @@ class Right:
     def _branch(self, queue: Queue) -> list[Queue]:
         return [each for each in queue.lineage if each not in self._queue.lineage]
 
-    def _jobs(self) -> Iterator[Entry]:
+    def _lenders(self) -> Iterator[Queue]:
         cycle = self._cycle
-        for key, jobs in cycle.state.running.by_queue.items():
+        for key in cycle.state.running.by_queue:
             queue = cycle.state.policies.tree.queues.get(key)
             branch = self._branch(queue) if queue else []
             if (
@@ -69,7 +78,30 @@ class Right:
                 and branch[-1].parent in self._queue.lineage[: self.levels + 1]
                 and all(q.spec.reclaimable and cycle.shares.above(q, cycle.settled) for q in branch)
             ):
-                yield from jobs.values()
+                yield branch[0]
+
+    def _jobs(self) -> Iterator[Entry]:
+        for queue in self._lenders():
+            yield from self._cycle.state.running.by_queue[queue.key].values()
+
+    def _most_freed(self) -> dict[str, float]:
+        """An upper bound: each queue gives up its excess, and then one more job."""
+        cycle = self._cycle
+        most: dict[str, float] = defaultdict(float)
+        for queue in self._lenders():
+            kinds = cycle.state.running.kinds[queue.key]
+            shapes = {shape for kind in kinds for shape, _ in kind}
+            sizes = [total(plus({}, shape.amounts, n) for shape, n in kind) for kind in kinds]
+            used = queue.usage(cycle.settled)
+            for over in cycle.shares.above(queue, cycle.settled):
+                excess = used[over] - cycle.shares.deserved[queue][over]
+                for name, amount in used.items():
+                    rates = [size.get(name, 0) / size[over] for size in sizes if over in size]
+                    pods = [shape.amounts for shape in shapes if over in shape.amounts]
+                    rate = max(rates + [pod.get(name, 0) / pod[over] for pod in pods], default=0)
+                    largest = max(size.get(name, 0) for size in sizes)
+                    most[name] += min(amount, excess * rate + largest)
+        return most
 
     def _allows(self, victim: Victim, world: World) -> bool:
         freed = victim.charge.amounts

@@ -1,0 +1,62 @@
+"""Indexes of the running jobs, kept up as they come and go so that no pass has to sort them."""
+
+import math
+from bisect import bisect_left, insort
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from typing import TypeVar
+
+from scheduler.core.jobs import Entry
+from scheduler.core.placement import Shape
+
+T = TypeVar("T")
+Kind = tuple[tuple[Shape, int], ...]
+"""How many pods of each shape a job runs."""
+
+
+class Running:
+    def __init__(self) -> None:
+        self.by_queue: dict[str, dict[str, Entry]] = {}
+        self.priorities: dict[str, Counter[int]] = defaultdict(Counter)
+        self.kinds: dict[str, Counter[Kind]] = defaultdict(Counter)
+        self.by_end: list[tuple[float, str]] = []
+        """Only those with a limit or an estimate."""
+        self.by_start: list[tuple[float, str]] = []
+
+    def __iter__(self) -> Iterator[Entry]:
+        for jobs in self.by_queue.values():
+            yield from jobs.values()
+
+    def add(self, job: Entry) -> None:
+        queue = job.filing.queue
+        self.by_queue.setdefault(queue, {})[job.key] = job
+        self.priorities[queue][job.filing.priority] += 1
+        self.kinds[queue][_kind(job)] += 1
+        insort(self.by_start, (job.started_at, job.key))
+        if (end := job.started_at + job.expected_length) < math.inf:
+            insort(self.by_end, (end, job.key))
+
+    def remove(self, job: Entry) -> None:
+        queue, priority = job.filing.queue, job.filing.priority
+        del self.by_queue[queue][job.key]
+        if not self.by_queue[queue]:
+            del self.by_queue[queue]
+        _count_out(self.priorities[queue], priority)
+        _count_out(self.kinds[queue], _kind(job))
+        del self.by_start[bisect_left(self.by_start, (job.started_at, job.key))]
+        if (end := job.started_at + job.expected_length) < math.inf:
+            del self.by_end[bisect_left(self.by_end, (end, job.key))]
+
+    def any_below(self, queue: str, priority: int) -> bool:
+        return min(self.priorities[queue], default=priority) < priority
+
+
+def _kind(job: Entry) -> Kind:
+    loads = job.running.loads if job.running else ()
+    return tuple([(load.shape, len(load.places)) for load in loads])
+
+
+def _count_out(counter: Counter[T], key: T) -> None:
+    counter[key] -= 1
+    if not counter[key]:
+        del counter[key]
