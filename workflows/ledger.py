@@ -37,6 +37,10 @@ class Ledger:
         """In a pool any slot runs any index. Otherwise slot n runs index n."""
         return bool(self._job.sweep) or self._sizes[task.name] != task.replicas
 
+    def lists_work(self, task: Task) -> bool:
+        """Whether its indexes are pieces of work that stay done, and not members of a gang."""
+        return bool(self._job.sweep) or task.completions is not None
+
     def unfinished(self, task: str) -> int:
         return self._sizes[task] - len(self.of(task).succeeded) - len(self.of(task).failed)
 
@@ -79,7 +83,8 @@ class Ledger:
     def finish(self, result: PodResult) -> None:
         progress = self.of(result.task)
         (progress.succeeded if result.succeeded else progress.failed).add(result.index)
-        progress.launches.pop(result.index, None)
+        if self.lists_work(self._job.task(result.task)):  # Its finished indexes never run again.
+            progress.launches.pop(result.index, None)
         progress.retries.pop(result.index, None)
         self.keep_result(result)
 
@@ -93,13 +98,12 @@ class Ledger:
             self._results_bytes -= _size(results.pop(next(successes, -1)))
             self._tally.results_omitted += 1
 
-    def restart(self, task: Task, launches: int = 1) -> None:
+    def restart(self, task: Task) -> None:
         """Run a task's finished indexes again, unless it works through a list of them."""
-        if self._job.sweep or task.completions is not None:
+        if self.lists_work(task):
             return
         progress = self.of(task.name)
         for index in sorted(progress.succeeded | progress.failed):
-            progress.launches[index] = launches
             self.put_back(task.name, index)
         progress.succeeded, progress.failed = set(), set()
         self._tally.results = [row for row in self._tally.results if row.task != task.name]

@@ -218,7 +218,7 @@ class Reactions:
             return self._end(Phase.QUEUED, reason, cause, pause, blames_pod, used_retry=not free)
         if action is Action.RESTART_POD:
             return self._replace(run, pause)
-        self._ledger.restart(job.task(run.launch.task), launches=self._tally.retries + 1)
+        self._ledger.restart(job.task(run.launch.task))
         for member in self._gang.active:
             if member.launch.task == run.launch.task:
                 self._replace(member, pause)

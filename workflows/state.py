@@ -37,7 +37,7 @@ class TaskProgress(Model):
     retries: dict[int, int] = Field(default_factory=dict)
     """For unfinished indexes, where each has retries of its own."""
     launches: dict[int, int] = Field(default_factory=dict)
-    """How many pods each unfinished index has had in this round."""
+    """How many pods each index has had in this round."""
     not_before: dict[int, float] = Field(default_factory=dict)
 
 

@@ -25,7 +25,7 @@ async def preempt(run: Run, outcome: Outcome) -> None:
         state.step, state.round.pods = "stopping", {}
         if admitted:
             run.reporter.enter(Phase.STOPPING, outcome.reason, outcome.message)
-        lists_work = any(t.completions is not None or run.job.sweep for t in run.job.tasks)
+        lists_work = any(map(run.gang.ledger.lists_work, run.job.tasks))
         keep = outcome.phase.final or lists_work or state.ending is not None
         order = PreemptInput(report=run.report(), keep_ended=keep and not state.cancelled)
         await run.call_preempt(order, f"the gang: {outcome.reason}")

@@ -79,10 +79,12 @@ class Search:
                 on_node[node].append(victim)
                 pods[node] += len(victim.slots) / min(len(nodes), self.request.minimum)
 
-        def price(node: str) -> tuple[float, int, float, str]:
+        def price(node: str) -> tuple[float, int, float, float, str]:
             here = on_node[node]
             highest = max(victim.job.filing.priority for victim in here)
-            return pods[node] / gains[node], highest, sum(v.lost_work for v in here), node
+            youngest = -max(victim.job.standing.submitted_at for victim in here)
+            lost = sum(victim.lost_work for victim in here)
+            return pods[node] / gains[node], highest, lost, youngest, node
 
         return (victim for node in sorted(on_node, key=price) for victim in on_node[node])
 

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 import yaml
 
-from tests.support.batch import FOREVER, QUEUE, job, story, task
+from tests.support.batch import FOREVER, QUEUE, Batch, Gate, job, story, task
 from tests.support.stack import KubeError
 from tests.support.waiting import wait_for
 
@@ -223,3 +223,48 @@ def test_volcanos_example_job_is_bound_with_its_plugins(batch, kube):
     }
     assert [len(objects) for objects in made.values()] == [1, 1, 1]
     assert "PRIVATE KEY" not in batch.history("test-job").to_json()
+
+
+def test_tfjobs_in_two_namespaces_take_turns_within_their_quotas(batch, kube, service, tmp_path):
+    examples = "kube-queue/examples/multiqueues"
+    shared_manifest(f"{examples}/queue1.yaml", batch.namespace)
+    other = Batch(batch.temporal, kube, kube.create_namespace(f"{batch.namespace}-2"), service)
+    teams, names = {1: batch, 2: other}, {}
+    try:
+        for number, team in teams.items():
+            for file in (f"queue{number}", f"resource_quota_q{number}"):
+                kube.create(shared_manifest(f"{examples}/{file}.yaml", team.namespace))
+            for turn in (1, 2):
+                manifest = shared_manifest(f"{examples}/job{turn}_q{number}.yaml", team.namespace)
+                for role, spec in manifest["spec"]["tfReplicaSpecs"].items():
+                    wait = FOREVER if role == "PS" else Gate(tmp_path / str(turn)).script
+                    spec["template"]["spec"]["containers"][0]["args"] = [wait]
+                alias = team.start(manifest, f"job{turn}")
+                names[team, turn] = team.call(alias, "query", "status")["name"]
+                team.until(names[team, turn], "Running" if turn == 1 else "Queued")
+        for turn in (1, 2):
+            for team in teams.values():
+                team.until(names[team, turn], "Running")
+                assert turn == 2 or team.pods(names[team, 2]) == {}
+            Gate(tmp_path / str(turn)).open()
+            for number, team in teams.items():
+                assert team.result(f"job{turn}")["queue"].endswith(f"queue{number}")
+                left = team.pods(names[team, turn])
+                assert left and not any("-ps-" in pod for pod in left)
+    finally:
+        other.close()
+
+
+def test_a_gang_that_restarts_after_some_pods_succeeded_is_charged_in_full(batch, queue, gate):
+    capped = queue(capability={"cpu": "3"})
+    script = f"[ $MUSTER_INDEX$MUSTER_ATTEMPT = 01 ] && exit 0; {FOREVER}"
+    batch.start(job("gang", task(script, 3, "1"), queue=capped))
+    batch.until("gang", pods={"total": 3, "running": 2, "succeeded": 1})
+    batch.start(job("filler", task(gate.script, 1, "1"), queue=capped))
+    batch.until("filler", "Running")
+    batch.call("gang", "signal", "requeue")
+    batch.until("gang", "Queued")
+    batch.result(batch.start(job("later", task("true"))))
+    assert batch.pods("gang") == {}, "two free CPUs are not enough for three pods"
+    gate.open()
+    batch.until("gang", pods={"total": 3, "running": 3})

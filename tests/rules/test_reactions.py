@@ -1,0 +1,162 @@
+"""What a running job does about its pods, as pure code."""
+
+from activities.payloads import Seen, Setback, Sighting
+from muster.manifests import read_job
+from scheduler.packing import pack, unpack
+from scheduler.protocol import Fate, Order
+from tests.support.batch import job, task
+from workflows.gang import Gang
+from workflows.reactions import Reactions
+from workflows.state import Round, Tally
+
+RUNNING = Sighting(fate=Fate.RUNNING, node="n1", ready=True)
+DONE = Sighting(fate=Fate.SUCCEEDED, alive=False, exit_codes={"main": 0})
+EVICTED = Sighting(fate=Fate.EVICTED, problem="it was deleted")
+GONE = Sighting(fate=Fate.EVICTED, alive=False)
+
+
+def failed(code=1):
+    return Sighting(fate=Fate.FAILED, alive=False, exit_codes={"main": code})
+
+
+class Admitted:
+    """A job named `j` with all its slots, and its first pods launched."""
+
+    def __init__(self, *tasks, **fields):
+        self.job, _ = read_job(job("j", *tasks, **fields), suffix="")
+        self.tally, self.now = Tally(), 0.0
+        slots = {role.name: set(range(role.replicas)) for role in self.job.tasks}
+        self.gang = Gang(self.job, Round(slots=slots), self.tally, epilogue=False)
+        self.first = self.gang.launch(1, self.now)
+
+    def see(self, changes=None, **seen):
+        changes = {f"j-{name}": sighting for name, sighting in (changes or {}).items()}
+        outcome = Reactions(self.gang, self.tally, self.now).to_pods(Seen(changes=changes, **seen))
+        return outcome and (outcome.phase, outcome.reason)
+
+    def launch(self, after=0):
+        self.now += after
+        return [one.pod_name("j")[2:] for one in self.gang.launch(1, self.now)]
+
+
+def test_losing_a_member_outranks_the_crash_of_its_peers():
+    run = Admitted(task(replicas=2))
+    outcome = run.see({"main-0": failed(), "main-1": GONE}, dead_nodes=["n2"])
+    assert (outcome, run.tally.retries, run.tally.failure) == (("Queued", "NodeLost"), 0, None)
+
+
+def test_a_job_that_has_finished_ignores_a_late_preemption():
+    order = Order(reason="Preempted", message="")
+    assert Admitted().see({"main-0": DONE}, stopping=True, order=order)[0] == "Succeeded"
+    assert Admitted().see({"main-0": failed()}, stopping=True, order=order)[1] == "Preempted"
+
+
+def test_a_job_that_is_not_rerunnable_fails_on_a_lost_pod():
+    assert Admitted(rerunnable=False).see({"main-0": GONE}) == ("Failed", "PodEvicted")
+
+
+def test_an_elastic_job_gives_back_a_lost_slot_and_reuses_it_only_once_the_pod_has_gone():
+    run = Admitted(task(replicas=3), minAvailable=2)
+    assert run.see({"main-2": EVICTED}) is None and run.gang.surrendered == {"main": {2}}
+    run.gang.round.slots["main"].add(2)
+    assert run.launch() == []
+    run.see({"main-2": GONE})
+    assert run.launch() == ["main-2-r1"]
+
+
+def test_a_failed_bind_rolls_back_the_gang_only_below_its_minimum():
+    setback = Setback(reason="BindFailed", message="", launches={2}, nodes=["n3"])
+    for minimum, requeued in ((3, True), (2, False)):
+        run = Admitted(task(replicas=3), minAvailable=minimum)
+        outcome = Reactions(run.gang, run.tally, 0).to_setback(setback, run.first)
+        assert (bool(outcome), run.gang.doomed, run.tally.avoid) == (requeued, ["j-main-2"], ["n3"])
+
+
+def test_restart_pod_keeps_the_slot_backs_off_and_runs_out():
+    run = Admitted(task(replicas=2), onPodFailure="RestartPod", maxRetry=2)
+    assert run.see({"main-1": failed()}) is None and not run.gang.surrendered
+    assert (run.launch(0.9), run.launch(0.1)) == ([], ["main-1-r1"])
+    run.see({"main-1-r1": failed()})
+    assert (run.launch(1.9), run.launch(0.2)) == ([], ["main-1-r2"])
+    assert run.see({"main-1-r2": failed(9)}) == ("Failed", "PodFailed")
+    assert run.tally.failure.exit_code == 9
+
+
+def test_restart_task_runs_its_finished_pods_again_under_new_names_and_spares_other_tasks():
+    policies = [{"event": "PodFailed", "action": "RestartTask"}]
+    run = Admitted(task(replicas=3, policies=policies), task(name="other"), maxRetry=1)
+    assert run.see({"main-0": DONE, "main-1": failed(), "main-2": RUNNING}) is None
+    assert run.gang.doomed == ["j-main-2"]
+    run.see({"main-2": GONE})
+    assert run.launch(1) == ["main-0-r1", "main-1-r1", "main-2-r1"]
+
+
+def test_task_policies_win_and_exit_codes_select():
+    ends = [{"exitCode": 3, "action": "TerminateJob"}]
+    holds = [{"event": "*", "action": "AbortJob"}]
+    for code, phase in ((3, "Failed"), (4, "Held")):
+        assert (
+            Admitted(task(policies=ends), policies=holds).see({"main-0": failed(code)})[0] == phase
+        )
+    assert Admitted(policies=holds).see({"main-0": DONE})[0] == "Succeeded"
+
+
+def test_continue_judges_the_job_at_the_end_by_its_minimum():
+    for minimum, phase in ((2, "Succeeded"), (3, "Failed")):
+        run = Admitted(task(replicas=3), onPodFailure="Continue", minAvailable=minimum)
+        assert run.see({"main-0": failed(), "main-1": DONE}) is None
+        assert run.see({"main-2": DONE})[0] == phase
+
+
+def test_min_success_ends_the_job_at_once():
+    run = Admitted(task(replicas=3), minSuccess=2)
+    assert run.see({"main-0": DONE}) is None
+    assert run.see({"main-2": DONE})[0] == "Succeeded"
+
+
+def test_a_timeout_is_called_off_when_the_evicted_pod_runs_again():
+    policies = [{"event": "PodEvicted", "action": "TerminateJob", "timeout": "10s"}]
+    for recovers in (True, False):
+        run = Admitted(task(replicas=2), policies=policies)
+        assert run.see({"main-0": GONE}) is None
+        if recovers:
+            run.gang.round.slots["main"].add(0)
+            run.see({run.launch()[0]: RUNNING})
+        run.now = 10
+        assert run.see() == (None if recovers else ("Failed", "PodEvicted"))
+
+
+def test_a_pod_that_stays_pending_meets_its_policy():
+    run = Admitted(policies=[{"event": "PodPending", "action": "AbortJob", "timeout": "5s"}])
+    assert run.see() is None
+    run.now = 5
+    assert run.see() == ("Held", "Aborted")
+
+
+def test_restarts_in_place_count_against_the_restart_limit():
+    run = Admitted(restartLimit=1)
+    crashing = RUNNING.model_copy(update={"restarts": 1, "exit_codes": {"main": 2}})
+    assert run.see({"main-0": crashing}) is None
+    again = crashing.model_copy(update={"restarts": 2})
+    assert run.see({"main-0": again}) == ("Failed", "RestartLimitExceeded")
+
+
+def test_a_sweep_reuses_slots_then_asks_for_fewer():
+    run = Admitted(sweep={"indexes": "1-4", "maxParallel": 3})
+    run.see({"main-2": failed()})
+    assert [(one.index, one.slot) for one in run.gang.launch(1, 0)] == [(4, 1)]
+    run.see({"main-1": DONE})
+    assert run.gang.demand()["main"].slots == {1, 2}
+    assert run.see({"main-3": DONE, "main-4": DONE}) == ("Failed", "PodFailed")
+
+
+def test_a_big_sweeps_table_and_state_stay_small_and_keep_the_failures():
+    run = Admitted(sweep={"count": 3000, "maxParallel": 100})
+    names = [one.pod_name("j")[2:] for one in run.first]
+    talkative = DONE.model_copy(update={"message": "x" * 200})
+    while names:
+        run.see({name: failed() if name == "main-2999" else talkative for name in names})
+        names = run.launch()
+    assert len(run.tally.results) + run.tally.results_omitted == 3000
+    assert run.tally.results[-1].index == 2999 and len(run.tally.model_dump_json()) < 80_000
+    assert Tally.model_validate_json(unpack(pack(run.tally))) == run.tally
