@@ -108,8 +108,13 @@ def _is_node(obj):
 )
 def test_the_real_stack_does_what_the_simulator_does(stack, name, tmp_path):
     bundle = read_paths([SCENARIOS / f"{name}.yaml"])
+    submits = []
+    for position, spec in enumerate(bundle.jobs):
+        # Real jobs never arrive at the same instant, and the younger one loses less work.
+        time = float(spec.annotations["muster.sh/sim-submit"]) + position / 64
+        spec.annotations["muster.sh/sim-submit"] = str(time)
+        submits.append((time, spec))
     events = simulate(workload_of(bundle.jobs, bundle.objects), until=1000).events
-    submits = [(float(spec.annotations["muster.sh/sim-submit"]), spec) for spec in bundle.jobs]
     exits = [(e["time"] + GRACE, e["job"]) for e in events if e["event"] == "preempt"]
     times = {*(e["time"] for e in events), *(time for time, _ in submits + exits)}
     play, expected = Play(stack, name, tmp_path), Counter()

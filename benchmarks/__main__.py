@@ -1,0 +1,65 @@
+"""Runs the benchmarks: `python -m benchmarks [--runs N] [NAME...]` prints a JSON line for each."""
+
+import argparse
+import asyncio
+import json
+import statistics
+from collections.abc import Awaitable, Callable
+from functools import partial
+
+from benchmarks import backlog, binding, lifecycle
+from muster.base import Json
+
+Side = Callable[..., Awaitable[Json]]
+
+SIDE_BY_SIDE: dict[str, Side] = {
+    "gangs-of-100": partial(binding.measure, 100),
+    "gangs-of-8": partial(binding.measure, 8),
+    "sweep": partial(binding.measure, binding.PODS),
+    "latency": partial(binding.measure, 8, burst=False),
+    "one-pod-jobs": lifecycle.one_pod_jobs,
+}
+ALONE: dict[str, Side] = {
+    "backlog": backlog.measure,
+    "two-replicas": partial(lifecycle.one_pod_jobs, ours=True, replicas=2),
+    "long-sweep": lifecycle.long_sweep,
+}
+
+
+async def compare(measure: Side, runs: int) -> Json:
+    """Alternate the two sides, and report each one's median run."""
+    results: dict[bool, list[Json]] = {True: [], False: []}
+    for _ in range(runs):
+        for ours in results:
+            results[ours].append(await measure(ours=ours))
+    rates = {ours: [run["rate"] for run in side] for ours, side in results.items()}
+    middle = {
+        ours: side[rates[ours].index(statistics.median_low(rates[ours]))]
+        for ours, side in results.items()
+    }
+    return {
+        "ratio": middle[True]["rate"] / middle[False]["rate"],
+        "muster": middle[True] | {"rates": rates[True]},
+        "peer": middle[False] | {"rates": rates[False]},
+    }
+
+
+def _rounded(value: object) -> object:
+    return json.loads(json.dumps(value), parse_float=lambda text: float(f"{float(text):.4g}"))
+
+
+def main() -> None:
+    known = [*SIDE_BY_SIDE, *ALONE]
+    parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
+    parser.add_argument("names", nargs="*", metavar="NAME", help=", ".join(known))
+    parser.add_argument("--runs", type=int, default=3, help="for each side of a comparison")
+    arguments = parser.parse_args()
+    if unknown := set(arguments.names) - set(known):
+        parser.error(f"no benchmark is named {', '.join(sorted(unknown))}")
+    for name in arguments.names or known:
+        run = compare(SIDE_BY_SIDE[name], arguments.runs) if name in SIDE_BY_SIDE else ALONE[name]()
+        print(json.dumps({name: _rounded(asyncio.run(run))}), flush=True)  # type: ignore[arg-type]
+
+
+if __name__ == "__main__":
+    main()
