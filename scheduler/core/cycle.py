@@ -32,6 +32,7 @@ class Cycle(Outlook):
         """Where each job's grant stands in the plan."""
         self.borrowers: list[str] = []
         """Elastic jobs that stopped at their queue's share, to be offered what nobody takes."""
+        self.searched_in_vain = 0
         self._memo: dict[Hashable, Any] = {}
         self._wake_at = math.inf
         self._keep_awake = False

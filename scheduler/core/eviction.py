@@ -18,6 +18,9 @@ from scheduler.core.world import Charge
 if TYPE_CHECKING:
     from scheduler.core.cycle import Cycle
 
+_MOST_IN_VAIN = 10_000
+"""After failed searches over this many candidates, the rest wait for the next pass."""
+
 
 class Candidates:
     """The jobs that some grounds cover and that no protection shields."""
@@ -83,8 +86,12 @@ def evict_for(
         return False
     world, victims = cycle.settled, []
     if not cycle.fits(job, request, world):
+        if cycle.searched_in_vain > _MOST_IN_VAIN:
+            cycle.retry(turn, cycle.now, on_any_change=True)
+            return False
         selection = Search(cycle, job, request, candidates.pool).run(candidates.emptied)
         if selection is None:
+            cycle.searched_in_vain += len(candidates.pool.cheapest)
             return False
         world, victims = selection.world, list(selection.chosen)
     found = cycle.find(job, request, [world], surplus=False)
