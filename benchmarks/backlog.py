@@ -12,7 +12,8 @@ from scheduler.kube import kinds
 BLOCKED, SHAPES, NEW_JOBS, NODES, ROUNDS = 5000, 500, 200, 100, 3
 _IDLE_SECONDS = 30
 _KUBERNETES_WRITES = re.compile(
-    r'^apiserver_request_total\{.*resource="(\w+)".*verb="(?:POST|PUT|PATCH|APPLY|DELETE)".*\} (\S+)',
+    r'^apiserver_request_total\{.*resource="(\w+)".*'
+    r'verb="(?:POST|PUT|PATCH|APPLY|DELETE)".*\} (\S+)',
     re.MULTILINE,
 )
 _TEMPORAL_WRITES = re.compile(

@@ -75,7 +75,7 @@ class Cluster:
                 answer: Json = await reply.json()
                 if reply.ok:
                     return answer
-                if reply.status != 429:
+                if reply.status not in (429, 503):
                     raise RuntimeError(f"{method} {path}: {answer}")
             await asyncio.sleep(0.1)
 
