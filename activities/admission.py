@@ -26,14 +26,14 @@ class Admission:
         elif record.allocation.offered:
             epoch = await read_epoch(self._context.kube, self._context.system_namespace)
             if record.allocation.epoch == epoch:  # Otherwise the new leader renews or revokes it.
-                suits = await self._suits(record)
+                suits = await self.suits(record)
                 record = await (
                     self._claim(record, report) if suits else self._decline(record, report)
                 )
         slots = numbers_by_task(record.allocation.active) if record.allocation.claimed else None
         return Admitted(slots=slots, deleted=record.deleting)
 
-    async def _suits(self, record: JobRecord) -> bool:
+    async def suits(self, record: JobRecord) -> bool:
         view, allocation = self._context.view, record.allocation
 
         async def problem() -> str | None:

@@ -73,11 +73,12 @@ def expected(kind: str, message: str, *details: object) -> ApplicationError:
 
 def not_yet(message: str) -> ApplicationError:
     """A reason to run the activity again shortly."""
+    early = activity.in_activity() and activity.info().attempt < 10
     return ApplicationError(
         message,
         type="NotYet",
         category=ApplicationErrorCategory.BENIGN,
-        next_retry_delay=timedelta(seconds=0.5) if activity.info().attempt < 10 else None,
+        next_retry_delay=timedelta(seconds=0.5) if early else None,
     )
 
 
@@ -86,7 +87,7 @@ async def heartbeating() -> AsyncIterator[None]:
     """Lets Temporal notice a dead worker, and lets the activity notice a closed workflow."""
 
     async def beat() -> None:
-        while not activity.info().is_local:
+        while activity.in_activity() and not activity.info().is_local:
             await asyncio.sleep(1)
             activity.heartbeat()
 

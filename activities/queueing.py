@@ -20,6 +20,8 @@ from scheduler.live.record import SPEC_HASH, Edit, JobRecord, group_status
 
 def name_conflict(job: Job, holder: JobRecord) -> JobConflict | None:
     """A cancelled job gives up its name. Any other keeps it from a different spec."""
+    if holder.adopted:
+        return JobConflict(f"name: PodGroup {job.key} holds another controller's pods")
     if holder.status.phase is Phase.CANCELLED or holder.annotations[SPEC_HASH] == spec_hash(job):
         return None
     return JobConflict(
@@ -120,6 +122,8 @@ class Queueing:
     async def _meet_holder(self, job: Job, queued: QueueInput, holder: JobRecord) -> Queued | None:
         """Returns None once the name is free."""
         context = self._context
+        if holder.adopted and (conflict := name_conflict(job, holder)):
+            raise conflict
         if holder.owner.run_id == queued.owner.run_id and not name_conflict(job, holder):
             resolved = (await self._vetting.vet(job, holder.mode)).job if job.profile else job
             return await self._owned(resolved, holder)

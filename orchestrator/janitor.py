@@ -3,6 +3,7 @@
 import asyncio
 import heapq
 import logging
+import math
 import time
 from datetime import datetime
 
@@ -29,7 +30,8 @@ _OUT_OF_SERVICE = "node.kubernetes.io/out-of-service"
 
 async def purge(context: Context, record: JobRecord) -> None:
     """Remove a finished job. The garbage collector takes its Services, Secrets and claims."""
-    await delete_pods(context.kube, await list_pods(context.kube, record))
+    if not record.adopted:
+        await delete_pods(context.kube, await list_pods(context.kube, record))
     await context.store.delete(record)
 
 
@@ -69,12 +71,12 @@ class Janitor(Observer):
     async def _expire(self, expiry: tuple[float, str, str]) -> None:
         _, key, uid = expiry
         record = self._context.view.jobs.get(key)
-        if record is None or record.uid != uid:
+        if record is None or record.uid != uid or (record.expires_at or math.inf) > time.time():
             return
         try:
             # Its own workflow, and jobs that depend on it, must have read how it ended.
-            if not self._waker.dependents.get(key) and await owner_has_closed(
-                self._context.temporal, record.owner
+            if not self._waker.dependents.get(key) and (
+                record.adopted or await owner_has_closed(self._context.temporal, record.owner)
             ):
                 await purge(self._context, record)
                 return
@@ -87,6 +89,8 @@ class Janitor(Observer):
         view = self._context.view
         try:
             for pod in list(view.live_pods_of(key).values()):
+                if pod.adopted:
+                    continue  # Its owner and Kubernetes clear it.
                 if pod.place and not node_is_ready(view, pod.place.node):
                     self._untidy.add(key)
                     if await self._node_is_dead(pod.place.node, pod):

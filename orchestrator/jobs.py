@@ -91,7 +91,7 @@ class Jobs:
         return await self.status(namespace, name)
 
     async def spec(self, namespace: str, name: str) -> Job:
-        record = await self._record(namespace, name)
+        record = await self._own_record(namespace, name)
         with _temporal_errors(f"Temporal no longer has the spec of job {record.key}"):
             return Job.model_validate(
                 await self._handle(record).query("spec", rpc_timeout=RPC_TIMEOUT)
@@ -99,7 +99,7 @@ class Jobs:
 
     async def cancel(self, namespace: str, name: str) -> JobStatus:
         """Returns once the job is stopping, or has ended."""
-        record = await self._record(namespace, name)
+        record = await self._own_record(namespace, name)
         if record.finished:
             return record.status
         with suppress(JobConflict), _temporal_errors(""):  # The sweeper clears a closed one.
@@ -111,7 +111,7 @@ class Jobs:
         return (current or record).status
 
     async def delete(self, namespace: str, name: str) -> None:
-        record = await self._record(namespace, name)
+        record = await self._own_record(namespace, name)
         if not record.finished:
             # The finalizer keeps the PodGroup until its workflow has stopped the pods.
             await self.cancel(namespace, name)
@@ -135,9 +135,7 @@ class Jobs:
 
     async def pods(self, namespace: str, name: str) -> builtins.list[JobPod]:
         record = await self._record(namespace, name)
-        pods = [
-            pod for pod in self._view.pods_of(record.key).values() if pod.group_uid == record.uid
-        ]
+        pods = [pod for pod in self._view.pods_of(record.key).values() if record.owns(pod)]
         return sorted(pods, key=lambda pod: (pod.round, pod.slot, pod.name))
 
     async def queues(self) -> builtins.list[QueueReport]:
@@ -151,6 +149,15 @@ class Jobs:
         if legal and (record := await self._context.store.read(f"{namespace}/{name}")):
             return record
         raise JobNotFound(f"no job named {name!r} in namespace {namespace!r}")
+
+    async def _own_record(self, namespace: str, name: str) -> JobRecord:
+        record = await self._record(namespace, name)
+        if record.adopted:
+            raise JobConflict(
+                f"job {record.key} is made of another controller's pods, which Muster only "
+                "schedules; use kubectl on them or on their owner"
+            )
+        return record
 
     async def _same_job(self, job: Job) -> JobRecord | None:
         """The job that holds this name, if it is this one. Raises if it is another."""
@@ -230,7 +237,7 @@ class Jobs:
     async def _update(
         self, namespace: str, name: str, update: str, *arguments: object
     ) -> JobStatus:
-        record = await self._record(namespace, name)
+        record = await self._own_record(namespace, name)
         ended = f"job {record.key} has ended, so it is too late to {update} it"
         if record.finished:
             raise JobConflict(ended)

@@ -1,6 +1,7 @@
 """What one replica does while it holds the Lease."""
 
 from activities.context import Context
+from orchestrator.adoption import Adopter, GroupGate, PodNotes
 from orchestrator.janitor import Janitor
 from orchestrator.settings import Settings
 from orchestrator.sweeper import Sweeper
@@ -10,7 +11,6 @@ from scheduler.kube import kinds
 from scheduler.kube.lease import Election
 from scheduler.live.loop import SchedulerLoop
 from scheduler.live.queue_status import load_usage, publish_queue_status, save_usage
-from scheduler.live.waker import Waker
 
 
 async def lead(context: Context, election: Election, settings: Settings) -> None:
@@ -21,12 +21,16 @@ async def lead(context: Context, election: Election, settings: Settings) -> None
     await load_usage(kube, view, settings.system_namespace)
 
     sweeper = Sweeper(context)
-    waker = Waker(view, sweeper.signal)
+    adopter = Adopter(context, settings.task_queue, sweeper.signal)
+    waker = adopter.waker
     parts = (
         SchedulerLoop(view, context.store, election),
         waker,
         sweeper,
         Meter(view),
+        adopter,
+        PodNotes(context, adopter),
+        GroupGate(context),
         Janitor(context, waker, settings.force_delete_after),
     )
     duties = [part.run() for part in parts]

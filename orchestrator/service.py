@@ -18,6 +18,7 @@ from activities.tenancy import Tenancy
 from activities.vetting import Vetting
 from muster.errors import MusterError
 from orchestrator import temporal
+from orchestrator.adoption import adopted_names
 from orchestrator.jobs import Jobs
 from orchestrator.leader import lead
 from orchestrator.settings import Settings
@@ -116,6 +117,7 @@ async def _context(settings: Settings, kube: KubeClient, client: Client) -> Cont
     except RPCError:
         search_attributes = False
     view = ClusterView(kube, Scheduler(Config(reserve_after=settings.reserve_after)))
+    view.scheduler_names = adopted_names(settings.scheduler_names, volcano)
     return Context(
         kube=kube,
         temporal=client,

@@ -37,7 +37,7 @@ class Sweeper(Observer):
     async def run(self) -> None:
         for record in self._context.view.jobs.values():
             self.job_changed(None, record)
-            if not record.finished:
+            if not (record.finished or record.adopted):
                 self._since = min(self._since, record.request.submitted_at)
         self._patrol_due = time.monotonic() + 30
         while True:
@@ -54,7 +54,7 @@ class Sweeper(Observer):
             jobs.discard(old.key)
             if not jobs:
                 del self._by_workflow[old.owner.workflow_id]
-        if new and not new.finished:
+        if new and not (new.finished or new.adopted):  # A wake-up restarts an adopted gang's.
             self._by_workflow.setdefault(new.owner.workflow_id, set()).add(new.key)
             if new.deleting or new.status.reason == "Abandoned":
                 self._suspects.add(new.key)

@@ -12,6 +12,7 @@ from temporalio.worker import Worker
 from temporalio.worker.workflow_sandbox import SandboxedWorkflowRunner, SandboxRestrictions
 
 from activities.admission import Admission
+from activities.adoption.steps import AdoptedSteps
 from activities.binding import Binding
 from activities.context import Context
 from activities.monitoring import Monitoring
@@ -23,8 +24,9 @@ from muster.base import Model
 from muster.errors import Unavailable
 from orchestrator.settings import Settings
 from workflows.batch_job import BatchJob
+from workflows.pod_gang import PodGang
 
-WORKFLOWS = [BatchJob]
+WORKFLOWS = [PodGang, BatchJob]
 
 
 class _Converter(PydanticPayloadConverter):
@@ -89,6 +91,7 @@ def build_worker(settings: Settings, context: Context, vetting: Vetting) -> Work
             monitoring.read_log_tail,
             monitoring.read_dependencies,
             Notices(context).notify,
+            *AdoptedSteps(context).activities,
         ],
         workflow_runner=workflow_runner(),
         # Followers hold a slot for as long as their job runs, and cost nothing meanwhile.

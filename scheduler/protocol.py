@@ -9,6 +9,8 @@ from muster.base import Model
 from muster.ranges import format_ranges, parse_ranges
 
 WAKE_SIGNAL = "wake"
+WAITING = "Queued", "Waiting for the scheduler. `muster status` gives the live reason."
+"""The stored reason and message that the API replaces with the core's."""
 
 Indexes = Annotated[
     set[int],
@@ -82,3 +84,12 @@ class Wake(Model):
     """A hint that something changed. It may be lost, repeated or late."""
 
     pods_version: int = 0
+
+
+class Step(StrEnum):
+    """The activities that serve a gang of other controllers' pods."""
+
+    MONITOR = "monitor_adopted"
+    ADMIT = "admit_adopted"
+    BIND = "bind_adopted"
+    PREEMPT = "preempt_adopted"

@@ -19,7 +19,7 @@ _OPTIONS: dict[str, tuple[str, ...] | None] = {
 }
 
 
-def request_gpus(template: Json, text: str) -> None:
+def request_gpus(template: Json, text: str, *, of_muster: bool = False) -> None:
     """Ask for the GPUs in each pod: of the device plugin if a count is all, else of Muster."""
     options = _parse(text)
     count = units.whole(options.get("num", "1").removesuffix("/task"))
@@ -33,7 +33,9 @@ def request_gpus(template: Json, text: str) -> None:
         "gpu-nvlink": "true" if linked else None,
     }
     # LSF's own templates take NVIDIA_VISIBLE_DEVICES from this annotation, with no device plugin.
-    if not any(wanted.values()) and "lsf.ibm.com/gpuAlloc" not in str(template.get("spec")):
+    if not (
+        of_muster or any(wanted.values()) or "lsf.ibm.com/gpuAlloc" in str(template.get("spec"))
+    ):
         set_resource(template, "limits", _VENDORS[options.get("gvendor", "nvidia")], str(count))
         return
     if alone or count > 1 or "gmem" not in options:

@@ -16,7 +16,7 @@ from muster.pod_templates import set_resource
 from muster.quantity import parse_quantity
 from muster.scalars import Count, Positive, Text
 
-_GROUP_KEYS = (
+GROUP_KEYS = (
     "scheduling.k8s.io/group-name",
     "scheduling.volcano.sh/group-name",
     "scheduling.x-k8s.io/pod-group",
@@ -50,7 +50,7 @@ class GroupSpec(Spec):
 
 def group_name(job: Job) -> str:
     marks = marks_of(job)
-    return next((marks[key].value for key in _GROUP_KEYS if key in marks), job.name)
+    return next((marks[key].value for key in GROUP_KEYS if key in marks), job.name)
 
 
 def merge_group(job: Job, group: Json | None, reading: Reading) -> None:

@@ -1,13 +1,15 @@
 """Turns stored jobs and their pods into the core's terms. Runs on the core's thread."""
 
 import logging
+from collections import Counter
 from collections.abc import Iterable
+from dataclasses import replace
 from typing import NamedTuple
 
 from muster.base import Json
 from scheduler.core import Gang, Scheduler, gang_of
 from scheduler.core.contract import Demand, Standing
-from scheduler.live.pods import SCHEDULER_NAME, JobPod
+from scheduler.live.pods import JobPod
 from scheduler.live.record import GANG, JobRecord
 from scheduler.protocol import Mode
 
@@ -41,14 +43,11 @@ class Mirror:
                 log.exception("cannot schedule job %s", job.key)
 
     def _update_job(self, key: str, record: JobRecord | None, live_pods: list[JobPod]) -> None:
-        strays = [
-            pod
-            for pod in live_pods
-            if pod.place and pod.raw["spec"]["schedulerName"] == SCHEDULER_NAME
-        ]
+        strays = [pod for pod in live_pods if pod.place and pod.charged_to_job]
         if record and record.mode is Mode.MUSTER and not record.finished:
-            standing, strays = _standing(record, strays)
-            self.core.set_job(self._gang(record), standing)
+            gang = self._gang(record)
+            standing, strays = _standing(record, gang, strays)
+            self.core.set_job(gang, _without_leavers(standing) if record.adopted else standing)
             self.records[key] = record
         elif self.records.pop(key, None):
             self.core.remove_job(key)
@@ -72,17 +71,20 @@ class Mirror:
             self._strays[key] = strays
 
 
-def _standing(record: JobRecord, bound: list[JobPod]) -> tuple[Standing, list[JobPod]]:
+def _standing(record: JobRecord, gang: Gang, bound: list[JobPod]) -> tuple[Standing, list[JobPod]]:
     """Return the job's standing, and the pods that it does not cover."""
     request, allocation = record.request, record.allocation
     members, leaving = allocation.members, dict(allocation.draining)
-    strays = []
+    tasks, filled, strays = {role.name for role in gang.roles}, set(), []
     for pod in bound:
         assert pod.place
         granted = members.get(pod.slot) or leaving.get(pod.slot)
-        if pod.group_uid != record.uid or (granted and granted.node != pod.place.node):
+        covered = record.owns(pod) and pod.slot.task in tasks and pod.slot not in filled
+        if not covered or (granted and granted.node != pod.place.node):
             strays.append(pod)
-        elif not granted:
+            continue
+        filled.add(pod.slot)
+        if not granted:
             leaving[pod.slot] = pod.place
     demand = {
         task: Demand(frozenset(wanted.slots), wanted.minimum)
@@ -104,3 +106,15 @@ def _standing(record: JobRecord, bound: list[JobPod]) -> tuple[Standing, list[Jo
         preempted_seconds=request.preempted_seconds,
     )
     return standing, strays
+
+
+def _without_leavers(standing: Standing) -> Standing:
+    """The core counts leaving slots towards a minimum, but an owner replaces their pods at once."""
+    if not standing.leaving or len(standing.members) >= (standing.minimum or 0):
+        return standing
+    leaving = Counter(slot.task for slot in standing.leaving)
+    demand = {
+        task: Demand(wanted.slots, wanted.minimum and wanted.minimum + leaving[task])
+        for task, wanted in (standing.demand or {}).items()
+    }
+    return replace(standing, demand=demand, minimum=(standing.minimum or 0) + leaving.total())

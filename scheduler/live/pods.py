@@ -1,8 +1,11 @@
 """How a job's pods are marked, and what Muster needs to know of one."""
 
+import re
+from collections.abc import Collection
 from dataclasses import dataclass
 
 from muster.base import Json
+from muster.manifests.podgroup import GROUP_KEYS
 from scheduler.core.contract import Place, Slot
 from scheduler.protocol import Fate
 
@@ -13,7 +16,12 @@ ASSIGNED_GPUS = "muster.sh/assigned-gpus"
 GATE = "muster.sh/gang"
 """Keeps other schedulers off a pod until its whole gang exists."""
 SCHEDULER_NAME = "muster"
+ADOPTED = "muster.sh/adopted"
+"""`<PodGroup>/<pod UID>`, set by the binding. The UID voids a copy made from a bound pod."""
+NO_SLOT = Slot("", -1)
+"""Of an adopted pod that Muster has not bound."""
 
+_NAME = re.compile(r"[a-z0-9]([-.a-z0-9]{0,251}[a-z0-9])?")
 _ORDINARY_WAITS = ("ContainerCreating", "PodInitializing")
 _REJECTIONS = (
     "OutOf",
@@ -45,10 +53,23 @@ class JobPod:
     problem: str
     """Why it is stuck or was stopped, such as `ImagePullBackOff: ...`."""
     raw: Json
+    adopted: bool = False
+    """Another controller made it. It is of no round, and of whichever PodGroup has the name."""
+
+    @property
+    def gated(self) -> bool:
+        return bool(self.raw["spec"].get("schedulingGates"))
+
+    @property
+    def charged_to_job(self) -> bool:
+        """Otherwise the core takes it for another scheduler's."""
+        return self.adopted or self.raw["spec"]["schedulerName"] == SCHEDULER_NAME
 
     @property
     def news(self) -> tuple[object, ...]:
         """What a workflow is woken for."""
+        if self.adopted:
+            return self.fate, self.alive, self.place, self.gated, self.place and self.problem
         placed_by_others = self.place and self.raw["spec"]["schedulerName"] != SCHEDULER_NAME
         facts = self.fate, self.alive, self.ready, self.restarts, self.problem
         return *facts, bool(placed_by_others)
@@ -65,6 +86,43 @@ def read_job_pod(pod: Json) -> JobPod | None:
     task, _, number = annotations.get(SLOT, "").rpartition("/")
     if not (owners and number.isdecimal() and annotations.get(ROUND, "").isdecimal()):
         return None
+    owner, slot = owners[0], Slot(task, int(number))
+    return _read(pod, owner["name"], owner["uid"], int(annotations[ROUND]), slot)
+
+
+def read_adopted_pod(pod: Json, scheduler_names: Collection[str]) -> JobPod | None:
+    """None for a pod that is not Muster's to schedule, nor a member of a gang that is."""
+    metadata, bound = pod["metadata"], bool(pod["spec"].get("nodeName"))
+    annotations = metadata.get("annotations") or {}
+    group, _, uid = annotations.get(ADOPTED, "").partition("/")
+    task, _, number = annotations.get(SLOT, "").rpartition("/")
+    # What Muster has bound stays in its queue, even if the scheduler name is given up later.
+    if bound and uid == metadata["uid"] and _is_name(group) and task and number.isdecimal():
+        return _read(pod, group, "", 0, Slot(task, int(number)))
+    if pod["spec"]["schedulerName"] not in scheduler_names:
+        return None
+    if (group := named_group(metadata)) and _is_name(group):
+        return _read(pod, group, "", 0, NO_SLOT)
+    return None if bound else _read(pod, name_after(metadata), "", 0, NO_SLOT)
+
+
+def named_group(metadata: Json) -> str:
+    marks = (metadata.get("labels") or {}) | (metadata.get("annotations") or {})
+    return next((marks[key] for key in GROUP_KEYS if marks.get(key)), "")
+
+
+def name_after(owner: Json) -> str:
+    """The name of the PodGroup that Muster makes for a lone pod or for a controller's pods."""
+    return f"{owner['name'][:54].rstrip('.-')}-{owner['uid'][:8]}"
+
+
+def _is_name(text: str) -> bool:
+    return _NAME.fullmatch(text) is not None
+
+
+def _read(pod: Json, group: str, group_uid: str, round_number: int, slot: Slot) -> JobPod:
+    metadata = pod["metadata"]
+    annotations = metadata.get("annotations") or {}
     status, node = pod.get("status") or {}, pod["spec"].get("nodeName")
     conditions = {condition["type"]: condition for condition in status.get("conditions") or ()}
     gpus = tuple(
@@ -74,10 +132,10 @@ def read_job_pod(pod: Json) -> JobPod | None:
     return JobPod(
         name=metadata["name"],
         uid=metadata["uid"],
-        job=f"{metadata['namespace']}/{owners[0]['name']}",
-        group_uid=owners[0]["uid"],
-        round=int(annotations[ROUND]),
-        slot=Slot(task, int(number)),
+        job=f"{metadata['namespace']}/{group}",
+        group_uid=group_uid,
+        round=round_number,
+        slot=slot,
         place=Place(node, gpus) if node else None,
         fate=fate,
         alive=status.get("phase") not in ("Succeeded", "Failed"),
@@ -86,6 +144,7 @@ def read_job_pod(pod: Json) -> JobPod | None:
         restarts=sum(container.get("restartCount", 0) for container in container_statuses(pod)),
         problem=problem[:300],
         raw=pod,
+        adopted=not group_uid,
     )
 
 

@@ -3,11 +3,14 @@
 from dataclasses import dataclass
 from functools import cached_property
 
-from muster.base import Json
+from pydantic import Field
+
+from muster.base import Json, Model
 from muster.job import Job
 from muster.status import JobStatus, Phase
 from scheduler.kube.client import key_of, version_of
 from scheduler.live.allocation import Allocation
+from scheduler.live.pods import JobPod
 from scheduler.packing import pack, unpack
 from scheduler.protocol import Mode, Owner, Request
 
@@ -23,6 +26,7 @@ ALLOCATION = "muster.sh/allocation"
 APPLIED = "muster.sh/applied"
 STATUS = "muster.sh/status"
 TTL = "muster.sh/ttl-seconds"
+ADOPTION = "muster.sh/adoption"
 FINALIZER = "muster.sh/job"
 """Keeps an unfinished job's name locked and its room charged until its pods are gone."""
 
@@ -30,6 +34,24 @@ FINALIZER = "muster.sh/job"
 def is_job(pod_group: Json) -> bool:
     """False for PodGroups of other products, and for formats newer than this release."""
     return bool((pod_group["metadata"].get("annotations") or {}).get(FORMAT) == FORMAT_VERSION)
+
+
+class Adoption(Model):
+    """What only the record of other controllers' pods has."""
+
+    borrowed: bool = False
+    """The PodGroup is someone else's, so Muster never deletes it."""
+    lsf: bool = False
+    """Its pods or their owner use LSF's annotations."""
+    seats: dict[str, str] = Field(default_factory=dict)
+    """While a bind is under way: by `task/slot`, the UID of the only pod that may take it."""
+    seen_pods: int = 0
+    """The view of pods that the record rests on. A replica that is behind it must wait."""
+    succeeded: int = 0
+    """Members that have succeeded count towards the minimum, even once they are deleted."""
+    setbacks: int = 0
+    not_before: float = 0.0
+    empty_since: float | None = None
 
 
 class JobRecord:
@@ -47,6 +69,7 @@ class JobRecord:
         self.deleting = "deletionTimestamp" in metadata
         self.mode = Mode(self.annotations[MODE])
         self.applied = int(self.annotations.get(APPLIED, 0))
+        self.adopted = ADOPTION in self.annotations
 
     @cached_property
     def owner(self) -> Owner:
@@ -69,6 +92,14 @@ class JobRecord:
     def status(self) -> JobStatus:
         return JobStatus.model_validate_json(unpack(self.annotations[STATUS]))
 
+    @cached_property
+    def adoption(self) -> Adoption:
+        return Adoption.model_validate_json(unpack(self.annotations.get(ADOPTION, "{}")))
+
+    def owns(self, pod: JobPod) -> bool:
+        """For a pod of this name's job, which may be an earlier job's."""
+        return self.adopted if pod.adopted else pod.group_uid == self.uid
+
     @property
     def vetted(self) -> list[str]:
         """Hashes of the specs that pods may be made from, the newest first."""
@@ -80,7 +111,7 @@ class JobRecord:
 
     @property
     def expires_at(self) -> float | None:
-        if not self.status.finished_at:
+        if not self.status.finished_at or self.adoption.borrowed:
             return None
         return self.status.finished_at.timestamp() + int(self.annotations[TTL])
 
@@ -118,6 +149,7 @@ class Edit:
     applied: int | None = None
     spec: Json | None = None
     vetted: list[str] | None = None
+    adoption: Adoption | None = None
 
     def annotations(self) -> dict[str, str]:
         parts = {
@@ -125,6 +157,7 @@ class Edit:
             REQUEST: self.request,
             STATUS: self.status,
             GANG: self.gang,
+            ADOPTION: self.adoption,
         }
         encoded = {name: pack(part) for name, part in parts.items() if part is not None}
         if self.vetted:
@@ -141,7 +174,7 @@ _GROUP_PHASES = {
 }
 
 
-def group_status(status: JobStatus) -> Json:
+def group_status(status: JobStatus, adopted: bool = False) -> Json:
     """The job's status in Volcano's words, for people with kubectl. Muster never reads it."""
     condition = {
         "type": "Unschedulable" if status.phase is Phase.QUEUED else status.phase.value,
@@ -151,8 +184,10 @@ def group_status(status: JobStatus) -> Json:
     }
     if status.timeline:
         condition["lastTransitionTime"] = f"{status.timeline[-1].time:%Y-%m-%dT%H:%M:%SZ}"
+    phase = _GROUP_PHASES.get(status.phase, "Completed")
     return {
-        "phase": _GROUP_PHASES.get(status.phase, "Completed"),
+        # Operators stop creating pods for a PodGroup that goes back to Pending.
+        "phase": "Inqueue" if adopted and phase == "Pending" else phase,
         "conditions": [condition],
         "running": status.pods.running,
         "succeeded": status.pods.succeeded,

@@ -33,6 +33,15 @@ class JobStore:
     async def create(self, pod_group: Json) -> JobRecord:
         return self._met(await self._kube.create(POD_GROUP, pod_group))
 
+    async def take_over(self, pod_group: Json, change: Json) -> JobRecord:
+        """Make a record of a PodGroup that exists, unless it has changed since it was read."""
+        metadata = pod_group["metadata"]
+        guard = {"resourceVersion": metadata["resourceVersion"]}
+        patch = change | {"metadata": change["metadata"] | guard}
+        return self._met(
+            await self._kube.patch(POD_GROUP, metadata["namespace"], metadata["name"], patch)
+        )
+
     async def delete(self, record: JobRecord) -> None:
         await self._kube.delete(POD_GROUP, record.namespace, record.name, record.uid)
 
@@ -74,7 +83,7 @@ class JobStore:
         if edit.spec:
             patch["spec"] = edit.spec
         if edit.status and self.writes_status(record.mode):
-            patch["status"] = group_status(edit.status)
+            patch["status"] = group_status(edit.status, record.adopted)
         if edit.status and edit.status.phase.final:
             finalizers = record.raw["metadata"].get("finalizers", ())
             metadata["finalizers"] = [name for name in finalizers if name != FINALIZER]

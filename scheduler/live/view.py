@@ -2,7 +2,7 @@
 
 import asyncio
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
 
@@ -13,7 +13,7 @@ from scheduler.kube.client import KubeClient, key_of
 from scheduler.kube.kinds import Kind
 from scheduler.kube.watch import Watch
 from scheduler.live.mirror import JobSnapshot, Mirror
-from scheduler.live.pods import NO_NEWS, SCHEDULER_NAME, JobPod, read_job_pod
+from scheduler.live.pods import NO_NEWS, JobPod, read_adopted_pod, read_job_pod
 from scheduler.live.record import JobRecord, is_job
 from scheduler.protocol import Fate
 
@@ -44,6 +44,9 @@ class Observer:
     def pod_changed(self, job: str, newsworthy: bool) -> None:
         """One of the job's pods changed, in a way its workflow cares about or not."""
 
+    def group_changed(self, key: str) -> None:
+        """A PodGroup that is no job's record was created, changed or deleted."""
+
     def object_changed(self, obj: Json, deleted: bool) -> None:
         """Anything else that the core reads changed, other people's pods included."""
 
@@ -57,6 +60,10 @@ class Observer:
 class ClusterView:
     def __init__(self, kube: KubeClient, core: Scheduler) -> None:
         self.jobs: dict[str, JobRecord] = {}
+        self.other_groups: dict[str, Json] = {}
+        """PodGroups that are no job's record."""
+        self.scheduler_names: Collection[str] = ()
+        """Pods that others create with these names are adopted. Set it before `run`."""
         self.objects: dict[Kind, dict[str, Json]] = {kind: {} for kind in CORE_KINDS}
         """By kind and `namespace/name`; cluster-wide objects have an empty namespace."""
         self.observers: list[Observer] = []
@@ -72,6 +79,7 @@ class ClusterView:
         self._job_of_pod: dict[str, str] = {}
         self._changed_objects: dict[tuple[Kind, str], tuple[Json, bool]] = {}
         self._changed_jobs: set[str] = set()
+        self._last_fences: dict[str, int] = {}
         self._job_events: dict[str, set[asyncio.Event]] = {}
         # One thread owns the core, so that a long pass stalls neither the API nor the Lease.
         self._thread = ThreadPoolExecutor(1, "core")
@@ -129,6 +137,9 @@ class ClusterView:
     def jobs_with_live_pods(self) -> list[str]:
         return list(self._live_pods)
 
+    def job_of_pod(self, pod: str) -> str | None:
+        return self._job_of_pod.get(pod)
+
     def resync(self, job: str) -> None:
         """Have the core's next answer start from what is stored of this job."""
         self._changed_jobs.add(job)
@@ -152,8 +163,10 @@ class ClusterView:
         snapshots = []
         for key in sorted(self._changed_jobs):
             record = self.jobs.get(key)
-            if record and record.allocation.fence > pods_version and key in self.mirror.records:
+            fence = max(record.allocation.fence if record else 0, self._last_fences.get(key, 0))
+            if fence > pods_version and key in self.mirror.records:
                 continue  # It let go of pods that this view has not met yet.
+            self._last_fences.pop(key, None)
             self._changed_jobs.remove(key)
             snapshots.append(JobSnapshot(key, record, list(self.live_pods_of(key).values())))
         return snapshots
@@ -161,13 +174,16 @@ class ClusterView:
     def _on_group(self, pod_group: Json, deleted: bool) -> None:
         key = key_of(pod_group)
         old, new = self.jobs.get(key), None
+        self._note_other_group(key, None if deleted or is_job(pod_group) else pod_group)
         if not deleted and is_job(pod_group):
             new = JobRecord(pod_group)
             # A damaged record raises here, and the last good one stays charged.
-            _ = new.status, new.request, new.allocation, new.owner
+            _ = new.status, new.request, new.allocation, new.owner, new.adoption
             self.jobs[key] = new
         elif self.jobs.pop(key, None) is None:
             return
+        if old and old.adopted and new is None:  # Its pods outlive it.
+            self._last_fences[key] = old.adoption.seen_pods
         if new is None or new.finished or (old and old.request.round != new.request.round):
             self._drop_remembered_pods(key)
         self._changed_jobs.add(key)
@@ -176,20 +192,35 @@ class ClusterView:
         for observer in self.observers:
             observer.job_changed(old, new)
 
-    def _on_pod(self, obj: Json, deleted: bool) -> None:
-        key = key_of(obj)
-        pod = None if deleted else read_job_pod(obj)
-        job = pod.job if pod else self._job_of_pod.pop(key, None)
-        if job is None or (pod and obj["spec"]["schedulerName"] != SCHEDULER_NAME) or deleted:
-            self._on_object(kinds.POD, obj, deleted)
-        if job is None:
+    def _note_other_group(self, key: str, pod_group: Json | None) -> None:
+        if pod_group:
+            self.other_groups[key] = pod_group
+        elif self.other_groups.pop(key, None) is None:
             return
+        for observer in self.observers:
+            observer.group_changed(key)
+
+    def _on_pod(self, obj: Json, deleted: bool) -> None:
+        key, pod = key_of(obj), None
+        if not deleted:
+            pod = read_job_pod(obj) or read_adopted_pod(obj, self.scheduler_names)
+        before = self._job_of_pod.pop(key, None)
+        if pod is None or not pod.charged_to_job:
+            self._on_object(kinds.POD, obj, deleted)
+        elif pod.adopted and pod.place and before is None:
+            self._on_object(kinds.POD, obj, True)  # It may have been another scheduler's so far.
+        if before and not (pod and pod.job == before):
+            self._on_job_pod(before, obj, None)
+        if pod:
+            self._job_of_pod[key] = pod.job
+            self._on_job_pod(pod.job, obj, pod)
+
+    def _on_job_pod(self, job: str, obj: Json, pod: JobPod | None) -> None:
         name = obj["metadata"]["name"]
         old = self.pods_of(job).get(name)
-        if pod:
-            self._job_of_pod[key] = job
         _put(self._live_pods, job, name, pod if pod and pod.alive else None)
         # How a pod ended still counts if it is deleted before its workflow has looked.
+        # Adopted pods are of no round, so they are not remembered.
         record = self.jobs.get(job)
         ended = (
             old and old.fate in (Fate.SUCCEEDED, Fate.FAILED) and old.uid == obj["metadata"]["uid"]

@@ -85,6 +85,8 @@ class Waker(Observer):
     def _may_have_missed_pod_news(self, record: JobRecord) -> bool:
         """A new leader leaves alone every job that waits, or that runs as its status says."""
         status = record.status
+        if record.adopted:
+            return False  # The adopter compares it with its pods.
         if record.finished or not (record.allocation.claimed or record.allocation.stopping):
             return False
         pods = self._view.live_pods_of(record.key).values()

@@ -1,0 +1,1 @@
+"""The effects on pods that other controllers create."""

@@ -1,0 +1,1 @@
+"""Pure rules for pods that other controllers create: terms, shapes, demand and status."""
