@@ -19,7 +19,6 @@ from muster.manifests.podgroup import GROUP_KEYS
 from muster.status import Phase
 from orchestrator.adoption.records import open_record
 from scheduler.adoption.census import Census, controller_of
-from scheduler.protocol import WAITING
 from scheduler.adoption.terms import gives_size, marks
 from scheduler.concurrency import map_concurrently
 from scheduler.kube import kinds
@@ -28,7 +27,7 @@ from scheduler.live.pods import JobPod, name_after, named_group
 from scheduler.live.record import FORMAT, JobRecord
 from scheduler.live.view import Observer
 from scheduler.live.waker import Signal, Waker
-from scheduler.protocol import WAKE_SIGNAL, Order, Step, Wake
+from scheduler.protocol import WAITING, WAKE_SIGNAL, Order, Step, Wake
 
 log = logging.getLogger(__name__)
 

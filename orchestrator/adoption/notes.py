@@ -8,7 +8,6 @@ from activities.adoption.pods import patch_status, pod_condition, unchanged
 from activities.context import Context
 from muster.base import Json
 from orchestrator.adoption.adopter import Adopter
-from scheduler.protocol import WAITING
 from scheduler.adoption.terms import LSF_PENDING_REASON, marks, uses_lsf
 from scheduler.concurrency import map_concurrently
 from scheduler.core import Scheduler
@@ -16,7 +15,7 @@ from scheduler.kube.client import ApiError
 from scheduler.live.pods import JobPod
 from scheduler.live.record import JobRecord
 from scheduler.live.view import Observer
-from scheduler.protocol import Order
+from scheduler.protocol import WAITING, Order
 
 log = logging.getLogger(__name__)
 
