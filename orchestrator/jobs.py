@@ -29,9 +29,8 @@ from scheduler.core import Scheduler
 from scheduler.kube.lease import Election
 from scheduler.live.pods import JobPod
 from scheduler.live.record import JobRecord
-from scheduler.protocol import Mode
+from scheduler.protocol import WAITING, Mode
 from workflows.intake import WARNINGS_MEMO
-from workflows.waiting import WAITING
 
 Handle = WorkflowHandle[object, object]
 

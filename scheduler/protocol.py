@@ -9,6 +9,7 @@ from muster.base import Model
 from muster.ranges import format_ranges, parse_ranges
 
 WAKE_SIGNAL = "wake"
+EVICTION_REASONS = ("Preempted", "Reclaimed", "OutranEstimate")
 WAITING = "Queued", "Waiting for the scheduler. `muster status` gives the live reason."
 """The stored reason and message that the API replaces with the core's."""
 

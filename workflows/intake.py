@@ -10,12 +10,11 @@ from muster.errors import InvalidJob
 from muster.job import Job
 from muster.manifests import read_job
 from muster.status import JobStatus, Phase
-from scheduler.protocol import Owner
+from scheduler.protocol import WAITING, Owner
 from workflows import holds, steps
 from workflows.gang import Gang
 from workflows.reporter import Reporter
 from workflows.state import JobState
-from workflows.waiting import WAITING
 
 WARNINGS_MEMO = "musterWarnings"
 """What the API was told while it read the job's manifest."""

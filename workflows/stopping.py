@@ -6,11 +6,10 @@ from temporalio import workflow
 
 from activities.payloads import LogInput, PreemptInput
 from muster.status import Phase
+from scheduler.protocol import EVICTION_REASONS
 from workflows import steps
 from workflows.run import SAFETY_SECONDS, Run
 from workflows.state import Outcome, Round
-
-_EVICTION_REASONS = ("Preempted", "Reclaimed", "OutranEstimate")
 
 
 async def preempt(run: Run, outcome: Outcome) -> None:
@@ -66,7 +65,7 @@ async def requeue(run: Run, outcome: Outcome) -> None:
         run.reporter.enter(Phase.QUEUED, "PostExec", "Its postExec pod waits for room.")
     elif not (outcome.phase is Phase.HELD and state.status.phase is Phase.HELD):
         run.reporter.enter(outcome.phase, outcome.reason, outcome.message)
-    if outcome.reason in _EVICTION_REASONS:
+    if outcome.reason in EVICTION_REASONS:
         state.status.preemptions += 1
         state.preempted_at = now
     if not state.ending:

@@ -4,12 +4,10 @@ from temporalio import workflow
 
 from activities.payloads import Admitted
 from muster.status import Phase
-from scheduler.protocol import Mode
+from scheduler.protocol import WAITING, Mode
 from workflows import holds, steps
 from workflows.run import DELETED, Run
 from workflows.state import Outcome
-
-WAITING = "Queued", "Waiting for the scheduler. `muster status` gives the live reason."
 
 
 async def wait_for_admission(run: Run) -> Outcome | None:

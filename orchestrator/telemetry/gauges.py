@@ -85,7 +85,8 @@ def _job_gauges(view: ClusterView) -> Iterator[Metric]:
             pending[queue] += _pods_wanted(record)
             longest[queue] = max(longest[queue], now - (queued_since(record.status) or now))
         for pod in view.live_pods_of(record.key).values():
-            pending[queue] += pod.fate is Fate.PENDING
+            counted = pod.adopted and phase is Phase.QUEUED  # Its pods exist while it waits.
+            pending[queue] += pod.fate is Fate.PENDING and not counted
             running[queue] += pod.fate is Fate.RUNNING
 
     yield _gauge(

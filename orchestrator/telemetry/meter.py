@@ -13,6 +13,7 @@ from orchestrator.telemetry import metrics
 from orchestrator.telemetry.queue_labels import queue_label
 from scheduler.live.record import JobRecord
 from scheduler.live.view import ClusterView, Observer
+from scheduler.protocol import EVICTION_REASONS
 
 _BATCH_SECONDS = 0.1
 
@@ -68,7 +69,8 @@ class Meter(Observer):
         elif new.allocation.number > old.allocation.number and new.allocation.order:
             # A workflow that stops its own pods drains them too, but under the same number.
             evicted = new.allocation.draining.keys() - old.allocation.draining.keys()
-            metrics.POD_PREEMPTIONS.labels(queue).inc(len(evicted))
+            if new.allocation.order.reason in EVICTION_REASONS:  # Not an adopted gang's rollback.
+                metrics.POD_PREEMPTIONS.labels(queue).inc(len(evicted))
         if status.attempts > (old.status.attempts if old else 0) and (wait := _last_wait(status)):
             joined, admitted = wait
             metrics.WAIT_SECONDS.labels(queue).observe(max(admitted - joined, 0))
@@ -82,7 +84,7 @@ class Meter(Observer):
         stirred = self._stirred.pop(record.key, None)
         this_round = record.uid, record.request.round
         if stirred and any(
-            pod.place and (pod.group_uid, pod.round) == this_round
+            pod.place and (pod.adopted or (pod.group_uid, pod.round) == this_round)
             for pod in self._view.pods_of(record.key).values()
         ):
             seconds = max(stirred - self._unbound.pop(record.key), 0)

@@ -12,11 +12,10 @@ from scheduler.core.contract import Slot
 from scheduler.live.pods import JobPod
 from scheduler.live.record import Edit, JobRecord
 from scheduler.packing import pack
-from scheduler.protocol import WAITING, Fate, Order, Step
+from scheduler.protocol import EVICTION_REASONS, WAITING, Fate, Order, Step
 
 WAITING_FOR_PODS = "WaitingForPods"
 
-_EVICTION_REASONS = ("Preempted", "Reclaimed", "OutranEstimate")
 _LARGEST_GANG_BYTES = 96 * 1024
 _NODES_TO_AVOID = 16
 _TIMELINE_LENGTH = 24
@@ -86,7 +85,7 @@ class Review:
         allocation, adoption = self._allocation, self._adoption
         slots &= allocation.draining.keys()
         if slots and (order := allocation.order):
-            self.status.preemptions += allocation.stopping and order.reason in _EVICTION_REASONS
+            self.status.preemptions += allocation.stopping and order.reason in EVICTION_REASONS
             phase = Phase.STOPPING if allocation.stopping else self.status.phase
             self._enter(phase, order.reason, order.message)
         self._allocation = allocation.released(slots, fence)
