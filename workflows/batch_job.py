@@ -69,7 +69,7 @@ class BatchJob:
             workflow.continue_as_new(args=[self.spec(), pack(self._state)])
         if status.phase is Phase.FAILED:
             raise ApplicationError(
-                _failure_text(status), status, type="JobFailed", non_retryable=True
+                failure_text(status), status, type="JobFailed", non_retryable=True
             )
         if status.phase is Phase.CANCELLED and cancel_requested:
             raise CancelledError(status.message, status)
@@ -143,14 +143,12 @@ class BatchJob:
     async def hold(self, *_: Any) -> None:
         """Keep the job out of the queue. A running job is stopped, and uses no retry."""
         await self._ready()
-        self._state.held = True
-        self._nudge()
+        await self._set_held(True)
 
     @workflow.signal
     async def release(self, *_: Any) -> None:
         await self._ready()
-        self._state.held = False
-        self._nudge()
+        await self._set_held(False)
 
     @workflow.signal
     async def requeue(self, *_: Any) -> None:
@@ -218,6 +216,12 @@ class BatchJob:
     def _closed(self) -> bool:
         return self._living is not None and self._living.done()
 
+    async def _set_held(self, held: bool) -> None:
+        # After any change that was sent first, or a released job could start without it.
+        async with self._modifying:
+            self._state.held = held
+            self._nudge()
+
     async def _ready(self) -> None:
         """Messages that arrive with the first task must not be lost when the state is restored."""
         await workflow.wait_condition(lambda: self._started or self._closed)
@@ -262,7 +266,7 @@ def _changed(job: Job, change: object) -> Job:
     raise ApplicationError(message, type="InvalidJob", non_retryable=True)
 
 
-def _failure_text(status: JobStatus) -> str:
+def failure_text(status: JobStatus) -> str:
     tail = status.failure.log_tail.rstrip() if status.failure else ""
     text = f"Job {status.namespace}/{status.name} failed. {status.message}"
     return f"{text}\nIts log ends:\n{tail}" if tail else text
