@@ -2,7 +2,7 @@
 
 from fastapi import FastAPI
 
-from orchestrator.api import cluster, health, jobs, logs, problems, submission
+from orchestrator.api import cluster, health, jobs, logs, problems, schemas, submission
 from orchestrator.api.access import Access
 from orchestrator.api.limits import BodyLimit
 from orchestrator.api.shutdown import RetryAfterShutdown
@@ -15,6 +15,7 @@ _ROUTERS = (
     jobs.router,
     logs.router,
     cluster.router,
+    schemas.router,
     health.router,
 )
 

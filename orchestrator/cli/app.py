@@ -17,6 +17,7 @@ from orchestrator.cli import (
     jobs,
     logs,
     rerun,
+    schema,
     servers,
     simulate,
     submit,
@@ -63,6 +64,7 @@ app.command(cls=submit.WithCommandLine)(submit.submit)
 app.command(cls=bsub.WithLsfOptions)(bsub.bsub)
 app.command()(apply.apply)
 app.command()(validate.validate)
+app.command()(schema.schema)
 app.command()(jobs.jobs)
 app.command()(jobs.status)
 app.command()(logs.logs)

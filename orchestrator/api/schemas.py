@@ -1,0 +1,18 @@
+"""The route that publishes the JSON Schemas. It takes no token, so that editors can read it."""
+
+from functools import cache
+from typing import Literal
+
+from fastapi import APIRouter
+
+from muster.base import Json
+from muster.schema import json_schema
+from muster.wire import API_ROOT
+
+router = APIRouter(prefix=API_ROOT, tags=["schemas"])
+_schema = cache(json_schema)
+
+
+@router.get("/schemas/{name}")
+async def get_schema(name: Literal["job", "status", "change"]) -> Json:
+    return _schema(name)
