@@ -19,6 +19,7 @@ from activities.vetting import Vetting
 from muster.errors import MusterError
 from orchestrator import temporal
 from orchestrator.adoption import adopted_names
+from orchestrator.hub.launcher import Launcher
 from orchestrator.jobs import Jobs
 from orchestrator.leader import lead
 from orchestrator.settings import Settings
@@ -89,12 +90,13 @@ async def running(settings: Settings) -> AsyncIterator[Service]:
 
         start(asyncio.create_task(context.view.run()))
         await context.view.ready.wait()
-        worker = temporal.build_worker(settings, context, vetting)
+        jobs = Jobs(context, vetting, election, settings.task_queue)
+        service = Service(settings, context, election, jobs, tracing, tasks)
+        worker = temporal.build_worker(settings, context, vetting, Launcher(service).launch)
         tasks.append(asyncio.create_task(worker.run()))
         stack.push_async_callback(_shut_down, worker, tasks[-1])
         start(asyncio.create_task(election.run(lambda: lead(context, election, settings))))
-        jobs = Jobs(context, vetting, election, settings.task_queue)
-        yield Service(settings, context, election, jobs, tracing, tasks)
+        yield service
 
 
 async def _context(settings: Settings, kube: KubeClient, client: Client) -> Context:

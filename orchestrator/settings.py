@@ -3,11 +3,12 @@
 from pathlib import Path
 from typing import Annotated, Literal
 
-from pydantic import Field, ValidationError, field_validator
+from pydantic import Field, SecretStr, ValidationError, field_validator
 from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
 from muster.duration import Duration
 from muster.errors import MusterError
+from muster.quantity import parse_quantity
 from scheduler.protocol import Mode
 
 
@@ -20,6 +21,23 @@ class Settings(BaseSettings):
     temporal_host: str = Field(default="localhost:7233", validation_alias="TEMPORAL_HOST")
     temporal_namespace: str = Field(default="default", validation_alias="TEMPORAL_NAMESPACE")
     kubeconfig: str | None = Field(default=None, validation_alias="KUBECONFIG")
+
+    temporal_tls: bool | None = None
+    temporal_ca_file: Path | None = None
+    temporal_cert_file: Path | None = None
+    temporal_key_file: Path | None = None
+    temporal_server_name: str | None = None
+    temporal_api_key: SecretStr | None = None
+
+    # The agent hub's own names, so that its deployment's values carry over.
+    hub_namespace: str = Field(default="soma-agent-hub", validation_alias="VOLCANO_NAMESPACE")
+    hub_queue: str = Field(default="interactive", validation_alias="VOLCANO_DEFAULT_QUEUE")
+    hub_image: str = Field(default="python:3.11-slim", validation_alias="VOLCANO_SESSION_IMAGE")
+    hub_cpu: str = Field(default="500m", validation_alias="VOLCANO_SESSION_CPU")
+    hub_memory: str = Field(default="512Mi", validation_alias="VOLCANO_SESSION_MEMORY")
+    hub_timeout_seconds: int = Field(
+        default=300, ge=0, validation_alias="VOLCANO_JOB_TIMEOUT_SECONDS"
+    )
 
     listen: str = "127.0.0.1:8080"
     task_queue: str = "muster"
@@ -43,6 +61,12 @@ class Settings(BaseSettings):
         _, colon, port = value.rpartition(":")
         if not (colon and port.isdecimal() and int(port) < 65536):
             raise ValueError("must be host:port, such as 127.0.0.1:8080")
+        return value
+
+    @field_validator("hub_cpu", "hub_memory")
+    @classmethod
+    def _quantity(cls, value: str) -> str:
+        parse_quantity(value)
         return value
 
     @field_validator("scheduler_names", mode="before")

@@ -54,7 +54,7 @@ async def missing_search_attributes(client: Client) -> list[str]:
 
 
 async def _set_up_cluster(kube: KubeClient, settings: Settings) -> list[str]:
-    lines = [await _ensure(kube, kinds.CRD, crd) for crd in crds()]
+    lines = [await ensure(kube, kinds.CRD, crd) for crd in crds()]
     for crd in crds():
         spec = crd["spec"]
         version = f"{spec['group']}/{spec['versions'][0]['name']}"
@@ -65,12 +65,12 @@ async def _set_up_cluster(kube: KubeClient, settings: Settings) -> list[str]:
     queue = {"metadata": {"name": "default"}, "spec": {"weight": 1}}
     return [
         *lines,
-        await _ensure(kube, kinds.NAMESPACE, namespace),
-        await _ensure(kube, kinds.QUEUE, queue),
+        await ensure(kube, kinds.NAMESPACE, namespace),
+        await ensure(kube, kinds.QUEUE, queue),
     ]
 
 
-async def _ensure(kube: KubeClient, kind: Kind, obj: Json) -> str:
+async def ensure(kube: KubeClient, kind: Kind, obj: Json) -> str:
     name = obj["metadata"]["name"]
     try:
         if not await kube.get(kind, None, name):

@@ -1,7 +1,7 @@
 """Connects to Temporal, and builds the worker that runs Muster's workflows and activities."""
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from datetime import timedelta
 from typing import Any
 
@@ -23,6 +23,7 @@ from activities.vetting import Vetting
 from muster.base import Model
 from muster.errors import Unavailable
 from orchestrator.settings import Settings
+from orchestrator.temporal_tls import tls_config
 from workflows.batch_job import BatchJob
 from workflows.pod_gang import PodGang
 
@@ -54,12 +55,15 @@ def workflow_runner() -> SandboxedWorkflowRunner:
 
 
 async def connect(settings: Settings, interceptors: Sequence[Interceptor] = ()) -> Client:
+    key = settings.temporal_api_key
     try:
         return await Client.connect(
             settings.temporal_host,
             namespace=settings.temporal_namespace,
             data_converter=DATA_CONVERTER,
             interceptors=interceptors,
+            tls=tls_config(settings),
+            api_key=key.get_secret_value().strip() if key else None,
         )
     except RuntimeError as error:
         raise Unavailable(
@@ -67,7 +71,9 @@ async def connect(settings: Settings, interceptors: Sequence[Interceptor] = ()) 
         ) from error
 
 
-def build_worker(settings: Settings, context: Context, vetting: Vetting) -> Worker:
+def build_worker(
+    settings: Settings, context: Context, vetting: Vetting, *more_activities: Callable[..., Any]
+) -> Worker:
     queueing, monitoring, teardown = (
         Queueing(context, vetting),
         Monitoring(context),
@@ -92,6 +98,7 @@ def build_worker(settings: Settings, context: Context, vetting: Vetting) -> Work
             monitoring.read_dependencies,
             Notices(context).notify,
             *AdoptedSteps(context).activities,
+            *more_activities,
         ],
         workflow_runner=workflow_runner(),
         # Followers hold a slot for as long as their job runs, and cost nothing meanwhile.
@@ -99,5 +106,7 @@ def build_worker(settings: Settings, context: Context, vetting: Vetting) -> Work
         max_concurrent_workflow_tasks=32,
         # How long a killed replica keeps its workflows from the others.
         sticky_queue_schedule_to_start_timeout=timedelta(seconds=3),
+        # A cancel request comes with a heartbeat, and the agent hub sets no heartbeat timeout.
+        default_heartbeat_throttle_interval=timedelta(seconds=2),
         graceful_shutdown_timeout=timedelta(seconds=3),
     )

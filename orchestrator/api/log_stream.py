@@ -4,16 +4,18 @@ import asyncio
 from collections.abc import AsyncIterator, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from muster.base import Json
 from muster.errors import JobNotFound, Unavailable
 from muster.status import JobStatus
 from muster.wire import BadRequest
-from orchestrator.service import Service
 from scheduler.kube.client import ApiError
 from scheduler.kube.kinds import POD
 from scheduler.live.pods import JobPod, container_statuses
+
+if TYPE_CHECKING:
+    from orchestrator.service import Service
 
 _SCAN_SECONDS = 0.1
 _STATUS_SECONDS = 20
@@ -42,7 +44,7 @@ class _Run(NamedTuple):
     restart: int
 
 
-async def open_logs(service: Service, query: LogQuery) -> AsyncIterator[bytes]:
+async def open_logs(service: "Service", query: LogQuery) -> AsyncIterator[bytes]:
     """Raises what can be known before the first byte, while a status code can still say it."""
     status = await service.jobs.status(query.namespace, query.name)
     pods = await service.jobs.pods(query.namespace, query.name)
@@ -60,7 +62,7 @@ async def open_logs(service: Service, query: LogQuery) -> AsyncIterator[bytes]:
 
 
 class _JobLogs:
-    def __init__(self, service: Service, query: LogQuery, status: JobStatus) -> None:
+    def __init__(self, service: "Service", query: LogQuery, status: JobStatus) -> None:
         self._jobs = service.jobs
         self._kube = service.kube
         self._view = service.view

@@ -1,5 +1,6 @@
 """`muster dev` and `muster demo`: a sandbox with a replica in it."""
 
+import asyncio
 import os
 import shlex
 import subprocess
@@ -37,6 +38,7 @@ def dev(
 
     Its state is kept in MUSTER_SANDBOX_DIR and survives a restart.
     """
+    from orchestrator.hub.sandbox import prepare_for_hub
     from orchestrator.sandbox import Sandbox
     from orchestrator.settings import load_settings
 
@@ -47,6 +49,7 @@ def dev(
     with suppress(KeyboardInterrupt), Sandbox(nodes=specs) as sandbox:
         address = settings.address if os.environ.get("MUSTER_LISTEN") else None
         server = start_service(sandbox, address)
+        asyncio.run(prepare_for_hub(settings, sandbox.env["KUBECONFIG"]))
         sandbox.publish(server)
         say(Styled("Muster is ready.", "green", bold=True))
         facts = {
@@ -105,6 +108,8 @@ def start_service(
     server = str(httpx.URL(scheme="http", host=reachable, port=port))
     muster = python_module("orchestrator")
     settings = {**(env or {}), **muster.env, **sandbox.env, "MUSTER_LISTEN": f"{host}:{port}"}
+    # This shell's credentials are for another Temporal.
+    settings |= {name: "" for name in os.environ if name.startswith("MUSTER_TEMPORAL_")}
     settings["MUSTER_TEMPORAL_UI_URL"] = sandbox.temporal_ui_url
     settings["MUSTER_LOG_FORMAT"] = os.environ.get("MUSTER_LOG_FORMAT") or "text"
     setup = subprocess.run(

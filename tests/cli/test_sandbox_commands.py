@@ -4,6 +4,7 @@ import os
 import signal
 import socket
 import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager, suppress
 
@@ -66,6 +67,9 @@ def test_dev_serves_clients_and_a_wait_rides_out_its_restart(tmp_path):
             muster("submit", "--name", "a", "--hold", "--gpu", "2", "--", "echo", "hello")
             waiting = threads.submit(stack.enter_context(Client()).wait, "a", 120)
             muster("wait", "summarise")
+            env = {**os.environ, "TEMPORAL_ADDRESS": running_sandbox().temporal_host}
+            hub = subprocess.check_output([sys.executable, EXAMPLES / "hub/session.py"], env=env)
+            assert b"Session job finished" in hub, "the agent hub's default call needs no set-up"
         with dev(tmp_path, signal.SIGTERM):
             muster("release", "a")
             assert waiting.result().phase is Phase.SUCCEEDED

@@ -1,0 +1,1 @@
+"""The activity through which SomaAgentHub runs a session's job."""
