@@ -26,7 +26,8 @@ def read_argument(arguments: tuple[object, ...]) -> tuple[Job, list[str]]:
     try:
         if len(arguments) != 1:
             raise InvalidJob(f"BatchJob takes one argument, the job; it got {len(arguments)}")
-        job, warnings = read_job(arguments[0], suffix=workflow.uuid4().hex[:5])
+        # Long enough that a schedule's runs never meet: a second would only follow the first.
+        job, warnings = read_job(arguments[0], suffix=workflow.uuid4().hex[:8])
     except InvalidJob as error:
         raise ApplicationError(str(error), type="InvalidJob", non_retryable=True) from None
     earlier = workflow.memo_value(WARNINGS_MEMO, None)
