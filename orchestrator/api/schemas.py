@@ -7,9 +7,8 @@ from fastapi import APIRouter
 
 from muster.base import Json
 from muster.schema import json_schema
-from muster.wire import API_ROOT
 
-router = APIRouter(prefix=API_ROOT, tags=["schemas"])
+router = APIRouter(tags=["schemas"])
 _schema = cache(json_schema)
 
 

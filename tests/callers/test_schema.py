@@ -21,7 +21,7 @@ def test_the_file_the_command_and_the_api_agree(name, service):
     assert published == json_schema(name), "run `python -m muster.schema`, and commit the result"
     Draft202012Validator.check_schema(published)
     assert muster("schema", name).json() == published
-    assert httpx.get(f"{service.url}/api/v1/schemas/{name}", trust_env=False).json() == published
+    assert httpx.get(f"{service.url}/schemas/{name}", trust_env=False).json() == published
 
 
 @pytest.mark.parametrize("name", ["gang", "sweep", "pipeline", "pytorch/train", "pytorch/urgent"])
