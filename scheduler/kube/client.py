@@ -8,7 +8,7 @@ import asyncio
 import os
 import ssl
 import time
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import asynccontextmanager
 from typing import Any
 
@@ -37,6 +37,11 @@ class ApiError(Unavailable):
     @property
     def transient(self) -> bool:
         return self.code in (0, 401, 408, 429) or self.code >= 500
+
+    @property
+    def object_missing(self) -> bool:
+        """A bare 404 comes from a proxy or a server still starting, and says nothing of it."""
+        return self.code == 404 and self.reason == "NotFound" and "not found" in str(self)
 
 
 def version_of(obj: Json) -> int:
@@ -99,7 +104,7 @@ class KubeClient:
         try:
             return await self.request("GET", kind.path(namespace, name))
         except ApiError as error:
-            if _object_missing(error):
+            if error.object_missing:
                 return None
             raise
 
@@ -141,7 +146,7 @@ class KubeClient:
         try:
             return await self.request("DELETE", kind.path(namespace, name), options)
         except ApiError as error:
-            if _object_missing(error) or (error.code == 409 and "UID" in str(error)):
+            if error.object_missing or (error.code == 409 and "UID" in str(error)):
                 return None
             raise
 
@@ -158,10 +163,15 @@ class KubeClient:
             return result
 
     async def stream(
-        self, path: str, params: Params, idle_timeout: float | None = None
+        self,
+        path: str,
+        params: Params,
+        idle_timeout: float | None = None,
+        on_open: Callable[[], None] = lambda: None,
     ) -> AsyncIterator[bytes]:
         timeout = aiohttp.ClientTimeout(sock_connect=5, sock_read=idle_timeout)
         async with self._open(self._streams, "GET", path, None, params, "", timeout) as reply:
+            on_open()
             async for chunk in reply.content.iter_any():
                 yield chunk
 
@@ -211,8 +221,3 @@ def _error(code: int, body: bytes) -> ApiError:
         return ApiError(code, status["message"], status.get("reason", ""))
     except (orjson.JSONDecodeError, KeyError, TypeError):
         return ApiError(code, f"HTTP {code}: {body[:200].decode(errors='replace').strip()}")
-
-
-def _object_missing(error: ApiError) -> bool:
-    """A bare 404 comes from a proxy or a server still starting, and says nothing of the object."""
-    return error.code == 404 and error.reason == "NotFound" and "not found" in str(error)

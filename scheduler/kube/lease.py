@@ -15,6 +15,10 @@ log = logging.getLogger(__name__)
 
 LEASE_NAME = "muster-scheduler"
 
+# As parts of the Lease's period. A leader stops well before anyone can take over. A follower sees
+# a renewal up to one poll late, and still takes over within one period of it.
+_LEADS_FOR, _TAKEN_AFTER, _POLL = 0.8, 0.9, 0.05
+
 
 class LeadershipLost(Exception):
     """This replica may no longer decide anything."""
@@ -26,6 +30,10 @@ async def read_epoch(kube: KubeClient, namespace: str) -> int:
 
 def _epoch(lease: Json | None) -> int:
     return int(lease["spec"].get("leaseTransitions", 0)) if lease else 0
+
+
+def _holder(lease: Json | None) -> str | None:
+    return lease["spec"].get("holderIdentity") or None if lease else None
 
 
 def _clock() -> float:
@@ -41,7 +49,8 @@ class Election:
         self._seconds = seconds
         self._valid_until = 0.0
         self._lease: Json | None = None
-        self._changed_at = 0.0
+        self._runs_out_at = 0.0
+        self._highest_epoch = 0
         self.epoch = 0
 
     @property
@@ -51,7 +60,7 @@ class Election:
     @property
     def leader(self) -> str | None:
         """Who holds a Lease that has not run out, as far as this replica has seen."""
-        return self._lease["spec"]["holderIdentity"] if self._lease and self._left() > 0 else None
+        return _holder(self._lease) if self._left() > 0 else None
 
     def require(self) -> None:
         if not self.leading:
@@ -81,15 +90,16 @@ class Election:
         while True:
             try:
                 self._observe(await self._kube.get(LEASE, self._namespace, LEASE_NAME))
-                if self.leader in (None, self._identity):
-                    epoch = max(self.epoch, _epoch(self._lease)) + 1
+                if self._left() <= 0 or self.leader == self._identity:
+                    epoch = self._highest_epoch + 1
                     await self._write({"leaseTransitions": epoch, "acquireTime": _timestamp()})
                     self.epoch = epoch
                     return
             except ApiError as error:
                 if error.code != 409:
                     log.warning("cannot take part in the election: %s", error)
-            await asyncio.sleep(left if 0 < (left := self._left()) < 0.5 else 0.5)
+            poll = min(self._seconds * _POLL, 0.5)
+            await asyncio.sleep(left if 0 < (left := self._left()) < poll else poll)
 
     async def _renew(self) -> None:
         pause = self._seconds / 5
@@ -130,22 +140,22 @@ class Election:
             metadata = {"resourceVersion": self._lease["metadata"]["resourceVersion"]}
             change = {"metadata": metadata, "spec": spec}
             self._observe(await self._kube.patch(LEASE, self._namespace, LEASE_NAME, change))
-        # Stop well before any other replica can think that the Lease has run out.
-        self._valid_until = sent + self._seconds * 0.8
+        self._valid_until = sent + self._seconds * _LEADS_FOR
 
     def _observe(self, lease: Json | None) -> None:
         # Age is measured here and not from renewTime, since replicas' clocks may differ.
-        if lease != self._lease:
-            self._lease, self._changed_at = lease, _clock()
+        # A deleted Lease runs out as it would have: its holder may not have noticed yet.
+        if lease and lease != self._lease:
+            period = lease["spec"].get("leaseDurationSeconds", 0) if _holder(lease) else 0
+            self._runs_out_at = _clock() + period * _TAKEN_AFTER
+            self._highest_epoch = max(self._highest_epoch, _epoch(lease))
+        self._lease = lease
 
     def _ours(self) -> bool:
-        holder = self._lease and self._lease["spec"].get("holderIdentity")
-        return holder == self._identity and _epoch(self._lease) == self.epoch
+        return _holder(self._lease) == self._identity and _epoch(self._lease) == self.epoch
 
     def _left(self) -> float:
-        if not self._lease or not self._lease["spec"].get("holderIdentity"):
-            return 0.0
-        return float(self._changed_at + self._lease["spec"]["leaseDurationSeconds"] - _clock())
+        return self._runs_out_at - _clock()
 
 
 def _timestamp() -> str:

@@ -17,7 +17,9 @@ log = logging.getLogger(__name__)
 Handler = Callable[[Json, bool], None]
 """Takes an object and whether it was deleted. A deleted one may hold only its identity."""
 
-_WATCH_SECONDS = 300
+_WATCH_SECONDS = 120
+# Not every server sends bookmarks, but each ends a watch on time: longer silence is a dead link.
+_SILENCE = _WATCH_SECONDS + 15
 _ABSENT_KIND_PAUSE = 5.0
 
 
@@ -41,8 +43,7 @@ class Watch:
             try:
                 if stale:
                     await self.relist()
-                    stale = False
-                self.connected = True
+                    stale, self.connected = False, True
                 await self._follow()
                 pause = 0.1
             except ApiError as error:
@@ -52,7 +53,9 @@ class Watch:
                     self.connected = True
                     self.listed.set()
                     pause = _ABSENT_KIND_PAUSE
-                elif error.code != 410:
+                elif error.code == 410:
+                    self.connected = False
+                else:
                     if self.connected or not self.listed.is_set():
                         log.warning("cannot watch %s: %s", self.kind.plural, error)
                     self.connected = False
@@ -61,8 +64,13 @@ class Watch:
 
     async def relist(self) -> None:
         """Catch up with everything written before this call."""
+        before = self.version
         items, version = await self._kube.list(self.kind)
-        if version < self.version:
+        if version < before:
+            # etcd was restored from a backup, so the versions seen so far mean nothing.
+            self._known = {key: (0, uid) for key, (_, uid) in self._known.items()}
+            self.newest = 0
+        elif version < self.version:
             return  # The watch overtook this list.
         present = {key_of(item) for item in items}
         for key, (seen, _) in list(self._known.items()):
@@ -94,11 +102,13 @@ class Watch:
             "timeoutSeconds": _WATCH_SECONDS,
         }
         partial = b""
-        # Bookmarks come about once a minute, so a longer silence is a dead connection.
-        async for chunk in self._kube.stream(self.kind.path(), params, idle_timeout=150):
+        async for chunk in self._kube.stream(self.kind.path(), params, _SILENCE, self._opened):
             *lines, partial = (partial + chunk).split(b"\n")
             for line in filter(None, lines):
                 self._on_event(orjson.loads(line))
+
+    def _opened(self) -> None:
+        self.connected = True
 
     def _on_event(self, event: Json) -> None:
         obj = event["object"]
