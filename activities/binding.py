@@ -3,7 +3,7 @@
 from temporalio import activity
 
 from activities.companions import create_companions, create_owned
-from activities.context import Context, heartbeating
+from activities.context import Context, heartbeating, not_yet
 from activities.payloads import BindInput, Bound, Setback
 from activities.pods import member_pod, slot_of, template_of
 from activities.refusals import exceeds_quota, is_permanent
@@ -16,7 +16,7 @@ from scheduler.core import pod_requests, scheduling_view
 from scheduler.core.contract import Place, Slot
 from scheduler.kube import kinds
 from scheduler.kube.client import ApiError, version_of
-from scheduler.live.pods import GATE, ROUND
+from scheduler.live.pods import GATE, NO_NEWS, ROUND, read_job_pod
 from scheduler.live.record import Edit, JobRecord
 from scheduler.protocol import Mode
 
@@ -36,7 +36,7 @@ class Binding:
                 setback = await run.start_pods()
             except InvalidJob as error:
                 setback = Setback(reason="Refused", message=str(error), permanent=True)
-        return Bound(pods_version=run.pods_version, setback=setback)
+        return Bound(pods_version=run.pods_version, setback=setback, resumed=run.resumed)
 
 
 class _Bind:
@@ -47,6 +47,7 @@ class _Bind:
         self._launches = wanted.launches
         self._job = Job.model_validate(wanted.job)
         self.pods_version = 0
+        self.resumed = False
 
     async def start_pods(self) -> Setback | None:
         record = await self._record()
@@ -91,6 +92,9 @@ class _Bind:
             slot_of(launch) in allocation.active for launch in self._launches
         )
         if open_round and granted and not allocation.stopping:
+            # A replica that slept through a pod's replacement would start the old one again.
+            if record.request.revision > (self._wanted.revision or record.request.revision):
+                raise not_yet("the workflow has moved on since it asked for these pods")
             return None
         if allocation.order:
             return Setback(reason=allocation.order.reason, message=allocation.order.message)
@@ -123,6 +127,7 @@ class _Bind:
             await self._kube.delete(kinds.POD, record.namespace, metadata["name"], metadata["uid"])
             raise ApiError(429, f"pod {metadata['name']} of an earlier round is in the way")
         self.pods_version = max(self.pods_version, version_of(pod))
+        self.resumed |= bool((known := read_job_pod(pod)) and known.news != NO_NEWS)
         return pod
 
     async def _outgrown(self, record: JobRecord, pods: list[Json]) -> Setback | None:

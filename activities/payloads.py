@@ -76,6 +76,8 @@ class BindInput(Model):
     launches: list[Launch]
     first: bool
     """The round's first pods. Later ones may reuse a slot whose node has changed since."""
+    revision: int | None = None
+    """Of the workflow's request, so that a bind that runs late can tell."""
 
 
 class Setback(Model):
@@ -92,6 +94,8 @@ class Setback(Model):
 class Bound(Model):
     pods_version: int = 0
     setback: Setback | None = None
+    resumed: bool = False
+    """An earlier run started some of the pods, so their wake-ups may have come and gone."""
 
 
 class Sighting(Model):

@@ -39,10 +39,13 @@ class Teardown:
             else:
                 record = await context.read(report.ticket)
             named = None if order.pods is None else set(order.pods)
+            # After a crash the workflow may not know that it had started a pod in such a slot.
+            taken = slots_of(report.release) & record.allocation.draining.keys()
             pods = [
                 pod
                 for pod in await list_pods(context.kube, record)
-                if pod.round <= this_round and (named is None or pod.name in named)
+                if pod.round <= this_round
+                and (named is None or pod.name in named or pod.slot in taken)
             ]
             doomed = [pod for pod in pods if pod.alive or not order.keep_ended]
             fence = max(report.pods_version, await delete_pods(context.kube, doomed))

@@ -117,7 +117,7 @@ class Vetting:
             except ApiError as error:
                 if exceeds_quota(error):
                     break  # Its shape is corrected at the first bind, if need be.
-                if error.code == 404:
+                if error.object_missing:
                     raise InvalidJob(f"namespace: {error}") from error
                 if is_permanent(error):
                     raise InvalidJob(

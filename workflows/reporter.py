@@ -68,12 +68,15 @@ class Reporter:
         status.failed_indexes = failed or None
         return status
 
+    def revision(self) -> int:
+        events = workflow.info().get_current_history_length()
+        return self._state.generation * _EVENTS_PER_RUN + events
+
     def request(self, gang: Gang, eligible: bool) -> Request:
         state, status = self._state, self._state.status
         assert status.submitted_at
         request = Request(
-            revision=state.generation * _EVENTS_PER_RUN
-            + workflow.info().get_current_history_length(),
+            revision=self.revision(),
             round=state.round_number,
             submitted_at=status.submitted_at.timestamp(),
             eligible=eligible,

@@ -53,6 +53,7 @@ async def _bind(run: Run) -> Outcome | None:
         attempt=attempt,
         launches=launches,
         first=not state.round.launched,
+        revision=run.reporter.revision(),
     )
     state.round.launched = True
     summary = f"Start {len(launches)} pod{'s' * (len(launches) != 1)} of attempt {attempt}"
@@ -62,6 +63,7 @@ async def _bind(run: Run) -> Outcome | None:
     else:
         bound = await steps.local("bind", wanted, Bound, summary)
     state.pods_version = max(state.pods_version, bound.pods_version)
+    run.woken = run.woken or bound.resumed
     if run.ticket.mode is Mode.MUSTER and state.round.clock_started_at is None:
         state.round.clock_started_at = workflow.time()
     if not bound.setback:

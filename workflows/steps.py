@@ -4,6 +4,7 @@ Short steps are local activities, which cost Temporal half as much. A step is an
 activity if it may be long, or if the decision behind it must be in history before it acts.
 """
 
+import asyncio
 from datetime import timedelta
 from typing import Any, TypeVar
 
@@ -21,6 +22,7 @@ T = TypeVar("T")
 _FOR_EVER = RetryPolicy(
     initial_interval=timedelta(seconds=0.2), maximum_interval=timedelta(seconds=10)
 )
+_ANCHOR_SECONDS = 86400
 
 
 class RecordEnded(Exception):
@@ -41,7 +43,14 @@ async def local(name: str, argument: Model, result: type[T], summary: str = "") 
         retry_policy=_FOR_EVER,
         summary=summary or None,
     )
-    return await _outcome(call, result)
+    # While a local activity is slow, the SDK completes the workflow task and starts another. Replay
+    # merges the two if the first has no command, and then gives the code before this step the later
+    # task's clock. This timer is that command. If the step is quick it is never sent.
+    anchor = asyncio.get_running_loop().call_later(_ANCHOR_SECONDS, lambda: None)
+    try:
+        return await _outcome(call, result)
+    finally:
+        anchor.cancel()
 
 
 async def ordinary(
