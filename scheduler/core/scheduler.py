@@ -14,6 +14,7 @@ from scheduler.core.jobs import Entry, GroupAccount
 from scheduler.core.outlook import Outlook
 from scheduler.core.placement import Ask, Request
 from scheduler.core.reports import node_reports, queue_reports
+from scheduler.core.scene import Identity, Scene, Stored, remember
 from scheduler.core.state import State
 
 _USAGE_VERSION = 1
@@ -24,6 +25,7 @@ class Scheduler:
 
     def __init__(self, config: Config | None = None) -> None:
         self._state = State(config or Config())
+        self._stored: dict[Identity, Stored] = {}
 
     def apply(self, obj: Json) -> str | None:
         """Take in a Kubernetes object. A malformed one changes nothing: returns what is wrong."""
@@ -84,6 +86,11 @@ class Scheduler:
     def nodes(self) -> list[NodeReport]:
         return node_reports(self._state)
 
+    def scene(self, now: float) -> Scene:
+        """All that it has been told, for a `Twin` to load."""
+        jobs = {key: (job.gang, job.standing) for key, job in self._state.jobs.items()}
+        return Scene(self._state.config, dict(self._stored), jobs, self.export_usage(now), now)
+
     def export_usage(self, now: float) -> Json:
         """What the core has learnt that Kubernetes does not hold, as JSON."""
         use = Outlook(self._state, now).past_use
@@ -111,6 +118,7 @@ class Scheduler:
     def _put(self, obj: Json, *, present: bool) -> str | None:
         try:
             self._state.put(obj, present=present)
+            remember(self._stored, obj, present=present)
         except MALFORMED as error:
             return f"{error} is missing" if isinstance(error, KeyError) else str(error)
         return None
