@@ -46,12 +46,12 @@ class Vetted:
 class Vetting:
     def __init__(self, context: Context) -> None:
         self._context = context
-        self._recent: dict[tuple[str, Mode], tuple[float, Vetted]] = {}
+        self._recent: dict[tuple[str, bool, Mode], tuple[float, Vetted]] = {}
 
     async def vet(self, job: Job, mode: Mode) -> Vetted:
         """Raises InvalidJob. The API and then the workflow both ask, so a yes is kept briefly."""
         self._context.tenancy.policy(job.namespace)
-        key, now = (spec_hash(job), mode), time.monotonic()
+        key, now = (spec_hash(job), bool(job.hold), mode), time.monotonic()
         while self._recent and next(iter(self._recent.values()))[0] < now:
             del self._recent[next(iter(self._recent))]
         if key not in self._recent:

@@ -2,6 +2,7 @@
 
 from activities.context import Context
 from orchestrator.adoption import Adopter, GroupGate, PodNotes
+from orchestrator.api.redaction import redact
 from orchestrator.janitor import Janitor
 from orchestrator.settings import Settings
 from orchestrator.sweeper import Sweeper
@@ -9,6 +10,7 @@ from orchestrator.telemetry.meter import Meter
 from scheduler.concurrency import run_together
 from scheduler.kube import kinds
 from scheduler.kube.lease import Election
+from scheduler.live.events import Narrator
 from scheduler.live.loop import SchedulerLoop
 from scheduler.live.queue_status import load_usage, publish_queue_status, save_usage
 
@@ -31,6 +33,7 @@ async def lead(context: Context, election: Election, settings: Settings) -> None
         adopter,
         PodNotes(context, adopter),
         GroupGate(context),
+        Narrator(kube, view, context.store, lambda text, own: redact(text, view, [own])),
         Janitor(context, waker, settings.force_delete_after),
     )
     duties = [part.run() for part in parts]

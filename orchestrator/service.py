@@ -19,6 +19,7 @@ from activities.vetting import Vetting
 from muster.errors import MusterError
 from orchestrator import temporal
 from orchestrator.adoption import adopted_names
+from orchestrator.advice.advisor import Advisor
 from orchestrator.hub.launcher import Launcher
 from orchestrator.jobs import Jobs
 from orchestrator.leader import lead
@@ -41,6 +42,7 @@ class Service:
     election: Election
     jobs: Jobs
     tracing: Tracing | None
+    advisor: Advisor
     _tasks: list[asyncio.Task[None]]
 
     @property
@@ -91,7 +93,8 @@ async def running(settings: Settings) -> AsyncIterator[Service]:
         start(asyncio.create_task(context.view.run()))
         await context.view.ready.wait()
         jobs = Jobs(context, vetting, election, settings.task_queue)
-        service = Service(settings, context, election, jobs, tracing, tasks)
+        advisor = Advisor(context, vetting, election)
+        service = Service(settings, context, election, jobs, tracing, advisor, tasks)
         worker = temporal.build_worker(settings, context, vetting, Launcher(service).launch)
         tasks.append(asyncio.create_task(worker.run()))
         stack.push_async_callback(_shut_down, worker, tasks[-1])

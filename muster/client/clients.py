@@ -9,7 +9,7 @@ from typing import Any, Concatenate, ParamSpec, Self, TypeVar
 
 import httpx
 
-from muster.client import operations
+from muster.client import advice, operations
 from muster.client.connection import Connection
 from muster.client.operations import Request, Scope, Steps
 from muster.errors import MusterError
@@ -150,6 +150,9 @@ class Client(_Base):
     modify = _blocking(operations.modify)
     queues = _blocking(operations.queues)
     nodes = _blocking(operations.nodes)
+    dry_run = _blocking(advice.dry_run)
+    why = _blocking(advice.why)
+    snapshot = _blocking(advice.snapshot)
 
     def __enter__(self) -> Self:
         return self
@@ -191,6 +194,9 @@ class AsyncClient(_Base):
     modify = _awaitable(operations.modify)
     queues = _awaitable(operations.queues)
     nodes = _awaitable(operations.nodes)
+    dry_run = _awaitable(advice.dry_run)
+    why = _awaitable(advice.why)
+    snapshot = _awaitable(advice.snapshot)
 
     async def __aenter__(self) -> Self:
         return self

@@ -11,7 +11,7 @@ from typing import Any
 import httpx
 from pydantic import ValidationError
 
-from muster.errors import MusterError, Unavailable
+from muster.errors import JobNotFound, MusterError, Unavailable
 from muster.local_sandbox import running_sandbox
 from muster.wire import STATUS_CODES, Problem
 
@@ -68,6 +68,8 @@ class Connection:
         try:
             problem = Problem.model_validate_json(response.content)
         except ValidationError:
+            if response.status_code == 404 and response.content.startswith(b'{"code":1,"message"'):
+                return JobNotFound(response.json()["message"])  # The reason route's own form.
             # A proxy's or a stranger's answer: its 404 says nothing about a job.
             transient = response.status_code in (408, 429, 502, 503, 504)
             kind = Unavailable if transient else MusterError

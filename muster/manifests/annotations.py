@@ -71,7 +71,7 @@ _KNOWN = (
     *_LSF_LABELS,
     *(f"lsf.ibm.com/{key}" for key in ("gpu", "gpuAlloc", "jobGroup", "jobId", "pendingReason")),
     *(f"muster.sh/{key}" for key in ("gpu", "gpu-memory", "gpu-model", "gpu-nvlink")),
-    *(f"muster.sh/{key}" for key in ("sim-submit", "sim-runtime")),
+    *(f"muster.sh/{key}" for key in ("sim-submit", "sim-runtime", "sim-state")),
 )
 _PREFERENCES = ("volcano.sh/resource-strategy-scoring-type", "volcano.sh/resource-strategy-weight")
 _UNSUPPORTED = (

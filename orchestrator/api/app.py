@@ -2,7 +2,7 @@
 
 from fastapi import FastAPI
 
-from orchestrator.api import cluster, health, jobs, logs, problems, schemas, submission
+from orchestrator.api import cluster, health, jobs, logs, problems, scheduling, schemas, submission
 from orchestrator.api.access import Access
 from orchestrator.api.limits import BodyLimit
 from orchestrator.api.shutdown import RetryAfterShutdown
@@ -16,6 +16,7 @@ _ROUTERS = (
     logs.router,
     cluster.router,
     schemas.router,
+    scheduling.router,
     health.router,
 )
 

@@ -14,15 +14,18 @@ from orchestrator.cli import (
     cluster,
     control,
     dev,
+    dryrun,
     jobs,
     logs,
     rerun,
     schema,
     servers,
     simulate,
+    snapshot,
     submit,
     validate,
     wait,
+    why,
 )
 
 app = typer.Typer(
@@ -67,6 +70,8 @@ app.command()(validate.validate)
 app.command()(schema.schema)
 app.command()(jobs.jobs)
 app.command()(jobs.status)
+app.command()(why.why)
+app.command()(dryrun.dryrun)
 app.command()(logs.logs)
 app.command()(wait.wait)
 app.command()(control.cancel)
@@ -78,6 +83,7 @@ app.command()(control.modify)
 app.command()(rerun.rerun)
 app.command()(cluster.queues)
 app.command()(cluster.nodes)
+app.command()(snapshot.snapshot)
 app.command()(simulate.simulate)
 app.command()(servers.setup)
 app.command()(servers.serve)

@@ -92,7 +92,7 @@ def _nodes_for(twin: Twin, scene: Scene, gang: Gang) -> Survey:
     if job.want is None:
         return Survey()
     request = None if job.filing.problem else outlook.request(job)
-    return survey(outlook, request or job.want.request)
+    return survey(twin, outlook, request or job.want.request)
 
 
 def _kind_of_wait(outlook: Outlook, job: Entry) -> Verdict:

@@ -41,7 +41,7 @@ class Survey:
         return {"nodes": self.good, "bad_nodes": bad_nodes, "causes": causes}
 
 
-def survey(outlook: Outlook, request: Request) -> Survey:
+def survey(twin: Twin, outlook: Outlook, request: Request) -> Survey:
     cluster, found = outlook.cluster, Survey()
     # A node that suits no task gets the cause of the task with the most pods.
     for ask in sorted(request.asks, key=lambda ask: ask.maximum):
@@ -51,7 +51,7 @@ def survey(outlook: Outlook, request: Request) -> Survey:
         if found.room:
             bad = {node: cause for node, cause in bad.items() if node in found.bad}
         found.bad, found.room[ask.shape] = bad, now[0]
-    found.good = [node.name for node in cluster.reports() if node.name not in found.bad]
+    found.good = [name for name in twin.node_names() if name not in found.bad]
     return found
 
 
@@ -65,7 +65,7 @@ def dry_run_outside(twin: Twin, scene: Scene, gang: Gang, own_pods: Iterable[Jso
     cluster, room = outlook.cluster, twin.state.now.room
     asks = tuple(Ask(role.shape, role.minimum, role.replicas) for role in gang.roles)
     request = Request(asks, max(1, gang.minimum), gang.rules)
-    nodes = survey(outlook, request)
+    nodes = survey(twin, outlook, request)
     most = Request(tuple(ask._replace(minimum=0) for ask in asks), 1, gang.rules)
     largest = sum(map(len, cluster.place(most, [room]) or ()))
     needs = f"It needs {counted(request.minimum, 'pod')}"

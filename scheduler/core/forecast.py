@@ -1,4 +1,4 @@
-"""Estimates starts by running the core forward, with no arrivals and every job as long as it said."""
+"""Estimates starts by running the core forward: nothing arrives, and jobs end as they said."""
 
 import heapq
 import math

@@ -14,6 +14,9 @@ class Twin(Scheduler):
     def state(self) -> State:
         return self._state
 
+    def node_names(self) -> list[str]:
+        return sorted(name for kind, _, _, name in self._stored if kind == "Node")
+
     def load(self, scene: Scene) -> None:
         """Become the core that the scene was taken of. Only what differs is read again."""
         state, stored = self._state, self._stored

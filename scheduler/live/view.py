@@ -180,6 +180,8 @@ class ClusterView:
             # A damaged record raises here, and the last good one stays charged.
             _ = new.status, new.request, new.allocation, new.owner, new.adoption
             self.jobs[key] = new
+            if old and _substance(old.raw) == _substance(pod_group):
+                return  # Only its status changed, which is for people.
         elif self.jobs.pop(key, None) is None:
             return
         if old and old.adopted and new is None:  # Its pods outlive it.
@@ -257,6 +259,11 @@ class ClusterView:
         self._changed_objects[kind, key_of(obj)] = obj, deleted
         for observer in self.observers:
             observer.object_changed(obj, deleted)
+
+
+def _substance(pod_group: Json) -> Json:
+    metadata = pod_group["metadata"] | {"resourceVersion": None, "generation": None}
+    return {**pod_group, "metadata": metadata, "status": None}
 
 
 def _put(index: dict[str, dict[str, JobPod]], job: str, name: str, pod: JobPod | None) -> None:

@@ -1,6 +1,7 @@
 """The event loop: it submits jobs, carries out the core's plans, and ends pods on time."""
 
 import heapq
+import json
 import math
 from collections import Counter, defaultdict
 from collections.abc import Callable, Collection
@@ -15,10 +16,12 @@ from muster.errors import InvalidJob
 from muster.status import Phase
 from scheduler.core import Config, Eviction, Grant, Members, Scheduler, Slot, Standing
 from scheduler.core.resources import Amounts, parse_amounts, plus, total
+from scheduler.simulator.head_start import USAGE, HeadStart
 from scheduler.simulator.result import Result
 from scheduler.simulator.run import Run
 from scheduler.simulator.workload import Workload
 
+_FRESH = HeadStart()
 _HORIZON = 1e10
 """With nothing else to come, the core's timers are followed up to this second."""
 
@@ -41,6 +44,9 @@ class _Simulation:
         for obj in workload.objects:
             if fault := self._core.apply(obj):
                 raise InvalidJob(f"{obj['kind']} {obj['metadata']['name']}: {fault}")
+            if (obj["kind"], obj["metadata"]["name"]) == (USAGE["kind"], USAGE["metadata"]["name"]):
+                self._import_usage(obj)
+        self._nodes = {obj["metadata"]["name"] for obj in workload.objects if obj["kind"] == "Node"}
         self._now = 0.0
         self._agenda: list[tuple[float, int, Callable[[], None]]] = []
         self._serial = count()
@@ -82,9 +88,40 @@ class _Simulation:
             task: Callable[[], None] = partial(action, *arguments)
             heapq.heappush(self._agenda, (time, next(self._serial), task))
 
+    def _import_usage(self, config_map: Json) -> None:
+        try:
+            self._core.import_usage(json.loads(config_map["data"]["usage"]))
+        except (KeyError, TypeError, ValueError):
+            self._warnings.append("ConfigMap muster-usage is malformed, so past use starts at 0")
+
+    def _standing(self, run: Run) -> Standing:
+        """Where a job stands as it joins its queue."""
+        before = run.submission.head_start or _FRESH
+        return Standing(
+            run.submission.submit - before.waited,
+            demand=run.demand(),
+            preemptions=before.preemptions,
+            preempted_seconds=before.preempted_seconds,
+            sequence=run.sequence,
+        )
+
+    def _resume(self, run: Run, before: HeadStart) -> bool:
+        """Put a snapshot's running job back where it was, unless one of its nodes has gone."""
+        if gone := {pods.node for pods in before.running} - self._nodes:
+            self._warnings.append(f"job {run.key} starts again: there is no node {min(gone)}")
+            return False
+        members, started_at = before.members, self._now - before.ran
+        standing = replace(self._standing(run), members=members, started_at=started_at)
+        self._core.set_job(run.submission.gang, standing)
+        run.queue, run.blocked_by = run.submission.gang.queue or "default", None
+        self._start(run, members, before.ran)
+        return True
+
     def _submit(self, run: Run) -> None:
-        job = run.submission.job
+        job, before = run.submission.job, run.submission.head_start
         self._submitted += 1
+        if before and before.running and self._resume(run, before):
+            return
         try:
             run.queue = self._core.check(run.submission.gang).queue
         except InvalidJob as error:
@@ -120,8 +157,7 @@ class _Simulation:
             if condition.evaluate(states, job.namespace) is not dependencies.Verdict.MET:
                 return
         run.phase, run.blocked_by = Phase.QUEUED, None
-        standing = Standing(run.submission.submit, demand=run.demand(), sequence=run.sequence)
-        self._core.set_job(run.submission.gang, standing)
+        self._core.set_job(run.submission.gang, self._standing(run))
 
     def _change(self, run: Run, **changes: Any) -> None:
         self._core.set_job(run.submission.gang, replace(self._core.standing(run.key), **changes))
@@ -131,7 +167,7 @@ class _Simulation:
         for dependent in self._dependents.get(run.key, ()):
             self._at(self._now, self._enqueue, dependent)
 
-    def _start(self, run: Run, members: Members) -> None:
+    def _start(self, run: Run, members: Members, ran: float = 0.0) -> None:
         job, now = run.submission.job, self._now
         self._account(run, members, 1)
         if run.pending is not None:
@@ -146,11 +182,11 @@ class _Simulation:
         if run.stopped_at is not None:
             waited = self._core.standing(run.key).preempted_seconds + now - run.stopped_at
             self._change(run, preempted_seconds=waited)
-        done = math.inf if run.pending is not None else now + run.submission.runtime
-        stop = math.inf if job.run_limit is None or job.sweep else now + job.run_limit
+        done = math.inf if run.pending is not None else now - ran + run.submission.runtime
+        stop = math.inf if job.run_limit is None or job.sweep else now - ran + job.run_limit
         if job.active_deadline is not None:
             stop = min(stop, max(now, run.first_start + job.active_deadline))
-        self._at(min(done, stop), self._finish, run, run.attempt, stop < done)
+        self._at(max(now, min(done, stop)), self._finish, run, run.attempt, stop < done)
 
     def _start_indexes(self, run: Run, members: Members) -> None:
         assert run.pending is not None

@@ -10,6 +10,7 @@ from muster.duration import parse_duration
 from muster.errors import InvalidJob
 from muster.job import Job
 from scheduler.core import Gang, gang_of
+from scheduler.simulator.head_start import HeadStart, head_start_of
 
 
 @dataclass(frozen=True, slots=True)
@@ -21,6 +22,7 @@ class Submission:
     submit: float
     runtime: float
     """Of an attempt, or of each pod where a task has more completions than replicas."""
+    head_start: HeadStart | None = None
 
 
 @dataclass(slots=True)
@@ -37,11 +39,11 @@ def workload_of(jobs: Sequence[Job], objects: Sequence[Json]) -> Workload:
     for job in jobs:
         try:
             submit, runtime = _seconds(job, "submit", 0.0), _seconds(job, "runtime", math.inf)
-            gang = gang_of(job)
+            gang, head_start = gang_of(job), head_start_of(job)
         except InvalidJob as error:
             raise InvalidJob(f"job {job.key}: {error}") from error
         name = job.name if uses[job.name] == 1 else job.key
-        workload.submissions.append(Submission(name, job, gang, submit, runtime))
+        workload.submissions.append(Submission(name, job, gang, submit, runtime, head_start))
         ignored = {
             "deadline": job.deadline,
             "pendingLimit": job.pending_limit,

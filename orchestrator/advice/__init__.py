@@ -1,0 +1,1 @@
+"""Dry runs, reasons, start estimates and snapshots. Nothing here writes or needs Temporal."""

@@ -1,0 +1,217 @@
+"""Tells a job's story where `kubectl describe podgroup` shows it: in Events and its status."""
+
+import asyncio
+import hashlib
+import logging
+import re
+import time
+from collections.abc import Callable
+from datetime import UTC, datetime
+from itertools import islice
+
+from muster.base import Json
+from muster.status import Phase, Transition
+from scheduler.concurrency import run_together
+from scheduler.core import Scheduler
+from scheduler.kube import kinds
+from scheduler.kube.client import ApiError, KubeClient
+from scheduler.live.record import JobRecord, group_status
+from scheduler.live.store import JobStore
+from scheduler.live.view import ClusterView, Observer
+
+log = logging.getLogger(__name__)
+
+Redact = Callable[[str, str], str]
+"""Makes a text fit for those who may read only the given namespace."""
+
+_TICK_SECONDS = 1.0
+_WRITES_PER_TICK = 10
+"""Of Events, and as many again of statuses. A burst of jobs is told late, not at their expense."""
+_CORE_SECONDS_PER_TICK = 0.01
+_CHECKS_PER_TICK = 200
+_FIRST_PAUSE, _LONGEST_PAUSE = 2.0, 300.0
+_RECHECK_SECONDS = 60.0
+_RETOLD_SECONDS = 600.0
+"""A new leader sends again the Events of this long ago. Their names keep them from doubling."""
+_WARNINGS = ("Preempted", "Reclaimed", "OutranEstimate")
+_CLOCK_BOUND = re.compile(r"\b(?:in|waited) (?:\d+[hms])+\b| \(As of [^)]*\)$")
+
+
+class Narrator(Observer):
+    def __init__(
+        self, kube: KubeClient, view: ClusterView, store: JobStore, redact: Redact
+    ) -> None:
+        self._kube = kube
+        self._view = view
+        self._store = store
+        self._redact = redact
+        self._untold: dict[str, list[Transition]] = {}
+        self._unchecked: dict[str, None] = {}
+        self._changed = True
+        self._pauses: dict[str, tuple[float, float]] = {}
+        """For each job, when its status was last written, and how long it then rests."""
+
+    async def run(self) -> None:
+        since = time.time() - _RETOLD_SECONDS
+        for record in self._view.jobs.values():
+            self._note(record, [e for e in record.status.timeline if e.time.timestamp() > since])
+        await run_together([self._send_events(), self._publish_reasons()])
+
+    def job_changed(self, old: JobRecord | None, new: JobRecord | None) -> None:
+        self._changed = True
+        if new:
+            told = old.status.timeline if old else []
+            self._note(new, [entry for entry in new.status.timeline if entry not in told])
+        elif old:
+            self._untold.pop(old.key, None)
+        if old and not (new and _waits(new)):
+            self._pauses.pop(old.key, None)
+
+    def pod_changed(self, job: str, newsworthy: bool) -> None:
+        self._changed |= newsworthy
+
+    def object_changed(self, obj: Json, deleted: bool) -> None:
+        self._changed = True
+
+    def _note(self, record: JobRecord, entries: list[Transition]) -> None:
+        if entries and self._store.writes_status(record.mode):
+            untold = self._untold.setdefault(record.key, [])
+            untold += [entry for entry in entries if entry not in untold]
+            del untold[: -len(record.status.timeline) - _WRITES_PER_TICK]
+
+    async def _send_events(self) -> None:
+        while True:
+            await asyncio.sleep(_TICK_SECONDS)
+            for _ in range(_WRITES_PER_TICK):
+                if (key := next(iter(self._untold), None)) is None:
+                    break
+                untold, record = self._untold[key], self._view.jobs.get(key)
+                if record and untold and not await self._send(record, untold[0]):
+                    break
+                del untold[:1]
+                if not untold and self._untold.get(key) is untold:
+                    del self._untold[key]
+
+    async def _send(self, record: JobRecord, entry: Transition) -> bool:
+        """False if it is worth trying again."""
+        identity = f"{record.uid} {entry.model_dump_json()}".encode()
+        digest, when = hashlib.sha256(identity).hexdigest()[:8], _timestamp(entry.time)
+        reference = record.owner_reference() | {"namespace": record.namespace}
+        del reference["controller"]
+        alarming = entry.phase is Phase.FAILED or entry.reason in _WARNINGS
+        # kubectl orders by whole seconds, then as listed, so the name carries the finer time.
+        name = f"{record.name}.{round(entry.time.timestamp() * 1e6):x}{digest}"
+        event = {
+            "metadata": {"name": name, "namespace": record.namespace},
+            "involvedObject": reference,
+            "type": "Warning" if alarming else "Normal",
+            "reason": entry.reason[:128],
+            "message": self._redact(entry.message, record.namespace),
+            "source": {"component": "muster"},
+            "firstTimestamp": when,
+            "lastTimestamp": when,
+            "count": 1,
+        }
+        try:
+            await self._kube.create(kinds.EVENT, event)
+        except ApiError as error:
+            log.debug("cannot record an event of %s: %s", record.key, error)
+            return not error.transient
+        return True
+
+    async def _publish_reasons(self) -> None:
+        checked_at = 0.0
+        while True:
+            await asyncio.sleep(_TICK_SECONDS)
+            now = time.time()
+            if not self._unchecked and (self._changed or now > checked_at + _RECHECK_SECONDS):
+                self._changed, checked_at = False, now
+                self._unchecked = dict.fromkeys(self._view.jobs)
+            if due := self._due(now):
+                await self._publish(due, now)
+
+    def _due(self, now: float) -> list[JobRecord]:
+        """The next waiting jobs to look at. One that rests is left for a later round."""
+        due: list[JobRecord] = []
+        for key in list(islice(self._unchecked, 10 * _CHECKS_PER_TICK)):
+            record = self._view.jobs.get(key)
+            if record and _waits(record) and self._store.writes_status(record.mode):
+                written_at, pause = self._pauses.get(key, (record.request.submitted_at, 0.0))
+                if now >= written_at + max(pause, _FIRST_PAUSE):
+                    due.append(record)
+                    if len(due) == _CHECKS_PER_TICK:
+                        break
+                    continue
+                self._changed = True
+            del self._unchecked[key]
+        return due
+
+    async def _publish(self, due: list[JobRecord], now: float) -> None:
+        def explain(core: Scheduler) -> list[tuple[JobRecord, str, str]]:
+            deadline, found = time.thread_time() + _CORE_SECONDS_PER_TICK, []
+            for record in due:
+                if record.key in self._view.mirror.records:
+                    explanation = core.explain(record.key, now)
+                    found.append((record, explanation.reason, explanation.message))
+                else:
+                    found.append((record, "Schedulable", ""))
+                if time.thread_time() > deadline:
+                    break
+            return found
+
+        writes = 0
+        for record, reason, message in await self._view.ask(explain):
+            del self._unchecked[record.key]
+            if reason not in ("Schedulable", "Running"):  # Its workflow is about to say more.
+                writes += await self._write(record, reason, message, now)
+            if writes == _WRITES_PER_TICK:
+                break
+
+    async def _write(self, record: JobRecord, reason: str, message: str, now: float) -> bool:
+        """Store the reason, unless only the clock has moved. Returns whether it tried to."""
+        moment, told = datetime.fromtimestamp(now, UTC), message
+        if record.status.reason != Phase.QUEUED:  # It was requeued, and the cause still matters.
+            message = f"{record.status.message} {message}"
+        message = self._redact(message, record.namespace)
+        stored: Json = next(iter((record.raw.get("status") or {}).get("conditions") or ()), {})
+        same_reason = stored.get("reason") == reason
+        if same_reason and _timeless(stored.get("message", "")) == _timeless(message):
+            return False
+        if _timeless(message) != message:
+            message += f" (As of {_timestamp(moment)}.)"
+        status = group_status(record.status)
+        since = stored.get("lastTransitionTime") if same_reason else _timestamp(moment)
+        status["conditions"][0] |= {
+            "reason": reason,
+            "message": message,
+            "lastTransitionTime": since,
+        }
+        # The version keeps this from replacing the status of a job that has just moved on.
+        patch = {"metadata": {"resourceVersion": str(record.version)}, "status": status}
+        written_at, pause = self._pauses.get(record.key, (0.0, 0.0))
+        calm = now > written_at + 2 * pause + _FIRST_PAUSE
+        self._pauses[record.key] = now, _FIRST_PAUSE if calm else min(2 * pause, _LONGEST_PAUSE)
+        try:
+            written = await self._kube.patch(kinds.POD_GROUP, record.namespace, record.name, patch)
+        except ApiError as error:
+            log.debug("cannot write the status of %s: %s", record.key, error)
+            self._changed = True
+            return True
+        self._view.watches[kinds.POD_GROUP].offer(written)
+        if not same_reason:
+            self._note(
+                record, [Transition(time=moment, phase=Phase.QUEUED, reason=reason, message=told)]
+            )
+        return True
+
+
+def _waits(record: JobRecord) -> bool:
+    return record.status.phase is Phase.QUEUED and record.request.eligible and not record.deleting
+
+
+def _timeless(message: str) -> str:
+    return _CLOCK_BOUND.sub("", message)
+
+
+def _timestamp(moment: datetime) -> str:
+    return f"{moment.astimezone(UTC):%Y-%m-%dT%H:%M:%SZ}"
