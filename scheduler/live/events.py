@@ -100,7 +100,9 @@ class Narrator(Observer):
         del reference["controller"]
         alarming = entry.phase is Phase.FAILED or entry.reason in _WARNINGS
         # kubectl orders by whole seconds, then as listed, so the name carries the finer time.
-        name = f"{record.name}.{round(entry.time.timestamp() * 1e6):x}{digest}"
+        together = [each for each in record.status.timeline if each.time == entry.time]
+        instant = round(entry.time.timestamp() * 1e6) + [*together, entry].index(entry)
+        name = f"{record.name}.{instant:x}{digest}"
         event = {
             "metadata": {"name": name, "namespace": record.namespace},
             "involvedObject": reference,

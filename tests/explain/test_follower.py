@@ -1,0 +1,46 @@
+"""A replica that does not lead, in this process, beside the one that does."""
+
+import asyncio
+
+from activities.vetting import Vetting
+from muster.advice import Verdict
+from orchestrator import temporal
+from orchestrator.advice.advisor import Advisor
+from orchestrator.service import _context
+from orchestrator.settings import Settings
+from scheduler.kube.client import KubeClient
+from scheduler.kube.lease import Election
+from scheduler.live.view import Observer
+from tests.api.jobs import job, reach
+from tests.support.waiting import async_wait_for
+
+
+async def test_it_answers_with_no_leader_and_a_status_write_is_no_change(
+    sandbox, client, kube, namespace
+):
+    client.submit(job("huge", cpu="5"))
+    client.submit(job("stuck", hold=True))
+    reach(client, "stuck", reason="Held")
+    settings, key = Settings(**sandbox.env), f"{namespace}/huge"
+    api = await KubeClient.connect(settings.kubeconfig)
+    context = await _context(settings, api, await temporal.connect(settings))
+    view, watching = context.view, asyncio.create_task(context.view.run())
+    try:
+        await view.ready.wait()
+        advisor = Advisor(context, Vetting(context), Election(api, "unused", "follower", 5))
+        advice = await advisor.reason(view.jobs[key])
+        assert (advice.verdict, advice.reason) == (Verdict.NEVER_FITS, "NoLeader")
+        assert advice.bad_nodes == client.why("huge").bad_nodes
+        held = await advisor.reason(view.jobs[f"{namespace}/stuck"])
+        assert (held.verdict, held.schedulable, held.estimated_start.time) == ("Held", False, None)
+
+        changed, observer = [], Observer()
+        observer.job_changed = lambda old, new: changed.append((new or old).key)
+        view.observers.append(observer)
+        kube.patch("PodGroup", "huge", {"status": {"note": "for people"}}, namespace)
+        await async_wait_for(lambda: view.jobs[key].raw["status"]["note"])
+        assert key not in changed
+    finally:
+        watching.cancel()
+        await asyncio.gather(watching, return_exceptions=True)
+        await api.close()
