@@ -26,8 +26,7 @@ from scheduler.kube import kinds
 from scheduler.kube.lease import Election
 from scheduler.live.queue_status import USAGE_CONFIG_MAP
 from scheduler.live.record import JobRecord
-from scheduler.protocol import Mode
-from workflows.waiting import WAITING
+from scheduler.protocol import WAITING, Mode
 
 _NO_LEADER = "No replica is scheduling at the moment, so nothing starts until one takes over."
 _OTHER_SCHEDULER = {Mode.NATIVE: "kube-scheduler", Mode.VOLCANO: "Volcano"}
@@ -86,7 +85,7 @@ class Advisor:
         """Why a submitted job waits, or what it does instead."""
         scene, key, status = await self.scene(), record.key, record.status
         scheduled = key in scene.jobs and not record.finished
-        pods = [pod for pod in self._view.live_pods_of(key).values() if pod.group_uid == record.uid]
+        pods = [pod for pod in self._view.live_pods_of(key).values() if record.owns(pod)]
         if scheduled:
             advice = await self._bench.run(scene, lambda twin: advise(twin, scene, key))
         else:
@@ -132,7 +131,7 @@ class Advisor:
 
     async def _time_the_wait(self, advice: Advice, record: JobRecord, scene: Scene) -> None:
         if record.status.reason != WAITING[0]:
-            advice.notes.insert(0, f"It was requeued: {record.status.message}")
+            advice.notes.insert(0, record.status.message)
         if self._election.leader is None:
             advice.reason, advice.message = "NoLeader", f"{_NO_LEADER} {advice.message}"
             advice.estimated_start = Estimate(message=_NO_LEADER)

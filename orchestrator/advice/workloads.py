@@ -38,13 +38,18 @@ TYPES = {
 }
 
 
-async def reason_for(advisor: Advisor, kube: KubeClient, workload: Json) -> Advice:
+async def pods_of(kube: KubeClient, workload: Json) -> list[Json]:
+    if workload["kind"] == "Pod":
+        return [workload]
+    selector = {"labelSelector": _selector(workload["spec"]["selector"])}
+    return (await kube.list(kinds.POD, workload["metadata"]["namespace"], selector))[0]
+
+
+async def reason_for(advisor: Advisor, workload: Json, pods: list[Json]) -> Advice:
     metadata, spec = workload["metadata"], workload["spec"]
     if workload["kind"] == "Pod":
-        template, pods, wanted = workload, [workload], int(_alive(workload))
+        template, wanted = workload, int(_alive(workload))
     else:
-        selector = {"labelSelector": _selector(spec["selector"])}
-        pods, _ = await kube.list(kinds.POD, metadata["namespace"], selector)
         template, wanted = spec["template"], _wanted(workload)
     pods = [pod for pod in pods if _alive(pod)]
     unbound = [pod for pod in pods if not pod["spec"].get("nodeName")]

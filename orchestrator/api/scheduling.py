@@ -13,14 +13,14 @@ from muster.errors import JobNotFound, MusterError
 from muster.wire import BadRequest
 from orchestrator.advice.proposal import read_question
 from orchestrator.advice.snapshot import snapshot
-from orchestrator.advice.workloads import TYPES, WorkloadType, reason_for
+from orchestrator.advice.workloads import TYPES, WorkloadType, pods_of, reason_for
 from orchestrator.api.access import JOBS, Caller, Resource
 from orchestrator.api.context import NAME_PATTERN, TheCaller, TheService, new_router
 from orchestrator.api.redaction import redactor
 from orchestrator.service import Service
 from scheduler.kube import kinds
+from scheduler.kube.client import key_of
 from scheduler.kube.kinds import Kind
-from scheduler.live.pods import read_job_pod
 
 _Name = Annotated[str, Path(pattern=NAME_PATTERN)]
 _BODY = {
@@ -116,10 +116,14 @@ async def _reason(
     workload = await service.kube.get(kind, namespace, name) if kind and reads_kind else None
     if workload is None:
         return None
-    member = read_job_pod(workload) if kind is kinds.POD and reads_jobs else None
-    if member and (record := await store.read(member.job)) and record.uid == member.group_uid:
-        return await service.advisor.reason(record)
-    return await reason_for(service.advisor, service.kube, workload)
+    pods = await pods_of(service.kube, workload)
+    # A pod that Muster schedules, for a job of its own or for a controller, waits as its job does.
+    for pod in pods if reads_jobs else ():
+        job = service.view.job_of_pod(key_of(pod))
+        concerned = pod is workload or not pod["spec"].get("nodeName")
+        if job and concerned and (record := await store.read(job)):
+            return await service.advisor.reason(record)
+    return await reason_for(service.advisor, workload, pods)
 
 
 async def _reply(caller: Caller, service: Service, advice: Advice) -> AdviceReply:

@@ -2,15 +2,16 @@
 
 from collections import defaultdict
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from muster.advice import Advice, Verdict
 from muster.base import Json
 from muster.reports import NodeCause
+from scheduler.core.contract import Standing
 from scheduler.core.gang import Gang
-from scheduler.core.outlook import Outlook
-from scheduler.core.placement import Ask, Request, Shape
+from scheduler.core.outlook import Outlook, want_of
+from scheduler.core.placement import Fence, Request, Shape
 from scheduler.core.scene import Scene
 from scheduler.core.twin import Twin
 
@@ -60,13 +61,14 @@ def dry_run_outside(twin: Twin, scene: Scene, gang: Gang, own_pods: Iterable[Jso
     twin.load(scene)
     for pod in own_pods:
         twin.delete(pod)
+    gang = replace(gang, key=f"{gang.key} (dry run)")
+    twin.set_job(gang, Standing(scene.now))
     outlook = Outlook(twin.state, scene.now)
     outlook.holds.clear()  # Another scheduler does not see them.
     cluster, room = outlook.cluster, twin.state.now.room
-    asks = tuple(Ask(role.shape, role.minimum, role.replicas) for role in gang.roles)
-    request = Request(asks, max(1, gang.minimum), gang.rules)
+    request = replace(want_of(twin.state.jobs[gang.key]).request, fence=Fence())
     nodes = survey(twin, outlook, request)
-    most = Request(tuple(ask._replace(minimum=0) for ask in asks), 1, gang.rules)
+    most = replace(request, asks=tuple(a._replace(minimum=0) for a in request.asks), minimum=1)
     largest = sum(map(len, cluster.place(most, [room]) or ()))
     needs = f"It needs {counted(request.minimum, 'pod')}"
     if cluster.fits(request, room):

@@ -181,7 +181,7 @@ class Narrator(Observer):
             return False
         if _timeless(message) != message:
             message += f" (As of {_timestamp(moment)}.)"
-        status = group_status(record.status)
+        status = group_status(record.status, record.adopted)
         since = stored.get("lastTransitionTime") if same_reason else _timestamp(moment)
         status["conditions"][0] |= {
             "reason": reason,
