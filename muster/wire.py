@@ -7,7 +7,7 @@ from pydantic import Field
 from muster.base import Json, Model
 from muster.errors import InvalidJob, JobConflict, JobNotFound, MusterError, Unavailable
 from muster.reports import NodeReport, QueueReport
-from muster.status import JobStatus
+from muster.status import JobStatus, Phase
 
 API_ROOT = "/api/v1"
 MAX_WAIT_SECONDS = 60
@@ -60,10 +60,13 @@ class SubmittedJobs(Model):
 
 
 class JobPage(Model):
-    """Jobs, oldest first, without their timelines and results."""
+    """Jobs, without their timelines and results."""
 
     items: list[JobStatus]
     total: int = Field(description="How many jobs match, on all pages.")
+    phases: dict[Phase, int] = Field(
+        default_factory=dict, description="How many match every filter but `phase`, by phase."
+    )
     next: str | None = Field(default=None, description="Pass as `cursor` for the next page.")
 
 

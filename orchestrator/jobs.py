@@ -74,10 +74,13 @@ class Jobs:
     async def status(self, namespace: str, name: str) -> JobStatus:
         return await self._live_status(await self._record(namespace, name))
 
-    async def list(self, namespace: str | None = None) -> list[JobStatus]:
-        """Oldest first. Only the first few hundred waiting jobs get a live reason."""
-        records = [r for r in self._view.jobs.values() if namespace in (None, r.namespace)]
-        records.sort(key=lambda record: (record.request.submitted_at, record.key))
+    def list(self, namespace: str | None = None) -> list[JobRecord]:
+        return [
+            record for record in self._view.jobs.values() if namespace in (None, record.namespace)
+        ]
+
+    async def briefs(self, records: Sequence[JobRecord]) -> builtins.list[JobStatus]:
+        """Statuses for a list. Only the first few hundred waiting jobs get a live reason."""
         waiting = [record for record in records if _awaits_core(record)][:_EXPLAINED_IN_A_LIST]
         reasons = await self._view.ask(lambda core: {r.key: self._reason(core, r) for r in waiting})
         brief: dict[str, object] = {"timeline": [], "results": []}

@@ -2,7 +2,17 @@
 
 from fastapi import FastAPI
 
-from orchestrator.api import cluster, health, jobs, logs, problems, scheduling, schemas, submission
+from orchestrator.api import (
+    cluster,
+    health,
+    jobs,
+    logs,
+    problems,
+    scheduling,
+    schemas,
+    submission,
+    web,
+)
 from orchestrator.api.access import Access
 from orchestrator.api.limits import BodyLimit
 from orchestrator.api.shutdown import RetryAfterShutdown
@@ -18,6 +28,7 @@ _ROUTERS = (
     schemas.router,
     scheduling.router,
     health.router,
+    web.router,
 )
 
 

@@ -1,8 +1,9 @@
 """The routes that read and change submitted jobs."""
 
 import base64
-import bisect
-from typing import Annotated
+import operator
+from collections import Counter
+from typing import Annotated, Literal
 
 from fastapi import Query
 
@@ -21,6 +22,7 @@ from orchestrator.api.context import (
     as_seen_by,
     new_router,
 )
+from scheduler.live.record import JobRecord
 
 _JOB = "/jobs/{namespace}/{name}"
 
@@ -39,25 +41,32 @@ async def list_jobs(
     search: Annotated[str, Query(description="Part of the name.")] = "",
     limit: Annotated[int, Query(ge=1, le=MAX_PAGE)] = 500,
     cursor: Annotated[str | None, Query(description="`next` of the page before.")] = None,
+    order: Annotated[
+        Literal["oldest", "newest"], Query(description="Which come first.")
+    ] = "oldest",
 ) -> JobPage:
-    """Jobs, oldest first. A job that has just changed may show its earlier state for a moment."""
+    """A job that has just changed may show its earlier state for a moment."""
     if namespace:
         await caller.require("list", JOBS, namespace)
     found = [
         job
-        for job in await service.jobs.list(namespace)
-        if (not phase or job.phase in phase) and queue in (None, job.queue) and search in job.name
+        for job in service.jobs.list(namespace)
+        if search in job.name and queue in (None, job.status.queue)
     ]
     if not namespace:
         visible = await caller.permitted("list", JOBS, (job.namespace for job in found))
         found = [job for job in found if job.namespace in visible]
-    found.sort(key=_position)
-    start = bisect.bisect_right(found, _read_cursor(cursor), key=_position) if cursor else 0
-    page = found[start : start + limit]
+    phases = Counter(job.status.phase for job in found)
+    found = rest = [job for job in found if not phase or job.status.phase in phase]
+    if cursor:
+        last, follows = _read_cursor(cursor), operator.gt if order == "oldest" else operator.lt
+        rest = [job for job in found if follows(_position(job), last)]
+    page = sorted(rest, key=_position, reverse=order == "newest")[:limit]
     return JobPage(
-        items=await as_seen_by(caller, page),
+        items=await as_seen_by(caller, await service.jobs.briefs(page)),
         total=len(found),
-        next=_cursor_after(page[-1]) if start + limit < len(found) else None,
+        phases=phases,
+        next=_cursor_after(page[-1]) if len(rest) > limit else None,
     )
 
 
@@ -125,11 +134,11 @@ async def _shown(caller: Caller, status: JobStatus) -> JobStatus:
     return (await as_seen_by(caller, [status]))[0]
 
 
-def _position(job: JobStatus) -> tuple[float, str]:
-    return job.submitted_at.timestamp() if job.submitted_at else 0.0, f"{job.namespace}/{job.name}"
+def _position(job: JobRecord) -> tuple[float, str]:
+    return job.request.submitted_at, job.key
 
 
-def _cursor_after(job: JobStatus) -> str:
+def _cursor_after(job: JobRecord) -> str:
     """Names a position, not an offset, so jobs that come and go do not shift later pages."""
     return base64.urlsafe_b64encode("{!r} {}".format(*_position(job)).encode()).decode()
 

@@ -9,6 +9,7 @@ from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
+from urllib.parse import quote
 
 import typer
 
@@ -53,6 +54,8 @@ def dev(
         sandbox.publish(server)
         say(Styled("Muster is ready.", "green", bold=True))
         facts = {
+            # A browser sends no fragment, so the token reaches no log.
+            "Web page": f"{server}/#token={quote(sandbox.token, safe='')}",
             "API": server,
             "Temporal UI": sandbox.temporal_ui_url,
             "Nodes": f"{nodes}, each with {cpu} CPUs, {memory} and {counted(gpu, 'GPU')}",
