@@ -26,5 +26,5 @@ class Alarm:
         await workflow.wait_condition(lambda: condition() or self._due != due)
 
     async def _ring(self, due: float) -> None:
-        await workflow.sleep(max(due - workflow.time(), 0.001))
+        await workflow.sleep(max(due - workflow.time(), 0.001), summary="Next deadline or check")
         self._due, self._timer = math.inf, None

@@ -31,9 +31,8 @@ async def check_dependencies(job: Job, state: JobState) -> Outcome | None:
     # A job that has ended is remembered, since its TTL may pass before the others end.
     known = {key: seen for key, seen in state.dependencies.items() if _ended(seen)}
     wanted = sorted(condition.jobs(job.namespace) - known.keys())
-    found = await steps.local(
-        "read_dependencies", DependencyInput(ticket=state.ticket, jobs=wanted), Dependencies
-    )
+    asked = DependencyInput(ticket=state.ticket, jobs=wanted)
+    found = await steps.local("read_dependencies", asked, Dependencies, "Check its dependencies")
     deleted = {
         key: Dependency(progress=Phase.CANCELLED, phase=Phase.CANCELLED)
         for key, seen in state.dependencies.items()

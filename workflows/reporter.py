@@ -1,7 +1,6 @@
 """Keeps a job's status, and tells it to Kubernetes, Temporal UI and the operator's webhook."""
 
 import asyncio
-import re
 from datetime import timedelta
 from typing import Literal
 
@@ -13,6 +12,7 @@ from activities.payloads import Notice, Report
 from muster.job import Job
 from muster.status import JobStatus, Phase, Transition
 from scheduler.protocol import Request
+from workflows.details import details
 from workflows.gang import Gang
 from workflows.holds import awaited_progress
 from workflows.state import JobState
@@ -113,12 +113,7 @@ class Reporter:
     def show(self) -> None:
         """Update Temporal UI. Called only before a wait, so passing phases cost no events."""
         status, ticket = self._state.status, self._state.ticket
-        pods = status.pods
-        workflow.set_current_details(
-            f"**{status.phase}** ({_plain(status.reason)}): {_plain(status.message)}\n\n"
-            f"Attempt {status.attempts}. Of {pods.total} pods, {pods.running} are running, "
-            f"{pods.succeeded} succeeded and {pods.failed} failed."
-        )
+        workflow.set_current_details(details(status))
         if not (ticket and ticket.search_attributes):
             return
         values = (status.phase.value, status.queue, status.namespace, status.name)
@@ -157,8 +152,3 @@ class Reporter:
 
 def _substance(request: Request, status: JobStatus) -> object:
     return request.model_dump(exclude={"revision"}), status.model_dump()
-
-
-def _plain(text: str) -> str:
-    """Temporal UI renders Markdown, and messages quote users' text."""
-    return re.sub(r"([!-/:-@\[-`{-~])", r"\\\1", " ".join(text.split()))

@@ -55,7 +55,9 @@ async def _read_log_tail(run: Run, outcome: Outcome) -> None:
         return
     if failure and not failure.log_tail:
         wanted = LogInput(ticket=run.ticket, pod=failure.pod, container=failure.container)
-        failure.log_tail = await steps.local("read_log_tail", wanted, str)
+        failure.log_tail = await steps.local(
+            "read_log_tail", wanted, str, "Keep the failed pod's log"
+        )
 
 
 async def requeue(run: Run, outcome: Outcome) -> None:
@@ -82,7 +84,7 @@ async def requeue(run: Run, outcome: Outcome) -> None:
     state.round_number += 1
     run.gang = run.new_gang()
     report = run.report()
-    await steps.local("requeue", report, NoneType, outcome.reason)
+    await steps.local("requeue", report, NoneType, f"Back to the queue: {outcome.reason}")
     run.mark_stored(report)
 
 
@@ -101,4 +103,4 @@ async def finish(run: Run, outcome: Outcome) -> None:
     state.status.finished_at, state.round.pods = workflow.now(), {}
     report = run.report()
     state.step = "finished"
-    await steps.local("finish", report, NoneType)
+    await steps.local("finish", report, NoneType, f"End as {outcome.phase}")

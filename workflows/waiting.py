@@ -50,7 +50,7 @@ async def admit_gang(run: Run) -> bool:
         state.status.attempts += not state.ending
         run.reporter.enter(Phase.ADMITTED, "Admitted", "Its pods are starting.")
     report = run.report()
-    admitted = await steps.local("admit_gang", report, Admitted)
+    admitted = await steps.local("admit_gang", report, Admitted, "Claim any room that is offered")
     if admitted.deleted:
         state.cancelled = DELETED
     if admitted.slots is None:

@@ -1,7 +1,9 @@
 // Numbers, amounts and times, for people.
 
 const SUFFIXES = { "": 1, m: 1e-3, Ki: 2 ** 10, Mi: 2 ** 20, Gi: 2 ** 30, Ti: 2 ** 40, Pi: 2 ** 50, Ei: 2 ** 60 };
-const NAMES = new Map([["cpu", "CPU"], ["memory", "Memory"], ["nvidia.com/gpu", "GPU"], ["pods", "Pods"]]);
+const NAMES = new Map([
+  ["cpu", "CPU"], ["memory", "Memory"], ["nvidia.com/gpu", "GPU"], ["ephemeral-storage", "Disk"], ["pods", "Pods"],
+]);
 const NUMBER = new Intl.NumberFormat("en", { maximumSignificantDigits: 3 });
 const WHOLE = new Intl.NumberFormat("en", { maximumFractionDigits: 0 });
 

@@ -81,7 +81,7 @@ const estimate = (start) => start && [start.time && `${clock(start.time)}. `, st
 function pods(counts) {
   const states = ["running", "succeeded", "failed"].filter((state) => counts[state]);
   const parts = states.map((state) => `${number(counts[state])} ${state}`);
-  return number(counts.total) + (parts.length ? `: ${parts.join(", ")}` : "");
+  return parts.length ? `${number(counts.total)} (${parts.join(", ")})` : number(counts.total);
 }
 
 function attempts(job) {
@@ -108,13 +108,14 @@ const failed = (failure) =>
     ["Reason", [failure.reason, failure.message].filter(Boolean).join(": ")],
   ]);
 
-function transition({ time, phase, reason, message }) {
+function transition({ time, phase, reason, message }, index, timeline) {
   const plain = reason === phase; // Its message would only say the same again.
+  const news = !plain && message !== timeline[index - 1]?.message;
   return el(
     "li",
     { "data-phase": phase },
     el("time", { datetime: time, title: time }, clock(time)),
     el("b", phase, !plain && ` · ${reason}`),
-    !plain && el("p.quiet", message),
+    news && el("p.quiet", message),
   );
 }

@@ -8,6 +8,7 @@ import { chosen, jobLink, nodeLink } from "./place.js";
 const MOST_TILES = 24;
 const MOST_TOTALS = 4;
 const DENSE_AREA = 110000;
+const BY_NAME = new Intl.Collator("en", { numeric: true });
 
 /** What the cluster's nodes hold in all, by resource. */
 export const capacity = new Map();
@@ -16,6 +17,7 @@ let shown = [];
 
 export const nodesPoll = new Poll(document.querySelector("#nodes .problem"), async (signal) => {
   nodes = (await getJson("api/v1/nodes", {}, signal)).items;
+  nodes.sort((a, b) => BY_NAME.compare(a.name, b.name));
   capacity.clear();
   for (const [resource, { whole }] of totals(nodes)) capacity.set(resource, whole);
   dispatchEvent(new Event("capacity"));

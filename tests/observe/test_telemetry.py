@@ -12,11 +12,12 @@ import pytest
 import yaml
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 from prometheus_client.parser import text_string_to_metric_families
-from temporalio.api.workflowservice.v1 import ResetStickyTaskQueueRequest
+from temporalio.api.workflowservice.v1 import RegisterNamespaceRequest, ResetStickyTaskQueueRequest
+from temporalio.client import Client
 
 from tests.observe.stories import preempt_once
 from tests.observe.test_alerts import MONITORING, rules
-from tests.support.batch import job, task
+from tests.support.batch import Temporal, job, task
 from tests.support.service import ROOT, Replica
 from tests.support.waiting import wait_for
 
@@ -47,8 +48,21 @@ def receiver():
 
 
 @pytest.fixture(scope="module")
-def replicas(sandbox, shared_replica, receiver):
+def temporal(sandbox):
+    """A namespace that `muster setup` has not seen, and so has no search attributes."""
+    bare = Temporal(sandbox)
+    request = RegisterNamespaceRequest(
+        namespace="bare", workflow_execution_retention_period={"seconds": 86400}
+    )
+    bare.run(bare.client.workflow_service.register_namespace(request))
+    bare.client = bare.run(Client.connect(sandbox.temporal_host, namespace="bare"))
+    return bare
+
+
+@pytest.fixture(scope="module")
+def replicas(sandbox, shared_replica, temporal, receiver):
     env = {
+        "TEMPORAL_NAMESPACE": temporal.client.namespace,
         "OTEL_EXPORTER_OTLP_ENDPOINT": f"http://127.0.0.1:{receiver.server_port}",
         "OTEL_BSP_SCHEDULE_DELAY": "100",
         "MUSTER_LOG_FORMAT": "json",
@@ -227,3 +241,11 @@ def test_one_trace_runs_from_the_request_to_the_activities_through_a_replay(
     lines = [json.loads(line) for log in logs for line in log.splitlines() if key in line]
     assert {(line["job"], line["trace_id"]) for line in lines} == {(key, TRACE)}
     assert "finish done: Succeeded" in " ".join(line["message"] for line in lines)
+
+
+def test_a_job_runs_in_a_namespace_without_search_attributes(replicas, batch):
+    batch.start(job("plain", task("true")))
+    assert batch.result("plain")["phase"] == "Succeeded"
+    described = batch.call("plain", "describe")
+    assert described.namespace == "bare"
+    assert not [each for each in described.typed_search_attributes if "Muster" in each.key.name]
