@@ -24,9 +24,7 @@ async def list_nodes(caller: TheCaller, service: TheService) -> NodeList:
     nodes = await service.jobs.nodes()
     owners = {key: key.partition("/")[0] for node in nodes for key in node.jobs}
     visible = await caller.permitted("list", JOBS, owners.values())
-    return NodeList(
-        items=[
-            node.model_copy(update={"jobs": [key for key in node.jobs if owners[key] in visible]})
-            for node in nodes
-        ]
-    )
+    if len(visible) < len(set(owners.values())):
+        for node in nodes:
+            node.jobs = [key for key in node.jobs if owners[key] in visible]
+    return NodeList(items=nodes)

@@ -125,6 +125,12 @@ def test_lists_are_filtered_and_paged(http, client, namespace):
     query = {"namespace": namespace, "limit": 2}
     first = http.get(JOBS, params=query).json()
     assert ([item["name"] for item in first["items"]], first["total"]) == (["c", "b"], 3)
+    query_held = {**query, "order": "newest", "limit": 1, "phase": "Held"}
+    newest = http.get(JOBS, params=query_held).json()
+    older = http.get(JOBS, params={**query_held, "cursor": newest["next"]}).json()
+    assert [page["items"][0]["name"] for page in (newest, older)] == ["b", "c"]
+    assert (older["total"], older["phases"]) == (2, {"Held": 2, "Queued": 1})
+    assert "next" not in older
     client.delete("c")
     rest = http.get(JOBS, params={**query, "cursor": first["next"]}).json()
     assert [item["name"] for item in rest["items"]] == ["big"]
