@@ -4,6 +4,7 @@ from temporalio import activity
 
 from activities.companions import create_companions, create_owned
 from activities.context import Context, heartbeating, not_yet
+from activities.handoff import prepare_group
 from activities.payloads import BindInput, Bound, Setback
 from activities.pods import member_pod, slot_of, template_of
 from activities.refusals import exceeds_quota, is_permanent
@@ -66,6 +67,8 @@ class _Bind:
         record = await self._context.read(self._wanted.ticket)
         if setback := self._withdrawn(record) or await self._outgrown(record, pods):
             return setback
+        if record.mode is Mode.VOLCANO:
+            await prepare_group(self._context, self._wanted.ticket, record, self._launches)
         errors = await map_concurrently(lambda at: self._start(at, pods[at], record), positions)
         failed = {at: error for at, error in enumerate(errors) if error}
         return await self._binding_setback(failed, record) if failed else None

@@ -5,7 +5,7 @@ from collections import Counter
 import orjson
 
 from activities.payloads import QueueInput
-from activities.vetting import Vetted
+from activities.vetting import Vetted, gang_topology
 from muster.base import Json
 from muster.job import Job
 from muster.status import JobStatus
@@ -41,6 +41,8 @@ def new_pod_group(
     queued: QueueInput, vetted: Vetted, status: JobStatus, mode: Mode, spec_hash: str, ttl: int
 ) -> Json:
     job, spec = vetted.job, group_spec(vetted.gang)
+    if mode is Mode.VOLCANO and (topology := gang_topology(job)):
+        spec["networkTopology"] = topology
     summary = {part: spec[part] for part in ("minMember", "minResources")}
     annotations = {
         record.FORMAT: record.FORMAT_VERSION,

@@ -43,7 +43,7 @@ def member_pod(job: Job, launch: Launch, attempt: int, record: JobRecord) -> Jso
         SLOT: f"{launch.task}/{launch.slot}",
         "scheduling.k8s.io/group-name": record.name,
         "scheduling.volcano.sh/queue-name": record.raw["spec"]["queue"],
-        "volcano.sh/task-spec": launch.task,
+        "volcano.sh/task-spec": f"{launch.hook}-exec" if launch.hook else launch.task,
     }
     metadata["annotations"].pop(ASSIGNED_GPUS, None)
     if record.mode is Mode.MUSTER:

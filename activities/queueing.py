@@ -147,6 +147,8 @@ class Queueing:
         ttl = vetted.job.ttl_seconds_after_finished
         ttl = context.default_ttl if ttl is None else ttl
         pod_group = new_pod_group(queued, vetted, status, context.mode, spec_hash(job), ttl)
+        if context.store.hides_resources(context.mode, status):
+            del pod_group["spec"]["minResources"]
         if context.store.writes_status(context.mode):
             pod_group["status"] = group_status(status)
         return await context.store.create(pod_group)

@@ -158,10 +158,20 @@ def _without_constraints(job: Job) -> Job:
     return job.model_copy(update={"tasks": tasks, "topology": None})
 
 
+def gang_topology(job: Job) -> Json | None:
+    """The job's topology as Volcano's `networkTopology`, if it is one tier and so has that form."""
+    levels = job.topology.to_json() if job.topology else {}
+    for strength, mode in (("required", "hard"), ("preferred", "soft")):
+        if levels.keys() == {strength} and isinstance(levels[strength], int):
+            return {"mode": mode, "highestTierAllowed": levels[strength]}
+    return None
+
+
 def _unhonoured_without_core(job: Job, mode: Mode) -> list[str]:
     """Refuse what would put pods in the wrong place. Warn of what only affects the order."""
     cause = "ENABLE_VOLCANO_SCHEDULER is off" if mode is Mode.NATIVE else "Volcano schedules it"
-    levels = list(filter(None, [job.topology, *(task.topology for task in job.tasks)]))
+    own = None if mode is Mode.VOLCANO and gang_topology(job) else job.topology
+    levels = list(filter(None, [own, *(task.topology for task in job.tasks)]))
     topologies = [*levels, *(level.partition for level in levels if level.partition)]
     shares_gpus = any(
         name in (task.template.get("metadata", {}).get("annotations") or {})

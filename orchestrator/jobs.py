@@ -84,6 +84,7 @@ class Jobs:
         waiting = [record for record in records if _awaits_core(record)][:_EXPLAINED_IN_A_LIST]
         reasons = await self._view.ask(lambda core: {r.key: self._reason(core, r) for r in waiting})
         brief: dict[str, object] = {"timeline": [], "results": []}
+        reasons |= {r.key: self._volcanos_reason(r) for r in records if r.mode is Mode.VOLCANO}
         return [r.status.model_copy(update=brief | reasons.get(r.key, {})) for r in records]
 
     async def wait(self, namespace: str, name: str, timeout: float) -> JobStatus:
@@ -262,9 +263,32 @@ class Jobs:
 
     async def _live_status(self, record: JobRecord) -> JobStatus:
         if not _awaits_core(record):
-            return record.status
+            return record.status.model_copy(update=self._volcanos_reason(record))
         reason = await self._view.ask(lambda core: self._reason(core, record))
         return record.status.model_copy(update=reason)
+
+    def _volcanos_reason(self, record: JobRecord) -> dict[str, object]:
+        """Why a handed-off job waits, until Volcano has bound a pod of it."""
+        if record.mode is not Mode.VOLCANO or record.status.phase is not Phase.ADMITTED:
+            return {}
+        pods = self._view.live_pods_of(record.key).values()
+        if not pods or any(pod.place for pod in pods):
+            return {}
+        group = record.raw.get("status") or {}
+        conditions = sorted(
+            group.get("conditions") or (), key=lambda each: each.get("lastTransitionTime") or ""
+        )
+        if conditions and conditions[-1].get("type") == "Unschedulable":
+            said = conditions[-1]
+            return {
+                "reason": said.get("reason") or "Unschedulable",
+                "message": f"Volcano: {said.get('message', '')}",
+            }
+        if record.status.reason != "Admitted":
+            return {}  # It has Volcano's word from a pod.
+        phase = group.get("phase") or "Pending"
+        message = f"Volcano has bound none of its {len(pods)} pods; its PodGroup is {phase}."
+        return {"reason": "WaitingForVolcano", "message": message}
 
     def _reason(self, core: Scheduler, record: JobRecord) -> dict[str, object]:
         """Why a job waits now. One that was requeued also keeps the cause of that."""

@@ -4,9 +4,11 @@ from activities.context import Context
 from orchestrator.adoption import Adopter, GroupGate, PodNotes
 from orchestrator.api.redaction import redact
 from orchestrator.janitor import Janitor
+from orchestrator.jobs import Jobs
 from orchestrator.settings import Settings
 from orchestrator.sweeper import Sweeper
 from orchestrator.telemetry.meter import Meter
+from orchestrator.volcano_jobs import VolcanoJobs
 from scheduler.concurrency import run_together
 from scheduler.kube import kinds
 from scheduler.kube.lease import Election
@@ -15,7 +17,7 @@ from scheduler.live.loop import SchedulerLoop
 from scheduler.live.queue_status import load_usage, publish_queue_status, save_usage
 
 
-async def lead(context: Context, election: Election, settings: Settings) -> None:
+async def lead(context: Context, election: Election, settings: Settings, jobs: Jobs) -> None:
     kube, view = context.kube, context.view
     # A list made with the Lease in hand shows every offer that an earlier leader got claimed.
     await view.watches[kinds.POD_GROUP].relist()
@@ -30,6 +32,7 @@ async def lead(context: Context, election: Election, settings: Settings) -> None
         waker,
         sweeper,
         Meter(view),
+        VolcanoJobs(context, jobs),
         adopter,
         PodNotes(context, adopter),
         GroupGate(context),

@@ -98,7 +98,7 @@ async def running(settings: Settings) -> AsyncIterator[Service]:
         worker = temporal.build_worker(settings, context, vetting, Launcher(service).launch)
         tasks.append(asyncio.create_task(worker.run()))
         stack.push_async_callback(_shut_down, worker, tasks[-1])
-        start(asyncio.create_task(election.run(lambda: lead(context, election, settings))))
+        start(asyncio.create_task(election.run(lambda: lead(context, election, settings, jobs))))
         yield service
 
 

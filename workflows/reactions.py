@@ -3,7 +3,7 @@
 from activities.payloads import Launch, Seen, Setback
 from muster.policies import Action, Event
 from muster.status import Failure, Phase, PodResult
-from scheduler.protocol import Fate
+from scheduler.protocol import EVICTION_REASONS, Fate
 from workflows import rules
 from workflows.gang import Gang
 from workflows.state import DelayedAction, Outcome, PodRun, Tally
@@ -130,7 +130,9 @@ class Reactions:
     def _evicted(self, run: PodRun, dead_nodes: list[str]) -> None:
         self._gang.stop(run, keep_slot=False)
         reason, message = Event.POD_EVICTED.value, self._describe(Event.POD_EVICTED, run)
-        if dead_nodes:
+        if (cause := run.seen.problem.partition(":")[0]) in EVICTION_REASONS:
+            reason = cause
+        elif dead_nodes:
             reason, message = "NodeLost", f"Node {dead_nodes[0]} was lost. {message}"
         if self._job.rerunnable is False and not run.launch.hook:
             return self._end(Phase.FAILED, reason, f"{message} The job is not rerunnable.")

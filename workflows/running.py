@@ -96,7 +96,7 @@ async def _react(run: Run) -> Outcome | None:
 
 def _note_progress(run: Run) -> None:
     state, gang = run.state, run.gang
-    if not state.round.running and gang.has_started(run.ticket.mode is Mode.MUSTER):
+    if not state.round.running and gang.has_started(run.ticket.mode is not Mode.NATIVE):
         state.round.running, state.tally.setbacks, state.tally.avoid = True, 0, []
     if state.round.running:
         _note_start(run)

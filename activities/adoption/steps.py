@@ -195,7 +195,9 @@ class AdoptedSteps:
 
 def _seated(record: JobRecord, census: Census) -> dict[Slot, JobPod]:
     seats = record.adoption.seats.items()
-    return {slot_of(seat): census.by_uid[uid] for seat, uid in seats if uid in census.by_uid}
+    return {
+        slot_of(seat): census.by_seat_id[uid] for seat, uid in seats if uid in census.by_seat_id
+    }
 
 
 def _brief(review: Review) -> JobStatus:

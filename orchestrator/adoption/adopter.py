@@ -59,6 +59,7 @@ class Adopter(Observer):
         """Why pods that wait have no record."""
         self._missing_since: dict[str, float] = {}
         self._due: set[str] = set()
+        self._vanished: list[JobRecord] = []
         self._recheck_at = 0.0
         self._changed = asyncio.Event()
         self._timers: dict[str, asyncio.TimerHandle] = {}
@@ -81,6 +82,8 @@ class Adopter(Observer):
                 timer.cancel()
 
     def job_changed(self, old: JobRecord | None, new: JobRecord | None) -> None:
+        if old and new is None and old.adopted and old.owner.workflow_id and not old.finished:
+            self._vanished.append(old)
         if old and (new is None or new.finished):
             self.group_changed(old.key)
         elif old and new and new.adopted and _terms_of(old) != _terms_of(new):
@@ -103,6 +106,8 @@ class Adopter(Observer):
         """Owners are not watched, so look at refused gangs now and then."""
         self._recheck_at = time.monotonic() + _RECHECK_SECONDS
         self._due.update(self.obstacles)
+        vanished, self._vanished = self._vanished, []
+        await map_concurrently(self._dismiss, vanished)
         await self._wake_those_behind(
             [
                 record
@@ -113,6 +118,12 @@ class Adopter(Observer):
                 and record.status.phase in (Phase.QUEUED, Phase.RUNNING)
             ]
         )
+
+    async def _dismiss(self, record: JobRecord) -> None:
+        """Nothing would wake the workflow of a record that its PodGroup's owner has wiped."""
+        handle = self._context.temporal.get_workflow_handle(record.owner.workflow_id)
+        with suppress(RPCError):  # It has usually ended by itself.
+            await handle.cancel(rpc_timeout=RPC_TIMEOUT)
 
     async def _wake_those_behind(self, records: list[JobRecord]) -> None:
         for record in records:

@@ -39,6 +39,8 @@ class PodNotes(Observer):
         while True:
             await asyncio.sleep(_PERIOD_SECONDS)
             now = time.monotonic()
+            for key in self._adopter.obstacles.keys() - self._due.keys():
+                self._due[key] = now
             due = sorted((at, key) for key, at in self._due.items() if at <= now)
             for _, key in due[:_GANGS_PER_PERIOD]:
                 del self._due[key]
@@ -49,7 +51,8 @@ class PodNotes(Observer):
             self._soon(new.key)
 
     def pod_changed(self, job: str, newsworthy: bool) -> None:
-        if newsworthy and next((p.adopted for p in self._view.live_pods_of(job).values()), False):
+        record = self._view.jobs.get(job)
+        if newsworthy and (record.adopted if record else job in self._adopter.obstacles):
             self._soon(job)
 
     def _soon(self, key: str, seconds: float = _PERIOD_SECONDS) -> None:

@@ -1,6 +1,7 @@
 """Writes the first version of an adopted gang's record."""
 
 import time
+import uuid
 from datetime import UTC, datetime
 
 from activities.context import Context
@@ -26,7 +27,7 @@ async def open_record(
     first, now = census.live[0].raw["metadata"], time.time()
     # Kubernetes rounds times down, which would put a new gang ahead of jobs that came before it.
     submitted = min(datetime.fromisoformat(first["creationTimestamp"]).timestamp() + 1, now)
-    workflow_id = "" if lone else f"{key}/{first['uid'][:8]}"
+    workflow_id = "" if lone else f"{key}/{uuid.uuid4().hex[:8]}"
     blank = Edit(
         allocation=earlier.allocation.cleared() if earlier else Allocation(),
         request=Request(submitted_at=submitted),

@@ -25,7 +25,7 @@ class Census:
     def __init__(self, pods: Iterable[JobPod], version: int) -> None:
         self.version = version
         self.pods = sorted((pod for pod in pods if pod.adopted), key=_age)
-        self.by_uid = {pod.uid: pod for pod in self.pods}
+        self.by_seat_id = {seat_id(pod.uid): pod for pod in self.pods}
         self.live = [pod for pod in self.pods if pod.alive and not pod.deleting]
         self.waiting = [pod for pod in self.live if not (pod.place or pod.gated)]
         self.bound = {pod.slot: pod for pod in self.live if pod.slot != NO_SLOT}
@@ -124,6 +124,11 @@ def controller_of(pod: Json) -> Json:
 
 def seat_of(slot: Slot) -> str:
     return f"{slot.task}/{slot.number}"
+
+
+def seat_id(uid: str) -> str:
+    """Enough of a pod's UID to tell it from its gang, and short enough to store for thousands."""
+    return uid[-12:]
 
 
 def slot_of(seat: str) -> Slot:

@@ -4,7 +4,7 @@ from collections import Counter
 from itertools import count, islice
 
 from muster.job import Task
-from scheduler.adoption.census import Census, Shapes, count_roles, role_of_task
+from scheduler.adoption.census import Census, Shapes, count_roles, role_of_task, seat_id
 from scheduler.adoption.terms import Terms
 from scheduler.live.allocation import Allocation, numbers_by_task
 from scheduler.protocol import TaskDemand
@@ -27,7 +27,7 @@ class Need:
         active, offered = numbers_by_task(allocation.active), numbers_by_task(allocation.offered)
         barred = numbers_by_task([*allocation.active, *allocation.draining, *census.leaving])
         for task in shapes.templates:
-            waiting = sum(pod.uid not in seated for pod in shapes.waiting.get(task, ()))
+            waiting = sum(seat_id(pod.uid) not in seated for pod in shapes.waiting.get(task, ()))
             first = sorted(offered.get(task, ()))[:waiting]
             taken = barred.get(task, set()).union(first)
             fresh = islice((n for n in count() if n not in taken), waiting - len(first))

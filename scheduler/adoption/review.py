@@ -4,7 +4,7 @@ from datetime import UTC, datetime
 
 from muster.job import Job
 from muster.status import Counts, Phase, Transition
-from scheduler.adoption.census import Census, Shapes, seat_of, slot_of
+from scheduler.adoption.census import Census, Shapes, seat_id, seat_of, slot_of
 from scheduler.adoption.demand import Need
 from scheduler.adoption.terms import Terms
 from scheduler.core import scheduling_view
@@ -59,7 +59,7 @@ class Review:
         self.status.attempts += not allocation.active
         offered = {slot: allocation.offered[slot] for slot in seated}
         self._allocation = allocation.changed(offered=offered).with_claim()
-        adoption.seats = {seat_of(slot): pod.uid for slot, pod in seated.items()}
+        adoption.seats = {seat_of(slot): seat_id(pod.uid) for slot, pod in seated.items()}
         return None
 
     def decline(self) -> None:
@@ -76,7 +76,8 @@ class Review:
         adoption.setbacks += 1
         adoption.not_before = self._now + min(2.0 ** min(adoption.setbacks - 1, 6), 60)
         if self._short(len(allocation.active) - len(failed)):
-            failed |= set(map(slot_of, adoption.seats)) or allocation.active.keys()
+            starting = self.status.phase is not Phase.RUNNING
+            failed |= allocation.active.keys() if starting else set(map(slot_of, adoption.seats))
         order = Order(reason=reason, message=message[:1000])
         self._allocation = allocation.with_eviction(failed, order, self._now)
 
@@ -159,7 +160,7 @@ class Review:
 
     def _settle_seats(self) -> None:
         adoption = self._adoption
-        pods = {slot_of(s): self._census.by_uid.get(uid) for s, uid in adoption.seats.items()}
+        pods = {slot_of(s): self._census.by_seat_id.get(uid) for s, uid in adoption.seats.items()}
         if all(pod and pod.place for pod in pods.values()):
             adoption.seats = {}
         elif lost := {s for s, pod in pods.items() if not (pod and (pod.place or _waits(pod)))}:
@@ -167,7 +168,7 @@ class Review:
 
     def _fills_its_slot(self, pod: JobPod) -> bool:
         """A slot's number is used again, so an ended pod may be an earlier tenant of it."""
-        seated = self._adoption.seats.get(seat_of(pod.slot), pod.uid) == pod.uid
+        seated = self._adoption.seats.get(seat_of(pod.slot)) in (None, seat_id(pod.uid))
         same_place = self._allocation.active.get(pod.slot) == pod.place
         return seated and same_place and pod.slot not in self._census.bound
 

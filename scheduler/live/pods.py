@@ -23,6 +23,8 @@ NO_SLOT = Slot("", -1)
 
 _NAME = re.compile(r"[a-z0-9]([-.a-z0-9]{0,251}[a-z0-9])?")
 _ORDINARY_WAITS = ("ContainerCreating", "PodInitializing")
+# Volcano calls a pod Schedulable, or Undetermined, while the rest of its gang has no room.
+_SCHEDULERS_WAITS = ("Unschedulable", "Schedulable", "Undetermined", "SchedulerError")
 _REJECTIONS = (
     "OutOf",
     "UnexpectedAdmissionError",
@@ -158,6 +160,10 @@ def _fate(pod: Json, conditions: dict[str, Json]) -> tuple[Fate, str]:
     phase = status.get("phase", "Pending")
     disruption = conditions.get("DisruptionTarget", {})
     disrupted = disruption.get("status") == "True"
+    ready = conditions.get("Ready", {})
+    if ready.get("reason") == "Evict":  # Volcano says why here, and then deletes the pod.
+        cause = "Reclaimed" if "reclaim" in ready.get("message", "") else "Preempted"
+        return Fate.EVICTED, f"{cause}: by Volcano"
     if "deletionTimestamp" in pod["metadata"]:
         return Fate.EVICTED, _cause(disruption) if disrupted else "it was deleted"
     if phase == "Failed" and status.get("reason", "").startswith(_REJECTIONS):
@@ -167,7 +173,7 @@ def _fate(pod: Json, conditions: dict[str, Json]) -> tuple[Fate, str]:
     if phase in ("Failed", "Succeeded"):
         return (Fate.EVICTED, _cause(disruption)) if disrupted else (Fate(phase), "")
     fate = Fate.PENDING if phase == "Pending" else Fate.RUNNING
-    if conditions.get("PodScheduled", {}).get("reason") == "Unschedulable":
+    if conditions.get("PodScheduled", {}).get("reason") in _SCHEDULERS_WAITS:
         return fate, _cause(conditions["PodScheduled"])
     for container in container_statuses(pod):
         waiting = container.get("state", {}).get("waiting")

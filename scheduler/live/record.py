@@ -44,7 +44,7 @@ class Adoption(Model):
     lsf: bool = False
     """Its pods or their owner use LSF's annotations."""
     seats: dict[str, str] = Field(default_factory=dict)
-    """While a bind is under way: by `task/slot`, the UID of the only pod that may take it."""
+    """While a bind is under way: by `task/slot`, the `seat_id` of the only pod that may take it."""
     seen_pods: int = 0
     """The view of pods that the record rests on. A replica that is behind it must wait."""
     succeeded: int = 0

@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 from muster.base import Json
 from muster.errors import JobNotFound
+from muster.status import JobStatus, Phase
 from scheduler.kube.client import ApiError, KubeClient
 from scheduler.kube.kinds import POD_GROUP
 from scheduler.live.record import FINALIZER, Edit, JobRecord, group_status, is_job
@@ -25,6 +26,11 @@ class JobStore:
     def writes_status(self, mode: Mode) -> bool:
         """A real Volcano writes every PodGroup's status itself."""
         return not self.volcano_installed and mode is not Mode.VOLCANO
+
+    def hides_resources(self, mode: Mode, status: JobStatus) -> bool:
+        """Volcano sets aside `minResources` for every PodGroup, even one that it will never run."""
+        its_own = mode is Mode.VOLCANO and not (status.phase.final or status.phase is Phase.HELD)
+        return (self.volcano_installed or mode is Mode.VOLCANO) and not its_own
 
     async def read(self, key: str) -> JobRecord | None:
         pod_group = await self._kube.get(POD_GROUP, *key.split("/", 1))
@@ -82,6 +88,8 @@ class JobStore:
         patch: Json = {"metadata": metadata}
         if edit.spec:
             patch["spec"] = edit.spec
+        if edit.status and not record.adopted and self.hides_resources(record.mode, edit.status):
+            patch["spec"] = (edit.spec or {}) | {"minResources": None}
         if edit.status and self.writes_status(record.mode):
             patch["status"] = group_status(edit.status, record.adopted)
         if edit.status and edit.status.phase.final:

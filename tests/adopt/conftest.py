@@ -8,6 +8,7 @@ from tests.support.waiting import wait_for
 
 GROUP = "scheduling.k8s.io/group-name"
 REASON = "muster.sh/pending-reason"
+VOLCANO_JOB = "Job.batch.volcano.sh"
 
 
 def template(script=FOREVER, cpu="100m", annotations=None, labels=None, **spec):
@@ -101,6 +102,23 @@ def _group_of(owner):
 def owners(batch, service):
     made = Owners(batch, service)
     yield made
-    for kind in ("Job.batch", "Deployment", "ReplicaSet", "Pod", "PodGroup"):
+    for kind in (VOLCANO_JOB, "Job.batch", "Deployment", "ReplicaSet", "Pod", "PodGroup"):
         made.kube.delete(kind, namespace=made.namespace, grace=0)
     assert "Traceback" not in service.log_tail()
+
+
+def volcano_job(name, script=FOREVER, replicas=1, cpu="100m", **spec):
+    spec = {"schedulerName": "volcano", "tasks": [task(script, replicas, cpu)], **spec}
+    kind = {"apiVersion": "batch.volcano.sh/v1alpha1", "kind": "Job"}
+    return kind | {"metadata": {"name": name}, "spec": spec}
+
+
+def state_of(owners, name, phase, **counts):
+    """Waits for a Volcano Job's phase."""
+
+    def reached():
+        status = owners.get(VOLCANO_JOB, name)["status"]
+        assert status["state"]["phase"] == phase and counts.items() <= status.items(), status
+        return status["state"]
+
+    return owners.until(reached)

@@ -78,6 +78,7 @@ def test_what_is_wrong_is_written_on_the_pods_until_it_is_put_right(batch, owner
     batch.start(job("held", hold=True))
     batch.until("held", "Held")
     owners.pod("intruder", group="held")
+    owners.pod("vain", priorityClassName="system-cluster-critical")
     owners.pod("gated", schedulingGates=[{"name": "example.com/wait"}])
 
     pod = owners.waiting("lost", 2, f"there is no queue '{missing}'")[0]
@@ -88,6 +89,7 @@ def test_what_is_wrong_is_written_on_the_pods_until_it_is_put_right(batch, owner
     owners.waiting("early", 1, "There is no PodGroup later")
     owners.waiting("misnamed", 1, "is no name for a PodGroup")
     owners.waiting("intruder", 1, "PodGroup held is a Muster job's")
+    owners.waiting("vain", 1, "the tenancy policy of namespace")
     assert not owners.bound()
 
     queue(missing)
@@ -127,8 +129,13 @@ def test_an_operator_waits_for_inqueue_and_its_executors_join_later(batch, owner
     assert owners.bound() - {"rush-main-0"} == {"driver", "executor-1"}
     assert batch.status("spark")["phase"] == "Running"
 
-    # An owner may replace its PodGroup under running pods.
+    # An owner may overwrite its PodGroup under running pods, or delete it and make another.
     assert owners.get("PodGroup", "spark")["spec"] == spec
+    first_workflow = batch.status("spark")["workflowId"]
+    wipe = {"metadata": {"annotations": None, "finalizers": None}}
+    owners.kube.patch("PodGroup", "spark", wipe, batch.namespace)
+    assert batch.until("spark", "Running")["workflowId"] != first_workflow
+    owners.until(lambda: owners.allocated(name) == ("1500m", 2))
     owners.kube.delete("PodGroup", "spark", batch.namespace)
     owners.until(lambda: not owners.get("PodGroup", "spark"))
     assert owners.allocated(name)[1] == 2

@@ -1,0 +1,226 @@
+"""The rules for adopted gangs as pure code, with the real core deciding."""
+
+import copy
+import itertools
+import random
+
+import pytest
+
+from muster.job import Job
+from muster.status import JobStatus, Phase
+from scheduler.adoption.census import Census, seat_id, slot_of
+from scheduler.adoption.review import Review
+from scheduler.adoption.terms import read_terms
+from scheduler.core import Grant, Scheduler
+from scheduler.live import record
+from scheduler.live.mirror import JobSnapshot, Mirror
+from scheduler.live.pods import ADOPTED, SLOT, read_adopted_pod
+from scheduler.live.record import Adoption, Edit, JobRecord
+from scheduler.packing import pack
+from scheduler.protocol import Owner, Request, Step
+
+KEY = "ns/gang"
+
+
+class World:
+    """One PodGroup, one node, and the steps that the activities would take."""
+
+    def __init__(self, minimum, cpus):
+        self.group = {"spec": {"minMember": minimum}}
+        self.pods, self.now, self._serial = {}, 1000.0, itertools.count(1)
+        self.mirror = Mirror(Scheduler())
+        room = {"cpu": str(cpus), "pods": "100"}
+        ready = [{"type": "Ready", "status": "True"}]
+        status = {"allocatable": room, "conditions": ready}
+        node = {"kind": "Node", "metadata": {"name": "node"}, "spec": {}, "status": status}
+        queue = {"apiVersion": "scheduling.volcano.sh/v1beta1", "kind": "Queue", "spec": {}}
+        self.mirror.update([(node, False), (queue | {"metadata": {"name": "default"}}, False)], [])
+        blank = Edit(
+            request=Request(submitted_at=0),
+            status=JobStatus(name="gang", namespace="ns", phase=Phase.QUEUED),
+            gang=Job(name="gang", namespace="ns", tasks=[]),
+            adoption=Adoption(),
+        )
+        owner = Owner(namespace="n", workflow_id="w", run_id="", first_run_id="")
+        self.annotations = blank.annotations() | {record.MODE: "muster", record.OWNER: pack(owner)}
+
+    @property
+    def record(self):
+        metadata = {"name": "gang", "namespace": "ns", "uid": "g", "annotations": self.annotations}
+        return JobRecord({"metadata": copy.deepcopy(metadata)})
+
+    def add(self, cpu=1, owner="job"):
+        number = next(self._serial)
+        metadata = {
+            "name": f"p{number}",
+            "namespace": "ns",
+            "uid": f"uid-{number}",
+            "resourceVersion": str(number),
+            "creationTimestamp": "2030-01-01T00:00:00Z",
+            "annotations": {"scheduling.k8s.io/group-name": "gang"},
+            "ownerReferences": [{"controller": True, "uid": owner}],
+        }
+        container = {"name": "main", "resources": {"requests": {"cpu": str(cpu)}}}
+        spec = {"schedulerName": "muster", "containers": [container]}
+        pod = {"kind": "Pod", "metadata": metadata, "spec": spec, "status": {"phase": "Pending"}}
+        self.pods[metadata["name"]] = pod
+        return pod
+
+    def change(self, pod, **status):
+        pod["status"] |= status
+        pod["metadata"]["resourceVersion"] = str(next(self._serial))
+
+    def delete(self, pod):
+        if "nodeName" in pod["spec"]:
+            pod["metadata"]["deletionTimestamp"] = "2030-01-01T00:01:00Z"
+        else:
+            del self.pods[pod["metadata"]["name"]]
+
+    def census(self):
+        pods = [read_adopted_pod(copy.deepcopy(pod), ["muster"]) for pod in self.pods.values()]
+        return Census(pods, next(self._serial))
+
+    def review(self, act=None):
+        review = Review(
+            self.record, self.census(), read_terms(KEY, self.group, None, None), self.now
+        )
+        if act:
+            act(review)
+        if edit := review.conclude():
+            self.annotations |= edit.annotations()
+        return review.step
+
+    def schedule(self):
+        self.sync()
+        for decision in self.mirror.core.schedule(self.now).decisions:
+            assert isinstance(decision, Grant)
+            offer = self.record.allocation.with_offer(decision.members, self.now)
+            self.annotations |= Edit(allocation=offer).annotations()
+
+    def sync(self):
+        live = [pod for pod in self.census().pods if pod.alive]
+        self.mirror.update([], [JobSnapshot(KEY, self.record, live)])
+
+    def seated(self):
+        by_id = {seat_id(pod["metadata"]["uid"]): pod for pod in self.pods.values()}
+        return {seat: by_id.get(each) for seat, each in self.record.adoption.seats.items()}
+
+    def bind(self, most=None):
+        waiting = [(s, p) for s, p in self.seated().items() if p and "nodeName" not in p["spec"]]
+        for seat, pod in waiting[:most]:
+            pod["spec"]["nodeName"] = self.record.allocation.active[slot_of(seat)].node
+            pod["metadata"]["annotations"] |= {
+                ADOPTED: f"gang/{pod['metadata']['uid']}",
+                SLOT: seat,
+            }
+
+    def step(self):
+        step = self.review()
+        if step is Step.ADMIT:
+            self.review(Review.claim)
+        elif step is Step.BIND:
+            self.bind()
+        elif step is Step.PREEMPT:
+            slots = set(self.record.allocation.draining)
+            for slot, pod in self.census().bound.items():
+                if slot in slots:
+                    self.delete(self.pods[pod.name])
+            self.review(lambda review: review.hand_over(slots, 0))
+        return step
+
+    def settle(self):
+        for _ in range(20):
+            before = copy.deepcopy(self.annotations)
+            step = self.step()
+            self.schedule()
+            if not step and before == self.annotations:
+                return sorted(pod.name for pod in self.census().bound.values())
+        raise AssertionError("it never settles")
+
+
+def test_replacements_are_bound_together_while_the_old_pods_are_still_leaving():
+    world = World(minimum=3, cpus=4)
+    _, second, third = (world.add() for _ in range(3))
+    assert world.settle() == ["p1", "p2", "p3"]
+    world.delete(second), world.delete(third)
+    names = [world.add()["metadata"]["name"] for _ in range(2)]
+    assert world.settle() == ["p1"], "there is room for one of the two"
+    del world.pods["p2"]
+    assert set(world.settle()) == {"p1", *names}
+
+
+def test_a_pod_lost_in_mid_bind_rolls_back_only_those_that_were_bound():
+    world = World(minimum=3, cpus=4)
+    _, _, third = (world.add() for _ in range(3))
+    world.step(), world.schedule(), world.step()
+    world.bind(most=1)
+    world.delete(third)
+    assert world.settle() == []
+    assert ["deletionTimestamp" in pod["metadata"] for pod in world.pods.values()] == [True, False]
+    assert (world.record.status.phase, world.record.status.reason) == (Phase.STOPPING, "PodLost")
+
+
+@pytest.mark.parametrize("started", [False, True])
+def test_a_rejected_member_rolls_back_a_gang_only_if_it_has_not_started(started):
+    world = World(minimum=2, cpus=4)
+    first, second = world.add(), world.add()
+    world.settle()
+    if started:
+        world.change(first, phase="Running"), world.change(second, phase="Running")
+        world.settle()
+        world.change(second, phase="Failed")
+        second = world.add()
+        assert len(world.settle()) == 2
+    world.change(second, phase="Failed", reason="OutOfcpu")
+    assert world.settle() == (["p1"] if started else [])
+    assert world.record.request.avoid == ["node"]
+
+
+def test_only_the_same_owners_successes_count_towards_the_minimum():
+    world = World(minimum=2, cpus=4)
+    for owner in ("yesterday", "yesterday"):
+        world.change(world.add(owner=owner), phase="Succeeded")
+    world.add(owner="today")
+    assert world.settle() == []
+    assert world.record.status.message == "It has 1 of the 2 pods that it needs."
+    world.change(world.add(owner="today"), phase="Succeeded")
+    assert len(world.settle()) == 1
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_whatever_an_owner_does_each_pod_is_charged_once_and_nothing_is_overcommitted(seed):
+    dice, world = random.Random(seed), World(minimum=3, cpus=8)
+    world.add()
+    for _ in range(80):
+        pods, roll = list(world.pods.values()), dice.random()
+        pod = dice.choice(pods) if pods else world.add()
+        if roll < 0.2:
+            world.add(cpu=dice.choice([1, 2]))
+        elif roll < 0.3 and "deletionTimestamp" in pod["metadata"]:
+            del world.pods[pod["metadata"]["name"]]
+        elif roll < 0.35:
+            world.delete(pod)
+        elif roll < 0.42 and "nodeName" in pod["spec"]:
+            world.change(pod, phase="Failed")
+        elif roll < 0.5:
+            world.bind(most=1)
+        elif roll < 0.7:
+            world.schedule()
+        else:
+            world.step()
+        world.now += 1
+        assert _cpu_in_use(world) <= 8
+    world.now += 60
+    world.settle()
+    world.sync()
+    (node,) = world.mirror.core.nodes()
+    assert int(node.allocated.get("cpu", 0)) == _cpu_in_use(world)
+    assert not world.record.adoption.seats
+
+
+def _cpu_in_use(world):
+    return sum(
+        int(pod["spec"]["containers"][0]["resources"]["requests"]["cpu"])
+        for pod in world.pods.values()
+        if "nodeName" in pod["spec"] and pod["status"]["phase"] != "Failed"
+    )
