@@ -1,6 +1,7 @@
 """A replica that does not lead, in this process, beside the one that does."""
 
 import asyncio
+import time
 
 from activities.vetting import Vetting
 from muster.advice import Verdict
@@ -10,6 +11,8 @@ from orchestrator.service import _context
 from orchestrator.settings import Settings
 from scheduler.kube.client import KubeClient
 from scheduler.kube.lease import Election
+from scheduler.live.events import Narrator
+from scheduler.live.store import JobStore
 from scheduler.live.view import Observer
 from tests.api.jobs import job, reach
 from tests.support.waiting import async_wait_for
@@ -40,6 +43,14 @@ async def test_it_answers_with_no_leader_and_a_status_write_is_no_change(
         kube.patch("PodGroup", "huge", {"status": {"note": "for people"}}, namespace)
         await async_wait_for(lambda: view.jobs[key].raw["status"]["note"])
         assert key not in changed
+
+        def narrator(volcano_installed):
+            told = Narrator(api, view, JobStore(api, view, volcano_installed), lambda text, _: text)
+            told.job_changed(None, view.jobs[key])
+            told._unchecked[key] = None
+            return bool(told._untold), bool(told._due(time.time() + 60))
+
+        assert (narrator(False), narrator(True)) == ((True, True), (False, False))
     finally:
         watching.cancel()
         await asyncio.gather(watching, return_exceptions=True)

@@ -167,3 +167,18 @@ def test_workloads_that_muster_does_not_manage(client, kube, namespace):
     finally:
         kube.delete("Deployment", "web", namespace)
         wait_for(lambda: not kube.list("ReplicaSet", namespace))
+
+
+def test_a_failing_image_pull_is_named(client, kube, namespace):
+    # No agent serves this node, so the status stays as a kubelet would have written it.
+    spec = {"containers": [shell("true")], "nodeName": "unattended"}
+    kube.create(
+        {"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "p"}, "spec": spec}, namespace
+    )
+    waiting = {"reason": "ImagePullBackOff", "message": "cannot pull library/busybux"}
+    container = {"name": "main", "image": "busybox", "state": {"waiting": waiting}}
+    kube.patch(
+        "Pod", "p", {"status": {"containerStatuses": [container]}}, namespace, subresource="status"
+    )
+    advice = client.why("p", "pod")
+    assert advice.notes == ["1 pod: ImagePullBackOff: cannot pull library/busybux"]
