@@ -18,6 +18,7 @@ data:
     env = os.environ
     rank, world, port = int(env["RANK"]), int(env["WORLD_SIZE"]), int(env["MASTER_PORT"])
     checkpoint = Path(env["CHECKPOINTS"], f"{env['MUSTER_NAMESPACE']}-{env['MUSTER_JOB']}.pt")
+    checkpoint.parent.mkdir(exist_ok=True)
 
     # Sandbox pods share the host's network, so listen on this pod's address and not on all.
     if env["POD_IP"].startswith("127."):
@@ -73,18 +74,16 @@ spec:
               command: [python, /code/train.py]
               env:
                 - {name: STEPS, value: "600"}
-                - {name: CHECKPOINTS, value: /checkpoints}
+                # Sandbox pods share the host's disk. On a cluster, mount a ReadWriteMany claim here.
+                - {name: CHECKPOINTS, value: /tmp/muster-checkpoints}
                 - {name: OMP_NUM_THREADS, value: "1"}
                 - {name: POD_IP, valueFrom: {fieldRef: {fieldPath: status.podIP}}}
               resources:
                 requests: {cpu: 3, memory: 1Gi}
               volumeMounts:
                 - {name: code, mountPath: /code}
-                - {name: checkpoints, mountPath: /checkpoints}
           volumes:
             - {name: code, configMap: {name: train-code}}
-            # The sandbox's nodes share one disk. On a cluster, use a ReadWriteMany claim.
-            - {name: checkpoints, hostPath: {path: /tmp/muster-checkpoints, type: DirectoryOrCreate}}
     Worker:
       replicas: 2
       restartPolicy: Never

@@ -65,20 +65,27 @@ def test_typescript_gets_the_result_and_the_failure(run, batch, tmp_path):
     assert "no luck" in printed
 
 
+@pytest.mark.timeout(900)
 @pytest.mark.skipif(not find_spec("torch"), reason="PyTorch is not installed")
 def test_preempted_training_resumes_from_its_checkpoint(batch, tmp_path):
+    def ended():
+        return "finishedAt" in batch.status("train")
+
     code, training = yaml.safe_load_all((EXAMPLES / "pytorch/train.yaml").read_text())
     training["metadata"]["namespace"] = batch.namespace
     pod = training["spec"]["pytorchReplicaSpecs"]["Master"]["template"]["spec"]
-    pod["volumes"][1]["hostPath"]["path"] = str(tmp_path)
+    variables = pod["containers"][0]["env"]
+    next(each for each in variables if each["name"] == "CHECKPOINTS")["value"] = str(tmp_path)
     torch_home = Path(find_spec("torch").origin).parents[1]
-    pod["containers"][0]["env"].append({"name": "PYTHONPATH", "value": str(torch_home)})
+    variables.append({"name": "PYTHONPATH", "value": str(torch_home)})
     batch.kube.create(code, batch.namespace)
     batch.start(training, alias="train")
-    wait_for(lambda: list(tmp_path.glob("*.pt")), explain=lambda: batch.status("train"))
+    batch.until("train", "Running")
+    wait_for(lambda: list(tmp_path.glob("*.pt")) or ended(), 240)
+    assert not ended(), batch.status("train")
     urgent = yaml.safe_load((EXAMPLES / "pytorch/urgent.yaml").read_text())
     assert batch.result(batch.start(urgent, alias="urgent"))["phase"] == "Succeeded"
-    batch.until("train", "Running", attempts=2)
+    wait_for(ended, 400)
     status = batch.result("train")
     assert (status["attempts"], status["preemptions"], status["retries"]) == (2, 1, 0)
     (message,) = (row["message"] for row in status["results"] if row["task"] == "master")
