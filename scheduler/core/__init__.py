@@ -14,6 +14,7 @@ from scheduler.core.contract import (
     Standing,
 )
 from scheduler.core.gang import Gang, gang_of, scheduling_view
+from scheduler.core.placement import PlacementConfig
 from scheduler.core.resources import format_amount, pod_requests
 from scheduler.core.scheduler import Scheduler
 
@@ -27,6 +28,7 @@ __all__ = [
     "Hold",
     "Members",
     "Place",
+    "PlacementConfig",
     "Plan",
     "Scheduler",
     "Slot",

@@ -1,6 +1,6 @@
 """The core's tunables and policies. Times are in seconds."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from scheduler.core.actions import Action
 from scheduler.core.actions.allocate import Allocate
@@ -12,6 +12,7 @@ from scheduler.core.orders import Order
 from scheduler.core.orders.fifo import Fifo
 from scheduler.core.orders.priority import Priority
 from scheduler.core.orders.responsive import Responsive
+from scheduler.core.placement import PlacementConfig
 
 
 @dataclass(frozen=True, slots=True)
@@ -21,6 +22,7 @@ class Config:
     orders: tuple[Order, ...] = (Priority(), Fifo(), Responsive())
     default_order: str = "priority"
     """For queues that name none."""
+    placement: PlacementConfig = field(default_factory=PlacementConfig)
     reserve_after: float = 600.0
     """How long a gang waits before it reserves room whose release time is unknown."""
     max_reservations: int = 4

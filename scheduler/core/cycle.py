@@ -175,11 +175,13 @@ class Cycle(Outlook):
         }
 
     def _unsettled(self) -> bool:
-        """Whether the grants may have put a queue above its share, or moved a reservation."""
+        """Whether the grants may have put a queue above its share, moved a reservation or
+        brought a waiting job the company that it needs."""
         claims = self.claims.made
         return (
             self.contested
             or len(claims) > 1
+            or any(c.want.request.seeks_company for c in self.state.waiting.cohorts.values())
             or any(claim.start == math.inf for claim in claims)
             or any(
                 (cohort := self.state.jobs[key].cohort) and not cohort.parked for key in self.grants

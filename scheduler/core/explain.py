@@ -160,7 +160,7 @@ def _over_budget(job: Entry, request: Request, budget: Budget) -> Explanation:
 def _no_room(
     outlook: Outlook, job: Entry, request: Request, world: World, reason: str
 ) -> Explanation:
-    surveys = [outlook.cluster.survey(request, ask.shape, world.room) for ask in request.asks]
+    surveys = [outlook.cluster.survey(request, ask, world.room) for ask in request.asks]
     short = [i for i, ask in enumerate(request.asks) if surveys[i][0] < ask.minimum]
     index = short[0] if short else min(range(len(surveys)), key=lambda i: surveys[i][0])
     ask, (fitting, by_cause) = request.asks[index], surveys[index]

@@ -8,7 +8,14 @@ from muster.base import Json
 from muster.controls import Preemption
 from muster.errors import InvalidJob
 from muster.job import Job, Task
-from scheduler.core.placement import Rules, Shape, reduce_template, rules_of, shape_of
+from scheduler.core.placement import (
+    Rules,
+    Shape,
+    reduce_template,
+    rules_of,
+    shape_of,
+    template_labels,
+)
 from scheduler.core.quotas import Scope, scope_of
 from scheduler.core.resources import pod_limits
 
@@ -101,7 +108,7 @@ def scheduling_view(job: Job) -> Job:
     tasks = [
         Task(
             name=task.name,
-            template=_reduced(task.template),
+            template=_reduced(job, task),
             replicas=task.replicas,
             min_available=task.min_available,
             topology=task.topology,
@@ -115,7 +122,6 @@ def scheduling_view(job: Job) -> Job:
 def _role_of(job: Job, task: Task) -> Role:
     try:
         spec = task.template.get("spec") or {}
-        labels = (task.template.get("metadata") or {}).get("labels") or {}
         grace = spec.get("terminationGracePeriodSeconds")
         role = Role(
             name=task.name,
@@ -124,7 +130,7 @@ def _role_of(job: Job, task: Task) -> Role:
             minimum=job.task_minimum(task),
             scope=scope_of(task.template),
             limits=tuple(sorted(pod_limits(task.template).items())),
-            labels=tuple(sorted((key, str(value)) for key, value in labels.items())),
+            labels=tuple(sorted(template_labels(job, task).items())),
             grace=30.0 if grace is None else float(grace),
         )
         return _shared(role)
@@ -164,10 +170,10 @@ def _preemption(job: Job) -> Preemption | None:
     return None if terms is _NO_TERMS else terms
 
 
-def _reduced(template: Json) -> Json:
-    reduced = reduce_template(template)
-    spec = template.get("spec") or {}
+def _reduced(job: Job, task: Task) -> Json:
+    reduced = reduce_template(task.template)
+    spec = task.template.get("spec") or {}
     reduced["spec"] |= {name: spec[name] for name in _SPEC_FIELDS if spec.get(name) is not None}
-    if labels := (template.get("metadata") or {}).get("labels"):
+    if labels := template_labels(job, task):
         reduced["metadata"]["labels"] = labels
     return reduced

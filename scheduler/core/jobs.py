@@ -5,9 +5,9 @@ from collections.abc import Collection
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, NamedTuple
 
-from scheduler.core.contract import Members, Slot, Standing
+from scheduler.core.contract import Members, Place, Slot, Standing
 from scheduler.core.gang import Gang, Role
-from scheduler.core.placement import Ask, Fence, Placement, Request
+from scheduler.core.placement import Cluster, Fence, Placement, Request
 from scheduler.core.policies import Problem
 from scheduler.core.world import Charge
 
@@ -105,25 +105,25 @@ class Entry:
         sla = self.filing.sla
         return math.inf if sla is None or self.running else self.standing.submitted_at + sla
 
-    def find_want(self) -> Want | None:
+    def find_want(self, cluster: Cluster) -> Want | None:
         standing = self.standing
         if not standing.eligible or (standing.leaving and not standing.members):
             return None
-        taken: dict[str, set[int]] = {}
-        for slot in (*standing.members, *standing.leaving):
-            taken.setdefault(slot.task, set()).add(slot.number)
+        taken: dict[str, dict[int, Place]] = {}
+        for slot, place in (*standing.members.items(), *standing.leaving.items()):
+            taken.setdefault(slot.task, {})[slot.number] = place
         roles, slots, asks = [], [], []
         for role in self.gang.roles:
             numbers: Collection[int] = range(role.replicas)
             if standing.demand is not None:
                 demand = standing.demand.get(role.name)
                 numbers = sorted(demand.slots) if demand else ()
-            has = taken.get(role.name, ())
+            has = taken.get(role.name, {})
             if free := [n for n in numbers if n not in has] if has else numbers:
                 short = min(max(0, self.role_minimum(role) - len(has)), len(free))
                 roles.append(role)
                 slots.append(free)
-                asks.append(Ask(role.shape, short, len(free)))
+                asks.append(cluster.ask(self.key, role.name, short, free, has))
         if not asks:
             return None
         missing = min(self.minimum - sum(map(len, taken.values())), sum(map(len, slots)))

@@ -1,14 +1,14 @@
 """Hard limits on a job: queue capabilities, other queues' guarantees and ResourceQuotas."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 from scheduler.core.gang import Role
 from scheduler.core.jobs import Entry, Want
-from scheduler.core.placement import Request
+from scheduler.core.placement import Request, Shape
 from scheduler.core.queues import Queue
 from scheduler.core.quotas import Quota, QuotaAccount
-from scheduler.core.resources import Amounts, plus, total
+from scheduler.core.resources import GPU, PLUGIN_GPU, Amounts, plus, total
 from scheduler.core.state import State
 from scheduler.core.world import World
 
@@ -25,12 +25,17 @@ class Budget(NamedTuple):
     hard: Amounts
     left: Amounts
     quota: Quota | None = None
+    gpu_cost: Callable[[Shape], int] | None = None
+    """Set if it limits the GPUs that Muster assigns."""
 
     def cost(self, role: Role) -> Amounts:
         """What one pod of the role takes from it."""
+        amounts = role.shape.amounts
+        if self.gpu_cost and (thousandths := self.gpu_cost(role.shape)):
+            amounts = amounts | {GPU: thousandths}
         if self.quota is None:
-            return role.shape.amounts
-        return role.shape.amounts | dict(role.limits) if self.quota.covers(role.scope) else {}
+            return amounts
+        return amounts | dict(role.limits) if self.quota.covers(role.scope) else {}
 
 
 def budgets(state: State, job: Entry, world: World) -> Iterator[Budget]:
@@ -38,13 +43,33 @@ def budgets(state: State, job: Entry, world: World) -> Iterator[Budget]:
     lineage = tree.queues[job.filing.queue].lineage
     for queue in lineage:
         if hard := queue.spec.capability:
-            yield Budget(CAPABILITY, queue.key, hard, _left(hard, queue.usage(world)))
+            yield _limit(state, CAPABILITY, queue.key, hard, queue.usage(world))
     for quota in state.policies.quotas.get(namespace, {}).values():
         scopes = [scope for scope in state.scopes[namespace] if quota.covers(scope)]
         used = total(world.of(QuotaAccount(namespace, scope)) for scope in scopes)
-        yield Budget(QUOTA, f"{namespace}/{quota.name}", quota.hard, _left(quota.hard, used), quota)
+        yield _limit(state, QUOTA, f"{namespace}/{quota.name}", quota.hard, used, quota)
     if tree.guaranteed:
         yield from _beside_guarantees(state, lineage, world)
+
+
+def _limit(
+    state: State, reason: str, name: str, hard: Amounts, used: Amounts, quota: Quota | None = None
+) -> Budget:
+    """A limit on the device plugin's GPUs covers Muster's too, unless those have their own."""
+    left, cost = _left(hard, used), state.cluster.gpu_cost
+    if GPU in hard:
+        return Budget(reason, name, hard, left, quota, cost)
+    if PLUGIN_GPU not in hard or not (used.get(GPU) or state.cluster.allocatable.get(GPU)):
+        return Budget(reason, name, hard, left, quota)
+    spare = 1000 * left[PLUGIN_GPU] - used.get(GPU, 0)
+    return Budget(
+        reason,
+        name,
+        hard | {GPU: 1000 * hard[PLUGIN_GPU]},
+        left | {GPU: spare, PLUGIN_GPU: spare // 1000},
+        quota,
+        lambda shape: cost(shape) + 1000 * shape.amounts.get(PLUGIN_GPU, 0),
+    )
 
 
 def _left(hard: Amounts, used: Amounts) -> Amounts:
@@ -72,7 +97,7 @@ def _beside_guarantees(state: State, lineage: Sequence[Queue], world: World) -> 
                 free[name] = min(idle, free.get(name, idle))
             free = {name: max(0, free[name]) for name in names if name in free}
             left = {name: max(0, n - inner[name]) + own.get(name, 0) for name, n in free.items()}
-            yield Budget(GUARANTEE, queue.key, free, left)
+            yield Budget(GUARANTEE, queue.key, free, left, gpu_cost=state.cluster.gpu_cost)
         own = plus(own, unused[queue])
 
 

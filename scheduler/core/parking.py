@@ -23,6 +23,9 @@ def unpark(outlook: Outlook) -> None:
     reshared, state.overuse = overuse and (released or overuse != state.overuse), overuse
     room, running = state.now.room, state.running
     for cohort in cohorts:
+        if changes.reopen(cohort.want.request):
+            cohort.no_room = cohort.no_victims = False
+            cohort.reach = None if changes.storage else cohort.reach
         if cohort.retry_at <= now or reshared or not cohort.no_victims:
             cohort.no_victims, cohort.retry_at = False, math.inf
         if not released or cohort.reach == 0:

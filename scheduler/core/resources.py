@@ -8,9 +8,13 @@ from muster.base import Json
 from muster.quantity import parse_quantity
 
 Amounts = dict[str, int]
-"""By resource name. `cpu` is in thousandths; everything else is in whole units."""
+"""By resource name. `cpu` and `muster.sh/gpu` are in thousandths, the rest in whole units."""
 
-_MILLI = {"cpu", "limits.cpu"}
+GPU = "muster.sh/gpu"
+GPU_MEMORY = "muster.sh/gpu-memory"
+PLUGIN_GPU = "nvidia.com/gpu"
+
+_MILLI = {"cpu", "limits.cpu", GPU}
 _BINARY = (("Ei", 60), ("Pi", 50), ("Ti", 40), ("Gi", 30), ("Mi", 20), ("Ki", 10))
 
 

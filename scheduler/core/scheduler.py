@@ -12,7 +12,7 @@ from scheduler.core.explain import explain
 from scheduler.core.gang import MALFORMED, Gang
 from scheduler.core.jobs import Entry, GroupAccount
 from scheduler.core.outlook import Outlook
-from scheduler.core.placement import Ask, Request
+from scheduler.core.placement import Request
 from scheduler.core.reports import node_reports, queue_reports
 from scheduler.core.scene import Identity, Scene, Stored, remember
 from scheduler.core.state import State
@@ -64,10 +64,13 @@ class Scheduler:
         state.refresh()
         job, room = self._job(key), state.now.room
         known = {slot: at for slot, at in job.standing.members.items() if slot in members}
-        roles = job.gang.roles
-        places = [[at for slot, at in members.items() if slot.task == r.name] for r in roles]
-        asks = [Ask(r.shape, len(at), len(at)) for r, at in zip(roles, places, strict=True)]
         staying = {slot: at for slot, at in job.standing.members.items() if slot not in members}
+        asks, places = [], []
+        for task in (role.name for role in job.gang.roles):
+            new = dict(sorted((s.number, at) for s, at in members.items() if s.task == task))
+            has = {slot.number: at for slot, at in staying.items() if slot.task == task}
+            asks.append(state.cluster.ask(key, task, len(new), new.keys(), has))
+            places.append(list(new.values()))
         placed = state.charge_of(job, staying).loads
         request = Request(
             tuple(asks), len(members), job.gang.rules, job.filing.fence, placed=placed

@@ -19,6 +19,10 @@ from scheduler.core.world import World
 _FEW_CANDIDATES = 40
 _MOST_COMBINATIONS = 3000
 _MOST_TRIALS = 300
+_MOST_DOMAINS = 3
+
+_Priced = tuple[str, float, list[Victim]]
+"""A node, how many pods it costs to clear, and its victims."""
 _MOST_REFUSALS = 256
 """After so many in a row, a queue is taken to have nothing more to give."""
 
@@ -62,14 +66,21 @@ class Search:
     def _greedy(self, count: int, gains: dict[str, int]) -> Selection | None:
         cheapest, roomiest = self.pool.cheapest[:count], self.pool.roomiest[:count]
         best = None
-        for order in (chain(self._by_node(roomiest, gains), cheapest), cheapest, roomiest):
+        priced = self._by_node(roomiest, gains)
+        by_node = (victim for _, _, victims in priced for victim in victims)
+        for order in (
+            *self._by_domain(priced, gains),
+            chain(by_node, cheapest),
+            cheapest,
+            roomiest,
+        ):
             # Another order is worth following only while it could still come out cheaper.
             found = self._take(order, count if best is None else 64 + 2 * len(best.chosen))
             if found and (best is None or cost_of(found.chosen) < cost_of(best.chosen)):
                 best = found
         return best
 
-    def _by_node(self, victims: Sequence[Victim], gains: dict[str, int]) -> Iterator[Victim]:
+    def _by_node(self, victims: Sequence[Victim], gains: dict[str, int]) -> list[_Priced]:
         """Node by node, starting where one of the job's pods costs the fewest evicted pods."""
         on_node: dict[str, list[Victim]] = defaultdict(list)
         pods: dict[str, float] = defaultdict(float)
@@ -86,7 +97,21 @@ class Search:
             lost = sum(victim.lost_work for victim in here)
             return pods[node] / gains[node], highest, lost, youngest, node
 
-        return (victim for node in sorted(on_node, key=price) for victim in on_node[node])
+        return [(node, pods[node], on_node[node]) for node in sorted(on_node, key=price)]
+
+    def _by_domain(self, priced: list[_Priced], gains: dict[str, int]) -> Iterator[list[Victim]]:
+        """For a job that needs one domain: the victims of those that look cheapest to clear."""
+        outlook, places = self.outlook, {each[0]: at for at, each in enumerate(priced)}
+        options = []
+        for nodes, lacking in outlook.cluster.shortfalls(self.request, outlook.settled.room):
+            own, evicted = sorted(places[node] for node in nodes if node in places), 0.0
+            for node, pods, _ in (priced[at] for at in own):
+                evicted, lacking = evicted + pods, lacking - gains[node]
+                if lacking <= 0:
+                    options.append((evicted, own))
+                    break
+        for _, own in sorted(options)[:_MOST_DOMAINS]:
+            yield [victim for at in own for victim in priced[at][2]]
 
     def _take(self, order: Iterable[Victim], longest: int) -> Selection | None:
         selection, tested, added = self._start(), 0, 0

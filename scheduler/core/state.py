@@ -28,7 +28,7 @@ class State:
     def __init__(self, config: "Config") -> None:
         self.config = config
         self.orders = {order.name: order for order in config.orders}
-        self.cluster = Cluster()
+        self.cluster = Cluster(config.placement)
         self.policies = Policies(list(self.orders))
         self.now = World({}, self.cluster.now)
         self.base = World({}, self.cluster.base)
@@ -66,6 +66,9 @@ class State:
 
     def refresh(self) -> None:
         """File every job under the present policies, if they have changed."""
+        for key in self.cluster.take_stale():
+            if (job := self.jobs[key]).want:
+                self._replace(job, job.gang, job.standing)
         if not self._refile:
             return
         self._refile = False
@@ -84,6 +87,7 @@ class State:
         if job := self.jobs.pop(key, None):
             self._withdraw(job)
             self._recharge((job.running, job.leaving), ())
+            self.cluster.enrol(key, ())
             self.backfilled.pop(key, None)
             self.loosened |= bool(job.standing.hold)
 
@@ -99,8 +103,8 @@ class State:
         usage: list[tuple[Hashable, Amounts]] = []
         for role, places in roles:
             if places:
-                loads.append(self.cluster.load(job.key, role.shape, places))
-                own = plus({}, role.shape.amounts, len(places))
+                loads.append(self.cluster.load(job.key, role.name, places))
+                own = self.cluster.amounts(role.shape, places)
                 amounts = plus(amounts, own) if amounts else own
                 counted = plus(own, dict(role.limits), len(places)) if role.limits else own
                 usage.append((QuotaAccount(job.gang.namespace, role.scope), counted))
@@ -138,6 +142,8 @@ class State:
         return Filing(key, priority, may_preempt, group, sla, queue.fence, order, problem)
 
     def _replace(self, old: Entry | None, gang: Gang, standing: Standing) -> Entry:
+        if old is None or (old.gang is not gang and old.gang.roles != gang.roles):
+            self.cluster.enrol(gang.key, gang.roles)
         job = self.jobs[gang.key] = Entry(gang.key, gang, standing, self._filing(gang, standing))
         # An estimate binds only a job that can be made to give way.
         job.length = job.limit if has_protections(gang.preemption) else job.expected_length
@@ -169,7 +175,7 @@ class State:
             self.leaving[job.key] = job
         if standing.preemptions:
             self.preempted[job.key] = job
-        job.want = job.find_want()
+        job.want = job.find_want(self.cluster)
         if standing.hold:
             self.holding[job.key] = job
         elif job.want and not job.filing.problem:
@@ -193,3 +199,4 @@ class State:
                     self.cluster.note_freed(load)
         for charge in filter(None, new):
             self.now.charge(charge)
+            self.cluster.note_arrival()

@@ -1,11 +1,14 @@
 """Plays the cluster against the core and checks its promises, with arithmetic of its own."""
 
+import json
 import math
 from collections import Counter
 from dataclasses import dataclass, field
+from fractions import Fraction
 
 from scheduler.core import Config, Grant, Scheduler, Standing, gang_of
 from tests.core import builders as build
+from tests.placement import builders as placed
 
 GRACE = 30
 
@@ -19,11 +22,17 @@ class Machine:
     zone: str
     up: bool = True
     cordoned: bool = False
+    devices: tuple[int, ...] = ()
+    """The memory, in Gi, of each GPU that Muster assigns."""
 
     def manifest(self):
         labels = {"zone": self.zone}
         sizes = self.cpu, self.gpu, self.pods
-        return build.node(self.name, *sizes, labels, self.up, unschedulable=self.cordoned)
+        node = build.node(self.name, *sizes, labels, self.up, unschedulable=self.cordoned)
+        if self.devices:
+            gpus = [{"memory": f"{gi}Gi", "nvlink": n // 2} for n, gi in enumerate(self.devices)]
+            node["metadata"]["annotations"] = {"muster.sh/gpus": json.dumps(gpus)}
+        return node
 
 
 @dataclass
@@ -51,6 +60,37 @@ class Part:
     cpu: int
     gpu: int = 0
     zone: str | None = None
+    percent: int = 0
+    """Of one GPU that Muster assigns; 200 is two whole ones, in one NVLink group."""
+    gigs: int = 0
+    run: int = 0
+    """So many consecutive pods share a zone."""
+    apart: bool = False
+    """No two pods of parts with this rule share a node."""
+
+    def task(self, name):
+        task = build.task(
+            name,
+            self.replicas,
+            self.minimum,
+            cpu=self.cpu,
+            gpu=self.gpu,
+            labels={"apart": str(self.apart)},
+            nodeSelector={"zone": self.zone} if self.zone else {},
+            affinity=placed.apart(placed.term("host", apart="True")) if self.apart else {},
+        )
+        wanted = {
+            "gpu": str(self.percent / 100),
+            "gpu-memory": f"{self.gigs}Gi",
+            "gpu-nvlink": "true",
+        }
+        task["template"]["metadata"]["annotations"] = {f"muster.sh/{k}": wanted[k] for k in wanted}
+        if self.run:
+            task["topology"] = {"partition": {"size": self.run, "required": "zone"}}
+        return task
+
+    def part_of(self, gigs):
+        return min(1, Fraction(self.percent, 100)) or Fraction(self.gigs, gigs)
 
 
 @dataclass
@@ -66,6 +106,8 @@ class Work:
     estimate: float | None = None
     preemptable: bool = True
     exit_takes: float = GRACE
+    one_zone: bool = False
+    exclusive: bool = False
 
     members: dict = field(default_factory=dict)
     leaving: dict = field(default_factory=dict)
@@ -77,20 +119,12 @@ class Work:
     done: bool = False
 
     def __post_init__(self):
-        tasks = [
-            build.task(
-                name,
-                part.replicas,
-                part.minimum,
-                cpu=part.cpu,
-                gpu=part.gpu,
-                nodeSelector={"zone": part.zone} if part.zone else {},
-            )
-            for name, part in self.parts.items()
-        ]
+        tasks = [part.task(name) for name, part in self.parts.items()]
         fields = {"queue": self.queue, "namespace": self.namespace, "priority": self.priority}
         fields |= {"runLimit": self.limit, "runningEstimate": self.estimate}
         fields |= {"preemption": {"preemptable": self.preemptable}}
+        fields |= {"topology": {"required": "zone"} if self.one_zone else None}
+        fields |= {"exclusive": self.exclusive}
         self.gang = gang_of(build.job(self.name, tasks=tasks, **fields))
 
     def standing(self):
@@ -285,6 +319,33 @@ class Referee:
         team = self.teams[name]
         return sum(p.cpu for w, p, _ in self._pods(also) if team in self._lineage(w.queue))
 
+    def _check_placement(self, work, members, also):
+        everyone = [
+            (other, other.parts[slot.task], place)
+            for other in self.works.values()
+            for slot, place in (*other.members.items(), *getattr(other, also).items())
+        ]
+        whole = work.members | members
+        for slot, place in members.items():
+            machine, own = self.machines[place.node], work.parts[slot.task]
+            here = [each for each in everyone if each[2].node == place.node]
+            assert len(set(place.gpus)) == math.ceil(own.percent / 100) + bool(own.gigs)
+            assert len({index // 2 for index in place.gpus}) <= 1, "not linked"
+            for index in place.gpus:
+                gigs = machine.devices[index]
+                used = sum(part.part_of(gigs) for _, part, at in here if index in at.gpus)
+                assert used <= 1, "GPU overcommitted"
+            rivals = sum(p.apart and other.namespace == work.namespace for other, p, _ in here)
+            assert not own.apart or rivals == 1, "not apart"
+            assert all(w is work or not (w.exclusive or work.exclusive) for w, _, _ in here)
+            for (task, number), at in whole.items():
+                in_run = own.run and (task, number // own.run) == (
+                    slot.task,
+                    slot.number // own.run,
+                )
+                if work.one_zone or in_run:
+                    assert self.machines[at.node].zone == machine.zone, "split between zones"
+
     def _check_room(self, work, members, also, lenient=False):
         """Counting members and `also`, nothing that these slots touch is overcommitted."""
         if lenient and any(w.hold and w.hold_since <= self.last_upset for w in self.works.values()):
@@ -297,6 +358,7 @@ class Referee:
             assert sum(part.cpu for part in parts) + sum(foreign) <= machine.cpu, "overcommitted"
             assert sum(part.gpu for part in parts) <= machine.gpu, "overcommitted"
             assert len(parts) + len(foreign) <= machine.pods, "overcommitted"
+        self._check_placement(work, members, also)
         for team in self._lineage(work.queue):
             assert team.capability is None or self._cpu_of(team.name, also) <= team.capability
         used = sum(part.cpu for w, part, _ in self._pods(also) if w.namespace == work.namespace)

@@ -91,11 +91,32 @@ def some_works(random, teams, runtimes, exits=(GRACE,)):
     return works
 
 
+def with_devices_and_topology(random, machines, works):
+    def fussy(part):
+        gpus = random.choice([{}, {"percent": random.choice([25, 46, 60, 100, 200])}, {"gigs": 8}])
+        run = random.choice([0, 0, 0, 2])
+        return replace(part, gpu=0, run=run, apart=random.random() < 0.15, **gpus)
+
+    devices = [(), (16,), (16, 24), (24, 24, 24, 24)]
+    return [replace(each, devices=random.choice(devices)) for each in machines], [
+        replace(
+            work,
+            parts={name: fussy(part) for name, part in work.parts.items()},
+            one_zone=random.random() < 0.4,
+            exclusive=random.random() < 0.1,
+        )
+        for work in works
+    ]
+
+
 def some_game(random, runtimes, exits=(GRACE,), **options):
     teams = some_teams(random)
     quotas = {"capped": random.randint(2, 20)}
     works = some_works(random, teams, runtimes, exits)
-    return Referee(some_machines(random), teams, quotas, works, **options)
+    machines = some_machines(random)
+    if random.random() < 0.5:
+        machines, works = with_devices_and_topology(random, machines, works)
+    return Referee(machines, teams, quotas, works, **options)
 
 
 def play_with_upsets(random, referee):

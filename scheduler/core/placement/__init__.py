@@ -1,9 +1,18 @@
 """Where pods go. The rest of the core charges, releases and tests fit through these names only."""
 
 from scheduler.core.placement.cluster import Changes, Cluster
+from scheduler.core.placement.load import Load
 from scheduler.core.placement.request import Ask, Fence, NodeSet, Placement, Request
-from scheduler.core.placement.room import Load, Room
-from scheduler.core.placement.shape import Rules, Shape, reduce_template, rules_of, shape_of
+from scheduler.core.placement.room import Room
+from scheduler.core.placement.shape import (
+    Rules,
+    Shape,
+    reduce_template,
+    rules_of,
+    shape_of,
+    template_labels,
+)
+from scheduler.core.placement.site import PlacementConfig
 
 __all__ = [
     "Ask",
@@ -13,6 +22,7 @@ __all__ = [
     "Load",
     "NodeSet",
     "Placement",
+    "PlacementConfig",
     "Request",
     "Room",
     "Rules",
@@ -20,4 +30,5 @@ __all__ = [
     "reduce_template",
     "rules_of",
     "shape_of",
+    "template_labels",
 ]

@@ -1,21 +1,43 @@
 """The nodes and what is charged to them: placement's front door."""
 
-from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import groupby
+from typing import Protocol
 
 import numpy as np
 
 from muster.base import Json
 from muster.reports import NodeReport
 from scheduler.core.contract import Place
-from scheduler.core.placement.filters import allowed, capacity, objection
-from scheduler.core.placement.gang import GangPlacer
-from scheduler.core.placement.nodes import Ints, Node, NodeTable, read_node
-from scheduler.core.placement.request import NodeSet, Placement, Request
-from scheduler.core.placement.room import Load, Room
-from scheduler.core.placement.shape import Shape, foreign_shape
-from scheduler.core.resources import Amounts, format_amount, format_amounts, plus
+from scheduler.core.placement import review
+from scheduler.core.placement.affinity import NAMESPACE, NAMESPACE_NAME
+from scheduler.core.placement.company import capacity, open_nodes
+from scheduler.core.placement.gang import GangPlacer, is_plain
+from scheduler.core.placement.gpus import INVENTORY, read_inventory
+from scheduler.core.placement.load import Load, load_of
+from scheduler.core.placement.nodes import Ints, Node, read_node
+from scheduler.core.placement.request import Ask, NodeSet, Placement, Request, Run
+from scheduler.core.placement.residents import Residents
+from scheduler.core.placement.room import Room
+from scheduler.core.placement.shape import Shape, member_labels, read_foreign
+from scheduler.core.placement.site import PlacementConfig, Site
+from scheduler.core.placement.tenants import Tenant, Tenants
+from scheduler.core.placement.topology import domains_of, label_of
+from scheduler.core.placement.volumes import Storage
+from scheduler.core.resources import GPU, GPU_MEMORY, Amounts, format_amounts, plus
+
+
+class Task(Protocol):
+    @property
+    def name(self) -> str: ...
+    @property
+    def shape(self) -> Shape: ...
+    @property
+    def replicas(self) -> int: ...
+    @property
+    def labels(self) -> Iterable[tuple[str, str]]: ...
 
 
 @dataclass(slots=True)
@@ -26,32 +48,55 @@ class Changes:
     """A node came, went or changed."""
     foreign: bool = False
     """Another scheduler's pod came or went, so `Cluster.base` is different."""
+    company: bool = False
+    """Any pod came or went."""
+    storage: bool = False
     freed: list[Load] = field(default_factory=list)
     rows: Ints | None = None
 
+    def reopen(self, request: Request) -> bool:
+        """Whether the request may fit now even though no room has come free for it."""
+        return (self.company and request.seeks_company) or (
+            self.storage and any(ask.shape.volumes for ask in request.asks)
+        )
+
 
 class Cluster:
-    def __init__(self) -> None:
-        self.now = Room()
+    def __init__(self, config: PlacementConfig) -> None:
+        site = self._site = Site(config)
+        self.now = Room(Residents(site.namespaces))
         """With everything charged. Whoever releases from it also calls `note_freed`."""
-        self.base = Room()
+        self.base = Room(Residents(site.namespaces), hopeful=True)
         """With only other schedulers' pods: the most that Muster's jobs could have."""
-        self.empty = Room()
+        self.empty = site.empty
         self.allocatable: Amounts = {}
         """The sum over ready, uncordoned nodes."""
-        self._table = NodeTable()
+        self._table = site.table
+        self._tenants = Tenants(site.namespaces)
+        self._plugin_labels = {key for each in config.filters for key in each.labels}
+        self._plugin_labels |= {key for each in config.scores for key in each.labels}
         self._foreign: dict[str, Load] = {}
         self._departed: set[int] = set()
         self._changes = Changes()
 
     def apply(self, obj: Json) -> None:
         """Take in a Node, or another kind that only placement reads. Others are ignored."""
-        if obj["kind"] == "Node":
-            node = read_node(obj)
+        if obj["kind"] != "Node":
+            self._put_other(obj, present=True)
+            return
+        node = read_node(obj)
+        try:
+            if (listed := (obj["metadata"].get("annotations") or {}).get(INVENTORY)) is not None:
+                # A node with a bad list is reported, but must not go stale: it has no GPUs.
+                node = node.with_gpus(())
+                node = node.with_gpus(read_inventory(listed))
+        finally:
             self._put(self._row(node.name), node)
 
     def delete(self, obj: Json) -> None:
-        if obj["kind"] == "Node" and self.has_node(name := obj["metadata"]["name"]):
+        if obj["kind"] != "Node":
+            self._put_other(obj, present=False)
+        elif self.has_node(name := obj["metadata"]["name"]):
             self._put(self._table.rows[name], None)
             self._departed.add(self._table.rows[name])
 
@@ -59,12 +104,15 @@ class Cluster:
         """Charge another scheduler's bound pod, or with None release it. Returns its load."""
         old, new = self._foreign.get(key), None
         if pod is not None:
-            shape, places = foreign_shape(pod), [Place(pod["spec"]["nodeName"])]
-            if old and (old.shape, old.places) == (shape, places):
+            shape, labels, gpus = read_foreign(pod)
+            places = [Place(pod["spec"]["nodeName"], gpus)]
+            if old and (old.shape, old.places, old.labels) == (shape, places, labels):
                 return old
-            new = self.load(key, shape, places)
+            new = load_of(shape, labels, places, self._row)
+            self._tenants.count(shape, 1)
         if old:
             del self._foreign[key]
+            self._tenants.count(old.shape, -1)
             self.base.release(old)
             self.now.release(old)
             self.note_freed(old)
@@ -72,8 +120,45 @@ class Cluster:
             self._foreign[key] = new
             self.base.charge(new)
             self.now.charge(new)
-        self._changes.foreign |= bool(old or new)
+        if old or new:
+            self._changes.foreign = self._changes.company = True
         return new
+
+    def enrol(self, job: str, tasks: Iterable[Task]) -> None:
+        """Take in a job's tasks, before any is asked for or loaded. With none, forget the job."""
+        namespace, _, name = job.partition("/")
+        tenants = {}
+        for task in tasks:
+            labels = member_labels(namespace, name, task.name, task.labels)
+            tenants[task.name] = Tenant(job, task.shape, labels)
+            if job not in self._tenants.by_job:
+                self._site.mix.observe(task.shape, task.replicas)
+        self._tenants.put(job, tenants)
+
+    def take_stale(self) -> Collection[str]:
+        """The jobs whose asks must be made again, because an affinity has come to select them."""
+        stale, self._tenants.stale = self._tenants.stale, set()
+        return sorted(stale)
+
+    def ask(
+        self, job: str, task: str, minimum: int, slots: Collection[int], has: Mapping[int, Place]
+    ) -> Ask:
+        """The ask for these slots, in rising order, of a task that has pods in those."""
+        tasks = self._tenants.by_job[job]
+        shape, labels = tasks[task].shape, tasks[task].labels
+        keys = self._plugin_labels
+        for other in tasks.values():
+            if other.shape.neighbours:
+                keys = keys | {NAMESPACE, *other.shape.neighbours.keys()}
+        read = tuple(sorted((key, labels[key]) for key in keys if key in labels)) if keys else ()
+        beside = tuple(place.node for place in has.values()) if shape.topology else ()
+        runs: tuple[Run, ...] = ()
+        if shape.partition:
+            size = shape.partition[0]
+            nodes = {slot // size: place.node for slot, place in has.items()}
+            groups = groupby(slots, lambda slot: slot // size)
+            runs = tuple(Run(len(list(run)), nodes.get(number)) for number, run in groups)
+        return Ask(shape, minimum, len(slots), read, self._tenants.targeting(labels), beside, runs)
 
     def usable(self, resource: str, room: Room | None = None) -> int:
         """How much is free on ready, uncordoned nodes: in this room, or else in `base`."""
@@ -87,19 +172,44 @@ class Cluster:
         node = self._table.get(name)
         return node is not None and nodes.contains(node)
 
-    def load(self, owner: str, shape: Shape, places: Sequence[Place]) -> Load:
+    def load(self, job: str, task: str, places: Sequence[Place]) -> Load:
         """Prepare pods for charging. An unknown node gets a row, which outdates copied rooms."""
-        if len(places) == 1:
-            return Load(owner, shape, places, self._row(places[0].node), 1)
-        counts = Counter([place.node for place in places])
-        rows = [self._row(name) for name in counts]
-        if len(rows) == 1:
-            return Load(owner, shape, places, rows[0], len(places))
-        amounts = np.array(list(counts.values()), np.int64)
-        return Load(owner, shape, places, np.array(rows, np.int64), amounts)
+        tenant = self._tenants.by_job[job][task]
+        return load_of(tenant.shape, tenant.labels, places, self._row)
+
+    def amounts(self, shape: Shape, places: Sequence[Place]) -> Amounts:
+        """What the pods count against limits. GPU memory also counts as that part of its GPU."""
+        amounts = plus({}, shape.amounts, len(places))
+        if shape.gpus and not shape.gpus.share:
+            amounts[GPU] = sum(
+                self._part(shape, self._table.get(at.node), at.gpus) for at in places
+            )
+        return amounts
+
+    def gpu_cost(self, shape: Shape) -> int:
+        """The most that one pod could count, in thousandths of a GPU, wherever it goes."""
+        if not shape.gpus or shape.gpus.share:
+            return shape.amounts.get(GPU, 0)
+
+        def most(node: Node) -> int:
+            suitable = [at for at, gpu in enumerate(node.gpus) if need.suits(gpu)]
+            return self._part(shape, node, suitable) if suitable else 0
+
+        need = shape.gpus
+        return max(1, int(self._table.numbers(("cost", need), most).max(initial=0)))
+
+    def _part(self, shape: Shape, node: Node | None, gpus: Sequence[int]) -> int:
+        memory = shape.amounts[GPU_MEMORY]
+        sizes = [node.gpus[at].memory for at in gpus if at < len(node.gpus)] if node else []
+        return max(1, 1000 * memory // max(memory, min(sizes, default=0)))
+
+    def note_arrival(self) -> None:
+        """Have requests that other pods could help tried again."""
+        self._changes.company = True
 
     def note_freed(self, load: Load) -> None:
         """Have requests that could use these nodes tried again."""
+        self._changes.company = True
         if len(self._changes.freed) > 1024:  # Also bounds the list where nobody takes it.
             self._changes.everything = True
         else:
@@ -113,10 +223,10 @@ class Cluster:
 
     def may_help(self, changes: Changes, request: Request) -> bool:
         """False only if the request, which did not fit before, certainly still does not."""
-        if changes.everything:
+        if changes.everything or request.sociable:
             return True
         return changes.rows is not None and any(
-            allowed(self._table, request, ask.shape)[changes.rows].any() for ask in request.asks
+            self._site.allowed(request, ask)[changes.rows].any() for ask in request.asks
         )
 
     def place(
@@ -132,63 +242,58 @@ class Cluster:
         Without `surplus` it places the minimum only. With `sparing` it leaves as much as it can
         of what is free in that room.
         """
-        return GangPlacer(self._table, self.empty, request, rooms, sparing).place(surplus)
+        return GangPlacer(self._site, request, rooms, surplus=surplus, sparing=sparing).place()
 
     def fits(self, request: Request, room: Room) -> bool:
-        if len(request.asks) > 1:
+        ask, wanted = request.asks[0], request.minimum
+        if len(request.asks) > 1 or request.rules.topology or not is_plain(ask):
             return self.place(request, [room], surplus=False) is not None
-        shape, wanted = request.asks[0].shape, request.minimum
-        mask = allowed(self._table, request, shape)
-        return int(capacity(shape, mask, [room], wanted).sum()) >= wanted
+        mask = open_nodes(self._site, request, ask, [room])
+        return int(self._site.capacity(ask.shape, mask, [room], wanted).sum()) >= wanted
 
     def gains(self, request: Request, before: Room, after: Room) -> dict[str, int]:
         """The nodes that take more of the request's pods after than before, and how many more."""
-        gain = np.zeros(self._table.size, np.int64)
-        for shape, _, most in request.asks:
-            mask, most = allowed(self._table, request, shape), min(most, request.minimum)
-            gain += capacity(shape, mask, [after], most) - capacity(shape, mask, [before], most)
+        site, gain = self._site, np.zeros(self._table.size, np.int64)
+        for ask in request.asks:
+            for room, sign in ((after, 1), (before, -1)):
+                mask = open_nodes(site, request, ask, [room])
+                gain += sign * capacity(site, ask, mask, [room], min(ask.maximum, request.minimum))
         return {self._table.names[row]: int(gain[row]) for row in (gain > 0).nonzero()[0].tolist()}
+
+    def shortfalls(self, request: Request, room: Room) -> list[tuple[list[str], int]]:
+        """If the pods must share a domain: each one's nodes, and how many pods it is short of."""
+        site, asks = self._site, request.asks
+        within = request.rules.topology or (asks[0].shape.topology if len(asks) == 1 else None)
+        if within is None or (label := label_of(site, within.required)) is None:
+            return []
+        domains, lacking = domains_of(site, label), np.array([request.minimum], np.float64)
+        for ask in asks:
+            counts = capacity(
+                site, ask, open_nodes(site, request, ask, [room]), [room], ask.maximum
+            )
+            lacking = lacking - np.minimum(np.bincount(domains, counts), ask.maximum)
+        nodes = defaultdict(list)
+        for row, node in site.by_name():
+            nodes[int(domains[row])].append(node.name)
+        return [(names, max(1, int(lacking[code]))) for code, names in nodes.items() if code]
 
     def reach(self, request: Request) -> int:
         """A bit for each node that could take one of its pods. Valid until `base` changes."""
         usable = np.zeros(self._table.size, np.bool_)
         for ask in request.asks:
-            mask = allowed(self._table, request, ask.shape)
-            usable |= capacity(ask.shape, mask, [self.base], 1) > 0
+            mask = self._site.allowed(request, ask)
+            usable |= self._site.capacity(ask.shape, mask, [self.base], 1) > 0
         return int.from_bytes(np.packbits(usable).tobytes())
 
     def objection(self, request: Request, placement: Placement, room: Room) -> str | None:
         """Why these places, not yet charged to the room, do not suit the request's asks."""
         with room.trial():
-            for ask, places in zip(request.asks, placement, strict=True):
-                names = list(dict.fromkeys(place.node for place in places))
-                for name in names:
-                    node = self._table.get(name)
-                    if cause := objection(request, ask.shape, node) if node else "is gone":
-                        return f"Node {name} {cause}"
-                room.charge(self.load("", ask.shape, places))
-                for resource, _ in ask.shape.requests:
-                    for name in names:
-                        if (free := int(room.column(resource)[self._table.rows[name]])) < 0:
-                            short = format_amount(resource, -free)
-                            return f"Node {name} is short of {short} {resource}"
-        return None
+            fault = next(review.faults(self._site, request, placement, room), None)
+        return f"Node {' '.join(fault)}" if fault else None
 
-    def survey(
-        self, request: Request, shape: Shape, room: Room
-    ) -> tuple[int, dict[str, list[str]]]:
-        """How many pods of the shape fit, and the nodes that take none, by cause."""
-        counts = capacity(shape, allowed(self._table, request, shape), [room], request.maximum)
-        causes = defaultdict(list)
-        for row, node in self._by_name():
-            if not counts[row]:
-                cause = objection(request, shape, node) or next(
-                    f"has insufficient {name}"
-                    for name, amount in shape.requests
-                    if int(room.column(name)[row]) < amount
-                )
-                causes[cause].append(node.name)
-        return int(counts.sum()), causes
+    def survey(self, request: Request, ask: Ask, room: Room) -> tuple[int, dict[str, list[str]]]:
+        """How many of the ask's pods fit, and the nodes that take none, by cause."""
+        return review.survey(self._site, request, ask, room)
 
     def reports(self) -> list[NodeReport]:
         return [
@@ -203,13 +308,23 @@ class Cluster:
                     {n: has - int(self.now.free[n][row]) for n, has in node.allocatable.items()}
                 ),
             )
-            for row, node in self._by_name()
+            for row, node in self._site.by_name()
         ]
 
-    def _by_name(self) -> Iterator[tuple[int, Node]]:
-        for _, row in sorted(self._table.rows.items()):
-            if node := self._table.nodes[row]:
-                yield row, node
+    def _put_other(self, obj: Json, *, present: bool) -> None:
+        if obj["kind"] in Storage.KINDS:
+            self._changes.storage |= self._site.storage.put(obj, present=present)
+        elif obj["kind"] == "Namespace":
+            namespaces, name = self._site.namespaces, obj["metadata"]["name"]
+            labels = dict(obj["metadata"].get("labels") or {}) if present else {}
+            labels.pop(NAMESPACE_NAME, None)
+            if namespaces.pop(name, {}) != labels:
+                self._tenants.namespaces_changed()
+                self._changes.everything = True
+                for room in (self.now, self.base):
+                    room.residents.forget()
+            if labels:
+                namespaces[name] = labels
 
     def _row(self, name: str) -> int:
         table = self._table
@@ -217,6 +332,7 @@ class Cluster:
             return row
         if not table.vacant:
             table.grow()
+            self._site.devices.resize()
             for room in (self.now, self.base, self.empty):
                 room.resize(table.size)
         return table.occupy(name)
@@ -234,6 +350,8 @@ class Cluster:
             if each and each.ready and not each.cordoned:
                 self.allocatable = plus(self.allocatable, each.allocatable, sign)
         self._table.put(row, node)
+        if (node and node.gpus) or (old and old.gpus):
+            self._site.devices.put(row, node.gpus if node else ())
         self._changes.everything = True
         self._departed.discard(row)
         for unused in [r for r in self._departed if not self.now.column("pods")[r]]:

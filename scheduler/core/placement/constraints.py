@@ -1,12 +1,15 @@
 """The constraints that depend on a node alone: selectors, node affinity and taints."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 from muster.base import Json
 from scheduler.core.placement.nodes import Node, Taint
 from scheduler.core.selectors import Selector, matches, read_expressions, read_labels
 
+REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
+PREFERRED = "preferredDuringSchedulingIgnoredDuringExecution"
 _CORDON = Taint("node.kubernetes.io/unschedulable", "", "NoSchedule")
 
 
@@ -36,13 +39,17 @@ class NodeTerm(NamedTuple):
         )
 
 
-@dataclass(frozen=True, slots=True)
+NodeTerms = tuple[NodeTerm, ...]
+"""Any one term must match."""
+
+
+@dataclass(frozen=True)
 class Constraints:
     node_name: str | None = None
     selector: Selector = ()
-    affinity: tuple[NodeTerm, ...] | None = None
-    """Any one term must match."""
+    affinity: NodeTerms | None = None
     tolerations: tuple[Toleration, ...] = ()
+    preferred: tuple[tuple[int, NodeTerm], ...] = ()
 
     def objection(self, node: Node) -> str | None:
         """Why such a pod may not go on the node, worded to follow the node's name."""
@@ -52,31 +59,47 @@ class Constraints:
             return "is cordoned"
         if self.node_name not in (None, node.name):
             return "is not the pod's nodeName"
+        return self.mismatch(node) or self.repulsion(node)
+
+    def mismatch(self, node: Node) -> str | None:
         if not matches(self.selector, node.labels):
             return "does not match the node selector"
         if self.affinity is not None and not any(term.matches(node) for term in self.affinity):
             return "does not match the node affinity"
+        return None
+
+    def repulsion(self, node: Node) -> str | None:
         for taint in node.taints:
-            if taint.effect != "PreferNoSchedule" and not self._tolerates(taint):
+            if not taint.soft and not self._tolerates(taint):
                 return f"has the untolerated taint {taint}"
         return None
+
+    def liking(self, node: Node) -> int:
+        return sum(weight for weight, term in self.preferred if term.matches(node))
+
+    def soft_taints(self, node: Node) -> int:
+        return sum(taint.soft and not self._tolerates(taint) for taint in node.taints)
 
     def _tolerates(self, taint: Taint) -> bool:
         return any(toleration.tolerates(taint) for toleration in self.tolerations)
 
+    @cached_property
+    def _hash(self) -> int:
+        return hash((self.node_name, self.selector, self.affinity, self.tolerations))
+
+    def __hash__(self) -> int:
+        return self._hash
+
+
+def read_node_terms(selector: Json | None) -> NodeTerms | None:
+    """Read a `NodeSelector`."""
+    if selector is None:
+        return None
+    return tuple(map(_read_term, selector.get("nodeSelectorTerms") or ()))
+
 
 def read_constraints(spec: Json) -> Constraints:
     node_affinity = (spec.get("affinity") or {}).get("nodeAffinity") or {}
-    required = node_affinity.get("requiredDuringSchedulingIgnoredDuringExecution")
-    terms = None
-    if required is not None:
-        terms = tuple(
-            NodeTerm(
-                read_expressions(term.get("matchExpressions")),
-                read_expressions(term.get("matchFields")),
-            )
-            for term in required.get("nodeSelectorTerms") or ()
-        )
     tolerations = tuple(
         Toleration(
             item.get("key") or "",
@@ -85,5 +108,18 @@ def read_constraints(spec: Json) -> Constraints:
         )
         for item in spec.get("tolerations") or ()
     )
-    selector = read_labels(spec.get("nodeSelector"))
-    return Constraints(spec.get("nodeName") or None, selector, terms, tolerations)
+    return Constraints(
+        node_name=spec.get("nodeName") or None,
+        selector=read_labels(spec.get("nodeSelector")),
+        affinity=read_node_terms(node_affinity.get(REQUIRED)),
+        tolerations=tolerations,
+        preferred=tuple(
+            (int(item["weight"]), _read_term(item.get("preference") or {}))
+            for item in node_affinity.get(PREFERRED) or ()
+        ),
+    )
+
+
+def _read_term(term: Json) -> NodeTerm:
+    labels, fields = term.get("matchExpressions"), term.get("matchFields")
+    return NodeTerm(read_expressions(labels), read_expressions(fields))

@@ -1,40 +1,35 @@
-"""Which nodes a pod may use, and how many such pods each has room for."""
+"""The built-in filters: what rules a node out however empty it is."""
 
-from collections.abc import Sequence
+from collections.abc import Hashable
 
-import numpy as np
-
-from scheduler.core.placement.nodes import LARGEST, Ints, Mask, Node, NodeTable
-from scheduler.core.placement.request import Request
-from scheduler.core.placement.room import Room
-from scheduler.core.placement.shape import Shape
+from scheduler.core.placement.nodes import Node
+from scheduler.core.placement.policies import NodeFilter, Pod
 
 
-def objection(request: Request, shape: Shape, node: Node) -> str | None:
-    """Why the node is ruled out however empty it is, worded to follow its name."""
-    candidates = request.rules.candidate_nodes
-    if candidates is not None and node.name not in candidates:
-        return "is not a candidate node"
-    return shape.constraints.objection(node) or request.fence.objection(node)
+class NodeConstraints(NodeFilter):
+    name = "node-constraints"
+
+    def objection(self, pod: Pod, node: Node) -> str | None:
+        return pod.shape.constraints.objection(node)
+
+    def kind(self, pod: Pod) -> Hashable:
+        return pod.shape.constraints
 
 
-def allowed(table: NodeTable, request: Request, shape: Shape) -> Mask:
-    return table.mask(
-        (shape.constraints, request.rules, request.fence),
-        lambda node: objection(request, shape, node) is None,
-    )
+class GpuKind(NodeFilter):
+    name = "gpu-kind"
 
+    def objection(self, pod: Pod, node: Node) -> str | None:
+        need = pod.shape.gpus
+        if need is None:
+            return None
+        if not node.gpus:
+            return "has no GPUs listed in muster.sh/gpus"
+        if any(map(need.suits, node.gpus)):
+            return None
+        if any(map(need._replace(memory=0).suits, node.gpus)):
+            return "has no GPU with enough memory"
+        return f"has no GPU of model {' or '.join(need.models)}"
 
-def capacity(shape: Shape, mask: Mask, rooms: Sequence[Room], most: int) -> Ints:
-    """How many pods, up to `most`, fit on each node in every one of the rooms."""
-    if most == 1:
-        fits = mask.copy()
-        for room in rooms:
-            for name, amount in shape.requests:
-                fits &= room.column(name) >= min(amount, 2 * LARGEST)
-        return fits.astype(np.int64)
-    counts = mask * np.int64(most)
-    for room in rooms:
-        for name, amount in shape.requests:
-            np.minimum(counts, room.column(name) // min(amount, 2 * LARGEST), out=counts)
-    return np.maximum(counts, 0, out=counts)
+    def kind(self, pod: Pod) -> Hashable:
+        return pod.shape.gpus

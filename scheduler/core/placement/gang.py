@@ -1,126 +1,177 @@
-"""Places a gang: all of its minimum or nothing, each role's identical pods in one step."""
+"""Places a gang: all of its minimum or nothing."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import ExitStack
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Sequence
 from itertools import islice, permutations
 
 import numpy as np
 
-from scheduler.core.contract import Place
-from scheduler.core.placement.filters import allowed, capacity
-from scheduler.core.placement.nodes import Ints, Mask, NodeTable
-from scheduler.core.placement.request import Placement, Request
-from scheduler.core.placement.room import Load, Room
-from scheduler.core.placement.scores import bin_packing
-from scheduler.core.placement.shape import Shape
+from scheduler.core.placement.company import Company, open_nodes
+from scheduler.core.placement.nodes import Mask
+from scheduler.core.placement.request import Ask, Placement, Request
+from scheduler.core.placement.role import PLENTY, RolePlacer, trial
+from scheduler.core.placement.room import Room
+from scheduler.core.placement.shape import Within
+from scheduler.core.placement.site import Site
+from scheduler.core.placement.topology import Group
 
 _MOST_ORDERS = 6
-_SCORE_STEPS = 1 << 30
 
 
-@dataclass(slots=True)
+def is_plain(ask: Ask) -> bool:
+    """Whether what each node could take simply adds up."""
+    return not (ask.sociable or ask.shape.topology or ask.shape.partition)
+
+
 class GangPlacer:
-    table: NodeTable
-    empty: Room
-    request: Request
-    rooms: Sequence[Room]
-    sparing: Room | None = None
+    """Without `surplus` it places the minimum only."""
 
-    def place(self, surplus: bool) -> Placement | None:
-        request = self.request
-        masks = [allowed(self.table, request, ask.shape) for ask in request.asks]
+    def __init__(
+        self,
+        site: Site,
+        request: Request,
+        rooms: Sequence[Room],
+        *,
+        surplus: bool,
+        sparing: Room | None = None,
+    ) -> None:
+        self._site, self._request, self._rooms, self._surplus = site, request, rooms, surplus
+        self._roles = [RolePlacer(site, request, ask, rooms, sparing) for ask in request.asks]
+
+    def place(self) -> Placement | None:
+        request, table = self._request, self._site.table
+        if not table.size:
+            return None
+        masks = [open_nodes(self._site, request, ask, self._rooms) for ask in request.asks]
         if request.avoid:
-            others = np.ones(self.table.size, np.bool_)
-            others[[self.table.rows[n] for n in request.avoid if n in self.table.rows]] = False
-            if found := self._place([mask & others for mask in masks], surplus):
+            others = np.ones(table.size, np.bool_)
+            others[[table.rows[name] for name in request.avoid if name in table.rows]] = False
+            if found := self._in_topology([mask & others for mask in masks]):
                 return found
-        return self._place(masks, surplus)
+        return self._in_topology(masks)
 
-    def _place(self, masks: list[Mask], surplus: bool) -> Placement | None:
-        asks = self.request.asks
-        counts = [
-            capacity(ask.shape, mask, self.rooms, ask.maximum)
-            for ask, mask in zip(asks, masks, strict=True)
+    def _in_topology(self, masks: list[Mask]) -> Placement | None:
+        request = self._request
+        if request.rules.topology is None:
+            return self._by_affinity(masks)
+        beside = [place.node for load in request.placed for place in load.places]
+        everyone = range(len(masks))
+        return self._together(request.rules.topology, beside, everyone, masks, self._by_affinity)
+
+    def _by_affinity(self, masks: list[Mask]) -> Placement | None:
+        """A role that others are drawn to must go where they have room as well."""
+        found = self._place(masks)
+        if found or len(masks) == 1 or not self._request.sociable:
+            return found
+        companies = [Company(self._site, ask) for ask in self._request.asks]
+        for key in dict.fromkeys(each.key for c in companies for each in c.rules.affinity):
+            linked = {
+                index
+                for drawn, company in enumerate(companies)
+                for stance in company.rules.affinity
+                for other, target in enumerate(companies)
+                if stance.key == key and other != drawn and target.is_in(stance.term)
+                for index in (drawn, other)
+            }
+            within = Within(key, None)
+            if linked and (found := self._together(within, (), sorted(linked), masks, self._place)):
+                return found
+        return None
+
+    def _together(
+        self,
+        within: Within,
+        beside: Sequence[str],
+        members: Sequence[int],
+        masks: list[Mask],
+        place: Callable[[list[Mask]], Placement | None],
+    ) -> Placement | None:
+        request, roles = self._request, [self._roles[index] for index in members]
+        whole = len(members) == len(masks)
+        counts = [self._roles[index].upper_bounds(masks[index], PLENTY) for index in members]
+        minima, maxima = [r.ask.minimum for r in roles], [r.ask.maximum for r in roles]
+        minimum = request.minimum if whole else sum(minima)
+        likings = [
+            each for r, n in zip(roles, counts, strict=True) if (each := r.liking(n)) is not None
         ]
+        group = Group(
+            site=self._site,
+            within=within,
+            beside=beside,
+            counts=counts,
+            minima=minima,
+            maxima=maxima,
+            minimum=minimum,
+            goal=sum(maxima) if self._surplus else minimum,
+            liking=np.mean(likings, axis=0) if likings else None,
+            least=(request.least, self._rooms[0]) if whole and len(roles) > 1 else None,
+        )
+        for nodes, enough in group.attempts():
+            found = place([m & nodes if at in members else m for at, m in enumerate(masks)])
+            if found and sum(len(found[index]) for index in members) >= enough:
+                return found
+        return None
+
+    def _place(self, masks: list[Mask]) -> Placement | None:
+        request, asks, roles = self._request, self._request.asks, self._roles
+        counts = [r.upper_bounds(m, r.ask.maximum) for r, m in zip(roles, masks, strict=True)]
         totals = [int(each.sum()) for each in counts]
         usable = [min(total, ask.maximum) for total, ask in zip(totals, asks, strict=True)]
-        if sum(usable) < self.request.minimum or any(
+        if sum(usable) < request.minimum or any(
             most < ask.minimum for most, ask in zip(usable, asks, strict=True)
         ):
             return None
         if len(asks) == 1:
-            wanted = usable[0] if surplus else self.request.minimum
-            return [list(self._choose(asks[0].shape, counts[0], wanted).places)]
+            wanted = usable[0] if self._surplus else request.minimum
+            if is_plain(asks[0]):
+                return [roles[0].choose(counts[0], wanted)]
+            places = roles[0].place(masks[0], wanted, wanted)
+            if len(places) < request.minimum < wanted and asks[0].shape.partition:
+                places = roles[0].place(masks[0], request.minimum, wanted)
+            return [places] if len(places) >= request.minimum else None
+
         # Packing several shapes is NP-hard, so try a few greedy orders, the scarcest role first.
-        order = sorted(range(len(asks)), key=lambda i: totals[i] / max(1, asks[i].minimum))
-        for spread in (False, True):
+        def scarcity(index: int) -> tuple[bool, float]:
+            neighbours = asks[index].shape.neighbours
+            follows = bool(neighbours and neighbours.affinity)
+            return follows, totals[index] / max(1, asks[index].minimum)
+
+        order = sorted(range(len(asks)), key=scarcity)
+        for level in (False, True):
+            for role in roles:
+                role.level = level
             for attempt in _orders(order):
-                if found := self._in_order(attempt, masks, surplus, spread):
+                if found := self._in_order(attempt, masks):
                     return found
         return None
 
-    def _in_order(
-        self, order: Sequence[int], masks: list[Mask], surplus: bool, spread: bool
-    ) -> Placement | None:
-        asks = self.request.asks
+    def _in_order(self, order: Sequence[int], masks: list[Mask]) -> Placement | None:
+        asks = self._request.asks
         found: Placement = [[] for _ in asks]
 
         def add(index: int, most: int) -> int:
-            shape = asks[index].shape
-            most = min(most, asks[index].maximum - len(found[index]))
-            if most <= 0:
+            role, left = self._roles[index], asks[index].maximum - len(found[index])
+            if (most := min(most, left)) <= 0:
                 return 0
-            counts = capacity(shape, masks[index], self.rooms, most)
-            if not (most := min(most, int(counts.sum()))):
-                return 0
-            load = self._choose(shape, _levelled(counts, most) if spread else counts, most)
-            for room in self.rooms:
-                room.charge(load)
-            found[index] += load.places
-            return most
+            places = role.place(masks[index], most, left if self._surplus else most, found[index])
+            if places:
+                role.charge(places)
+                found[index] += places
+            return len(places)
 
-        with ExitStack() as stack:
-            for room in self.rooms:
-                stack.enter_context(room.trial())
+        with trial(self._rooms):
             if any(add(index, asks[index].minimum) < asks[index].minimum for index in order):
                 return None
-            missing = self.request.minimum - sum(map(len, found))
+            missing = self._request.minimum - sum(map(len, found))
             for index in reversed(order):
+                missing -= add(index, missing)
+            for index in order if missing > 0 and self._request.sociable else ():
                 missing -= add(index, missing)
             if missing > 0:
                 return None
-            if surplus:
+            if self._surplus:
                 for index, ask in enumerate(asks):
                     add(index, ask.maximum)
         return found
-
-    def _choose(self, shape: Shape, counts: Ints, wanted: int) -> Load:
-        """Fill the best nodes in turn. They must have room for `wanted` pods."""
-        rows = counts.nonzero()[0]
-        score = bin_packing(shape, rows, self.rooms[0], self.empty)
-        for sets, weight in ((self.request.fence.preferred, 2), (self.request.fence.shunned, -2)):
-            for nodes in sets:
-                score += weight * self.table.mask(nodes, nodes.contains)[rows]
-        if self.sparing is not None:
-            idle = capacity(shape, counts > 0, [self.sparing], wanted)[rows]
-            score -= 16 * np.minimum(idle / counts[rows], 1)
-        rank = self.table.name_order[rows] - (score * _SCORE_STEPS).astype(np.int64) * len(counts)
-        if wanted == 1:
-            row = int(rows[rank.argmin()])
-            return Load("", shape, [Place(self.table.names[row])], row, 1)
-        if len(rows) > 4 * wanted:
-            best = rank.argpartition(wanted)[:wanted]
-            rows, rank = rows[best], rank[best]
-        rows = rows[rank.argsort()]
-        filled = counts[rows].cumsum()
-        last = int(filled.searchsorted(wanted))
-        rows = rows[: last + 1]
-        taken = counts[rows]
-        taken[last] -= filled[last] - wanted
-        names = self.table.names
-        places = [Place(names[row]) for row in rows.repeat(taken).tolist()]
-        return Load("", shape, places, rows, taken)
 
 
 def _orders(order: list[int]) -> Iterator[Sequence[int]]:
@@ -128,11 +179,3 @@ def _orders(order: list[int]) -> Iterator[Sequence[int]]:
     if len(order) > 3:
         yield order[::-1]
     yield from islice(permutations(order), 1, _MOST_ORDERS)
-
-
-def _levelled(counts: Ints, wanted: int) -> Ints:
-    """Cut the counts to the lowest level that still holds `wanted` pods."""
-    level = -(-wanted // int(np.count_nonzero(counts)))
-    while np.minimum(counts, level).sum() < wanted:
-        level += 1
-    return np.minimum(counts, level)

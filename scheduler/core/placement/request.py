@@ -5,8 +5,9 @@ from functools import cached_property
 from typing import NamedTuple
 
 from scheduler.core.contract import Place
+from scheduler.core.placement.affinity import Stance
+from scheduler.core.placement.load import Load
 from scheduler.core.placement.nodes import Node
-from scheduler.core.placement.room import Load
 from scheduler.core.placement.shape import Rules, Shape
 from scheduler.core.resources import Amounts, plus
 from scheduler.core.selectors import Selector, matches
@@ -15,10 +16,32 @@ Placement = list[list[Place]]
 """The places found for each ask, in the order of the asks."""
 
 
+class Run(NamedTuple):
+    """The pods that one partition of a task still lacks."""
+
+    size: int
+    beside: str | None
+    """The node of a pod that it has."""
+
+
 class Ask(NamedTuple):
+    """Pods of one task. It holds nothing that would tell identical jobs apart needlessly."""
+
     shape: Shape
     minimum: int
     maximum: int
+    labels: tuple[tuple[str, str], ...] = ()
+    """Only those that the gang's own selectors, or a plugin, read."""
+    targeted: frozenset[Stance] = frozenset()
+    """The affinities of any pod or job that select these pods."""
+    beside: tuple[str, ...] = ()
+    """The nodes of the task's present pods, if it has a topology."""
+    runs: tuple[Run, ...] = ()
+
+    @property
+    def sociable(self) -> bool:
+        """Whether pods on other nodes bear on where these may go."""
+        return bool(self.targeted or self.shape.neighbours or self.shape.volumes)
 
 
 class NodeSet(NamedTuple):
@@ -82,6 +105,16 @@ class Request:
     @cached_property
     def maximum(self) -> int:
         return sum(ask.maximum for ask in self.asks)
+
+    @cached_property
+    def sociable(self) -> bool:
+        return any(ask.sociable for ask in self.asks)
+
+    @cached_property
+    def seeks_company(self) -> bool:
+        """Whether a pod's arrival could let it fit."""
+        rules = [ask.shape.neighbours for ask in self.asks if ask.shape.neighbours]
+        return any(each.affinity or any(s.required for s in each.spread) for each in rules)
 
     def capped(self, counts: list[int]) -> "Request":
         """The same with at most so many pods for each ask."""

@@ -1,39 +1,36 @@
 """What is free on each node, now or in an imagined future."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass
 
 import numpy as np
 
-from scheduler.core.contract import Place
+from scheduler.core.placement.load import Load
 from scheduler.core.placement.nodes import LARGEST, Ints
-from scheduler.core.placement.shape import Shape
-
-
-@dataclass(frozen=True, slots=True, eq=False)
-class Load:
-    """Pods of one shape at their places, ready to be charged in one step."""
-
-    owner: str
-    shape: Shape
-    places: Sequence[Place]
-    rows: Ints | int
-    """Distinct rows; a plain number for one node, which is commonest and much quicker."""
-    counts: Ints | int
+from scheduler.core.placement.residents import Residents
 
 
 class Room:
     """Free amounts by resource and row. A copy is valid until the cluster's nodes next change."""
 
-    def __init__(self, size: int = 0, free: dict[str, Ints] | None = None) -> None:
-        self.size = size
-        self.free = free or {}
+    def __init__(self, residents: Residents, *, hopeful: bool = False) -> None:
+        self.size = residents.size
+        self.free: dict[str, Ints] = {}
+        self.residents = residents
+        self.hopeful = hopeful
+        """It leaves pods out to ask what could ever fit, so no rule may need their company."""
+        self.exclusive: Ints | None = None
+        """How many pods of exclusive jobs each node has."""
+        self._gpus: Ints | None = None
         self._totals: dict[str, int] = {}
         self._undo: list[tuple[Load, int]] | None = None
 
     def copy(self) -> "Room":
-        return Room(self.size, {name: column.copy() for name, column in self.free.items()})
+        room = Room(self.residents.copy(), hopeful=self.hopeful)
+        room.free = {name: column.copy() for name, column in self.free.items()}
+        room.exclusive = None if self.exclusive is None else self.exclusive.copy()
+        room._gpus = None if self._gpus is None else self._gpus.copy()
+        return room
 
     def charge(self, load: Load) -> None:
         self._add(load, -1)
@@ -76,8 +73,22 @@ class Room:
             self.free[resource] = np.zeros(self.size, np.int64)
         return self.free[resource]
 
+    def gpus(self, width: int) -> Ints:
+        """The shares and the bytes taken, by GPU and row. Neither depends on what a GPU is."""
+        if self._gpus is None:
+            self._gpus = np.zeros((2, width, self.size), np.int64)
+        elif (missing := width - self._gpus.shape[1]) > 0:
+            self._gpus = np.pad(self._gpus, ((0, 0), (0, missing), (0, 0)))
+        return self._gpus[:, :width]
+
     def resize(self, size: int) -> None:
-        self.free = {name: np.pad(old, (0, size - self.size)) for name, old in self.free.items()}
+        more = (0, size - self.size)
+        self.free = {name: np.pad(old, more) for name, old in self.free.items()}
+        if self.exclusive is not None:
+            self.exclusive = np.pad(self.exclusive, more)
+        if self._gpus is not None:
+            self._gpus = np.pad(self._gpus, ((0, 0), (0, 0), more))
+        self.residents.resize(size)
         self.size = size
 
     def adjust(self, row: int, change: Mapping[str, int]) -> None:
@@ -88,6 +99,16 @@ class Room:
     def _add(self, load: Load, sign: int) -> None:
         for name, amount in load.shape.requests:
             self.column(name)[load.rows] += load.counts * (sign * min(amount, 2 * LARGEST))
+        if load.gpus and (need := load.shape.gpus):
+            shares, memory = self.gpus(1 + max(index for index, _ in load.gpus))
+            taken, amount = (shares, need.share) if need.share else (memory, need.memory)
+            for device in load.gpus:
+                taken[device] -= sign * amount
+        if load.shape.exclusive:
+            if self.exclusive is None:
+                self.exclusive = np.zeros(self.size, np.int64)
+            self.exclusive[load.rows] -= sign * load.counts
+        self.residents.add(load, -sign)
         self._totals.clear()
         if self._undo is not None:
             self._undo.append((load, sign))

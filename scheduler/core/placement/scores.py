@@ -1,17 +1,31 @@
-"""Scores for the nodes that a pod fits on. Higher is better."""
+"""The plain scores: fill nodes, or leave them as empty as possible."""
 
 import numpy as np
-from numpy.typing import NDArray
 
-from scheduler.core.placement.nodes import Ints
-from scheduler.core.placement.room import Room
-from scheduler.core.placement.shape import Shape
+from scheduler.core.placement.nodes import Floats
+from scheduler.core.placement.policies import Candidates, NodeScore
 
 
-def bin_packing(shape: Shape, rows: Ints, room: Room, empty: Room) -> NDArray[np.float64]:
+class BinPack(NodeScore):
+    name = "binpack"
+
+    def score(self, candidates: Candidates) -> Floats:
+        return fullness(candidates)
+
+
+class Spread(NodeScore):
+    name = "spread"
+    spreads = True
+
+    def score(self, candidates: Candidates) -> Floats:
+        return 1 - fullness(candidates)
+
+
+def fullness(candidates: Candidates) -> Floats:
     """From 0 to 1: how full the node would be, in the resources that the pod requests."""
-    requests = [item for item in shape.requests if item[0] != "pods"] or list(shape.requests)
-    left = np.zeros(len(rows))
+    asked = candidates.pod.shape.requests
+    requests = [item for item in asked if item[0] != "pods"] or asked
+    left = np.zeros(len(candidates.rows))
     for name, amount in requests:
-        left += (room.column(name)[rows] - amount) / empty.column(name)[rows]
+        left += (candidates.free(name) - amount) / candidates.allocatable(name)
     return 1 - left / len(requests)
