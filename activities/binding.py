@@ -2,6 +2,7 @@
 
 from temporalio import activity
 
+from activities.clearance import Clearance, needs_clearance
 from activities.companions import create_companions, create_owned
 from activities.context import Context, heartbeating, not_yet
 from activities.handoff import prepare_group
@@ -69,6 +70,8 @@ class _Bind:
             return setback
         if record.mode is Mode.VOLCANO:
             await prepare_group(self._context, self._wanted.ticket, record, self._launches)
+        if setback := await self._uncleared(record, pods):
+            return setback
         errors = await map_concurrently(lambda at: self._start(at, pods[at], record), positions)
         failed = {at: error for at, error in enumerate(errors) if error}
         return await self._binding_setback(failed, record) if failed else None
@@ -156,6 +159,22 @@ class _Bind:
         names = ", ".join(bigger)
         message = f"Admission made the pods of task {names} bigger than the room granted to them."
         return Setback(reason="ShapeCorrected", message=message)
+
+    async def _uncleared(self, record: JobRecord, pods: list[Json]) -> Setback | None:
+        """Wait for scheduling gates and volumes, so that the whole gang still starts together."""
+        waiting = [
+            (pod, record.allocation.active[slot_of(launch)].node)
+            for launch, pod in zip(self._launches, pods, strict=True)
+            if record.mode is Mode.MUSTER and not launch.deferred and needs_clearance(pod)
+        ]
+        if not waiting:
+            return None
+
+        def withdrawn() -> bool:
+            return bool(self._withdrawn(self._context.view.jobs.get(record.key, record)))
+
+        setback = await Clearance(self._context, record, withdrawn).obtain(waiting)
+        return self._withdrawn(await self._context.read(self._wanted.ticket)) or setback
 
     async def _start(self, position: int, pod: Json, record: JobRecord) -> ApiError | None:
         launch, metadata = self._launches[position], pod["metadata"]
