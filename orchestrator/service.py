@@ -27,12 +27,13 @@ from orchestrator.settings import Settings
 from orchestrator.setup import missing_search_attributes
 from orchestrator.telemetry.activity_calls import interceptors
 from orchestrator.telemetry.tracing import Tracing, exporting
-from scheduler.core import Config, Scheduler
+from scheduler.core import Config, PlacementConfig, Scheduler
 from scheduler.kube import kinds
 from scheduler.kube.client import ApiError, KubeClient
 from scheduler.kube.lease import Election
 from scheduler.live.store import JobStore
 from scheduler.live.view import ClusterView
+from scheduler.plugins import configured
 
 
 @dataclass(frozen=True)
@@ -102,6 +103,16 @@ async def running(settings: Settings) -> AsyncIterator[Service]:
         yield service
 
 
+def core_config(settings: Settings) -> Config:
+    return configured(
+        Config(reserve_after=settings.reserve_after, placement=PlacementConfig(gates_lift=True)),
+        plugins=settings.plugins,
+        score=settings.score,
+        order=settings.order,
+        levels=settings.topology_levels,
+    )
+
+
 async def _context(settings: Settings, kube: KubeClient, client: Client) -> Context:
     if problem := await _temporal_problem(client):
         raise MusterError(f"Temporal is not ready: {problem}. Run `muster setup`.")
@@ -121,7 +132,7 @@ async def _context(settings: Settings, kube: KubeClient, client: Client) -> Cont
         search_attributes = not await missing_search_attributes(client)
     except RPCError:
         search_attributes = False
-    view = ClusterView(kube, Scheduler(Config(reserve_after=settings.reserve_after)))
+    view = ClusterView(kube, Scheduler(core_config(settings)))
     view.scheduler_names = adopted_names(settings.scheduler_names, volcano)
     return Context(
         kube=kube,

@@ -49,6 +49,10 @@ class Settings(BaseSettings):
     default_ttl: Duration = 86400
     force_delete_after: Duration | None = None
     reserve_after: Duration = 600
+    score: str | None = None
+    order: str | None = None
+    topology_levels: Annotated[list[str], NoDecode] = Field(default_factory=list)
+    plugins: Annotated[list[str], NoDecode] = Field(default_factory=list)
     tenancy_file: Path | None = None
     notify_url: str | None = None
     log_level: Literal["DEBUG", "INFO", "WARNING", "ERROR"] = "INFO"
@@ -69,7 +73,7 @@ class Settings(BaseSettings):
         parse_quantity(value)
         return value
 
-    @field_validator("scheduler_names", mode="before")
+    @field_validator("scheduler_names", "topology_levels", "plugins", mode="before")
     @classmethod
     def _comma_separated(cls, value: object) -> object:
         if isinstance(value, str):

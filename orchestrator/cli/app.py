@@ -15,6 +15,7 @@ from orchestrator.cli import (
     control,
     dev,
     dryrun,
+    gpus,
     jobs,
     logs,
     rerun,
@@ -87,3 +88,4 @@ app.command()(snapshot.snapshot)
 app.command()(simulate.simulate)
 app.command()(servers.setup)
 app.command()(servers.serve)
+app.command()(gpus.annotate_gpus)

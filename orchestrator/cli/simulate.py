@@ -4,6 +4,7 @@ import math
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -39,6 +40,15 @@ def simulate(
         str,
         typer.Option(metavar="NAME", help="priority, fifo or responsive, where a queue sets none."),
     ] = "priority",
+    score: Annotated[
+        str, typer.Option(metavar="NAME", help="fragmentation, binpack or spread.")
+    ] = "fragmentation",
+    topology_levels: Annotated[
+        str, typer.Option(metavar="LABELS", help="Node labels, tightest first, with commas.")
+    ] = "",
+    plugin: Annotated[
+        list[str] | None, typer.Option(metavar="NAME", help="An installed plugin; repeatable.")
+    ] = None,
     plot: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Draw the run as a .png, .svg or .pdf.")
     ] = None,
@@ -49,9 +59,12 @@ def simulate(
 
     from scheduler import simulator
     from scheduler.core import Config
+    from scheduler.plugins import configured
 
+    levels = [label.strip() for label in topology_levels.split(",") if label.strip()]
+    config = configured(Config(), plugins=plugin or (), score=score, levels=levels)
     try:
-        config = Config(default_order=order)
+        config = replace(config, default_order=order)
     except ValueError as error:
         raise typer.BadParameter(str(error), param_hint="--order") from error
     try:
