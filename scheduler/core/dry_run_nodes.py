@@ -46,7 +46,7 @@ def survey(twin: Twin, outlook: Outlook, request: Request) -> Survey:
     cluster, found = outlook.cluster, Survey()
     # A node that suits no task gets the cause of the task with the most pods.
     for ask in sorted(request.asks, key=lambda ask: ask.maximum):
-        now, *settled = (cluster.survey(request, ask.shape, w.room) for w in outlook.present)
+        now, *settled = (cluster.survey(request, ask, w.room) for w in outlook.present)
         bad = {node: _HELD for _, held in settled for nodes in held.values() for node in nodes}
         bad |= {node: cause for cause, nodes in now[1].items() for node in nodes}
         if found.room:

@@ -68,24 +68,27 @@ def survey(site: Site, request: Request, ask: Ask, room: Room) -> tuple[int, dic
         alone = replace(request, asks=(ask._replace(minimum=0),), minimum=1, avoid=frozenset())
         places = (GangPlacer(site, alone, [room], surplus=True).place() or [[]])[0]
         fitting = len(places)
+        # If too few fit, say what keeps the rest off each node once those have their places.
+        short = fitting < (request.minimum if len(request.asks) == 1 else ask.minimum)
+        used = _nodes(places) if short else []
         with room.trial():
-            if places:
+            if used:
                 room.charge(site.load(ask, places))
             bars += Company(site, ask).bars(room)
-        used = _nodes(places)
         partition = ask.shape.partition
-        for within in (request.rules.topology, ask.shape.topology, partition and partition[1]):
-            bars += _outside(site, within, () if partition and within is partition[1] else used)
+        bars += _outside(site, request.rules.topology, used)
+        bars += _outside(site, ask.shape.topology, used)
+        bars += _outside(site, partition[1] if partition else None, ())
+        if short and partition:
+            cause = f"is in no domain with room for a partition of {partition[0]}"
+            bars.append((cause, np.ones(room.size, np.bool_)))
         counts = np.zeros_like(counts)
-        counts[[site.table.rows[name] for name in used]] = 1
+        counts[[site.table.rows[name] for name in _nodes(places)]] = 1
     for row, node in site.by_name():
         if not counts[row]:
             cause = site.objection(request, ask, node) or _lack(site, ask, node, room)
             if cause := cause or next((text for text, barred in bars if barred[row]), None):
                 causes[cause].append(node.name)
-            elif ask.shape.partition and fitting < ask.maximum:
-                size = ask.shape.partition[0]
-                causes[f"is in no domain with room for a partition of {size}"].append(node.name)
     return fitting, causes
 
 
