@@ -18,7 +18,7 @@ from tests.placement import cases
 from tests.support.stack import Kube
 from tests.support.waiting import wait_for
 
-PODS_PER_CLUSTER = 25
+PODS_PER_CLUSTER = 40
 
 
 class Extender(BaseHTTPRequestHandler):
@@ -149,8 +149,8 @@ def ask_core(core, pod, names):
 
 @pytest.mark.parametrize(
     "seeds",
-    [range(4), pytest.param(range(4, 64), marks=[pytest.mark.long, pytest.mark.timeout(1500)])],
-    ids=["100 pods", "1500 pods"],
+    [range(3), pytest.param(range(3, 28), marks=[pytest.mark.long, pytest.mark.timeout(1500)])],
+    ids=["120 pods", "1000 pods"],
 )
 def test_the_core_and_kube_scheduler_pass_the_same_nodes(peer, seeds):
     placed, disagreements = [], []

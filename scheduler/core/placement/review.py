@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from itertools import chain
 
 import numpy as np
 
@@ -11,7 +12,7 @@ from scheduler.core.placement import company
 from scheduler.core.placement.company import Company, capacity, open_nodes, shared_nodes
 from scheduler.core.placement.gang import GangPlacer, is_plain
 from scheduler.core.placement.load import Load
-from scheduler.core.placement.nodes import Mask, Node
+from scheduler.core.placement.nodes import LARGEST, Mask
 from scheduler.core.placement.request import Ask, Placement, Request
 from scheduler.core.placement.room import Room
 from scheduler.core.placement.shape import Within
@@ -84,24 +85,24 @@ def survey(site: Site, request: Request, ask: Ask, room: Room) -> tuple[int, dic
             bars.append((cause, np.ones(room.size, np.bool_)))
         counts = np.zeros_like(counts)
         counts[[site.table.rows[name] for name in _nodes(places)]] = 1
-    for row, node in site.by_name():
-        if not counts[row]:
-            cause = site.objection(request, ask, node) or _lack(site, ask, node, room)
-            if cause := cause or next((text for text, barred in bars if barred[row]), None):
-                causes[cause].append(node.name)
+    rows = site.table.name_order.argsort()
+    rows = rows[(site.table.mask("any", lambda _: True) & (counts == 0))[rows]]
+    names = np.array(site.table.names, object)
+    for cause, barred in chain(site.objections(request, ask), _lacks(site, ask, room), bars):
+        if len(found := rows[barred[rows]]):
+            causes[cause] += names[found].tolist()
+            rows = rows[~barred[rows]]
     return fitting, causes
 
 
-def _lack(site: Site, ask: Ask, node: Node, room: Room) -> str | None:
-    row, need = site.table.rows[node.name], ask.shape.gpus
+def _lacks(site: Site, ask: Ask, room: Room) -> Iterator[tuple[str, Mask]]:
     for name, amount in ask.shape.requests:
-        if int(room.column(name)[row]) < amount:
-            return f"has insufficient {name}"
-    if need and not site.devices.capacity(need, [room], 1, slice(row, row + 1))[0]:
+        yield f"has insufficient {name}", room.column(name) < min(amount, 2 * LARGEST)
+    if need := ask.shape.gpus:
+        cause = "has too few free GPUs" if need.count > 1 else "has no GPU with enough left"
         if need.linked:
-            return f"has no {need.count} free GPUs in one NVLink group"
-        return "has too few free GPUs" if need.count > 1 else "has no GPU with enough left"
-    return None
+            cause = f"has no {need.count} free GPUs in one NVLink group"
+        yield cause, site.devices.capacity(need, [room], 1) == 0
 
 
 def _nodes(places: Sequence[Place]) -> list[str]:

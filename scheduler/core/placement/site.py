@@ -40,6 +40,7 @@ class Site:
         self.mix = Mix(self)
         self.namespaces: dict[str, dict[str, str]] = {}
         self.empty = Room(Residents(self.namespaces), hopeful=True)
+        self._causes: dict[str, int] = {}
         self.levels: tuple[int, tuple[str, ...]] = (-1, ())
         """The hierarchy, and the version of the table that it was found in."""
 
@@ -59,6 +60,23 @@ class Site:
             or next(filter(None, causes), None)
             or (self.storage.mounts(shape.volumes).objection(node) if shape.volumes else None)
         )
+
+    def objections(self, request: Request, ask: Ask) -> Iterator[tuple[str, Mask]]:
+        """Each `objection` with its nodes."""
+        mounts = self.storage.mounts(ask.shape.volumes)
+
+        def number(node: Node) -> int:
+            cause = self.objection(request, ask, node)
+            return self._causes.setdefault(cause, len(self._causes) + 1) if cause else 0
+
+        pod = Pod(ask.shape, ask.labels)
+        kinds = tuple([each.kind(pod) for each in self.config.filters])
+        key = (kinds, ask.shape.gates, mounts, request.rules.candidate_nodes, request.fence)
+        numbers = self.table.numbers(key, number)
+        if numbers.any():
+            causes = list(self._causes)
+            for each in np.unique(numbers[numbers > 0]).tolist():
+                yield causes[each - 1], numbers == each
 
     def allowed(self, request: Request, ask: Ask) -> Mask:
         mask = self.passing(Pod(ask.shape, ask.labels))
