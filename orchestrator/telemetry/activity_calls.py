@@ -17,10 +17,12 @@ from orchestrator.telemetry import metrics
 from orchestrator.telemetry.logs import about_job
 from orchestrator.telemetry.tracing import Tracing
 from orchestrator.telemetry.workflow_spans import WorkflowSpans, context_in
+from scheduler.protocol import Step
 
 log = logging.getLogger("muster.steps")
 
 _MILESTONES = {"queue", "admit_gang", "bind", "preempt", "requeue", "modify", "finish"}
+_MILESTONES |= {Step.ADMIT, Step.BIND, Step.PREEMPT}
 
 
 def interceptors(tracing: Tracing | None) -> list[client.Interceptor]:

@@ -2,6 +2,7 @@
 
 import asyncio
 import time
+import zlib
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
@@ -113,8 +114,12 @@ def _job_gauges(view: ClusterView) -> Iterator[Metric]:
 
 
 def _pods_wanted(record: JobRecord) -> int:
-    demand = record.request.demand
-    return sum(len(task.slots) for task in demand.values()) if demand else record.gang.size
+    if demand := record.request.demand:
+        return sum(len(task.slots) for task in demand.values())
+    try:
+        return record.gang.size
+    except (KeyError, ValueError, zlib.error):  # One damaged record must not fail the scrape.
+        return 0
 
 
 def _share_gauges(reports: list[QueueReport]) -> Iterator[Metric]:

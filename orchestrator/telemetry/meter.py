@@ -6,7 +6,7 @@ replicas there are and however often an activity is retried or a workflow replay
 
 import asyncio
 import time
-from itertools import dropwhile, takewhile
+from itertools import takewhile
 
 from muster.status import JobStatus, Phase
 from orchestrator.telemetry import metrics
@@ -40,7 +40,8 @@ class Meter(Observer):
             await asyncio.sleep(_BATCH_SECONDS)
             self._news.clear()
             for key in list(self._stirred):
-                self._check_bound(self._view.jobs[key])
+                if record := self._view.jobs.get(key):
+                    self._check_bound(record)
 
     def pass_began(self) -> None:
         self._pass_began = time.monotonic()
@@ -71,7 +72,7 @@ class Meter(Observer):
             evicted = new.allocation.draining.keys() - old.allocation.draining.keys()
             if new.allocation.order.reason in EVICTION_REASONS:  # Not an adopted gang's rollback.
                 metrics.POD_PREEMPTIONS.labels(queue).inc(len(evicted))
-        if status.attempts > (old.status.attempts if old else 0) and (wait := _last_wait(status)):
+        if status.attempts > (old.status.attempts if old else 0) and (wait := last_wait(status)):
             joined, admitted = wait
             metrics.WAIT_SECONDS.labels(queue).observe(max(admitted - joined, 0))
             if not new.finished:
@@ -97,11 +98,10 @@ def queued_since(status: JobStatus) -> float | None:
     return entries[-1].time.timestamp() if entries else None
 
 
-def _last_wait(status: JobStatus) -> tuple[float, float] | None:
-    """When the latest attempt joined the queue, and when it was admitted."""
-    backwards = list(dropwhile(lambda entry: entry.reason != "Admitted", status.timeline[::-1]))
-    if not backwards:
+def last_wait(status: JobStatus) -> tuple[float, float] | None:
+    """When a job that has been admitted last joined the queue, and when it left it."""
+    since = list(takewhile(lambda entry: entry.phase is not Phase.QUEUED, status.timeline[::-1]))
+    before = status.timeline[: len(status.timeline) - len(since)]
+    if (joined := queued_since(status.model_copy(update={"timeline": before}))) is None:
         return None
-    admitted = backwards[0].time.timestamp()
-    before = status.model_copy(update={"timeline": backwards[:0:-1]})
-    return queued_since(before) or admitted, admitted
+    return joined, since[-1].time.timestamp() if since else time.time()

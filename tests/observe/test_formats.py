@@ -1,4 +1,4 @@
-"""The shape of log lines, and when tracing is on."""
+"""The shape of log lines, when tracing is on, and what counts as a wait."""
 
 import json
 import logging
@@ -8,7 +8,9 @@ import pytest
 from temporalio.converter import PayloadConverter
 
 from muster.errors import MusterError
+from muster.status import JobStatus
 from orchestrator.telemetry.logs import JsonLines, TextLines, about_job
+from orchestrator.telemetry.meter import last_wait
 from orchestrator.telemetry.tracing import exporting
 from orchestrator.telemetry.workflow_spans import context_in
 
@@ -54,3 +56,21 @@ def test_tracing_needs_an_endpoint_and_refuses_another_protocol(monkeypatch):
 )
 def test_a_malformed_trace_header_is_no_parent(value):
     assert not context_in({"_tracer-data": PayloadConverter.default.to_payload(value)})
+
+
+@pytest.mark.parametrize(
+    ("phases", "wait"),
+    [
+        ("Queued Admitted", (0, 1)),
+        ("Queued Running", (0, 1)),
+        ("Queued Held Queued Queued Admitted Running", (2, 4)),
+        ("Queued Admitted Running Stopping Queued Admitted Admitted", (4, 5)),
+        ("Admitted Running", None),
+    ],
+)
+def test_a_wait_is_the_last_unbroken_time_in_the_queue(phases, wait):
+    timeline = [
+        {"time": second, "phase": phase, "reason": "", "message": ""}
+        for second, phase in enumerate(phases.split())
+    ]
+    assert last_wait(JobStatus(name="a", namespace="b", phase="Running", timeline=timeline)) == wait

@@ -59,7 +59,7 @@ def test_the_page_tells_a_preempted_jobs_story_and_follows_it(
     page.get_by_label("Search jobs").fill("WAIT")
     expect(rows.locator("a")).to_have_text([f"{batch.namespace}/waiter"])
     rows.locator("a").click()
-    expect(page.locator("#story")).to_contain_text("It needs 2 pods")
+    expect(page.locator("#story")).to_contain_text("Place in line1Estimated start")
 
     # Temporal has the same story, and finds the job by its attributes.
     history = batch.temporal.client.get_workflow_handle(f"{batch.namespace}/victim")

@@ -71,9 +71,11 @@ def replicas(sandbox, shared_replica, temporal, receiver):
     }
     with shared_replica.reconfigured(**env):
         second = Replica(sandbox, "muster-traced", **env).start()
-        wait_for(lambda: total([shared_replica, second], "muster_leader") == 1)
-        yield [shared_replica, second]
-        second.stop()
+        try:
+            wait_for(lambda: total([shared_replica, second], "muster_leader") == 1)
+            yield [shared_replica, second]
+        finally:
+            second.stop()
 
 
 @pytest.fixture
