@@ -22,7 +22,7 @@ from scheduler.concurrency import map_concurrently
 from scheduler.kube import kinds
 from scheduler.kube.client import ApiError
 from scheduler.live.allocation import numbers_by_task, slots_of
-from scheduler.live.pods import JobPod, container_statuses
+from scheduler.live.pods import JOB_LABEL, JobPod, container_statuses
 from scheduler.live.record import Edit, JobRecord
 from scheduler.live.view import ClusterView
 from scheduler.live.waker import MISSING
@@ -90,6 +90,8 @@ class Monitoring:
         if wanted.container:
             params["container"] = wanted.container
         tail = b""
+        if not await self._is_member(wanted):
+            return ""
         for run in ({}, {"previous": "true"}):  # A restarted container may have said nothing yet.
             with suppress(ApiError, TimeoutError):
                 async with asyncio.timeout(5):
@@ -107,6 +109,16 @@ class Monitoring:
         unfinished = [key for key, job in jobs.items() if not (job.phase and job.phase.final)]
         cycle = _deadlock(self._context.view, wanted.ticket.key, unfinished)
         return Dependencies(jobs=jobs, cycle=cycle)
+
+    async def _is_member(self, wanted: LogInput) -> bool:
+        """Any Temporal client can ask for a log, and must not get that of just any pod."""
+        if wanted.pod in self._context.view.pods_of(wanted.ticket.key):
+            return True
+        namespace, _, job = wanted.ticket.key.partition("/")
+        with suppress(ApiError):
+            pod = await self._context.kube.get(kinds.POD, namespace, wanted.pod)
+            return bool(pod and (pod["metadata"].get("labels") or {}).get(JOB_LABEL) == job)
+        return False
 
     async def _pods(self, record: JobRecord, watched: MonitorInput) -> dict[str, JobPod]:
         """A pod is taken for gone only by a view that has met it, or by a list that succeeded."""

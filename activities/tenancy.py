@@ -9,10 +9,12 @@ import yaml
 from pydantic import Field, ValidationError
 
 from activities.pod_rights import PodRights, listed
+from muster import dependencies
 from muster.base import Json, Spec
 from muster.errors import InvalidJob, MusterError
 from muster.job import Job
 from muster.manifests.limits import MAX_PODS
+from scheduler.live.record import JobRecord
 
 log = logging.getLogger(__name__)
 
@@ -28,6 +30,8 @@ class NamespacePolicy(PodRights):
     queue_jumping: bool = True
     preemption_protection: bool = True
     max_pods_per_job: int = Field(default=MAX_PODS, ge=1, le=MAX_PODS)
+    max_active_jobs: int | None = Field(default=None, ge=0)
+    dependency_namespaces: list[str] = Field(default=[])
 
     def job_violations(self, job: Job, classes: Iterable[Json]) -> Iterator[str]:
         """`classes` are the cluster's PriorityClasses."""
@@ -150,6 +154,21 @@ class Tenancy:
             for violation in policy.claim_violations(volume.volume_claim or {})
         )
         _refuse(job.namespace, violations)
+
+    def check_dependencies(self, job: Job) -> None:
+        """A dependency tells whether a job exists and how it ended."""
+        allowed = [job.namespace, *self.policy(job.namespace).dependency_namespaces]
+        keys = dependencies.parse(job.depends_on).jobs(job.namespace) if job.depends_on else ()
+        foreign = (key for key in sorted(keys) if not listed(key.partition("/")[0], allowed))
+        _refuse(job.namespace, (f"dependsOn: {key} (dependencyNamespaces)" for key in foreign))
+
+    def check_room(self, job: Job, records: Iterable[JobRecord]) -> None:
+        limit = self.policy(job.namespace).max_active_jobs
+        if limit is None:
+            return
+        others = (r for r in records if r.namespace == job.namespace and r.name != job.name)
+        if sum(not record.finished for record in others) >= limit:
+            _refuse(job.namespace, [f"namespace: one more job (maxActiveJobs is {limit})"])
 
     def _find(self, namespace: str) -> NamespacePolicy | None:
         """The namespace's own entry, else that of the longest pattern that matches."""

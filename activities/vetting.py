@@ -50,7 +50,7 @@ class Vetting:
 
     async def vet(self, job: Job, mode: Mode) -> Vetted:
         """Raises InvalidJob. The API and then the workflow both ask, so a yes is kept briefly."""
-        self._context.tenancy.policy(job.namespace)
+        self._context.tenancy.check_room(job, self._context.view.jobs.values())
         key, now = (spec_hash(job), bool(job.hold), mode), time.monotonic()
         while self._recent and next(iter(self._recent.values()))[0] < now:
             del self._recent[next(iter(self._recent))]
@@ -68,6 +68,7 @@ class Vetting:
         if job.notify and not self._context.notify_url:
             warnings.append("notify: ignored, because the operator has not set MUSTER_NOTIFY_URL")
         self._context.tenancy.check_claims(job)
+        self._context.tenancy.check_dependencies(job)
         tasks = await map_concurrently(lambda task: self._real_task(job, task, mode), job.tasks)
         gang = scheduling_view(job.model_copy(update={"tasks": tasks}))
         await self._check_policy(gang)

@@ -30,6 +30,14 @@ class TooLarge(InvalidJob):
     """The request is over a size limit."""
 
 
+class TooManyRequests(Unavailable):
+    """The token's user is over a rate limit."""
+
+    def __init__(self, message: str, retry_after: int = 1) -> None:
+        super().__init__(message)
+        self.retry_after = retry_after
+
+
 STATUS_CODES: dict[type[MusterError], int] = {
     BadRequest: 400,
     Unauthorized: 401,
@@ -38,6 +46,7 @@ STATUS_CODES: dict[type[MusterError], int] = {
     JobConflict: 409,
     TooLarge: 413,
     InvalidJob: 422,
+    TooManyRequests: 429,
     Unavailable: 503,
 }
 """A class comes before its bases."""

@@ -54,6 +54,8 @@ class Settings(BaseSettings):
     topology_levels: Annotated[list[str], NoDecode] = Field(default_factory=list)
     plugins: Annotated[list[str], NoDecode] = Field(default_factory=list)
     tenancy_file: Path | None = None
+    read_rate_limit: float = Field(default=500, ge=0, allow_inf_nan=False)
+    write_rate_limit: float = Field(default=100, ge=0, allow_inf_nan=False)
     notify_url: str | None = None
     log_level: Literal["DEBUG", "INFO", "WARNING", "ERROR"] = "INFO"
     log_format: Literal["json", "text"] = "json"

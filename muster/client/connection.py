@@ -13,7 +13,7 @@ from pydantic import ValidationError
 
 from muster.errors import JobNotFound, MusterError, Unavailable
 from muster.local_sandbox import running_sandbox
-from muster.wire import STATUS_CODES, Problem
+from muster.wire import STATUS_CODES, Problem, TooManyRequests
 
 _ERRORS = {error.__name__: error for error in STATUS_CODES}
 _LOOPBACK = ("localhost", "127.0.0.1", "::1")
@@ -74,6 +74,9 @@ class Connection:
             transient = response.status_code in (408, 429, 502, 503, 504)
             kind = Unavailable if transient else MusterError
             return kind(f"{self.server} answered {response.status_code} {response.reason_phrase}")
+        wait = response.headers.get("Retry-After", "")
+        if problem.error == TooManyRequests.__name__ and wait.isdecimal():
+            return TooManyRequests(problem.message, int(wait))
         return _ERRORS.get(problem.error, MusterError)(problem.message)
 
 

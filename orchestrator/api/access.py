@@ -12,6 +12,7 @@ import orjson
 from muster.base import Json
 from muster.errors import Unavailable
 from muster.wire import Forbidden, Unauthorized
+from orchestrator.api.rates import RateLimit
 from scheduler.concurrency import map_concurrently
 from scheduler.kube.client import ApiError, KubeClient
 from scheduler.kube.kinds import Kind
@@ -68,8 +69,12 @@ class _Answers(Generic[T]):
 
 
 class Access:
-    def __init__(self, kube: KubeClient) -> None:
+    def __init__(self, kube: KubeClient, read_rate: float = 0, write_rate: float = 0) -> None:
+        self.reads = RateLimit(read_rate, "reads")
+        self.writes = RateLimit(write_rate, "changes or jobs")
         self._kube = kube
+        # Unknown tokens must not take the connections that scheduling needs.
+        self._reviewing = {kind: asyncio.Semaphore(16) for kind in (_TOKEN_REVIEW, _ACCESS_REVIEW)}
         self._users = _Answers[Json | None]()
         self._verdicts = _Answers[bool]()
 
@@ -97,7 +102,8 @@ class Access:
 
     async def _review(self, kind: Kind, spec: Json) -> Json:
         try:
-            review = await self._kube.create(kind, {"metadata": {}, "spec": spec})
+            async with self._reviewing[kind]:
+                review = await self._kube.create(kind, {"metadata": {}, "spec": spec})
         except ApiError as error:
             # Even a 401 or 403 here is about Muster's own credentials, not the caller's.
             raise Unavailable(f"cannot check who may do this: {error}") from error

@@ -45,7 +45,8 @@ def create_app(service: Service) -> FastAPI:
         generate_unique_id_function=lambda route: route.name,
     )
     app.state.service = service
-    app.state.access = Access(service.kube)
+    rates = service.settings.read_rate_limit, service.settings.write_rate_limit
+    app.state.access = Access(service.kube, *rates)
     app.state.gauges = Gauges(service.view, service.election)
     app.add_middleware(BodyLimit)
     app.add_middleware(RetryAfterShutdown)

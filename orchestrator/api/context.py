@@ -36,7 +36,9 @@ async def _caller(
     if bearer is None:
         raise Unauthorized("send a Kubernetes token as `Authorization: Bearer` (MUSTER_TOKEN)")
     access: Access = request.app.state.access
-    return await access.identify(bearer.credentials)
+    caller = await access.identify(bearer.credentials)
+    (access.reads if request.method in ("GET", "HEAD") else access.writes).admit(caller.name)
+    return caller
 
 
 TheService = Annotated[Service, Depends(_service)]

@@ -9,7 +9,7 @@ from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 
 from muster.errors import MusterError
-from muster.wire import STATUS_CODES, BadRequest, Problem
+from muster.wire import STATUS_CODES, BadRequest, Problem, TooManyRequests
 
 DOCUMENTED: dict[int | str, dict[str, Any]] = {
     "4XX": {"model": Problem, "description": "The request was refused."},
@@ -27,7 +27,10 @@ def install(app: FastAPI) -> None:
 def problem_response(error: MusterError) -> Response:
     for kind, code in STATUS_CODES.items():
         if isinstance(error, kind):
-            return _response(code, kind.__name__, str(error))
+            response = _response(code, kind.__name__, str(error))
+            if isinstance(error, TooManyRequests):
+                response.headers["Retry-After"] = str(error.retry_after)
+            return response
     return _response(500, "InternalError", str(error))
 
 

@@ -53,6 +53,7 @@ async def submit(
     _check_count(bundle)
     for each in sorted({job.namespace for job in bundle.jobs}):
         await caller.require("create", JOBS, each)
+    caller.access.writes.charge(caller.name, len(bundle.jobs) - 1)
     if len(bundle.jobs) == 1:
         status, created = await service.jobs.submit(bundle.jobs[0], warnings)
         items = [SubmittedJob(**dict(status), created=created)]

@@ -49,7 +49,8 @@ def dev(
     say("Starting Temporal, Kubernetes and Muster ...", err=True)
     with suppress(KeyboardInterrupt), Sandbox(nodes=specs) as sandbox:
         address = settings.address if os.environ.get("MUSTER_LISTEN") else None
-        server = start_service(sandbox, address)
+        policy = settings.tenancy_file or _sandbox_policy(sandbox.directory)
+        server = start_service(sandbox, address, {"MUSTER_TENANCY_FILE": str(policy.absolute())})
         asyncio.run(prepare_for_hub(settings, sandbox.env["KUBECONFIG"]))
         sandbox.publish(server)
         say(Styled("Muster is ready.", "green", bold=True))
@@ -95,6 +96,16 @@ def demo() -> None:
         with Client(server, sandbox.token) as client:
             tell(client, Path(scratch), sandbox.check)
     say("\nThe sandbox is gone. `muster dev` starts one that stays.")
+
+
+def _sandbox_policy(directory: Path) -> Path:
+    file = directory / "tenancy.yaml"
+    if not file.exists():
+        file.write_text(
+            "# Pods here run on the host anyway, so host paths give them nothing more.\n"
+            'namespaces:\n  "*": {hostPaths: [/]}\n'
+        )
+    return file
 
 
 def start_service(

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import re
 import time
 from collections import defaultdict
 from collections.abc import Awaitable, Callable
@@ -25,6 +26,15 @@ log = logging.getLogger(__name__)
 
 _BATCH_SECONDS = 0.005
 _AFTER_ERROR_SECONDS = 1.0
+
+
+def order_for(eviction: Eviction, beneficiary: str) -> Order:
+    """Kubernetes and Temporal show it to the victim's tenant, so it names no other's objects."""
+    message, namespace = eviction.message, beneficiary.partition("/")[0]
+    if namespace != eviction.job.partition("/")[0]:
+        message = message.replace(f"for {beneficiary}:", "for a job in another namespace:")
+        message = re.sub(rf"queue {re.escape(namespace)}/\S+", "its queue", message)
+    return Order(reason=eviction.reason, message=message)
 
 
 class SchedulerLoop(Observer):
@@ -110,16 +120,16 @@ class SchedulerLoop(Observer):
         stored = await _for_each(list(gains), store_gains)
 
         # Nobody is ordered out until the room that they leave is held for someone.
-        losses: dict[str, list[Eviction]] = defaultdict(list)
+        losses: dict[str, list[tuple[Eviction, Order]]] = defaultdict(list)
         for decision in plan.decisions:
             if isinstance(decision, Hold) and stored[decision.job]:
                 for eviction in decision.evictions:
-                    losses[eviction.job].append(eviction)
+                    losses[eviction.job].append((eviction, order_for(eviction, decision.job)))
 
         async def store_losses(key: str) -> bool:
             allocation = records[key].allocation
-            for loss in losses[key]:
-                order = Order(reason=loss.reason, message=loss.message)
+            for loss, order in losses[key]:
+                log.info("evicting %s: %s", key, loss.message)
                 allocation = allocation.with_eviction(loss.slots, order, now)
             return await self._write(records, key, allocation)
 

@@ -1,6 +1,7 @@
 """Runs `muster serve` on the shared sandbox."""
 
 import asyncio
+import json
 import os
 import sys
 from contextlib import contextmanager
@@ -11,6 +12,7 @@ import pytest
 
 from orchestrator.settings import Settings
 from orchestrator.setup import run_setup
+from tests.support.rights import replica_kubeconfig
 from tests.support.waiting import wait_for
 
 ROOT = Path(__file__).parents[2]
@@ -72,10 +74,41 @@ def set_up(sandbox):
     sandbox.start_component("kube-controller-manager")
 
 
+class TenancyFile:
+    """The shared replica's policy: the default one, plus the tests' own folders as host paths."""
+
+    def __init__(self, path, host_path):
+        self.path = path
+        self._everyone = {"*": {"hostPaths": [str(host_path)]}}
+        self.write()
+
+    def write(self, namespaces=None):
+        draft = self.path.with_suffix(".new")
+        draft.write_text(json.dumps({"namespaces": namespaces or self._everyone}))
+        draft.replace(self.path)
+
+    def set(self, namespace, **policy):
+        self.write({**self._everyone, namespace: policy})
+
+
 @pytest.fixture(scope="session")
-def shared_replica(sandbox):
+def tenancy_file(sandbox, tmp_path_factory):
+    return TenancyFile(sandbox.directory / "tenancy.yaml", tmp_path_factory.getbasetemp())
+
+
+@pytest.fixture
+def tenancy(tenancy_file):
+    """For a test that changes the policy. It takes effect at once."""
+    yield tenancy_file
+    tenancy_file.write()
+
+
+@pytest.fixture(scope="session")
+def shared_replica(sandbox, kube, tenancy_file):
+    """It has only the chart's rights: see orchestrator/rbac."""
     set_up(sandbox)
-    replica = Replica(sandbox).start()
+    kubeconfig, policy = replica_kubeconfig(sandbox, kube), str(tenancy_file.path)
+    replica = Replica(sandbox, KUBECONFIG=kubeconfig, MUSTER_TENANCY_FILE=policy).start()
     yield replica
     replica.stop()
 

@@ -1,0 +1,38 @@
+# What a replica may do in each managed namespace.
+
+- apiGroups: [scheduling.volcano.sh]
+  resources: [podgroups]
+  verbs: [create]
+- apiGroups: [muster.sh]
+  resources: [profiles]
+  verbs: [list]
+- apiGroups: [""]
+  resources: [pods]
+  verbs: [create, patch, delete]
+- apiGroups: [""]
+  resources: [pods/binding, events]
+  verbs: [create]
+- apiGroups: [""]
+  resources: [pods/log]
+  verbs: [get]
+
+# A job's companions. One whose name is taken is read, to learn who owns it.
+- apiGroups: [""]
+  resources: [services, configmaps, secrets, persistentvolumeclaims]
+  verbs: [create, get, delete]
+
+# Pods that other controllers create: their owners' terms, and why they wait.
+- apiGroups: [apps]
+  resources: [deployments, replicasets, statefulsets, daemonsets]
+  verbs: [get]
+- apiGroups: [batch]
+  resources: [jobs]
+  verbs: [get]
+- apiGroups: [""]
+  resources: [pods/status]
+  verbs: [patch]
+
+# Volcano Jobs applied with kubectl.
+- apiGroups: [batch.volcano.sh]
+  resources: [jobs, jobs/status]
+  verbs: [patch]

@@ -1,0 +1,16 @@
+# What a replica may do in Muster's own namespace. RBAC cannot narrow `create` by name.
+
+- apiGroups: [coordination.k8s.io]
+  resources: [leases]
+  verbs: [create]
+- apiGroups: [coordination.k8s.io]
+  resources: [leases]
+  resourceNames: [muster-scheduler]
+  verbs: [get, patch]
+- apiGroups: [""]
+  resources: [configmaps]
+  verbs: [create]
+- apiGroups: [""]
+  resources: [configmaps]
+  resourceNames: [muster-usage]
+  verbs: [get, patch]

@@ -1,0 +1,3 @@
+from tests.api.conftest import user
+
+__all__ = ["user"]
