@@ -14,6 +14,7 @@ from orchestrator.cli import (
     cluster,
     control,
     dev,
+    doctor,
     dryrun,
     gpus,
     jobs,
@@ -89,3 +90,4 @@ app.command()(simulate.simulate)
 app.command()(servers.setup)
 app.command()(servers.serve)
 app.command()(gpus.annotate_gpus)
+app.command()(doctor.doctor)

@@ -1,0 +1,132 @@
+# The whole stack on one machine, for development: docs/deployment.md. Ports are on loopback only.
+name: muster
+
+x-muster: &muster
+  build: .
+  volumes: ["credentials:/credentials:ro"]
+  environment:
+    KUBECONFIG: /credentials/kubeconfig
+    TEMPORAL_HOST: temporal:7233
+    MUSTER_TEMPORAL_UI_URL: http://localhost:8233
+
+services:
+  postgres:
+    image: postgres:16
+    environment:
+      POSTGRES_USER: temporal
+      POSTGRES_PASSWORD: temporal
+    volumes: ["postgres:/var/lib/postgresql/data"]
+    healthcheck:
+      # Over TCP, because the first start runs a temporary server on a socket.
+      test: [CMD, pg_isready, --host=127.0.0.1, --username=temporal]
+      interval: 2s
+      retries: 60
+
+  temporal-schema:
+    image: temporalio/admin-tools:1.31.0
+    entrypoint: [sh, /temporal-schema.sh]
+    environment:
+      SQL_PASSWORD: temporal
+    volumes: ["./infra/compose/temporal-schema.sh:/temporal-schema.sh:ro"]
+    depends_on:
+      postgres: {condition: service_healthy}
+
+  temporal:
+    image: temporalio/server:1.31.0
+    environment:
+      BIND_ON_IP: 0.0.0.0
+      DB: postgres12
+      DB_PORT: "5432"
+      POSTGRES_SEEDS: postgres
+      POSTGRES_USER: temporal
+      POSTGRES_PWD: temporal
+      DYNAMIC_CONFIG_FILE_PATH: /etc/temporal/dynamic.yaml
+    volumes: ["./infra/compose/temporal-dynamic.yaml:/etc/temporal/dynamic.yaml:ro"]
+    ports: ["127.0.0.1:7233:7233"]
+    healthcheck:
+      test: [CMD, nc, -z, 127.0.0.1, "7233"]
+      interval: 2s
+      retries: 90
+    depends_on:
+      temporal-schema: {condition: service_completed_successfully}
+
+  temporal-ui:
+    image: temporalio/ui:2.49.1
+    environment:
+      TEMPORAL_ADDRESS: temporal:7233
+    ports: ["127.0.0.1:8233:8080"]
+    depends_on:
+      temporal: {condition: service_healthy}
+
+  cluster:
+    image: rancher/k3s:v1.34.3-k3s1
+    command: [server, --tls-san=cluster, --disable=traefik, --disable=metrics-server]
+    hostname: cluster
+    privileged: true
+    tmpfs: [/run, /var/run]
+    volumes:
+      - cluster:/var/lib/rancher/k3s
+      - cluster-config:/etc/rancher
+      - ./infra:/infra:ro
+    healthcheck:
+      test: [CMD, kubectl, get, serviceaccount, default]
+      interval: 3s
+      retries: 100
+
+  # Copies the cluster's kubeconfig, with the address that other containers use.
+  credentials:
+    image: busybox:1.37
+    command:
+      - sh
+      - -ec
+      - |
+        sed 's|//127.0.0.1:|//cluster:|' /rancher/k3s/k3s.yaml >/credentials/kubeconfig
+        chown 65532 /credentials/kubeconfig
+        chmod 400 /credentials/kubeconfig
+    volumes: ["cluster-config:/rancher:ro", "credentials:/credentials"]
+    depends_on:
+      cluster: {condition: service_healthy}
+
+  setup:
+    <<: *muster
+    command: [setup]
+    restart: on-failure:5
+    depends_on:
+      credentials: {condition: service_completed_successfully}
+      temporal: {condition: service_healthy}
+
+  muster:
+    <<: *muster
+    restart: on-failure
+    stop_grace_period: 30s
+    ports: ["127.0.0.1:8080:8080"]
+    healthcheck:
+      test: [CMD, python, -c, "import urllib.request as r; r.urlopen('http://127.0.0.1:8080/readyz')"]
+      interval: 5s
+      retries: 30
+    depends_on:
+      setup: {condition: service_completed_successfully}
+
+  prometheus:
+    image: prom/prometheus:v3.5.0
+    volumes:
+      - ./infra/compose/prometheus.yml:/etc/prometheus/prometheus.yml:ro
+      - ./infra/monitoring:/etc/monitoring:ro
+    ports: ["127.0.0.1:9090:9090"]
+
+  grafana:
+    image: grafana/grafana:12.1.0
+    environment:
+      GF_AUTH_ANONYMOUS_ENABLED: "true"
+      GF_DASHBOARDS_DEFAULT_HOME_DASHBOARD_PATH: /etc/dashboards/muster.json
+    volumes:
+      - ./infra/compose/grafana-datasource.yaml:/etc/grafana/provisioning/datasources/muster.yaml:ro
+      - ./infra/compose/grafana-dashboards.yaml:/etc/grafana/provisioning/dashboards/muster.yaml:ro
+      - ./infra/monitoring/dashboard.json:/etc/dashboards/muster.json:ro
+    ports: ["127.0.0.1:3000:3000"]
+
+volumes:
+  postgres:
+  cluster:
+  cluster-config:
+  credentials:

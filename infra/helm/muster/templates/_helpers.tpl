@@ -1,0 +1,126 @@
+{{- define "muster.name" -}}
+{{- ternary .Release.Name (printf "%s-muster" .Release.Name) (contains "muster" .Release.Name) | trunc 50 | trimSuffix "-" -}}
+{{- end -}}
+
+{{- define "muster.selector" -}}
+app.kubernetes.io/name: muster
+app.kubernetes.io/instance: {{ .Release.Name | quote }}
+app.kubernetes.io/component: server
+{{- end -}}
+
+{{- define "muster.labels" -}}
+app.kubernetes.io/name: muster
+app.kubernetes.io/instance: {{ .Release.Name | quote }}
+app.kubernetes.io/version: {{ .Chart.AppVersion | quote }}
+app.kubernetes.io/managed-by: {{ .Release.Service }}
+{{- end -}}
+
+{{/* The name, namespace and labels of an object in the release's namespace. */}}
+{{- define "muster.metadata" -}}
+name: {{ include "muster.name" . }}
+namespace: {{ .Release.Namespace | quote }}
+labels: {{- include "muster.labels" . | nindent 2 }}
+{{- end -}}
+
+{{- define "muster.image" -}}
+{{- with .Values.image -}}
+{{- if .digest -}}
+{{ .repository }}@{{ .digest }}
+{{- else -}}
+{{ .repository }}:{{ required "set image.digest, or image.tag for an image that is on the nodes" .tag }}
+{{- end -}}
+{{- end -}}
+{{- end -}}
+
+{{/* What the replicas' pods and the set-up's pod have in common. */}}
+{{- define "muster.pod" -}}
+# A Service named muster would add MUSTER_ variables of its own.
+enableServiceLinks: false
+securityContext:
+  runAsNonRoot: true
+  runAsUser: 65532
+  runAsGroup: 65532
+  seccompProfile: {type: RuntimeDefault}
+imagePullSecrets: {{ toJson .Values.image.pullSecrets }}
+priorityClassName: {{ .Values.priorityClassName | quote }}
+nodeSelector: {{ toJson .Values.nodeSelector }}
+tolerations: {{ toJson .Values.tolerations }}
+affinity: {{ toJson .Values.affinity }}
+{{- end -}}
+
+{{- define "muster.container" -}}
+image: {{ include "muster.image" . | quote }}
+imagePullPolicy: {{ .Values.image.pullPolicy }}
+resources: {{ toJson .Values.resources }}
+terminationMessagePolicy: FallbackToLogsOnError
+securityContext:
+  allowPrivilegeEscalation: false
+  readOnlyRootFilesystem: true
+  capabilities: {drop: [ALL]}
+{{- end -}}
+
+{{- define "muster.env" -}}
+- {name: MUSTER_SYSTEM_NAMESPACE, value: {{ .Release.Namespace | quote }}}
+{{- with .Values.temporal }}
+- {name: TEMPORAL_HOST, value: {{ .host | quote }}}
+- {name: TEMPORAL_NAMESPACE, value: {{ .namespace | quote }}}
+{{- if .tls }}
+- {name: MUSTER_TEMPORAL_TLS, value: "true"}
+{{- end }}
+{{- with .serverName }}
+- {name: MUSTER_TEMPORAL_SERVER_NAME, value: {{ quote . }}}
+{{- end }}
+{{- if .caSecret }}
+- {name: MUSTER_TEMPORAL_CA_FILE, value: /etc/muster/temporal-ca/ca.crt}
+{{- end }}
+{{- if .clientCertificateSecret }}
+- {name: MUSTER_TEMPORAL_CERT_FILE, value: /etc/muster/temporal-client/tls.crt}
+- {name: MUSTER_TEMPORAL_KEY_FILE, value: /etc/muster/temporal-client/tls.key}
+{{- end }}
+{{- with .apiKeySecret }}
+- name: MUSTER_TEMPORAL_API_KEY
+  valueFrom: {secretKeyRef: {name: {{ quote . }}, key: api-key}}
+{{- end }}
+{{- end }}
+{{- range .Values.env }}
+- {{ toJson . }}
+{{- end }}
+{{- end -}}
+
+{{- define "muster.volumes" -}}
+- {name: tmp, emptyDir: {sizeLimit: 64Mi}}
+{{- with .Values.temporal.caSecret }}
+- {name: temporal-ca, secret: {secretName: {{ quote . }}}}
+{{- end }}
+{{- with .Values.temporal.clientCertificateSecret }}
+- {name: temporal-client, secret: {secretName: {{ quote . }}}}
+{{- end }}
+{{- end -}}
+
+{{- define "muster.mounts" -}}
+- {name: tmp, mountPath: /tmp}
+{{- if .Values.temporal.caSecret }}
+- {name: temporal-ca, mountPath: /etc/muster/temporal-ca, readOnly: true}
+{{- end }}
+{{- if .Values.temporal.clientCertificateSecret }}
+- {name: temporal-client, mountPath: /etc/muster/temporal-client, readOnly: true}
+{{- end }}
+{{- end -}}
+
+{{/* Takes the root, the role's kind and suffix, and the binding's namespace or "". */}}
+{{- define "muster.binding" -}}
+{{- $name := printf "%s-%s" (include "muster.name" .root) .role -}}
+apiVersion: rbac.authorization.k8s.io/v1
+kind: {{ if .namespace }}RoleBinding{{ else }}ClusterRoleBinding{{ end }}
+metadata:
+  name: {{ $name }}
+  {{- with .namespace }}
+  namespace: {{ quote . }}
+  {{- end }}
+  labels: {{- include "muster.labels" .root | nindent 4 }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: {{ .kind }}, name: {{ $name }}}
+subjects:
+  - kind: ServiceAccount
+    name: {{ include "muster.name" .root }}
+    namespace: {{ .root.Release.Namespace | quote }}
+{{- end -}}

@@ -1,0 +1,21 @@
+apiVersion: v1
+kind: Service
+metadata: {{- include "muster.metadata" . | nindent 2 }}
+spec:
+  type: {{ .Values.service.type }}
+  selector: {{- include "muster.selector" . | nindent 4 }}
+  ports:
+    - {name: http, port: {{ .Values.service.port }}, targetPort: http}
+{{- if .Values.allowFrom }}
+---
+apiVersion: networking.k8s.io/v1
+kind: NetworkPolicy
+metadata: {{- include "muster.metadata" . | nindent 2 }}
+spec:
+  podSelector:
+    matchLabels: {{- include "muster.selector" . | nindent 6 }}
+  policyTypes: [Ingress]
+  ingress:
+    - from: {{ toJson .Values.allowFrom }}
+      ports: [{port: http}]
+{{- end }}

@@ -1,0 +1,73 @@
+image:
+  repository: muster
+  # sha256:... of the image that you built and pushed. It wins over the tag.
+  digest: ""
+  # For an image that was loaded straight onto the nodes, as in kind.
+  tag: ""
+  pullPolicy: IfNotPresent
+  pullSecrets: []
+
+replicas: 2
+
+# The chart does not install Temporal.
+temporal:
+  host: temporal-frontend.temporal:7233
+  namespace: muster
+  uiUrl: ""
+  # TLS with public authorities. Each setting below turns it on too.
+  tls: false
+  serverName: ""
+  # Names of Secrets in the release's namespace, with the keys ca.crt; tls.crt and tls.key; api-key.
+  caSecret: ""
+  clientCertificateSecret: ""
+  apiKeySecret: ""
+
+# ENABLE_VOLCANO_SCHEDULER, MUSTER_GANG_SCHEDULER and MUSTER_SCHEDULER_NAMES.
+scheduler:
+  enabled: true
+  gang: muster
+  names: [muster]
+
+# The tenancy policy: docs/security.md. Muster runs jobs only in the namespaces listed here.
+tenancy:
+  defaults: {}
+  namespaces: {}
+
+rbac:
+  # Let Muster create pods in every namespace, and not just in those named above.
+  # A pattern in tenancy.namespaces needs this.
+  allNamespaces: false
+
+# Lets only Muster write the annotations in which a PodGroup holds its job's record.
+admissionPolicy:
+  enabled: true
+  # Others who may, such as the account of a tool that restores backups.
+  exemptUsers: []
+
+# Run `muster setup` before each install and upgrade, under an account that is then deleted.
+# It adds whatever is missing: CRDs, the default queue, the Temporal namespace, search attributes.
+setup:
+  enabled: true
+
+# More settings, as a container's `env`.
+env: []
+
+service:
+  type: ClusterIP
+  port: 8080
+
+serviceAccount:
+  annotations: {}
+
+# If not empty, only these NetworkPolicy peers can reach the API and the metrics.
+allowFrom: []
+
+resources:
+  requests: {cpu: 500m, memory: 512Mi}
+  limits: {memory: 2Gi}
+
+podAnnotations: {}
+priorityClassName: ""
+nodeSelector: {}
+tolerations: []
+affinity: {}

@@ -1,0 +1,220 @@
+"""The Helm chart, rendered and installed in the real API server."""
+
+import asyncio
+import json
+import re
+import subprocess
+import uuid
+
+import httpx
+import pytest
+import yaml
+
+from activities.tenancy import NamespacePolicy, read_policies
+from muster import Client, InvalidJob, Phase
+from muster.wire import TooManyRequests
+from orchestrator import rbac
+from orchestrator.settings import Settings
+from orchestrator.setup import run_setup
+from scheduler.live import record
+from tests.support.batch import job, task
+from tests.support.rights import grant, kubeconfig_of
+from tests.support.service import ROOT, Replica
+from tests.support.stack import KubeError
+from tests.support.waiting import wait_for
+
+CHART = ROOT / "infra/helm/muster"
+LEAST = {"image": {"digest": "sha256:" + "a" * 64}, "tenancy": {"namespaces": {"team": {}}}}
+EVERYTHING = {
+    "temporal": {
+        "uiUrl": "https://temporal.example",
+        "tls": True,
+        "serverName": "temporal",
+        "caSecret": "ca",
+        "clientCertificateSecret": "client",
+        "apiKeySecret": "key",
+    },
+    "scheduler": {"enabled": False, "names": ["muster", "volcano"]},
+    "tenancy": {"defaults": {"maxPriority": 1_000_000}, "namespaces": {"lab-*": {}}},
+    "rbac": {"allNamespaces": True},
+    "admissionPolicy": {"exemptUsers": ["backup"]},
+    "env": [{"name": "MUSTER_LOG_LEVEL", "value": "DEBUG"}],
+    "allowFrom": [{"namespaceSelector": {}}],
+    "tolerations": [{"operator": "Exists"}],
+}
+
+
+@pytest.fixture
+def helm(program, tmp_path):
+    def run(*arguments, values=None, namespace="muster-system", kubeconfig=tmp_path / "none"):
+        if values is not None:
+            (tmp_path / "values.json").write_text(json.dumps(LEAST | values))
+            arguments = (*arguments, CHART, "--values", tmp_path / "values.json")
+        command = [program("helm"), *arguments, "--namespace", namespace]
+        env = {"HOME": str(tmp_path), "KUBECONFIG": str(kubeconfig)}
+        result = subprocess.run(command, env=env, capture_output=True, text=True)
+        if result.returncode:
+            raise RuntimeError(result.stdout + result.stderr)
+        return result.stdout
+
+    return run
+
+
+def render(helm, values, **options):
+    text = helm("template", "muster", "--kube-version=1.34.0", values=values, **options)
+    return {(o["kind"], o["metadata"]["name"]): o for o in yaml.safe_load_all(text) if o}
+
+
+def test_the_roles_are_the_rules_that_the_tests_run_under(helm):
+    helm("lint", "--strict", "--kube-version=1.34.0", values={})
+    objects = render(helm, {})
+    for scope in ("cluster", "managed", "system", "setup"):
+        kind = "Role" if scope == "system" else "ClusterRole"
+        assert objects[kind, f"muster-{scope}"]["rules"] == rbac.rules(scope)
+        assert "*" not in str(rbac.rules(scope))
+    bindings = {
+        name: each["metadata"].get("namespace")
+        for (kind, name), each in objects.items()
+        if kind.endswith("RoleBinding")
+    }
+    assert bindings == {
+        "muster-cluster": None,
+        "muster-setup": None,
+        "muster-system": "muster-system",
+        "muster-managed": "team",
+    }
+
+
+def test_the_chart_keeps_up_with_the_code(helm):
+    objects = render(helm, EVERYTHING)
+    schema = json.loads((CHART / "values.schema.json").read_text())
+    assert schema["definitions"]["policy"]["properties"].keys() == (
+        NamespacePolicy().model_dump().keys()
+    )
+    policies = read_policies(objects["ConfigMap", "muster"]["data"]["tenancy.yaml"])
+    assert policies["lab-*"].max_priority == 1_000_000
+
+    (container,) = objects["Deployment", "muster"]["spec"]["template"]["spec"]["containers"]
+    fields = Settings.model_fields.items()
+    known = {field.validation_alias or f"MUSTER_{name.upper()}" for name, field in fields}
+    assert {variable["name"] for variable in container["env"]} <= known
+    assert container["image"] == f"muster@{LEAST['image']['digest']}"
+
+    changed = objects["ValidatingAdmissionPolicy", "muster-records"]["spec"]["variables"][-1]
+    guarded = {f"muster.sh/{name}" for name in re.findall(r"'([a-z-]+)'", changed["expression"])}
+    stored = {text for text in map(str, vars(record).values()) if text.startswith("muster.sh/")}
+    assert stored - {record.FINALIZER} <= guarded
+
+
+@pytest.mark.parametrize(
+    ("values", "cause"),
+    [
+        ({"image": {}}, "image.digest"),
+        ({"image": {"digest": "latest"}}, "digest"),
+        ({"tenancy": {}}, "tenancy.namespaces"),
+        ({"tenancy": {"namespaces": {"lab-*": {}}}}, "rbac.allNamespaces"),
+        ({"tenancy": {"namespaces": {"kube-system": {}}}}, "no jobs in kube-system"),
+        ({"tenancy": {"namespaces": {"a": {"privilegd": True}}}}, "privilegd"),
+    ],
+)
+def test_a_bad_value_is_refused_by_name(helm, values, cause):
+    with pytest.raises(RuntimeError, match=cause):
+        render(helm, values)
+
+
+def test_the_api_server_accepts_every_object_and_the_pods_are_restricted(helm, kube, namespace):
+    labels = {"pod-security.kubernetes.io/enforce": "restricted"}
+    kube.patch("Namespace", namespace, {"metadata": {"labels": labels}})
+    options = {"dryRun": "All", "fieldValidation": "Strict"}
+    for (kind, _), each in render(helm, EVERYTHING, namespace=namespace).items():
+        path = kube.path(f"{kind}.{each['apiVersion']}", None, namespace)
+        kube.request("POST", path, json=each, params=options)
+        if kind in ("Deployment", "Job"):
+            spec = each["spec"]["template"]["spec"] | {"serviceAccountName": "default"}
+            pod = {"metadata": {"name": "probe"}, "spec": spec}
+            kube.request("POST", kube.path("Pod", None, namespace), json=pod, params=options)
+
+
+def test_setup_needs_no_more_than_its_role(sandbox, kube, namespace):
+    grant(kube, "default", namespace, rbac.rules("setup"), "setup")
+    credentials = {"KUBECONFIG": kubeconfig_of(sandbox, kube, "default", namespace)}
+    settings = Settings(**sandbox.env | credentials, system_namespace=namespace)
+    assert any("Queue default" in line for line in asyncio.run(run_setup(settings)))
+
+
+@pytest.fixture
+def installation(helm, sandbox, kube, service, namespace, tmp_path):
+    """A release that manages one namespace, with a process in place of its Deployment's pods."""
+    system = kube.create_namespace(f"system-{uuid.uuid4().hex[:8]}")
+    target = {"namespace": system, "kubeconfig": sandbox.kubeconfig}
+    values = {"replicas": 0, "tenancy": {"namespaces": {namespace: {}}}}
+    values["env"] = [{"name": "MUSTER_WRITE_RATE_LIMIT", "value": "0.25"}]
+    service.stop()
+    replica = None
+    try:
+        helm("install", "muster", "--no-hooks", values=values, **target)
+        policy = tmp_path / "tenancy.yaml"
+        policy.write_text(kube.get("ConfigMap", "muster", system)["data"]["tenancy.yaml"])
+        pod = kube.get("Deployment", "muster", system)["spec"]["template"]["spec"]
+        env = {variable["name"]: variable["value"] for variable in pod["containers"][0]["env"]}
+        del env["MUSTER_LISTEN"]
+        env |= sandbox.env | {"MUSTER_TENANCY_FILE": str(policy)}
+        env["KUBECONFIG"] = kubeconfig_of(sandbox, kube, pod["serviceAccountName"], system)
+        replica = Replica(sandbox, "muster-chart", **env).start()
+        yield replica
+    finally:
+        if replica:
+            replica.stop()
+        helm("uninstall", "muster", "--ignore-not-found", **target)
+        kube.delete("Namespace", system)
+
+
+def test_an_installed_release_runs_the_sample_for_a_tenant(installation, sandbox, kube, namespace):
+    queues = list(yaml.safe_load_all((ROOT / "infra/queues.yaml").read_text()))
+    binding = {
+        "apiVersion": "rbac.authorization.k8s.io/v1",
+        "kind": "RoleBinding",
+        "metadata": {"name": "users"},
+        "roleRef": {"kind": "ClusterRole", "name": "muster-user"},
+        "subjects": [{"kind": "ServiceAccount", "name": "default", "namespace": namespace}],
+    }
+    token = kube.token_for("default", namespace)
+    tenant = Client(installation.url, token, namespace=namespace)
+    admin = Client(installation.url, sandbox.token, namespace=namespace)
+    try:
+        for each in (binding, *queues):
+            kube.create(each, namespace)
+        tenant.submit_all((ROOT / "infra/sample-job.yaml").read_text())
+        status = tenant.wait("sample", timeout=90)
+        assert (status.phase, status.queue) == (Phase.SUCCEEDED, "standard"), status
+        assert "member 2 of 3" in tenant.logs("sample")
+        with pytest.raises(InvalidJob, match="does not manage default"):
+            admin.submit(job("elsewhere", namespace="default"))
+
+        forged = {"metadata": {"annotations": {record.APPLIED: "99"}}}
+        with pytest.raises(KubeError, match="only Muster may write the annotation"):
+            kube.patch("PodGroup", "sample", forged, namespace)
+        kube.patch("PodGroup", "sample", {"metadata": {"annotations": {"a": "b"}}}, namespace)
+        group = {"apiVersion": "scheduling.volcano.sh/v1beta1", "kind": "PodGroup"}
+        kube.create({**group, "metadata": {"name": "plain"}}, namespace)
+        with pytest.raises(KubeError, match="only Muster"):
+            kube.create({**group, "metadata": {"name": "new", **forged["metadata"]}}, namespace)
+
+        with pytest.raises(TooManyRequests) as refusal:
+            for _ in range(100):
+                tenant.cancel("sample")
+        assert 1 <= refusal.value.retry_after <= 5 and tenant.status("sample")
+
+        # The namespace's RoleBinding goes with it, and the job's finalizer must still come off.
+        admin.submit(job("running", task()))
+        wait_for(lambda: admin.status("running").phase is Phase.RUNNING)
+        kube.delete("RoleBinding", "muster-managed", namespace)
+        kube.delete("PodGroup", "running", namespace)
+        kube.delete("Pod", namespace=namespace)
+        wait_for(lambda: not kube.get("PodGroup", "running", namespace))
+        assert httpx.get(f"{installation.url}/readyz", trust_env=False).is_success
+    finally:
+        tenant.close()
+        admin.close()
+        for each in queues:
+            kube.delete("Queue.scheduling.volcano.sh", each["metadata"]["name"])
