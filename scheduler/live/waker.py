@@ -64,6 +64,19 @@ class Waker(Observer):
                 self._nudge(dependent)
         if new and self._behind(new) and (old is None or _summons(old) != _summons(new)):
             self._nudge(record.key)
+        # Jobs that begin to wait at the same moment have each looked before the other was stored.
+        if new and not (old and old.request.awaits) and self._closes_cycle(new):
+            self.pod_changed(record.key, True)
+
+    def _closes_cycle(self, record: JobRecord) -> bool:
+        awaited = record.request.awaits.keys()
+        waiting: set[str] = set()
+        frontier = [record.key] if awaited else []
+        while frontier:
+            found = self.dependents.get(frontier.pop(), set()) - waiting
+            waiting |= found
+            frontier += found
+        return not waiting.isdisjoint(awaited)
 
     def pod_changed(self, job: str, newsworthy: bool) -> None:
         if newsworthy:
