@@ -24,6 +24,7 @@ from muster.errors import InvalidJob, JobConflict, JobNotFound, MusterError, Una
 from muster.job import Job
 from muster.reports import NodeReport, QueueReport
 from muster.status import JobStatus, Phase
+from orchestrator.api.redaction import redact
 from orchestrator.janitor import purge
 from scheduler.core import Scheduler
 from scheduler.kube.lease import Election
@@ -295,7 +296,9 @@ class Jobs:
         if record.key not in self._view.mirror.records:
             return {}
         explanation = core.explain(record.key, time.time())
-        reason, message = explanation.reason, explanation.message
+        # A status reaches whoever may read its namespace. `why` shows more to those who may see it.
+        message = redact(explanation.message, self._view, [record.namespace])
+        reason = explanation.reason
         if self._election.leader is None:
             reason, message = "NoLeader", f"No replica is scheduling at the moment. {message}"
         if record.status.reason == WAITING[0]:

@@ -8,6 +8,7 @@ from activities.adoption.pods import patch_status, pod_condition, unchanged
 from activities.context import Context
 from muster.base import Json
 from orchestrator.adoption.adopter import Adopter
+from orchestrator.api.redaction import redact
 from scheduler.adoption.terms import LSF_PENDING_REASON, marks, uses_lsf
 from scheduler.concurrency import map_concurrently
 from scheduler.core import Scheduler
@@ -97,7 +98,8 @@ class PodNotes(Observer):
                 return None
             found = core.explain(key, time.time())
             reason = "WaitingToGrow" if found.reason == "Running" else found.reason
-            return Order(reason=reason, message=found.message + aside)
+            message = redact(found.message, self._view, [record.namespace])
+            return Order(reason=reason, message=message + aside)
 
         return await self._view.ask(explain)
 

@@ -29,6 +29,14 @@
   resources: [queues/status]
   verbs: [patch]
 
+# Pods' owners: their terms for an adopted gang, and `muster why` for any workload.
+- apiGroups: [apps]
+  resources: [deployments, replicasets, statefulsets, daemonsets]
+  verbs: [get]
+- apiGroups: [batch]
+  resources: [jobs]
+  verbs: [get]
+
 # Deleting a namespace deletes its RoleBindings, and Muster must still take its finalizers off.
 - apiGroups: [scheduling.volcano.sh]
   resources: [podgroups]

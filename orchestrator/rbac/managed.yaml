@@ -21,13 +21,7 @@
   resources: [services, configmaps, secrets, persistentvolumeclaims]
   verbs: [create, get, delete]
 
-# Pods that other controllers create: their owners' terms, and why they wait.
-- apiGroups: [apps]
-  resources: [deployments, replicasets, statefulsets, daemonsets]
-  verbs: [get]
-- apiGroups: [batch]
-  resources: [jobs]
-  verbs: [get]
+# Pods that other controllers create are told why they wait.
 - apiGroups: [""]
   resources: [pods/status]
   verbs: [patch]

@@ -188,6 +188,20 @@ def test_what_a_webhook_adds_is_checked_before_it_can_run(webhook, batch, gate):
     wait_for(lambda: not batch.pods("hooked"))
 
 
+def test_a_waiting_job_is_not_told_whose_job_it_waits_behind(batch, kube, user):
+    theirs = kube.create_namespace(f"other-{uuid.uuid4().hex[:8]}")
+    batch.until(batch.start(job("running", task(cpu="4"), runLimit=600)), "Running")
+    batch.start(job("secret-plan", task(replicas=3, cpu="4"), namespace=theirs))
+    wait_for(lambda: kube.get("PodGroup", "secret-plan", theirs))
+    batch.start(job("small"))
+    tenant = user({"apiGroups": ["*"], "resources": ["*"], "verbs": ["*"]})
+    wait_for(lambda: tenant.status("small").reason == "BehindReservation")
+    messages = [tenant.status("small").message, tenant.jobs(search="small")[0].message]
+    batch.call("secret-plan", "cancel")
+    kube.delete("Namespace", theirs)
+    assert all("could delay a job in another namespace" in each for each in messages), messages
+
+
 def test_a_victim_is_not_told_whose_job_displaced_it(batch, kube, user):
     theirs = kube.create_namespace(f"other-{uuid.uuid4().hex[:8]}")
     batch.start(job("victim", task(replicas=3, cpu="4")))
