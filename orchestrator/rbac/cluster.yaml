@@ -24,7 +24,7 @@
   verbs: [list, watch]
 - apiGroups: [batch.volcano.sh]
   resources: [jobs]
-  verbs: [get, list, watch]
+  verbs: [list, watch]
 - apiGroups: [scheduling.volcano.sh]
   resources: [queues/status]
   verbs: [patch]

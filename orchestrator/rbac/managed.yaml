@@ -28,5 +28,8 @@
 
 # Volcano Jobs applied with kubectl.
 - apiGroups: [batch.volcano.sh]
-  resources: [jobs, jobs/status]
+  resources: [jobs]
+  verbs: [delete]
+- apiGroups: [batch.volcano.sh]
+  resources: [jobs/status]
   verbs: [patch]
