@@ -29,6 +29,14 @@
   resources: [queues/status]
   verbs: [patch]
 
+# Choosing a volume for a claim that waits for its first consumer.
+- apiGroups: [""]
+  resources: [persistentvolumes]
+  verbs: [get, patch]
+- apiGroups: [storage.k8s.io]
+  resources: [storageclasses]
+  verbs: [get]
+
 # Pods' owners: their terms for an adopted gang, and `muster why` for any workload.
 - apiGroups: [apps]
   resources: [deployments, replicasets, statefulsets, daemonsets]

@@ -21,6 +21,11 @@
   resources: [services, configmaps, secrets, persistentvolumeclaims]
   verbs: [create, get, delete]
 
+# Telling a provisioner which node a claim is for.
+- apiGroups: [""]
+  resources: [persistentvolumeclaims]
+  verbs: [patch]
+
 # Pods that other controllers create are told why they wait.
 - apiGroups: [""]
   resources: [pods/status]
