@@ -4,6 +4,7 @@ from activities.payloads import Launch
 from activities.rendering import build_hook_pod, build_pod
 from muster.base import Json
 from muster.job import Job
+from scheduler.adoption.terms import LSF_GPU_ALLOC, marks, uses_lsf
 from scheduler.core.contract import Place, Slot
 from scheduler.live.pods import ASSIGNED_GPUS, GATE, ROUND, SCHEDULER_NAME, SLOT
 from scheduler.live.record import JobRecord
@@ -58,6 +59,8 @@ def _expose_gpus(pod: Json, place: Place) -> None:
         return
     devices = ",".join(map(str, place.gpus))
     pod["metadata"]["annotations"][ASSIGNED_GPUS] = devices
+    if uses_lsf(marks(pod)) or LSF_GPU_ALLOC in str(pod["spec"]):
+        pod["metadata"]["annotations"][LSF_GPU_ALLOC] = devices
     variable = {"name": "NVIDIA_VISIBLE_DEVICES", "value": devices}
     for part in ("initContainers", "containers"):
         if part in pod["spec"]:

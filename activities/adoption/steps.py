@@ -14,6 +14,8 @@ from activities.adoption.payloads import Progress, Turn
 from activities.adoption.pods import bind_pod, stop_pod
 from activities.adoption.terms import TermsReader
 from activities.context import Context, heartbeating, not_yet
+from activities.volumes import VolumeBinder, VolumeError, claims_of
+from muster.base import Json
 from muster.status import JobStatus
 from scheduler.adoption.census import Census, slot_of
 from scheduler.adoption.review import Review
@@ -28,6 +30,7 @@ from scheduler.protocol import Step
 
 _CATCH_UP_SECONDS = 2.0
 _TRIES_BEFORE_LASTING = 5
+_VOLUME_PATIENCE_SECONDS = 600.0
 
 Act = Callable[[Review, JobRecord], None]
 
@@ -36,6 +39,7 @@ class AdoptedSteps:
     def __init__(self, context: Context) -> None:
         self._context = context
         self._pods = context.view.watches[kinds.POD]
+        self._nodes = context.view.objects[kinds.NODE]
         self.terms = TermsReader(context)
         self.by_name: dict[Step, Callable[[Turn], Awaitable[Progress]]] = {
             Step.MONITOR: self.monitor_adopted,
@@ -74,6 +78,8 @@ class AdoptedSteps:
         """Bind the seated pods. A lasting failure gives their slots up, or rolls the gang back."""
         async with heartbeating():
             record, failed = await self._known(turn), dict[Slot, str]()
+            if waiting := await self._await_volumes(turn, record):
+                return waiting
             for tried in range(_TRIES_BEFORE_LASTING):
                 # Pods first, and then the record: whoever withdraws a slot changes its pod after
                 # the record, so either this read shows it or the bind meets a changed pod.
@@ -159,6 +165,36 @@ class AdoptedSteps:
             step=review.step,
             again_at=review.again_at,
         )
+
+    async def _await_volumes(self, turn: Turn, record: JobRecord) -> Progress | None:
+        """No pod is bound until every claim is. It never blocks: the leader serves lone pods."""
+        users: dict[str, list[Json]] = {}
+        seated = _seated(record, await self._census(turn, record))
+        for slot, pod in seated.items():
+            place = None if pod.place else record.allocation.active.get(slot)
+            if place and (node := self._nodes.get(f"/{place.node}")):
+                for claim in claims_of(pod.raw):
+                    users.setdefault(claim, []).append(node)
+        waited = time.time() - record.adoption.seated_at
+        try:
+            if not (
+                pending := await VolumeBinder(self._context.kube, record.namespace, users).advance()
+            ):
+                return None
+            if waited > _VOLUME_PATIENCE_SECONDS:
+                raise VolumeError(f"Claim {pending} was not bound within {waited:.0f} seconds.")
+        except VolumeError as error:
+            cause = str(error)
+
+            def give_up(review: Review, current: JobRecord) -> None:
+                if current.adoption.seats == record.adoption.seats:
+                    review.set_back(set(seated), "VolumeUnavailable", cause)
+
+            return await self._review(turn, record, give_up)
+        progress = await self._review(turn, record)
+        if progress.step is Step.BIND:
+            progress.step, progress.again_at = None, time.time() + min(0.2 + waited / 2, 10)
+        return progress
 
     async def _bind(self, record: JobRecord, census: Census) -> dict[Slot, tuple[str, bool]]:
         """Returns what went wrong by slot, and whether it may pass."""

@@ -59,6 +59,7 @@ class Review:
         self.status.attempts += not allocation.active
         offered = {slot: allocation.offered[slot] for slot in seated}
         self._allocation = allocation.changed(offered=offered).with_claim()
+        adoption.seated_at = self._now
         adoption.seats = {seat_of(slot): seat_id(pod.uid) for slot, pod in seated.items()}
         return None
 

@@ -56,6 +56,8 @@ class Standing:
     preempted_seconds: float = 0.0
     sequence: int = 0
     """Orders jobs that were submitted at the same instant. After it, their keys do."""
+    pods_exist: bool = False
+    """Its owner has made its pods, which use ResourceQuotas as other pods do, room or no room."""
 
 
 class Checked(NamedTuple):

@@ -44,7 +44,8 @@ def budgets(state: State, job: Entry, world: World) -> Iterator[Budget]:
     for queue in lineage:
         if hard := queue.spec.capability:
             yield _limit(state, CAPABILITY, queue.key, hard, queue.usage(world))
-    for quota in state.policies.quotas.get(namespace, {}).values():
+    quotas = {} if job.standing.pods_exist else state.policies.quotas.get(namespace, {})
+    for quota in quotas.values():
         scopes = [scope for scope in state.scopes[namespace] if quota.covers(scope)]
         used = total(world.of(QuotaAccount(namespace, scope)) for scope in scopes)
         yield _limit(state, QUOTA, f"{namespace}/{quota.name}", quota.hard, used, quota)

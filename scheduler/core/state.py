@@ -107,7 +107,8 @@ class State:
                 own = self.cluster.amounts(role.shape, places)
                 amounts = plus(amounts, own) if amounts else own
                 counted = plus(own, dict(role.limits), len(places)) if role.limits else own
-                usage.append((QuotaAccount(job.gang.namespace, role.scope), counted))
+                if not job.standing.pods_exist:
+                    usage.append((QuotaAccount(job.gang.namespace, role.scope), counted))
         usage.append((job.filing.queue, amounts))
         if job.filing.group:
             usage.append((job.filing.group, amounts))

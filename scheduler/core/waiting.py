@@ -77,6 +77,7 @@ class Waiting:
             tuple([(role.scope, role.limits) for role in want.roles]),
             job.filing,
             gang.namespace,
+            job.standing.pods_exist,
             gang.reservation,
             gang.preemption.delay,
             job.length == math.inf,

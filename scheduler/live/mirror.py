@@ -28,6 +28,7 @@ class Mirror:
         self.records: dict[str, JobRecord] = {}
         """The version of each job that the core decides on."""
         self._gangs: dict[str, tuple[str, Gang]] = {}
+        self._stand_ins: dict[str, dict[str, Json]] = {}
         self._strays: dict[str, dict[str, Json]] = {}
 
     def update(self, objects: Iterable[tuple[Json, bool]], jobs: Iterable[JobSnapshot]) -> None:
@@ -52,7 +53,9 @@ class Mirror:
         elif self.records.pop(key, None):
             self.core.remove_job(key)
             del self._gangs[key]
-        self._charge_strays(key, {pod.name: pod.raw for pod in strays})
+        by_name = {pod.name: pod.raw for pod in strays}
+        self._charge_strays(key, by_name)
+        self._charge_quotas(key, [p for p in live_pods if p.adopted and p.name not in by_name])
 
     def _gang(self, record: JobRecord) -> Gang:
         stored = record.annotations[GANG]
@@ -69,6 +72,24 @@ class Mirror:
             self.core.apply(pod)
         if strays:
             self._strays[key] = strays
+
+    def _charge_quotas(self, key: str, adopted: list[JobPod]) -> None:
+        """Kubernetes counts a pod against quotas while it waits too, and so must the core.
+
+        Each has an unbound stand-in for that alone. Its job is charged for its node and queue.
+        """
+        before, now = self._stand_ins.pop(key, {}), {}
+        for pod in adopted:
+            if (stand_in := before.pop(pod.uid, None)) is None:
+                metadata = {"namespace": key.split("/")[0], "name": f"{key}:{pod.uid}"}
+                spec = pod.raw["spec"] | {"nodeName": None}
+                stand_in = {"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": spec}
+                self.core.apply(stand_in)
+            now[pod.uid] = stand_in
+        for stand_in in before.values():
+            self.core.delete(stand_in)
+        if now:
+            self._stand_ins[key] = now
 
 
 def _standing(record: JobRecord, gang: Gang, bound: list[JobPod]) -> tuple[Standing, list[JobPod]]:
@@ -104,6 +125,7 @@ def _standing(record: JobRecord, gang: Gang, bound: list[JobPod]) -> tuple[Stand
         avoid=tuple(request.avoid),
         preemptions=request.preemptions,
         preempted_seconds=request.preempted_seconds,
+        pods_exist=record.adopted,
     )
     return standing, strays
 

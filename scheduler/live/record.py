@@ -45,6 +45,7 @@ class Adoption(Model):
     """Its pods or their owner use LSF's annotations."""
     seats: dict[str, str] = Field(default_factory=dict)
     """While a bind is under way: by `task/slot`, the `seat_id` of the only pod that may take it."""
+    seated_at: float = 0.0
     seen_pods: int = 0
     """The view of pods that the record rests on. A replica that is behind it must wait."""
     succeeded: int = 0

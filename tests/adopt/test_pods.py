@@ -59,6 +59,14 @@ def test_a_deployments_pods_are_scheduled_singly_and_charged_once(batch, owners,
     query = f"WorkflowId STARTS_WITH '{batch.namespace}/'"
     assert batch.temporal.run(batch.temporal.client.count_workflows(query)).count == 0
 
+    # Kubernetes counts the pod that waits, so a job must not be admitted only to be refused.
+    batch.start(job("over-quota", task(cpu="1")))
+    batch.until("over-quota", "Queued")
+    status = owners.api(f"jobs/{batch.namespace}/over-quota").json()
+    assert (status["reason"], status["attempts"]) == ("QuotaExceeded", 0)
+    assert "has 0 left of 3" in status["message"]
+    owners.kube.delete("PodGroup", "over-quota", batch.namespace)
+
     owners.kube.delete("Pod", first, batch.namespace)
     third = third["metadata"]["name"]
     owners.until(lambda: third in owners.bound())
@@ -196,3 +204,33 @@ def test_a_partial_gang_is_rolled_back_and_only_its_bound_pods_go(batch, owners,
     owners.waiting("lone-bad", 1, "not that pod")
     assert ("Stopping", "BindFailed") in story(batch.status("pair"))
     owners.until(lambda: owners.allocated("default") == ("0", 0))
+
+
+def test_gpus_are_named_and_volumes_bound_before_a_pod_starts(
+    batch, owners, cluster_object, tmp_path
+):
+    api, mode = "storage.k8s.io/v1", {"volumeBindingMode": "WaitForFirstConsumer"}
+    local = cluster_object(api, "StorageClass", provisioner="kubernetes.io/no-provisioner", **mode)
+    shared = {"storageClassName": local, "accessModes": ["ReadWriteOnce"]}
+    volume = {"capacity": {"storage": "1Gi"}, "hostPath": {"path": str(tmp_path)}}
+    cluster_object("v1", "PersistentVolume", spec=shared | volume)
+    size = {"resources": {"requests": {"storage": "1Gi"}}}
+    owners.create("v1", "PersistentVolumeClaim", "data", spec=shared | size)
+    owners.pod("reader", volumes=[{"name": "data", "persistentVolumeClaim": {"claimName": "data"}}])
+
+    def list_gpus(gpus):
+        owners.kube.patch("Node", "node-1", {"metadata": {"annotations": {"muster.sh/gpus": gpus}}})
+
+    list_gpus(json.dumps([{"model": "A40", "memory": "48Gi"}] * 4))
+    try:
+        marks = {"lsf.ibm.com/minConcurrent": "2", "lsf.ibm.com/gpu": "num=2"}
+        owners.job("cuda", 2, template(), marks)
+        pods = owners.running("cuda", 2)
+        devices = [pod["metadata"]["annotations"]["lsf.ibm.com/gpuAlloc"] for pod in pods]
+        assert sorted(",".join(devices).split(",")) == ["0", "1", "2", "3"]
+        owners.pod("more", annotations={"lsf.ibm.com/gpu": "num=1"})
+        owners.waiting("more", 1, "InsufficientResources")
+    finally:
+        list_gpus(None)
+    owners.until(lambda: owners.bound("reader"))
+    assert owners.get("PersistentVolumeClaim", "data")["status"]["phase"] == "Bound"
