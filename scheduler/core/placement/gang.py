@@ -6,7 +6,8 @@ from itertools import islice, permutations
 import numpy as np
 
 from scheduler.core.placement.company import Company, open_nodes
-from scheduler.core.placement.nodes import Mask
+from scheduler.core.placement.nodes import Ints, Mask
+from scheduler.core.placement.packing import pack
 from scheduler.core.placement.request import Ask, Placement, Request
 from scheduler.core.placement.role import PLENTY, RolePlacer, trial
 from scheduler.core.placement.room import Room
@@ -142,7 +143,23 @@ class GangPlacer:
             for attempt in _orders(order):
                 if found := self._in_order(attempt, masks):
                     return found
-        return None
+        return self._exactly(counts) if all(map(is_plain, asks)) else None
+
+    def _exactly(self, counts: list[Ints]) -> Placement | None:
+        """The search knows only amounts, so each role still has to accept its part."""
+        plan = pack(self._request, counts, self._rooms)
+        found: Placement = [[] for _ in self._roles]
+        with trial(self._rooms):
+            for row, filling in plan.items():
+                mask = np.arange(self._site.table.size) == row
+                for role, wanted, places in zip(self._roles, filling, found, strict=True):
+                    if not wanted:
+                        continue
+                    if len(more := role.place(mask, wanted, wanted)) < wanted:
+                        return None
+                    role.charge(more)
+                    places += more
+        return found if plan else None
 
     def _in_order(self, order: Sequence[int], masks: list[Mask]) -> Placement | None:
         asks = self._request.asks
