@@ -30,11 +30,13 @@ class Mirror:
         self._gangs: dict[str, tuple[str, Gang]] = {}
         self._stand_ins: dict[str, dict[str, Json]] = {}
         self._strays: dict[str, dict[str, Json]] = {}
+        self._faulty: dict[tuple[str, str], str] = {}
+        """The version of each object whose fault has been logged."""
 
     def update(self, objects: Iterable[tuple[Json, bool]], jobs: Iterable[JobSnapshot]) -> None:
         for obj, deleted in objects:
             try:
-                (self.core.delete if deleted else self.core.apply)(obj)
+                self._put(obj, deleted)
             except Exception:
                 log.exception("skipped %s %s", obj["kind"], obj["metadata"]["name"])
         for job in jobs:
@@ -42,6 +44,18 @@ class Mirror:
                 self._update_job(*job)
             except Exception:
                 log.exception("cannot schedule job %s", job.key)
+
+    def _put(self, obj: Json, deleted: bool) -> None:
+        metadata = obj["metadata"]
+        name = "/".join(filter(None, [metadata.get("namespace"), metadata["name"]]))
+        key, version = (obj["kind"], name), metadata.get("resourceVersion", "")
+        logged = self._faulty.pop(key, None)
+        if deleted:
+            self.core.delete(obj)
+        elif fault := self.core.apply(obj):
+            self._faulty[key] = version
+            if version != logged:
+                log.warning("ignored this version of %s %s: %s", *key, fault)
 
     def _update_job(self, key: str, record: JobRecord | None, live_pods: list[JobPod]) -> None:
         strays = [pod for pod in live_pods if pod.place and pod.charged_to_job]

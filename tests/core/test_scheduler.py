@@ -7,6 +7,7 @@ import pytest
 from muster.errors import InvalidJob
 from scheduler.core import Demand, Hold, Place, Slot, gang_of
 from scheduler.core.placement import Cluster
+from scheduler.live.mirror import Mirror
 from tests.core.builders import (
     Core,
     job,
@@ -276,3 +277,13 @@ def test_reports():
     lab = reports["lab"]
     assert (lab.running_pods, lab.waiting_pods, lab.allocated["cpu"]) == (8, 8, "8")
     assert (core.nodes()[0].allocated["cpu"], core.nodes()[0].jobs) == ("8", ["default/x"])
+
+
+def test_the_mirror_logs_a_malformed_object_once_for_each_version(caplog):
+    mirror, broken = Mirror(Core()), queue("q", capability={"cpu": "lots"})
+    for version in "112":
+        broken["metadata"]["resourceVersion"] = version
+        mirror.update([(broken, False)], [])
+    assert len(caplog.messages) == 2
+    assert "Queue q" in caplog.messages[0]
+    assert "lots" in caplog.messages[0]
