@@ -1,20 +1,17 @@
 """Reservations for blocked gangs, and the test that lets later jobs backfill around them."""
 
 import math
-from bisect import bisect_right
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Sequence, Set
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import chain
 
+from scheduler.core.endings import known_endings
+from scheduler.core.horizons import Horizons
 from scheduler.core.jobs import Entry
 from scheduler.core.limits import GUARANTEE, Budget, trim
 from scheduler.core.outlook import Outlook, want_of
 from scheduler.core.placement import Placement, Request
 from scheduler.core.world import Charge, World
-
-Ending = tuple[float, str, Charge]
-"""When a job's pods are expected to end (infinity if unknown), its key, and what they free."""
 
 
 @dataclass(eq=False)
@@ -28,7 +25,8 @@ class Claim:
     limit: Budget | None
     """The cap or quota that it waits for, if any."""
     start: float = math.inf
-    ended: frozenset[str] = frozenset()
+    ended: Set[str] = frozenset()
+    pinned: Charge | None = None
 
     def fits(self, world: World) -> bool:
         return self.outlook.fits(self.job, self.request, world)
@@ -60,26 +58,26 @@ class Claim:
 
     def pin(self) -> Charge:
         """The gang's minimum, placed so as to leave what is idle now to others."""
+        if self.pinned is not None:
+            return self.pinned
         outlook, want = self.outlook, want_of(self.job)
         limits = outlook.budgets(self.job, [self.world])
         request = trim(want, self.request, limits) or self.request
         idle = outlook.state.now.room
         found = outlook.cluster.place(request, [self.world.room], surplus=False, sparing=idle)
-        return outlook.charge(self.job, found or [[] for _ in want.roles])
+        self.pinned = outlook.charge(self.job, found or [[] for _ in want.roles])
+        return self.pinned
 
     @cached_property
     def not_before(self) -> float:
         """A job that ends by this time cannot delay the gang."""
         if self.start < math.inf:
             return self.start
-        outlook, world = self.outlook, self.outlook.settled.copy()
-        known = list(_known_endings(outlook))
-        if not known:
+        outlook = self.outlook
+        if next(known_endings(outlook), None) is None:
             return outlook.now
-        for _, _, charge in _unknown_endings(outlook, outlook.now):
-            world.release(charge)
-        ended = _release_until(world, iter(known), self.fits)
-        return ended[-1][0] if ended else outlook.now
+        found = Horizons(outlook).earliest(self.job, self.fits)
+        return outlook.now if found is None else found.start
 
 
 class Claims:
@@ -135,6 +133,8 @@ class Claims:
     def note(self, claims: Sequence[Claim], charge: Charge) -> None:
         """Count a job that has started, or holds room, against the claims that it outlasts."""
         self._after_known_ends = None
+        for claim in self._claims:
+            claim.pinned = None
         for claim in claims:
             claim.world.charge(charge)
 
@@ -191,107 +191,26 @@ class Claims:
     ) -> Claim | None:
         outlook = self._outlook
         claim = Claim(outlook, job, request, outlook.settled, limit)
-        if patient and self._after_known_ends and not claim.fits(self._after_known_ends):
+        if patient and not self._may_be_dated(claim):
             return None
-        claim.world = world = outlook.settled.copy()
         earlier = [c.pin() for c in self._claims if c.start == math.inf and not (c.limit or limit)]
         if earlier or outlook.state.policies.reservations:
             at_best = outlook.state.base.copy()
             for pin in earlier:
-                world.charge(pin)
                 at_best.charge(pin)
             if not claim.fits(at_best):
                 return None
-        endings = _known_endings(outlook)
-        if not patient:
-            endings = chain(endings, _unknown_endings(outlook, self.period(job)[0]))
-        short = {name: amount - world.room.total(name) for name, amount in request.least.items()}
-        ended = _release_until(world, endings, claim.fits, short)
-        if ended is None:
-            if patient and not earlier:
-                self._after_known_ends = world
+        since = None if patient else self.period(job)[0]
+        found = Horizons(outlook).first_fit(job, claim.fits, request.least, earlier, since)
+        if found is None:
+            if patient and self._after_known_ends is None:
+                self._after_known_ends = Horizons(outlook).after_known_ends()
             return None
-        claim.start = ended[-1][0] if ended else outlook.now
-        claim.ended = frozenset(key for _, key, _ in ended)
+        claim.world, claim.start, claim.ended = found
         return claim
 
-
-def _end_of(outlook: Outlook, job: Entry) -> float:
-    end = job.started_at + job.expected_length
-    if end > outlook.now or job.key in outlook.state.backfilled:
-        return max(end, outlook.now)
-    return max(job.started_at + job.limit, outlook.now)
-
-
-def _known_endings(outlook: Outlook) -> Iterator[Ending]:
-    """Soonest first."""
-    jobs, by_end, now = outlook.state.jobs, outlook.state.running.by_end, outlook.now
-    late = bisect_right(by_end, now, key=lambda item: item[0])
-    odd = [(_end_of(outlook, jobs[key]), key) for _, key in by_end[:late]]
-    odd += [(now + jobs[key].length, key) for key in outlook.holds if not jobs[key].running]
-    odd = [item for item in odd if item[0] < math.inf]
-    for end, key in sorted(odd + by_end[late:]) if odd else by_end[late:]:
-        yield end, key, jobs[key].running or outlook.holds[key]
-
-
-def _unknown_endings(outlook: Outlook, since: float) -> Iterator[Ending]:
-    """The youngest as of `since` first, being likeliest to end soon; then those started later."""
-    jobs, by_start = outlook.state.jobs, outlook.state.running.by_start
-    split = bisect_right(by_start, since, key=lambda item: item[0])
-    for _, key in chain(reversed(by_start[:split]), by_start[split:]):
-        if (charge := jobs[key].running) and _end_of(outlook, jobs[key]) == math.inf:
-            yield math.inf, key, charge
-    for key, charge in outlook.holds.items():
-        if jobs[key].running or jobs[key].length == math.inf:
-            yield math.inf, key, charge
-
-
-def _release_until(
-    world: World,
-    endings: Iterator[Ending],
-    fits: Callable[[World], bool],
-    short: dict[str, int] | None = None,
-) -> list[Ending] | None:
-    """Release the shortest run of endings after which the gang fits. None if there is none.
-
-    `short` is a total that must be freed first, which spares most of the tests.
-    """
-    ended: list[Ending] = []
-    short = {name: amount for name, amount in (short or {}).items() if amount > 0}
-    if not short and fits(world):
-        return ended
-    too_few, stride = 0, 1
-    for ending in endings:
-        ended.append(ending)
-        world.release(ending[2])
-        if short:
-            freed = ending[2].amounts
-            short = {r: left for r, n in short.items() if (left := n - freed.get(r, 0)) > 0}
-            too_few = len(ended) - (not short)
-        if not short and len(ended) >= too_few + stride:
-            if fits(world):
-                break
-            too_few, stride = len(ended), 2 * stride
-    else:
-        if short or too_few == len(ended) or not fits(world):
-            return None
-    enough = at = len(ended)
-
-    def move_to(target: int) -> int:
-        for _, _, charge in ended[target:at]:
-            world.charge(charge)
-        for _, _, charge in ended[at:target]:
-            world.release(charge)
-        return target
-
-    while enough - too_few > 1:
-        at = move_to((enough + too_few) // 2)
-        enough, too_few = (at, too_few) if fits(world) else (enough, at)
-    move_to(enough)
-    later, ended = chain(ended[enough:], endings), ended[:enough]
-    for ending in later:  # Jobs that end at the same moment leave room too.
-        if ending[0] > ended[-1][0] or ending[0] == math.inf:
-            break
-        ended.append(ending)
-        world.release(ending[2])
-    return ended
+    def _may_be_dated(self, claim: Claim) -> bool:
+        """A quick test, once some gang has failed to fit after every known end."""
+        if self._after_known_ends is None:
+            self._after_known_ends = Horizons(self._outlook).recall_known_ends()
+        return self._after_known_ends is None or claim.fits(self._after_known_ends)

@@ -144,9 +144,11 @@ class Cycle(Outlook):
 
     def _give_turns(self) -> None:
         cohorts = self.state.waiting.cohorts.values()
-        if all(cohort.parked or cohort.reach == 0 for cohort in cohorts):
+        awake = [c for c in cohorts if not (c.no_room and c.no_victims) and c.reach != 0]
+        if not awake:
             return
-        lineup, actions = Lineup(self), self.state.config.actions
+        parked = [c for c in cohorts if c.no_room and c.no_victims]
+        lineup, actions = Lineup(self, awake, parked), self.state.config.actions
         for turn in lineup:
             self._keep_awake = False
             for action in actions:

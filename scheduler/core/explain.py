@@ -1,7 +1,6 @@
 """Says why a job waits, with numbers, by asking the rules that schedule it."""
 
 import math
-from bisect import bisect_left
 from datetime import UTC, datetime
 
 from muster.duration import format_duration
@@ -18,7 +17,6 @@ from scheduler.core.world import World
 
 _NAMES_SHOWN = 5
 _CAUSES_SHOWN = 4
-_SMALL_COHORT = 256
 
 
 def explain(outlook: Outlook, job: Entry) -> Explanation:
@@ -126,7 +124,8 @@ def _waiting(outlook: Outlook, job: Entry) -> Explanation:
 
 def _claims_ahead(outlook: Outlook, job: Entry) -> Claims:
     claims = Claims(outlook)
-    for turn in Lineup(outlook):
+    others = [each for each in outlook.state.waiting.cohorts.values() if each is not job.cohort]
+    for turn in Lineup(outlook, [job.cohort] if job.cohort else [], others):
         if turn.job is job or (
             turn.job.filing.queue == job.filing.queue and outlook.rank(turn.job) > outlook.rank(job)
         ):
@@ -225,12 +224,9 @@ def _prospects(outlook: Outlook, job: Entry, request: Request) -> str:
 
 
 def _position(outlook: Outlook, job: Entry) -> int:
-    rank, ahead = outlook.rank(job), 0
-    for cohort in outlook.state.waiting.cohorts.values():
-        if cohort.filing.queue != job.filing.queue or cohort.want.surplus:
-            continue
-        if len(cohort.jobs) <= _SMALL_COHORT:
-            ahead += sum(outlook.rank(other) < rank for other in cohort.jobs)
-        else:  # Exact, unless the order also goes by length.
-            ahead += bisect_left(cohort.jobs, rank, key=outlook.rank)
-    return ahead + 1
+    rank = outlook.rank(job)
+    return 1 + sum(
+        outlook.count_ahead(cohort, rank)
+        for cohort in outlook.state.waiting.cohorts.values()
+        if cohort.filing.queue == job.filing.queue and not cohort.want.surplus
+    )

@@ -2,13 +2,16 @@
 
 import heapq
 import math
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Hashable, Iterable, Iterator
 from dataclasses import dataclass
 from itertools import count
 
 from scheduler.core.jobs import Entry
 from scheduler.core.outlook import Outlook, Rank
 from scheduler.core.waiting import Cohort
+
+_TRIES_FOR_EACH_RESERVATION = 4
 
 
 @dataclass(slots=True)
@@ -25,13 +28,14 @@ class Turn:
 class Lineup:
     """Ranks only worsen during a pass, so a stale entry is put back when it comes to the top."""
 
-    def __init__(self, outlook: Outlook) -> None:
+    def __init__(self, outlook: Outlook, awake: Iterable[Cohort], blocked: list[Cohort]) -> None:
+        """Blocked cohorts can only reserve, so only those that stand a chance get a turn."""
         self._outlook = outlook
         self._serial = count()
         self._heaps: dict[str, list[tuple[Rank, int, Turn]]] = {}
         self._queue_ranks: dict[str, Rank] = {}
         self._awake: set[Cohort] = set()
-        for cohort in outlook.state.waiting.cohorts.values():
+        for cohort in (*awake, *_contenders(outlook, blocked)):
             if cohort.reach != 0:
                 self._push(cohort)
 
@@ -93,3 +97,19 @@ class Lineup:
             self._queue_ranks[key] = outlook.shares.rank(outlook.queue_of(job), outlook.settled)
         on_time = job.overdue_at() > outlook.now
         return (on_time, self._queue_ranks[key], -job.filing.priority, job.arrival)
+
+
+def _contenders(outlook: Outlook, blocked: list[Cohort]) -> Iterator[Cohort]:
+    """The best few among those that wait for the same nodes under the same limits."""
+    most = _TRIES_FOR_EACH_RESERVATION * max(1, outlook.state.config.max_reservations)
+    if len(blocked) <= most:
+        yield from blocked
+        return
+    rivals: dict[Hashable, list[Cohort]] = defaultdict(list)
+    for cohort in blocked:
+        if not cohort.want.surplus and cohort.reach != 0:
+            reach = cohort.last_reach or outlook.reach(cohort)
+            namespace = cohort.jobs[0].gang.namespace
+            rivals[cohort.filing.queue, namespace, cohort.limited, reach].append(cohort)
+    for cohorts in rivals.values():
+        yield from sorted(cohorts, key=outlook.best_rank)[:most]

@@ -1,6 +1,8 @@
 """The state read at one moment: who ranks where, and what fits. It decides nothing."""
 
 import math
+from bisect import bisect_left
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
@@ -11,7 +13,7 @@ from scheduler.core.limits import Budget, budgets, trim
 from scheduler.core.placement import Placement, Request
 from scheduler.core.queues import Queue
 from scheduler.core.reservations import Reservation
-from scheduler.core.resources import plus
+from scheduler.core.resources import Amounts
 from scheduler.core.shares import Shares
 from scheduler.core.state import State
 from scheduler.core.usage import dominant_share
@@ -20,6 +22,7 @@ from scheduler.core.world import Charge, Ledger, World
 
 Rank = tuple[Any, ...]
 
+_SMALL_COHORT = 256
 _LOOK_AHEAD = 60.0
 """Present use counts as this many seconds of past use, so that equal groups take turns."""
 
@@ -123,6 +126,7 @@ class Outlook:
             job, request = cohort.jobs[0], cohort.want.request
             possible = self.fits(job, request, self.state.base)
             cohort.reach = self.cluster.reach(request) if possible else 0
+            cohort.last_reach = cohort.reach
         return cohort.reach
 
     @cached_property
@@ -138,10 +142,13 @@ class Outlook:
     def shares(self) -> Shares:
         state = self.state
         demand = Ledger({key: state.now.of(key) for key in state.policies.tree.queues})
+        waiting: dict[str, Amounts] = defaultdict(lambda: defaultdict(int))
         for cohort in state.waiting.cohorts.values():
-            if self.reach(cohort):
-                amounts = plus({}, cohort.demand, len(cohort.jobs))
-                demand.book(((cohort.filing.queue, amounts),), 1)
+            if cohort.reach or self.reach(cohort):
+                amounts, number = waiting[cohort.filing.queue], len(cohort.jobs)
+                for name, amount in cohort.demand.items():
+                    amounts[name] += amount * number
+        demand.book(tuple(waiting.items()), 1)
         for key, charge in self.holds.items():
             demand.book(((state.jobs[key].filing.queue, charge.amounts),), 1)
         return Shares(state, demand)
@@ -166,3 +173,19 @@ class Outlook:
         order = self.state.orders[filing.order]
         use = self.use_of(filing.group) if filing.group else 0.0
         return (1, order.tier(job), use, order.rank(job, self.now), job.arrival)
+
+    def best_rank(self, cohort: Cohort) -> Rank:
+        """The rank of the cohort's next job."""
+        if cohort.steady:
+            return (1, cohort.tier, 0.0, 0.0, cohort.jobs[0].arrival)
+        return min(map(self.rank, cohort.leaders))
+
+    def count_ahead(self, cohort: Cohort, rank: Rank) -> int:
+        """How many of the cohort's jobs go before this rank."""
+        if cohort.steady and rank[:4] == (1, cohort.tier, 0.0, 0.0):
+            return cohort.count_before(rank[4])
+        if cohort.steady:
+            return len(cohort.jobs) if self.best_rank(cohort) < rank else 0
+        if len(cohort.jobs) <= _SMALL_COHORT:
+            return sum(self.rank(job) < rank for job in cohort.jobs)
+        return bisect_left(cohort.jobs, rank, key=self.rank)  # Exact, unless length counts too.

@@ -23,7 +23,7 @@ def unpark(outlook: Outlook) -> None:
     reshared, state.overuse = overuse and (released or overuse != state.overuse), overuse
     room, running = state.now.room, state.running
     for cohort in cohorts:
-        if changes.reopen(cohort.want.request):
+        if (changes.company or changes.storage) and changes.reopen(cohort.want.request):
             cohort.no_room = cohort.no_victims = False
             cohort.reach = None if changes.storage else cohort.reach
         if cohort.retry_at <= now or reshared or not cohort.no_victims:

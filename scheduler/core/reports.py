@@ -44,14 +44,17 @@ def queue_reports(outlook: Outlook) -> list[QueueReport]:
 
 def _counts(state: State) -> dict[str, Counter[str]]:
     counts: dict[str, Counter[str]] = defaultdict(Counter)
-    for job in state.jobs.values():
-        if job.running:
-            counts[job.filing.queue]["running_jobs"] += 1
-            counts[job.filing.queue]["running_pods"] += len(job.standing.members)
-        elif job.want:
-            counts[job.filing.queue]["waiting_jobs"] += 1
+    for key, jobs in state.running.by_queue.items():
+        kinds = state.running.kinds[key].items()
+        counts[key]["running_jobs"] = len(jobs)
+        counts[key]["running_pods"] = sum(pods * n for kind, n in kinds for _, pods in kind)
+    alike = [(cohort.jobs[0], len(cohort.jobs)) for cohort in state.waiting.cohorts.values()]
+    alike += [(job, 1) for job in (*state.holding.values(), *state.stranded.values())]
+    for job, number in alike:
         if job.want:
-            counts[job.filing.queue]["waiting_pods"] += job.want.request.maximum
+            tally = counts[job.filing.queue]
+            tally["waiting_jobs"] += 0 if job.running else number
+            tally["waiting_pods"] += job.want.request.maximum * number
     return counts
 
 

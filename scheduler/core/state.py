@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 from muster.base import Json
 from scheduler.core.contract import Members, Place, Standing
 from scheduler.core.foreign import ForeignPods
+from scheduler.core.futures import Futures
 from scheduler.core.gang import Gang, Role
 from scheduler.core.jobs import Entry, Filing, GroupAccount
 from scheduler.core.placement import Cluster, Fence
@@ -44,7 +45,10 @@ class State:
         self.preempted: dict[str, Entry] = {}
         self.backfilled: dict[str, set[str]] = {}
         """Running jobs that started on the strength of an estimate, and the gangs they passed."""
+        self.stranded: dict[str, Entry] = {}
+        """Jobs that want room, but whose queue or reservation is of no use to them."""
         self.past_use = PastUse()
+        self.futures = Futures()
 
         # What the next pass needs in order to unpark the right cohorts.
         self.loosened = False
@@ -85,6 +89,7 @@ class State:
 
     def remove_job(self, key: str) -> None:
         if job := self.jobs.pop(key, None):
+            self.futures.note_job(key, job.running)
             self._withdraw(job)
             self._recharge((job.running, job.leaving), ())
             self.cluster.enrol(key, ())
@@ -120,6 +125,7 @@ class State:
             self.scopes[new.account.namespace].add(new.account.scope)
         pod = old or new
         if pod and old != new:
+            self.futures.note_pod(old, new)
             namespace = pod.account.namespace
             eased = old is not None and (new is None or old.amounts != new.amounts)
             self.loosened |= eased and bool(self.policies.quotas.get(namespace))
@@ -150,6 +156,8 @@ class State:
         job.length = job.limit if has_protections(gang.preemption) else job.expected_length
         job.running = self.charge_of(job, standing.members) if standing.members else None
         job.leaving = self.charge_of(job, standing.leaving) if standing.leaving else None
+        if job.running or (old and old.running):
+            self.futures.note_job(job.key, old.running if old else None)
         if old is None:
             self._recharge((), (job.running, job.leaving))
         else:
@@ -179,14 +187,16 @@ class State:
         job.want = job.find_want(self.cluster)
         if standing.hold:
             self.holding[job.key] = job
-        elif job.want and not job.filing.problem:
-            self.waiting.add(job, job.want, self.orders[job.filing.order].kind(job))
+        elif job.want and job.filing.problem:
+            self.stranded[job.key] = job
+        elif job.want:
+            self.waiting.add(job, job.want, self.orders[job.filing.order])
 
     def _withdraw(self, job: Entry) -> None:
         self.waiting.remove(job)
         if job.running:
             self.running.remove(job)
-        for index in (self.leaving, self.holding, self.preempted):
+        for index in (self.leaving, self.holding, self.stranded, self.preempted):
             index.pop(job.key, None)
 
     def _recharge(

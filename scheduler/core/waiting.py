@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from operator import attrgetter
 
 from scheduler.core.jobs import Entry, Filing, Want
+from scheduler.core.orders import Order
 from scheduler.core.resources import Amounts, plus, total
 
 _ARRIVAL = attrgetter("arrival")
@@ -21,6 +22,9 @@ class Cohort:
     want: Want
     demand: Amounts
     """The most that one of its jobs could still take."""
+    tier: float
+    steady: bool
+    """Its jobs rank by tier and arrival alone, whatever the time."""
     jobs: list[Entry] = field(default_factory=list)
     leaders: list[Entry] = field(default_factory=list)
     """The jobs that are shorter than every older one. No other can be the next to start."""
@@ -33,10 +37,17 @@ class Cohort:
     """When time alone could give it victims."""
     reach: int | None = None
     """The nodes that could serve it, as bits; 0 if it could never fit; None until worked out."""
+    last_reach: int = 0
+    """The same, perhaps out of date: good enough to tell who competes with whom."""
 
     @property
     def parked(self) -> bool:
         return self.no_room and self.no_victims
+
+    def count_before(self, arrival: tuple[float, int, str]) -> int:
+        if self.jobs[-1].arrival < arrival:
+            return len(self.jobs)
+        return bisect_left(self.jobs, arrival, key=_ARRIVAL)
 
     def add(self, job: Entry) -> None:
         self.jobs.insert(bisect_left(self.jobs, job.arrival, key=_ARRIVAL), job)
@@ -70,7 +81,7 @@ class Waiting:
     def __init__(self) -> None:
         self.cohorts: dict[Hashable, Cohort] = {}
 
-    def add(self, job: Entry, want: Want, kind: Hashable) -> None:
+    def add(self, job: Entry, want: Want, order: Order) -> None:
         gang = job.gang
         key = (
             want.request,
@@ -82,12 +93,15 @@ class Waiting:
             gang.preemption.delay,
             job.length == math.inf,
             job.key if job.running else None,
-            kind,
+            order.kind(job),
         )
         cohort = self.cohorts.get(key)
         if cohort is None:
             demand = total(plus({}, ask.shape.amounts, ask.maximum) for ask in want.request.asks)
-            cohort = self.cohorts[key] = Cohort(key, job.filing, want, demand)
+            filing = job.filing
+            plain = type(order).rank is Order.rank
+            steady = plain and filing.group is None and filing.sla is None
+            cohort = self.cohorts[key] = Cohort(key, filing, want, demand, order.tier(job), steady)
         elif job.arrival < cohort.jobs[0].arrival:
             cohort.no_victims = False  # Having waited longer, it may have more rights.
         job.want = want._replace(request=cohort.want.request)

@@ -1,0 +1,73 @@
+"""What is kept between passes to save time changes no decision."""
+
+import math
+import random
+
+from scheduler.core import horizons
+from scheduler.core.horizons import Horizons
+from tests.core.builders import Core, job, node, nodes
+from tests.core.referee import Machine, Part, Referee, Team, Work
+from tests.core.test_promises import play_with_upsets
+
+
+def some_stream(dice):
+    """Two large gangs among small jobs that end on time, early, late or never."""
+    machines = [Machine(f"n{n}", cpu=8, gpu=0, pods=110, zone="a") for n in range(4)]
+    works = [Work(f"g{n}", {"x": Part(2, 2, 8 - n)}, "q", at=20, runs=50) for n in range(2)]
+    works += [
+        Work(
+            f"s{n}",
+            {"x": Part(1, 1, dice.randint(1, 2))},
+            "q",
+            priority=dice.choice([0] * 12 + [5]),
+            at=max(0, n - 18) * 35,
+            runs=dice.choice([60, 300, 700, 1500]),
+            limit=dice.choice([None, 1600, 1600 + n]),
+            estimate=dice.choice([None, None, 200]),
+            exit_takes=dice.choice([5, 30, 500]),
+        )
+        for n in range(50)
+    ]
+    return Referee(machines, [Team("q")], {}, works)
+
+
+def test_a_recalled_start_is_the_one_that_a_fresh_search_finds(monkeypatch):
+    recall, recalled = Horizons._recall, []
+
+    def checked(self, waiting, view, fits, pins):
+        found = recall(self, waiting, view, fits, pins)
+        if found:
+            with monkeypatch.context() as patch:
+                patch.setattr(Horizons, "_recall", lambda *_: None)
+                patch.setattr(Horizons, "_keep", lambda *_: None)
+                if view.gone:
+                    fresh = self.earliest(waiting, fits)
+                else:
+                    fresh = self.first_fit(waiting, fits, {}, pins, view.since)
+            assert (found.start, found.world.used) == (fresh.start, fresh.world.used)
+            for name, column in fresh.world.room.free.items():
+                assert list(found.world.room.column(name)) == list(column)
+            recalled.append(found)
+        return found
+
+    monkeypatch.setattr(horizons, "WORTH_KEEPING", 0)
+    monkeypatch.setattr(Horizons, "_recall", checked)
+    dice = random.Random(0)
+    for _ in range(6):
+        play_with_upsets(dice, some_stream(dice))
+    assert {found.start == math.inf for found in recalled} == {True, False}
+
+
+def test_a_gang_reserves_behind_many_kinds_that_wait_for_other_nodes():
+    core = Core(*nodes(1), node("other"))
+    core.add(
+        job("busy", cpu=4, on="n1", runLimit=100), job("half", cpu=2, on="other", runLimit=100)
+    )
+    core.grants()
+    core.add(*(job(f"w{n}", cpu=f"{3000 + n}m", on="n1", at=1) for n in range(40)))
+    core.add(job("gang", 4, on="other", at=2))
+    assert core.grants(2) == {}
+    core.add(job("long", at=3), job("short", at=3, runLimit=50))
+    assert core.grants(3) == {"short": ["other"]}
+    assert core.why("long", 3).reason == "BehindReservation"
+    assert core.why("long", 3).position == 42
