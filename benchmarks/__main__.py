@@ -7,7 +7,7 @@ import statistics
 from collections.abc import Awaitable, Callable
 from functools import partial
 
-from benchmarks import backlog, binding, lifecycle
+from benchmarks import backlog, binding, core_scaling, core_speed, lifecycle
 from muster.base import Json
 
 Side = Callable[..., Awaitable[Json]]
@@ -20,6 +20,8 @@ SIDE_BY_SIDE: dict[str, Side] = {
     "one-pod-jobs": lifecycle.one_pod_jobs,
 }
 ALONE: dict[str, Side] = {
+    "core": core_speed.measure,
+    "core-scaling": core_scaling.measure,
     "backlog": backlog.measure,
     "two-replicas": partial(lifecycle.one_pod_jobs, ours=True, replicas=2),
     "long-sweep": lifecycle.long_sweep,
