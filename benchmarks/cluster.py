@@ -63,6 +63,7 @@ class Cluster:
         env = {
             "MUSTER_LISTEN": listen,
             "MUSTER_LOG_LEVEL": "WARNING",
+            "MUSTER_WRITE_RATE_LIMIT": "0",
             "PYTHONPATH": os.pathsep.join(filter(None, [_ROOT, os.environ.get("PYTHONPATH")])),
         }
         command = [sys.executable, "-m", "orchestrator", "serve"]
