@@ -13,7 +13,8 @@ from pathlib import Path
 import numpy as np
 
 from muster.job import Job
-from scheduler.core import Config, PlacementConfig
+from scheduler.core import Config, PlacementConfig, gang_of
+from scheduler.core.placement import Cluster, Request
 from scheduler.core.placement.policies import Candidates, NodeScore
 from scheduler.plugins import SCORES
 from scheduler.simulator import simulate, workload_of
@@ -107,6 +108,26 @@ def allocation(pods: list[Row], nodes: list[Row], score: NodeScore) -> float:
     return started / 10 / sum(int(node["gpu"]) for node in nodes)
 
 
+def allocation_direct(pods: list[Row], nodes: list[Row], score: NodeScore) -> float:
+    """The same from placement alone, without queues, events or reasons for the pods that wait."""
+    cluster, gangs, blocked, started = Cluster(PlacementConfig(scores=(score,))), {}, set(), 0
+    for node in nodes:
+        cluster.apply(node_of(node))
+    for number, pod in enumerate(pods):
+        kind = pod["cpu_milli"], pod["memory_mib"], thousandths(pod), pod.get("gpu_spec")
+        if kind not in gangs:
+            gangs[kind] = gang_of(Job.model_validate(job_of(pod, number)))
+        key, gang = f"default/pod-{number}", gangs[kind]
+        cluster.enrol(key, gang.roles)
+        request = Request((cluster.ask(key, "main", 1, [0], {}),), 1, gang.rules)
+        if kind not in blocked and (found := cluster.place(request, [cluster.now])):
+            cluster.now.charge(cluster.load(key, "main", found[0]))
+            started += thousandths(pod)
+        else:
+            blocked.add(kind)
+    return started / 10 / sum(int(node["gpu"]) for node in nodes)
+
+
 def read(path: Path) -> list[Row]:
     with path.open(newline="") as file:
         return list(csv.DictReader(file))
@@ -122,6 +143,7 @@ def main() -> None:
         "--mix", choices=("trace", "shared", "multi", "cpu", "models"), default="trace"
     )
     parser.add_argument("--seeds", type=int, nargs="+", default=range(10))
+    parser.add_argument("--direct", action="store_true", help="skip the simulator, for speed")
     parser.add_argument("--write", type=Path, help="only write seed 0 as input for muster simulate")
     options = parser.parse_args()
     nodes, pods = read(options.nodes), read(options.pods)
@@ -130,10 +152,10 @@ def main() -> None:
         items = [*map(node_of, nodes), *jobs]
         options.write.write_text(json.dumps({"apiVersion": "v1", "kind": "List", "items": items}))
         return
-    results = []
+    results, measure = [], allocation_direct if options.direct else allocation
     for seed in options.seeds:
         order = arrivals(pods, nodes, options.mix, seed)
-        results.append(allocation(order, nodes, scores[options.score]))
+        results.append(measure(order, nodes, scores[options.score]))
         print(f"seed {seed}: {results[-1]:.2f}%", flush=True)
     print(f"mean {statistics.fmean(results):.2f}%, from {min(results):.2f}% to {max(results):.2f}%")
 
