@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 from muster.base import Json
 from scheduler.core.contract import Standing
 from scheduler.core.gang import Gang
+from scheduler.core.placement import Learnt
 
 if TYPE_CHECKING:
     from scheduler.core.config import Config
@@ -25,6 +26,7 @@ class Scene:
     jobs: Mapping[str, tuple[Gang, Standing]]
     usage: Json = field(compare=False)
     now: float = field(compare=False)
+    learnt: Learnt = field(compare=False)
 
     def objects(self) -> Iterator[Json]:
         return map(thawed, self.stored.values())

@@ -92,7 +92,14 @@ class Scheduler:
     def scene(self, now: float) -> Scene:
         """All that it has been told, for a `Twin` to load."""
         jobs = {key: (job.gang, job.standing) for key, job in self._state.jobs.items()}
-        return Scene(self._state.config, dict(self._stored), jobs, self.export_usage(now), now)
+        return Scene(
+            self._state.config,
+            dict(self._stored),
+            jobs,
+            self.export_usage(now),
+            now,
+            self._state.cluster.mix.learnt,
+        )
 
     def export_usage(self, now: float) -> Json:
         """What the core has learnt that Kubernetes does not hold, as JSON."""

@@ -34,6 +34,7 @@ class Twin(Scheduler):
                 self.set_job(gang, standing)
         state.past_use, state.backfilled = PastUse(), {}
         self.import_usage(scene.usage)
+        state.cluster.mix.restore(scene.learnt)
         state.loosened = True  # Jobs may have been parked at a later time than the scene's.
 
     def settle(self, now: float) -> list[Grant | Hold]:

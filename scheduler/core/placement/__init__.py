@@ -2,6 +2,7 @@
 
 from scheduler.core.placement.cluster import Changes, Cluster
 from scheduler.core.placement.load import Load
+from scheduler.core.placement.mix import Learnt
 from scheduler.core.placement.request import Ask, Fence, NodeSet, Placement, Request
 from scheduler.core.placement.room import Room
 from scheduler.core.placement.shape import (
@@ -19,6 +20,7 @@ __all__ = [
     "Changes",
     "Cluster",
     "Fence",
+    "Learnt",
     "Load",
     "NodeSet",
     "Placement",

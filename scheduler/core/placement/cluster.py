@@ -69,6 +69,7 @@ class Cluster:
         self.base = Room(Residents(site.namespaces), hopeful=True)
         """With only other schedulers' pods: the most that Muster's jobs could have."""
         self.empty = site.empty
+        self.mix = site.mix
         self.allocatable: Amounts = {}
         """The sum over ready, uncordoned nodes."""
         self._table = site.table
