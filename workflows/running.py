@@ -1,8 +1,11 @@
 """The steps of a job that has room: bind its pods, monitor them, shrink and grow."""
 
+import asyncio
+
 from temporalio import workflow
 
 from activities.payloads import BindInput, Bound, PreemptInput
+from muster.job import Job
 from muster.status import Phase
 from scheduler.protocol import Mode
 from workflows import steps
@@ -58,8 +61,15 @@ async def _bind(run: Run) -> Outcome | None:
     state.round.launched = True
     summary = f"Start {len(launches)} pod{'s' * (len(launches) != 1)} of attempt {attempt}"
     # Which index runs in which slot of a pool must be in history before the pod exists.
-    if len(launches) > _LARGEST_LOCAL_BIND or any(map(gang.ledger.is_pool, run.job.tasks)):
-        bound = await steps.ordinary("bind", wanted, Bound, summary)
+    pooled = any(map(gang.ledger.is_pool, run.job.tasks))
+    if pooled or len(launches) > _LARGEST_LOCAL_BIND or _may_wait(run.job):
+        binding = asyncio.create_task(steps.ordinary("bind", wanted, Bound, summary))
+        await workflow.wait_condition(lambda: binding.done() or bool(state.cancelled))
+        if not binding.done():
+            binding.cancel()  # Whatever it has created by then, the stop deletes.
+            await asyncio.gather(binding, return_exceptions=True)
+            return run.interruption()
+        bound = binding.result()
     else:
         bound = await steps.local("bind", wanted, Bound, summary)
     state.pods_version = max(state.pods_version, bound.pods_version)
@@ -69,6 +79,14 @@ async def _bind(run: Run) -> Outcome | None:
     if not bound.setback:
         return None
     return Reactions(gang, state.tally, workflow.time()).to_setback(bound.setback, launches)
+
+
+def _may_wait(job: Job) -> bool:
+    """Whether its pods have scheduling gates or claims, which can take minutes to clear."""
+    specs = [task.template.get("spec", {}) for task in job.tasks]
+    volumes = (volume for spec in specs for volume in spec.get("volumes") or ())
+    claims = any("persistentVolumeClaim" in volume or "ephemeral" in volume for volume in volumes)
+    return claims or bool(job.volumes) or any(spec.get("schedulingGates") for spec in specs)
 
 
 async def _react(run: Run) -> Outcome | None:

@@ -173,3 +173,11 @@ def test_dependencies_hold_a_job_and_never_wait_in_silence(batch, gate):
     batch.start(job("hen", dependsOn="egg"))
     batch.start(job("egg", dependsOn="hen"))
     assert "DependencyCycle" in {batch.failure(name)["reason"] for name in ("hen", "egg")}
+
+
+def test_a_job_whose_bind_waits_for_a_gate_still_answers_and_can_be_cancelled(batch):
+    batch.start(job("gated", task(spec={"schedulingGates": [{"name": "example.com/never"}]})))
+    wait_for(lambda: batch.pods("gated"))
+    assert batch.call("gated", "query", "status")["phase"] == "Admitted"
+    batch.call("gated", "cancel")
+    assert isinstance(batch.error("gated"), CancelledError) and batch.pods("gated") == {}
