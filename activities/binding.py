@@ -149,7 +149,7 @@ class _Bind:
         if not bigger:
             return None
         tasks = [
-            task.model_copy(update={"template": template_of(bigger[task.name])})
+            task.model_copy(update={"template": _corrected(task.template, bigger[task.name])})
             if task.name in bigger
             else task
             for task in record.gang.tasks
@@ -229,3 +229,11 @@ class _Bind:
         if activity.info().attempt < _TRIES_BEFORE_LASTING:
             raise error
         await self._context.read(self._wanted.ticket)  # Raises, and so retries, in an outage.
+
+
+def _corrected(template: Json, pod: Json) -> Json:
+    """The pod's template, still pinned to a node if the job's was."""
+    corrected = template_of(pod)
+    if node := template["spec"].get("nodeName"):
+        corrected["spec"]["nodeName"] = node
+    return corrected

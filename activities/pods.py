@@ -48,6 +48,8 @@ def member_pod(job: Job, launch: Launch, attempt: int, record: JobRecord) -> Jso
     }
     metadata["annotations"].pop(ASSIGNED_GPUS, None)
     if record.mode is Mode.MUSTER:
+        # The grant is on that node. Left in, it would start the pod ahead of its gang.
+        spec.pop("nodeName", None)
         _expose_gpus(pod, record.allocation.active[slot_of(launch)])
     elif not spec.get("nodeName"):
         spec["schedulingGates"] = [*spec.get("schedulingGates", ()), {"name": GATE}]

@@ -126,7 +126,9 @@ def test_a_failed_third_bind_rolls_the_gang_back(batch, kube, admission_policy, 
     assert batch.result("gang").get("retries") == 0
 
 
-def test_a_pod_that_admission_refuses_at_bind_fails_the_job(batch, kube, admission_policy):
+def test_a_pod_that_admission_refuses_at_bind_fails_the_job(
+    batch, kube, admission_policy, tmp_path
+):
     pod = {"metadata": {"name": "probe-main-1"}, **task()["template"]}
     path = kube.path("Pod", None, batch.namespace)
     admission_policy(
@@ -134,8 +136,9 @@ def test_a_pod_that_admission_refuses_at_bind_fails_the_job(batch, kube, admissi
         "!object.metadata.name.endsWith('-main-1')",
         lambda: kube.request("POST", path, json=pod, params={"dryRun": "All"}),
     )
-    batch.start(job("gang", task(FOREVER, 3)))
+    batch.start(job("gang", task(f"touch {tmp_path}/ran", 3, spec={"nodeName": "node-1"})))
     status = batch.failure("gang")
+    assert not (tmp_path / "ran").exists(), "even a pod that names its node waits for its gang"
     assert status["reason"] == "Refused" and "denied by the test" in status["message"]
     assert "startedAt" not in status and batch.pods("gang") == {}
 
