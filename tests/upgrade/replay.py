@@ -1,0 +1,15 @@
+"""Runs today's workflow code against a history, as a replica does when it takes a job over."""
+
+from temporalio.worker import Replayer
+
+from orchestrator.temporal import DATA_CONVERTER, WORKFLOWS, workflow_runner
+
+
+async def replay(history):
+    replayer = Replayer(
+        workflows=WORKFLOWS,
+        data_converter=DATA_CONVERTER,
+        workflow_runner=workflow_runner(),
+        build_id="replay",  # The default is a hash of every loaded module, which is slow.
+    )
+    await replayer.replay_workflow(history)
