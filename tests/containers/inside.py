@@ -1,0 +1,134 @@
+"""Jobs under a real kubelet. Only test_containers.py runs these, once it has isolated them."""
+
+import os
+import socketserver
+import subprocess
+import sys
+import threading
+
+import pytest
+
+from orchestrator.sandbox import Sandbox
+from tests.containers.node import API_SERVER_FLAGS, IMAGE, NODE, start_node
+from tests.support.batch import job, story, task
+from tests.support.stack import Kube
+from tests.support.waiting import wait_for
+
+
+@pytest.fixture(scope="session")
+def sandbox(tmp_path_factory):
+    """In place of the usual one: its only node is real."""
+    assert os.getppid() == 1 and os.path.exists("/proc/sys/net/ipv4/conf/node0"), "not isolated"
+    flags = {"kube-apiserver": API_SERVER_FLAGS}
+    directory = tmp_path_factory.mktemp("sandbox")
+    with Sandbox(directory, nodes=0, flags=flags, without=["agent"]) as running:
+        start_node(running)
+        kube = Kube(running)
+
+        def ready():
+            running.check()
+            node = kube.get("Node", NODE)
+            return node and not node["spec"].get("taints")
+
+        wait_for(ready, explain=running.component("kubelet").log_tail)
+        yield running
+
+
+def contained(script, replicas=1, limits=None, **options):
+    made = task(script, replicas, **options)
+    container = made["template"]["spec"]["containers"][0]
+    container |= {"image": IMAGE, "imagePullPolicy": "Never"}
+    container["resources"]["limits"] = limits or {}
+    return made
+
+
+def follow_log(service, batch, name):
+    command = [
+        sys.executable,
+        "-m",
+        "orchestrator",
+        "logs",
+        "--follow",
+        "-n",
+        batch.namespace,
+        name,
+    ]
+    env = os.environ | service.env | {"MUSTER_SERVER": service.url, "MUSTER_TOKEN": service.token}
+    return subprocess.Popen(command, env=env, stdout=subprocess.PIPE, text=True)
+
+
+def test_members_reach_each_other(batch):
+    # There is no cluster DNS here, so each looks for the other's name on the pods' subnet.
+    script = """
+        mkdir /www; hostname > /www/name; httpd -p 8000 -h /www
+        peer=ring-main-$((1 - MUSTER_RANK)); until [ -e /www/found ]; do
+            for host in $(seq 2 9); do
+                url=http://10.88.0.$host:8000
+                name=$(timeout 0.5 wget -qO- $url/name) && [ "$name" = $peer ] &&
+                    echo $name > /www/found && break
+            done
+        done
+        cat /www/found > $MUSTER_TERMINATION_LOG
+        until wget -qO- $url/found || ! wget -qO- $url/name; do sleep 0.2; done; sleep 1
+    """
+    batch.start(job("ring", contained(script, 2)))
+    status = batch.result("ring")
+    assert [row["message"].strip() for row in status["results"]] == ["ring-main-1", "ring-main-0"]
+    pods = batch.pods("ring").values()
+    assert len({pod["status"]["podIP"] for pod in pods}) == 2
+    assert all(
+        pod["status"]["containerStatuses"][0]["containerID"].startswith("containerd://")
+        for pod in pods
+    )
+
+
+def test_logs_stream_while_the_container_runs(batch, service):
+    batch.start(job("talker", contained("i=0; while sleep 0.2; do echo line $((i += 1)); done")))
+    batch.until("talker", "Running")
+    with follow_log(service, batch, "talker") as log:
+        try:
+            lines = [log.stdout.readline() for _ in range(40)]
+        finally:
+            log.kill()
+    assert [line.split()[-1] for line in lines] == [str(number) for number in range(1, 41)]
+    assert batch.status("talker")["phase"] == "Running"
+
+
+def test_an_oom_kill_is_reported_as_one(batch):
+    script = "echo growing; sleep 1; exec dd if=/dev/zero of=/dev/null bs=200M"
+    batch.start(job("greedy", contained(script, limits={"memory": "32Mi"})))
+    status = batch.failure("greedy")
+    assert (status["failure"]["reason"], status["failure"]["exitCode"]) == ("OOMKilled", 137)
+    assert "OOMKilled" in status["message"] and "growing" in status["failure"]["logTail"]
+
+
+@pytest.fixture
+def events():
+    """The lines that containers send with `say`, in the order that they came."""
+    lines = []
+
+    class Listener(socketserver.StreamRequestHandler):
+        def handle(self):
+            lines.append(self.rfile.readline().decode().strip())
+
+    with socketserver.TCPServer(("", 9000), Listener) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        yield lines
+        server.shutdown()
+
+
+def test_a_preempted_container_gets_sigterm_and_its_grace(batch, kube, events):
+    whole_node = kube.get("Node", NODE)["status"]["allocatable"]["cpu"]
+    say = 'say() { echo "$*" | nc 10.88.0.1 9000; }'
+    victim = f"""{say}
+        trap 'say sigterm; sleep 4; say saved; exit 0' TERM
+        say attempt $MUSTER_ATTEMPT
+        [ $MUSTER_ATTEMPT = 2 ] || sleep 3600 & wait
+    """
+    batch.start(job("low", contained(victim, cpu=whole_node, grace=60)))
+    wait_for(lambda: events)
+    batch.start(job("urgent", contained(f"{say}; say urgent", cpu=whole_node), priority=10))
+    status = batch.result("low")
+    assert (status["attempts"], status["preemptions"], status["retries"]) == (2, 1, 0)
+    assert ("Queued", "Preempted") in story(status)
+    assert events == ["attempt 1", "sigterm", "saved", "urgent", "attempt 2"]
