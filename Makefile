@@ -29,6 +29,18 @@ test-long: $(READY)
 bench: $(READY)
 	$(BIN)/python -m benchmarks
 
+.PHONY: test-crashes test-chaos test-replicas test-containers upgrade-fixtures
+
+test-crashes test-chaos test-replicas: test-%: $(READY)
+	$(BIN)/python -m pytest -m long -s tests/reliability/test_$*.py
+
+# Needs root, containerd and runc.
+test-containers: $(READY)
+	$(BIN)/python -m pytest -m long -s tests/containers
+
+upgrade-fixtures: $(READY)
+	$(BIN)/python -m pytest --timeout 900 tests/upgrade/record.py
+
 lint: $(READY)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
