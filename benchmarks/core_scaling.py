@@ -10,12 +10,14 @@ from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from typing import NamedTuple
 
+import psutil
+
 from benchmarks import core_workload as workload
 from muster.base import Json
 from scheduler.core import Scheduler, Standing
 
 _BLOCKED_SHAPES = 500
-_ROUNDS = 50
+_ROUNDS = 21
 _NOW = 5000.0
 
 
@@ -49,7 +51,7 @@ async def measure() -> Json:
 
 def cost_of(size: Size) -> dict[str, float]:
     """A round ends a job, admits one and runs a pass after each: what a busy service does."""
-    idle, start = _peak_megabytes(), time.thread_time()
+    idle, start = _megabytes(), time.thread_time()
     core, running = crowded(size)
     loaded = time.thread_time()
     core.schedule(_NOW)
@@ -63,10 +65,13 @@ def cost_of(size: Size) -> dict[str, float]:
         core.schedule(_NOW)
 
     last = f"default/waiting-{size.waiting - 1}"
+    start = time.thread_time()
+    turn_over(_ROUNDS)  # The first search for each reserved start.
+    costs["firstRoundMs"] = 1000 * (time.thread_time() - start)
     costs["roundMs"] = _median_ms(turn_over, _ROUNDS)
     costs["explainMs"] = _median_ms(lambda _: core.explain(last, _NOW), 5)
     costs["queuesMs"] = _median_ms(lambda _: core.queues(), 5)
-    return costs | {"addedMB": _peak_megabytes() - idle, "peakMB": _peak_megabytes()}
+    return costs | {"addedMB": _megabytes() - idle, "peakMB": _peak_megabytes()}
 
 
 def crowded(size: Size) -> tuple[Scheduler, list[str]]:
@@ -105,6 +110,10 @@ def _median_ms(step: Callable[[int], object], times: int) -> float:
         step(number)
         spent.append(time.thread_time() - start)
     return 1000 * statistics.median(spent)
+
+
+def _megabytes() -> float:
+    return float(psutil.Process().memory_info().rss / 1e6)
 
 
 def _peak_megabytes() -> float:

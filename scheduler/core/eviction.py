@@ -82,7 +82,8 @@ def evict_for(
         return False
     candidates = cycle.remember(same_for or object(), lambda: Candidates(cycle, grounds))
     cycle.retry(turn, candidates.more_at)
-    if not candidates.jobs or not cycle.fits(job, request, candidates.emptied):
+    turn.hopeless = not candidates.jobs or not cycle.fits(job, request, candidates.emptied)
+    if turn.hopeless:
         return False
     world, victims = cycle.settled, []
     if not cycle.fits(job, request, world):

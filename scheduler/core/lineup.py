@@ -21,6 +21,8 @@ class Turn:
     backfill: bool = False
     """An identical but longer job, which ranks ahead, has already failed."""
     served: bool = False
+    hopeless: bool = False
+    """Set by a search for victims: it would not fit even without every candidate."""
     shorter_than: float | None = None
     """Set by an action: an identical job that ends within this many seconds could start."""
 

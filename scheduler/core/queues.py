@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
+from functools import cached_property
 
 from muster.base import Json
 from muster.duration import parse_duration
@@ -104,7 +105,7 @@ def _node_groups(queue: str, affinity: Json) -> Fence:
     )
 
 
-@dataclass(slots=True, eq=False)
+@dataclass(eq=False)
 class Queue:
     key: str
     spec: QueueSpec
@@ -125,11 +126,11 @@ class Queue:
             return ledger.of(self.key)
         return total(ledger.of(queue.key) for queue in self.subtree())
 
-    @property
+    @cached_property
     def closed(self) -> bool:
         return any(queue.spec.closed for queue in self.lineage)
 
-    @property
+    @cached_property
     def fence(self) -> Fence:
         """Its own node groups, else those of its nearest ancestor that has some."""
         return next((q.spec.fence for q in self.lineage if any(q.spec.fence)), self.spec.fence)

@@ -3,7 +3,7 @@
 import math
 from collections import defaultdict
 from collections.abc import Hashable, Iterable
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from muster.base import Json
 from scheduler.core.contract import Members, Place, Standing
@@ -23,6 +23,14 @@ from scheduler.core.world import Charge, World
 
 if TYPE_CHECKING:
     from scheduler.core.config import Config
+
+
+class Overuse(NamedTuple):
+    """Changes whenever the right to reclaim may have."""
+
+    queues: list[str]
+    """Those above their shares."""
+    figures: object
 
 
 class State:
@@ -54,7 +62,7 @@ class State:
         self.loosened = False
         """The rules or the holds have changed: try everything again."""
         self.released = False
-        self.overuse: Hashable = None
+        self.overuse: Overuse | None = None
         self.next_timer = math.inf
         self._refile = False
 

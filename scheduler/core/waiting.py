@@ -33,6 +33,8 @@ class Cohort:
     no_victims: bool = False
     limited: bool = False
     """A quota or cap was in its way, so any release may help, on whatever node."""
+    beyond_reclaim: bool = False
+    """All that the queues above their shares have would not do, however far above they go."""
     retry_at: float = math.inf
     """When time alone could give it victims."""
     reach: int | None = None

@@ -23,10 +23,19 @@ class Reclaim:
     def attempt(self, cycle: "Cycle", turn: Turn) -> bool:
         if not cycle.state.overuse or not may_preempt(cycle, turn):
             return False
-        right = Right(cycle, turn.job)
-        return right.could_suffice(want_of(turn.job).request.least) and evict_for(
+        job, turn.hopeless = turn.job, False
+        right = Right(cycle, job)
+        if right.could_suffice(want_of(job).request.least) and evict_for(
             cycle, turn, [right.ground()], same_for=right.key, accepts=right.accepts
+        ):
+            turn.cohort.beyond_reclaim = False
+            return True
+        turn.cohort.beyond_reclaim = (
+            turn.hopeless
+            and right.levels == len(cycle.queue_of(job).lineage) - 1
+            and not cycle.state.running.any_below(job.filing.queue, job.filing.priority)
         )
+        return False
 
 
 class Right:

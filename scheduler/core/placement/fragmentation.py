@@ -18,6 +18,8 @@ class Fragmentation(NodeScore):
         waste, packing = candidates.site.mix.waste, fullness(candidates)
         if waste is None:
             return packing
+        if not waste.concerns(candidates.rows):
+            return (1 - _TIE_BREAK) / 2 + _TIE_BREAK * packing
         added = waste.added(candidates.pod.shape, candidates.room, candidates.rows)
         score: Floats = (1 - _TIE_BREAK) * (1 - added / (1 + np.abs(added))) / 2
         return score + _TIE_BREAK * packing

@@ -58,10 +58,10 @@ class Candidates:
         return [node for row in self.rows.tolist() if (node := self.site.table.nodes[row])]
 
     def free(self, resource: str) -> Ints:
-        return self.room.column(resource)[self.rows]
+        return self.room.column(resource).take(self.rows)
 
     def allocatable(self, resource: str) -> Ints:
-        return self.site.empty.column(resource)[self.rows]
+        return self.site.empty.column(resource).take(self.rows)
 
 
 class NodeScore:

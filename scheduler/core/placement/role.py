@@ -167,7 +167,7 @@ class RolePlacer:
     def _best(self, counts: Ints, wanted: int) -> Ints:
         """At least `wanted` rows with room, or all of them, the best first."""
         site, ask = self.site, self.ask
-        rows = counts.nonzero()[0]
+        rows = (counts > 0).nonzero()[0]  # Several times quicker on booleans.
         if len(rows) == 1:
             return rows
         candidates = Candidates(Pod(ask.shape, ask.labels), site, self.rooms[0], rows)

@@ -61,6 +61,10 @@ class Room:
             self._totals[resource] = amount
         return amount
 
+    def most_on(self, rows: Ints) -> dict[str, int]:
+        """The most of each resource that is free on any one of these nodes."""
+        return {name: int(column[rows].max(initial=0)) for name, column in self.free.items()}
+
     def covers(self, amounts: Mapping[str, int]) -> bool:
         """A quick test that must pass for pods of this total to fit."""
         for name, amount in amounts.items():  # noqa: SIM110 (hot: a generator doubles its cost)
@@ -97,8 +101,18 @@ class Room:
         self._totals.clear()
 
     def _add(self, load: Load, sign: int) -> None:
+        rows, totals = load.rows, self._totals
         for name, amount in load.shape.requests:
-            self.column(name)[load.rows] += load.counts * (sign * min(amount, 2 * LARGEST))
+            column, change = self.column(name), load.counts * (sign * min(amount, 2 * LARGEST))
+            if isinstance(rows, int) and isinstance(change, int):
+                # Plain numbers are quicker than NumPy's, and spare summing every node again.
+                before = column.item(rows)
+                column[rows] = before + change
+                if name in totals:
+                    totals[name] += max(before + change, 0) - max(before, 0)
+            else:
+                column[rows] += change
+                totals.pop(name, None)
         if load.gpus and (need := load.shape.gpus):
             shares, memory = self.gpus(1 + max(index for index, _ in load.gpus))
             taken, amount = (shares, need.share) if need.share else (memory, need.memory)
@@ -109,6 +123,5 @@ class Room:
                 self.exclusive = np.zeros(self.size, np.int64)
             self.exclusive[load.rows] -= sign * load.counts
         self.residents.add(load, -sign)
-        self._totals.clear()
         if self._undo is not None:
             self._undo.append((load, sign))

@@ -88,6 +88,10 @@ class Waste:
         self._kinds = _SALT[0, : len(shapes)] @ eligible + _SALT[1, : len(memory)] @ memory
         self._known: dict[Shape, tuple[Ints, Floats]] = {}
 
+    def concerns(self, rows: Ints) -> bool:
+        """Whether any of these nodes has GPUs that could be wasted."""
+        return bool(self._useful[rows].any())
+
     def added(self, shape: Shape, room: Room, rows: Ints) -> Floats:
         """By how many GPUs one more such pod would raise each node's waste."""
         if shape not in self._known:
