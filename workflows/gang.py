@@ -1,5 +1,6 @@
 """One round's slots and pods: what to launch, what to stop, and what to ask for."""
 
+from collections.abc import Callable
 from typing import Literal
 
 from activities.payloads import Launch, Sighting
@@ -100,6 +101,12 @@ class Gang:
         needed = min(self.minimum(), len(bound)) if gang_scheduled else 1
         return started > 0 and started >= needed
 
+    def stranded_task(self) -> Task | None:
+        """A task whose pods wait for tasks that have lost too many pods ever to be ready."""
+        deferred = {run.launch.task for run in self.active if run.launch.deferred}
+        waiting = (task for task in self.job.tasks if task.name in deferred)
+        return next((task for task in waiting if not _awaited(task, self._can_be_ready)), None)
+
     def stuck_pod(self) -> tuple[str, Sighting] | None:
         runs = self.round.pods.items()
         return next(((n, r.seen) for n, r in runs if r.seen.problem and not r.stopping), None)
@@ -143,16 +150,27 @@ class Gang:
         return [one.model_copy(update={"deferred": False}) for one in deferred if one.task in free]
 
     def _may_start(self, task: Task) -> bool:
-        if not task.depends_on:
-            return True
-        combine = any if task.depends_on.iteration == "any" else all
-        return combine(self._is_ready(self.job.task(name)) for name in task.depends_on.name)
+        return _awaited(task, self._is_ready)
 
-    def _is_ready(self, task: Task) -> bool:
-        progress = self.ledger.of(task.name)
-        members = [run for run in self.active if run.launch.task == task.name]
-        ready = sum(run.seen.ready for run in members) + len(progress.succeeded)
-        return ready >= min(self.job.task_minimum(task) or 1, task.replicas)
+    def _is_ready(self, name: str) -> bool:
+        ready = sum(run.seen.ready for run in self.active if run.launch.task == name)
+        return ready >= self._yet_to_be_ready(name)
+
+    def _can_be_ready(self, name: str) -> bool:
+        return self.ledger.unfinished(name) >= self._yet_to_be_ready(name)
+
+    def _yet_to_be_ready(self, name: str) -> int:
+        task = self.job.task(name)
+        needed = min(self.job.task_minimum(task) or 1, task.replicas)
+        return needed - len(self.ledger.of(name).succeeded)
+
+
+def _awaited(task: Task, test: Callable[[str], bool]) -> bool:
+    """Whether `test` holds of the tasks that this one depends on."""
+    if not task.depends_on:
+        return True
+    combine = any if task.depends_on.iteration == "any" else all
+    return combine(map(test, task.depends_on.name))
 
 
 def _suffix(attempt: int, earlier_pods: int) -> str:

@@ -266,6 +266,10 @@ class Reactions:
     def _judge(self) -> None:
         if not (self.outcome or self._gang.epilogue or self._gang.round.delayed):
             self.outcome = rules.judge(self._job, self._ledger)
+            if (task := self._gang.stranded_task()) and task.depends_on:
+                awaited = ", ".join(task.depends_on.name)
+                message = f"Task {task.name} can never start: too many pods of {awaited} failed."
+                self._end(Phase.FAILED, "DependencyNeverMet", message)
 
     def _blame(self, run: PodRun) -> None:
         container, code = _exit(run)

@@ -160,3 +160,19 @@ def test_a_big_sweeps_table_and_state_stay_small_and_keep_the_failures():
     assert len(run.tally.results) + run.tally.results_omitted == 3000
     assert run.tally.results[-1].index == 2999 and len(run.tally.model_dump_json()) < 80_000
     assert Tally.model_validate_json(unpack(pack(run.tally))) == run.tally
+
+
+def test_a_task_that_waits_for_failed_pods_fails_the_job():
+    for iteration, outcome in (("all", ("Failed", "DependencyNeverMet")), ("any", None)):
+        last = task(name="last", dependsOn={"name": ["a", "b"], "iteration": iteration})
+        run = Admitted(task(name="a"), task(name="b"), last, onPodFailure="Continue")
+        assert run.see({"a-0": failed()}) == outcome
+    assert run.see({"b-0": failed()}) == ("Failed", "DependencyNeverMet")
+
+
+def test_a_task_that_has_started_outlives_the_task_that_it_waited_for():
+    last = task(name="last", dependsOn={"name": ["a"]})
+    run = Admitted(task(name="a"), last, onPodFailure="Continue")
+    run.see({"a-0": RUNNING})
+    assert run.launch() == ["last-0"]
+    assert run.see({"a-0": failed()}) is None
