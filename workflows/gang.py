@@ -91,8 +91,9 @@ class Gang:
         for name, run in list(self.round.pods.items()):
             if run.stopping and not run.seen.alive:
                 del self.round.pods[name]
-                if not run.launch.hook:
-                    self.ledger.put_back(run.launch.task, run.launch.index)
+                task, index = run.launch.task, run.launch.index
+                if not (run.launch.hook or index in self.ledger.of(task).failed):
+                    self.ledger.put_back(task, index)
 
     def has_started(self, gang_scheduled: bool) -> bool:
         """Whether enough members have started for the job to count as running."""

@@ -203,7 +203,8 @@ class Reactions:
             retries = self._ledger.of(run.launch.task).retries
             used = retries[run.launch.index] = retries.get(run.launch.index, 0) + 1
             if used > job.max_retry:
-                return self._give_up(run)
+                lives = run.seen.alive and not run.stopping
+                return self._write_off(run) if lives else self._give_up(run)
             return self._replace(run, rules.retry_pause(job, used))
         blames_pod, pause = event is Event.POD_FAILED, 0.0
         reason = "PreExecFailed" if run.launch.hook else event.value
@@ -237,18 +238,27 @@ class Reactions:
             if not self._ledger.unfinished(run.launch.task):
                 self._raise(Event.TASK_FAILED, run)
 
+    def _write_off(self, run: PodRun) -> None:
+        """Fail the index of a pod that has not failed. Its slot is free once the pod has gone."""
+        self._blame(run)
+        self._gang.stop(run, keep_slot=True)
+        self._record(run, succeeded=False)
+
     def _finish(self, run: PodRun, succeeded: bool) -> None:
         if self._gang.round.pods.pop(self._name(run), None):
-            self._ledger.finish(
-                PodResult(
-                    task=run.launch.task,
-                    index=run.launch.index,
-                    pod=self._name(run),
-                    succeeded=succeeded,
-                    exit_code=_exit(run)[1],
-                    message=run.seen.message,
-                )
+            self._record(run, succeeded)
+
+    def _record(self, run: PodRun, succeeded: bool) -> None:
+        self._ledger.finish(
+            PodResult(
+                task=run.launch.task,
+                index=run.launch.index,
+                pod=self._name(run),
+                succeeded=succeeded,
+                exit_code=_exit(run)[1],
+                message=run.seen.message,
             )
+        )
 
     def _may_requeue(self) -> bool:
         limit = _DEFAULT_MAX_REQUEUE if self._job.max_requeue is None else self._job.max_requeue

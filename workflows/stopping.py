@@ -98,7 +98,9 @@ async def finish(run: Run, outcome: Outcome) -> None:
         state.tally.failure = None
     message, failure = outcome.message, state.tally.failure
     if outcome.reason == "PodFailed" and failure and failure.pod not in message:
-        message += f" Pod {failure.pod} exited with code {failure.exit_code}."
+        code = failure.exit_code
+        ending = "failed" if code is None else f"exited with code {code}"
+        message += f" Pod {failure.pod} {ending}."
     run.reporter.enter(outcome.phase, outcome.reason, message)
     state.status.finished_at, state.round.pods = workflow.now(), {}
     report = run.report()

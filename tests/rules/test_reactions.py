@@ -176,3 +176,15 @@ def test_a_task_that_has_started_outlives_the_task_that_it_waited_for():
     run.see({"a-0": RUNNING})
     assert run.launch() == ["last-0"]
     assert run.see({"a-0": failed()}) is None
+
+
+def test_an_element_that_stays_pending_fails_when_it_has_no_retry_left():
+    policies = [{"event": "PodPending", "action": "RestartPod", "timeout": "5s"}]
+    run = Admitted(sweep={"count": 2, "maxParallel": 1}, policies=policies)
+    run.now = 5
+    assert run.see() is None and run.gang.doomed == ["j-main-0"]
+    assert run.launch() == []
+    run.see({"main-0": GONE})
+    assert run.launch() == ["main-1"]
+    assert run.see({"main-1": DONE}) == ("Failed", "PodFailed")
+    assert run.gang.ledger.failed_indexes() == "0"
