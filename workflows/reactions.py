@@ -134,8 +134,11 @@ class Reactions:
             reason = cause
         elif dead_nodes:
             reason, message = "NodeLost", f"Node {dead_nodes[0]} was lost. {message}"
-        if self._job.rerunnable is False and not run.launch.hook:
-            return self._end(Phase.FAILED, reason, f"{message} The job is not rerunnable.")
+        if self._job.rerunnable is False and not (run.launch.hook or reason in EVICTION_REASONS):
+            if not self._job.sweep:
+                return self._end(Phase.FAILED, reason, f"{message} The job is not rerunnable.")
+            self._write_off(run)
+            self._judge()
         answered = not run.launch.hook and self._raise(Event.POD_EVICTED, run)
         if run.launch.hook or (not answered and self._gang.below_minimum()):
             if not run.launch.hook:

@@ -188,3 +188,16 @@ def test_an_element_that_stays_pending_fails_when_it_has_no_retry_left():
     assert run.launch() == ["main-1"]
     assert run.see({"main-1": DONE}) == ("Failed", "PodFailed")
     assert run.gang.ledger.failed_indexes() == "0"
+
+
+def test_a_sweep_that_is_not_rerunnable_loses_only_the_element():
+    run = Admitted(sweep={"count": 3, "maxParallel": 2}, rerunnable=False)
+    assert run.see({"main-0": GONE, "main-1": DONE}, dead_nodes=["n2"]) is None
+    assert run.launch() == ["main-2"]
+    assert run.see({"main-2": GONE}) == ("Failed", "PodFailed")
+    assert run.gang.ledger.failed_indexes() == "0,2"
+
+
+def test_a_job_that_is_not_rerunnable_is_requeued_when_volcano_preempts_it():
+    preempted = Sighting(fate=Fate.EVICTED, problem="Preempted: by Volcano")
+    assert Admitted(rerunnable=False).see({"main-0": preempted}) == ("Queued", "Preempted")
