@@ -47,6 +47,9 @@ class Reactions:
         self._fire_delayed()
         self._gang.forget_stopped()
         self._judge()
+        if self.outcome and not self.outcome.phase.final and self._nothing_to_run_again():
+            self._tally.retries -= self.outcome.used_retry
+            self.outcome = rules.judge(self._job, self._ledger)
         return self.outcome
 
     def to_setback(self, setback: Setback, launches: list[Launch]) -> Outcome | None:
@@ -283,6 +286,14 @@ class Reactions:
                 awaited = ", ".join(task.depends_on.name)
                 message = f"Task {task.name} can never start: too many pods of {awaited} failed."
                 self._end(Phase.FAILED, "DependencyNeverMet", message)
+
+    def _nothing_to_run_again(self) -> bool:
+        """Such a job would ask the queue for no pods, and so never be admitted."""
+        return not self._gang.epilogue and all(
+            self._ledger.lists_work(task) and not self._ledger.unfinished(task.name)
+            for task in self._job.tasks
+            if task.replicas
+        )
 
     def _blame(self, run: PodRun) -> None:
         container, code = _exit(run)

@@ -201,3 +201,14 @@ def test_a_sweep_that_is_not_rerunnable_loses_only_the_element():
 def test_a_job_that_is_not_rerunnable_is_requeued_when_volcano_preempts_it():
     preempted = Sighting(fate=Fate.EVICTED, problem="Preempted: by Volcano")
     assert Admitted(rerunnable=False).see({"main-0": preempted}) == ("Queued", "Preempted")
+
+
+def test_a_job_with_nothing_left_to_run_is_judged_and_not_requeued():
+    for event, action, last, phase in (
+        ("TaskFailed", "RestartJob", failed(), "Failed"),
+        ("TaskCompleted", "AbortJob", DONE, "Succeeded"),
+    ):
+        policies = [{"event": event, "action": action}]
+        run = Admitted(sweep={"count": 2}, policies=policies, onPodFailure="Continue", maxRetry=1)
+        assert run.see({"main-0": DONE, "main-1": last})[0] == phase
+        assert run.tally.retries == 0
