@@ -10,7 +10,7 @@ from muster.controls import Sweep, Topology
 from muster.job import Job, Task
 from muster.manifests import limits, names
 from muster.manifests.problems import Problem, join, suggest
-from muster.policies import Policy
+from muster.policies import Action, Policy
 from muster.ranges import parse_ranges
 
 _POSITIVE_DURATIONS = ("run_limit", "active_deadline", "pending_limit", "eligible_pending_limit")
@@ -20,6 +20,8 @@ def check_job(job: Job) -> None:
     _check_names(job)
     _check_counts(job)
     check_policies(job.policies, "policies", job.tasks)
+    if job.on_pod_failure is Action.RESUME_JOB:
+        raise Problem("onPodFailure", "ResumeJob does nothing for a failed pod; use Continue")
     for position, task in enumerate(job.tasks):
         check_policies(task.policies, f"tasks[{position}].policies", [task])
         _check_topology(task.topology, f"tasks[{position}].topology")

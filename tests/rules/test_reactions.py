@@ -1,6 +1,9 @@
 """What a running job does about its pods, as pure code."""
 
+import pytest
+
 from activities.payloads import Seen, Setback, Sighting
+from muster.errors import InvalidJob
 from muster.manifests import read_job
 from scheduler.packing import pack, unpack
 from scheduler.protocol import Fate, Order
@@ -212,3 +215,8 @@ def test_a_job_with_nothing_left_to_run_is_judged_and_not_requeued():
         run = Admitted(sweep={"count": 2}, policies=policies, onPodFailure="Continue", maxRetry=1)
         assert run.see({"main-0": DONE, "main-1": last})[0] == phase
         assert run.tally.retries == 0
+
+
+def test_resume_job_is_no_answer_to_a_failed_pod():
+    with pytest.raises(InvalidJob, match="onPodFailure: ResumeJob"):
+        Admitted(onPodFailure="ResumeJob")
