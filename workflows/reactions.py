@@ -126,7 +126,7 @@ class Reactions:
     def _rejected(self, run: PodRun) -> None:
         self._gang.stop(run, keep_slot=False)
         pause = self._set_back([run.seen.node] if run.seen.node else [])
-        if self._gang.below_minimum():
+        if run.launch.hook or self._gang.below_minimum():  # A round has one name for its hook.
             message = f"Node {run.seen.node} rejected pod {self._name(run)}: {run.seen.problem}"
             self._end(Phase.QUEUED, "PodRejected", message, pause=pause)
 

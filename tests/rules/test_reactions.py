@@ -220,3 +220,8 @@ def test_a_job_with_nothing_left_to_run_is_judged_and_not_requeued():
 def test_resume_job_is_no_answer_to_a_failed_pod():
     with pytest.raises(InvalidJob, match="onPodFailure: ResumeJob"):
         Admitted(onPodFailure="ResumeJob")
+
+
+def test_a_rejected_hook_requeues_even_an_elastic_job():
+    run = Admitted(sweep={"count": 3}, preExec={"command": ["true"]})
+    assert run.see({"pre": Sighting(fate=Fate.REJECTED, alive=False)}) == ("Queued", "PodRejected")
