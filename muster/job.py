@@ -180,7 +180,13 @@ class Job(Spec):
         """How many of this task's pods the gang cannot start without."""
         if task.min_available is not None:
             return task.min_available
-        return task.replicas if self.minimum >= self._task_minima else 0
+        if self.minimum >= self._task_minima:
+            return task.replicas
+        # Without one of its pods, the tasks that wait for it could hold room and never start.
+        awaited = any(
+            task.name in other.depends_on.name for other in self.tasks if other.depends_on
+        )
+        return min(int(awaited), task.replicas)
 
     def indexes(self, task: Task) -> Sequence[int]:
         """Every index that this task runs, `replicas` of them at a time."""

@@ -5,6 +5,9 @@ from muster.job import Job
 from muster.status import Phase
 from workflows.state import JobState, Outcome
 
+_EPILOGUE_SECONDS = 6 * 3600.0
+"""A postExec pod that never starts or ends must not withhold the job's result for ever."""
+
 
 def time_limits(job: Job, state: JobState) -> list[tuple[float, Outcome]]:
     status, limits = state.status, []
@@ -17,6 +20,7 @@ def time_limits(job: Job, state: JobState) -> list[tuple[float, Outcome]]:
     if state.ending or not job.sweep:  # A sweep's run limit is each pod's own deadline.
         limit(state.round.clock_started_at, job.run_limit, "RunLimitExceeded", "run limit")
     if state.ending:
+        limit(state.ending_at, _EPILOGUE_SECONDS, "PostExecFailed", "time for postExec")
         return limits
     if job.deadline:
         message = f"It had not finished by its deadline, {job.deadline.isoformat()}."

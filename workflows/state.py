@@ -91,6 +91,7 @@ class JobState(Model):
     outcome: Outcome | None = None
     ending: Outcome | None = None
     """How the gang ended, kept while the postExec pod runs."""
+    ending_at: float | None = None
     pods_version: int = 0
 
     held: bool = False

@@ -63,7 +63,7 @@ async def _read_log_tail(run: Run, outcome: Outcome) -> None:
 async def requeue(run: Run, outcome: Outcome) -> None:
     state, now = run.state, workflow.time()
     if outcome.phase.final:
-        state.ending = outcome
+        state.ending, state.ending_at = outcome, now
         run.reporter.enter(Phase.QUEUED, "PostExec", "Its postExec pod waits for room.")
     elif not (outcome.phase is Phase.HELD and state.status.phase is Phase.HELD):
         run.reporter.enter(outcome.phase, outcome.reason, outcome.message)

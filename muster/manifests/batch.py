@@ -86,10 +86,10 @@ class JobSpec(Spec):
             raise Problem(f"{path}.template.spec.restartPolicy", "must be Never or OnFailure")
         if (self.completions or 0) > task.replicas:
             task.completions = self.completions
-        task.policies = self._policies(f"{path}.podFailurePolicy.rules") or None
+        task.policies = self._policies(f"{path}.podFailurePolicy.rules", reading) or None
         return task
 
-    def _policies(self, path: str) -> list[Policy]:
+    def _policies(self, path: str, reading: Reading) -> list[Policy]:
         policies = []
         on_eviction = False
         rules = self.pod_failure_policy.rules if self.pod_failure_policy else []
@@ -106,9 +106,12 @@ class JobSpec(Spec):
                 policies.append(policy)
             elif not on_eviction:
                 on_eviction = True
-                if rule.action != "Ignore":  # Evictions use no retry unless a policy says so.
+                if rule.action != "Ignore":
                     policy.event = Event.POD_EVICTED
                     policies.append(policy)
+                if rule.action in ("Count", "FailIndex"):
+                    cause = "a disrupted pod is replaced, and counts against no limit"
+                    reading.warn(f"{where}.action", f"{rule.action} is not honoured: {cause}")
         return policies
 
 

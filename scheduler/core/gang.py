@@ -110,7 +110,7 @@ def scheduling_view(job: Job) -> Job:
             name=task.name,
             template=_reduced(job, task),
             replicas=task.replicas,
-            min_available=task.min_available,
+            min_available=job.task_minimum(task),
             topology=task.topology,
         )
         for task in job.tasks
