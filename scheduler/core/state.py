@@ -158,7 +158,7 @@ class State:
 
     def _replace(self, old: Entry | None, gang: Gang, standing: Standing) -> Entry:
         if old is None or (old.gang is not gang and old.gang.roles != gang.roles):
-            self.cluster.enrol(gang.key, gang.roles)
+            self.cluster.enrol(gang.key, gang.roles, gang.name)
         job = self.jobs[gang.key] = Entry(gang.key, gang, standing, self._filing(gang, standing))
         # An estimate binds only a job that can be made to give way.
         job.length = job.limit if has_protections(gang.preemption) else job.expected_length

@@ -125,9 +125,12 @@ class Cluster:
             self._changes.foreign = self._changes.company = True
         return new
 
-    def enrol(self, job: str, tasks: Iterable[Task]) -> None:
-        """Take in a job's tasks, before any is asked for or loaded. With none, forget the job."""
-        namespace, _, name = job.partition("/")
+    def enrol(self, job: str, tasks: Iterable[Task], name: str = "") -> None:
+        """Take in a job's tasks, before any is asked for or loaded. With none, forget the job.
+
+        `name` goes into its pods' labels. The key of a job that is only tried does not end in it.
+        """
+        namespace = job.partition("/")[0]
         tenants = {}
         for task in tasks:
             labels = member_labels(namespace, name, task.name, task.labels)
