@@ -12,6 +12,7 @@ from scheduler.core import Standing
 from scheduler.core.placement import reduce_template
 from scheduler.core.reservations import parse_time
 from scheduler.core.scene import Scene
+from scheduler.live.mirror import is_stand_in
 from scheduler.live.record import JobRecord
 from scheduler.simulator.head_start import ANNOTATION, USAGE, HeadStart
 
@@ -57,7 +58,8 @@ def snapshot(scene: Scene, records: Iterable[JobRecord]) -> Json:
 
 def _object(obj: Json, now: float) -> Json | None:
     kind, source = obj["kind"], obj["metadata"]
-    if kind == "Pod" and "deletionTimestamp" in source:
+    # The simulator charges quotas for an adopted gang as it does for any job.
+    if kind == "Pod" and ("deletionTimestamp" in source or is_stand_in(obj)):
         return None
     annotations = {
         key: value

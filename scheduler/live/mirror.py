@@ -106,6 +106,11 @@ class Mirror:
             self._stand_ins[key] = now
 
 
+def is_stand_in(pod: Json) -> bool:
+    """No real pod has a colon in its name."""
+    return ":" in pod["metadata"]["name"]
+
+
 def _standing(record: JobRecord, gang: Gang, bound: list[JobPod]) -> tuple[Standing, list[JobPod]]:
     """Return the job's standing, and the pods that it does not cover."""
     request, allocation = record.request, record.allocation
