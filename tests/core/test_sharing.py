@@ -116,3 +116,12 @@ def test_a_queue_keeps_to_its_node_groups():
     machines = node("a"), node("b", labels={"volcano.sh/nodegroup-name": "fast"})
     fenced = queue("q", affinity={"nodeGroupAffinity": groups})
     assert Outcome(*machines, fenced, job("j", queue="q")).nodes == {"j": ["b"]}
+
+
+def test_elastic_jobs_that_grow_past_their_shares_do_not_stop_each_other_for_ever():
+    cluster = node("g", gpu=2), node("n1"), node("n2"), queue("a"), queue("b")
+    wide = job("wide", queue="a", runs=50, tasks=[task("x", 2, 1, cpu=3), task("y", cpu=3, gpu=1)])
+    deep = job("deep", queue="b", runs=900, tasks=[task("x", 4, 1, cpu=2, gpu=1)])
+    outcome = Outcome(*cluster, wide, deep, until=2000)
+    assert not outcome.waiting
+    assert len(outcome.evictions) <= 2

@@ -11,7 +11,7 @@ from scheduler.core.outlook import want_of
 from scheduler.core.queues import Queue
 from scheduler.core.resources import Amounts, format_amount, plus, total
 from scheduler.core.victims import Ground, Victim
-from scheduler.core.world import Charge, World
+from scheduler.core.world import Charge, Ledger, World
 
 if TYPE_CHECKING:
     from scheduler.core.cycle import Cycle
@@ -114,14 +114,30 @@ class Right:
 
     def _allows(self, victim: Victim, world: World) -> bool:
         freed = victim.charge.amounts
+        # A job stopped only for having grown would reclaim its minimum, grow, and be stopped again.
+        lean: Ledger = world
+        if not victim.role and (surplus := self._surplus(victim.job)):
+            lean = Ledger(dict(world.used))
+            lean.book(((victim.job.filing.queue, surplus),), -1)
         for queue in self._branch(self._cycle.queue_of(victim.job)):
             used = queue.usage(world)
-            if self._cycle.shares.above(queue, world).isdisjoint(freed) or any(
+            if self._cycle.shares.above(queue, lean).isdisjoint(freed) or any(
                 used.get(name, 0) >= floor > used.get(name, 0) - freed.get(name, 0)
                 for name, floor in queue.spec.guarantee.items()
             ):
                 return False
         return True
+
+    def _surplus(self, job: Entry) -> Amounts:
+        """What the job uses beyond its minimum."""
+        members, amounts = job.standing.members, Amounts()
+        spare = len(members) - max(1, job.minimum)
+        for role in job.gang.roles if spare > 0 else ():
+            places = [place for slot, place in members.items() if slot.task == role.name]
+            if (count := min(spare, len(places) - job.role_minimum(role))) > 0:
+                amounts = plus(amounts, self._cycle.cluster.amounts(role.shape, places[:count]))
+                spare -= count
+        return amounts
 
     def _explain(self, victim: Entry) -> str:
         cycle, queue = self._cycle, self._cycle.queue_of(victim)
