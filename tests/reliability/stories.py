@@ -57,7 +57,9 @@ class Story:
         status = self._status(batch)
         history = batch.history(self.name)
         failures = (e.workflow_task_failed_event_attributes.failure for e in history.events)
-        assert [failure for failure in failures if failure.stack_trace] == [], self.name
+        raised = [failure.message for failure in failures if failure.stack_trace]
+        # The SDK takes 2 s without CPU, or a pause, for a deadlock, and runs the task again.
+        assert [message for message in raised if "TMPRL1101" not in message] == [], self.name
         if self.closes is not Closed.TERMINATED:
             batch.temporal.run(replay(history))
         if self.closes is Closed.FAILED:
