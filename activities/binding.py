@@ -4,7 +4,7 @@ from temporalio import activity
 
 from activities.clearance import Clearance, needs_clearance
 from activities.companions import create_companions, create_owned
-from activities.context import Context, heartbeating, not_yet
+from activities.context import Context, heartbeating, superseded
 from activities.handoff import prepare_group
 from activities.payloads import BindInput, Bound, Setback
 from activities.pods import member_pod, slot_of, template_of
@@ -100,7 +100,7 @@ class _Bind:
         if open_round and granted and not allocation.stopping:
             # A replica that slept through a pod's replacement would start the old one again.
             if record.request.revision > (self._wanted.revision or record.request.revision):
-                raise not_yet("the workflow has moved on since it asked for these pods")
+                raise superseded()
             return None
         if allocation.order:
             return Setback(reason=allocation.order.reason, message=allocation.order.message)

@@ -10,7 +10,7 @@ from temporalio import activity
 from temporalio.client import Client
 from temporalio.exceptions import ApplicationError, ApplicationErrorCategory
 
-from activities.payloads import JOB_ENDED, Report, Ticket
+from activities.payloads import JOB_ENDED, SUPERSEDED, Report, Ticket
 from activities.tenancy import Tenancy
 from muster.errors import JobNotFound
 from scheduler.kube.client import KubeClient
@@ -58,7 +58,7 @@ def _unfinished(record: JobRecord | None) -> JobRecord:
 def reported(record: JobRecord, report: Report) -> Edit:
     """The edit that stores a workflow's report, unless the workflow has moved on since."""
     if report.request.revision < record.request.revision:
-        raise not_yet("the workflow has since written a newer report")
+        raise superseded()
     request = report.request
     if request.round < record.request.round:  # It is running a step again after a crash.
         request = record.request
@@ -69,6 +69,13 @@ def expected(kind: str, message: str, *details: object) -> ApplicationError:
     """An answer that trying again cannot change."""
     benign = ApplicationErrorCategory.BENIGN
     return ApplicationError(message, *details, type=kind, non_retryable=True, category=benign)
+
+
+def superseded() -> ApplicationError:
+    """This worker is late, or one that died got further than history shows."""
+    message = "the workflow has since written a newer report"
+    local = activity.in_activity() and activity.info().is_local
+    return expected(SUPERSEDED, message) if local else not_yet(message)
 
 
 def not_yet(message: str) -> ApplicationError:

@@ -10,6 +10,8 @@ from scheduler.protocol import Fate, Mode, Order, Owner, Request, Slots
 
 JOB_ENDED = "JobEnded"
 """The type of the error, carrying a status, that says that the record is final or deleted."""
+SUPERSEDED = "Superseded"
+"""The type of the error that says that the record has a newer revision than a local step."""
 
 
 class Ticket(Model):

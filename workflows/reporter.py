@@ -16,6 +16,7 @@ from workflows.details import details
 from workflows.gang import Gang
 from workflows.holds import awaited_progress
 from workflows.state import JobState
+from workflows.steps import EVENTS_PER_RUN
 
 PHASE = SearchAttributeKey.for_keyword("MusterPhase")
 QUEUE = SearchAttributeKey.for_keyword("MusterQueue")
@@ -26,7 +27,6 @@ SEARCH_ATTRIBUTES = (PHASE, QUEUE, NAMESPACE, JOB)
 _TIMELINE_LENGTH = 24
 _MESSAGE_LENGTH = 1500
 _FAILED_INDEXES_LENGTH = 40_000
-_EVENTS_PER_RUN = 1_000_000
 
 
 class Reporter:
@@ -70,7 +70,7 @@ class Reporter:
 
     def revision(self) -> int:
         events = workflow.info().get_current_history_length()
-        return self._state.generation * _EVENTS_PER_RUN + events
+        return self._state.generation * EVENTS_PER_RUN + events
 
     def request(self, gang: Gang, eligible: bool) -> Request:
         state, status = self._state, self._state.status

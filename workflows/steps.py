@@ -12,7 +12,7 @@ from temporalio import workflow
 from temporalio.common import RetryPolicy
 from temporalio.exceptions import ActivityError, ApplicationError
 
-from activities.payloads import JOB_ENDED
+from activities.payloads import JOB_ENDED, SUPERSEDED, BindInput
 from muster.base import Model
 from muster.status import JobStatus
 
@@ -23,6 +23,8 @@ _FOR_EVER = RetryPolicy(
     initial_interval=timedelta(seconds=0.2), maximum_interval=timedelta(seconds=10)
 )
 _ANCHOR_SECONDS = 86400
+EVENTS_PER_RUN = 1_000_000
+"""A revision counts this many for each earlier run, and then this run's events."""
 
 
 class RecordEnded(Exception):
@@ -33,6 +35,26 @@ class RecordEnded(Exception):
 
 
 async def local(name: str, argument: Model, result: type[T], summary: str = "") -> T:
+    while True:
+        try:
+            return await _run_locally(name, argument, result, summary)
+        except ApplicationError as error:
+            if error.type != SUPERSEDED:
+                raise
+        # Only the worker that really has the workflow gets past a timer, and its history is then
+        # longer than any that a dead worker saw.
+        await workflow.sleep(0.2, summary="Repeat a step")
+        _renew_revision(argument)
+
+
+def _renew_revision(argument: Any) -> None:
+    report = getattr(argument, "report", argument)
+    holder: Any = argument if isinstance(argument, BindInput) else report.request
+    earlier_runs = holder.revision - holder.revision % EVENTS_PER_RUN
+    holder.revision = earlier_runs + workflow.info().get_current_history_length()
+
+
+async def _run_locally(name: str, argument: Model, result: type[T], summary: str) -> T:
     call = workflow.execute_local_activity(
         name,
         argument,

@@ -109,7 +109,7 @@ def tell(kind, name, watcher, size=2, seconds=0.2, cpus=1, **fields):
         case "held":
             return story(task(), job={"hold": True}, acts=["release"])
         case "requeued":
-            once = "$(( MUSTER_ATTEMPT == 1 ? 20 : 0 )).2"
+            once = f"$(( MUSTER_ATTEMPT == 1 ? {int(max(seconds, 20))} : 0 )).2"
             return story(task(seconds=once), acts=["requeue"])
         case "cancelled":
             return story(task(seconds=FOREVER), closes=Closed.CANCELED, acts=["cancel"])

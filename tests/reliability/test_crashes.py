@@ -46,7 +46,8 @@ class Case:
 
     def _plot(self):
         if self.scenario not in ("preempted", "shrunk"):
-            return [(self.scenario, self.name, {"seconds": 3})]  # Long enough to be seen running.
+            seconds = FOREVER if self.scenario == "requeued" else 3  # To be seen running.
+            return [(self.scenario, self.name, {"seconds": seconds})]
         # A queue with room for two pods keeps the preemptor away from other cases' jobs.
         victim = {"seconds": FOREVER, "queue": self.name}
         kind, size = ("plain", 2) if self.scenario == "preempted" else ("elastic", 1)

@@ -161,6 +161,36 @@ def test_what_happens_while_a_bind_is_in_no_history_is_not_lost(rig, batch):
     assert batch.result("shrinks")["attempts"] == 1
 
 
+@pytest.mark.long
+def test_a_step_is_repeated_although_the_dead_worker_had_stored_a_later_report(rig, batch):
+    rig.restore()
+    story = tell("plain", "overtaken", rig.watcher, size=1, seconds=FOREVER)
+    senders = []
+
+    def reports(call):
+        if wanted := side_effect(call) == ("overtaken", "store Running"):
+            senders.append(call.replica)
+        return wanted
+
+    def woken_during_the_bind():
+        events = batch.history("overtaken").events
+        kinds = [
+            event.WhichOneof("attributes").removesuffix("_event_attributes") for event in events
+        ]
+        since = kinds[kinds.index("timer_started") :] if "timer_started" in kinds else []
+        return "workflow_execution_signaled" in since and since[-1] == "workflow_task_started"
+
+    with rig.proxy.holding(reports, after=True) as report:
+        with rig.proxy.holding(lambda call: call.path.endswith("/binding"), after=True):
+            story.start(batch, task_timeout=timedelta(seconds=6))
+            wait_for(woken_during_the_bind)
+        wait_for(lambda: report.reached)
+        rig.kill(senders[0])
+    rig.watcher.release("overtaken")
+    assert batch.result("overtaken")["attempts"] == 1
+    story.check(batch, rig.watcher)
+
+
 def test_a_leader_that_is_stopped_frees_the_lease_and_its_steps_go_on_elsewhere(rig, batch):
     old, new = rig.restore()
     began = time.monotonic()
