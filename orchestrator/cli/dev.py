@@ -101,6 +101,7 @@ def demo() -> None:
 def _sandbox_policy(directory: Path) -> Path:
     file = directory / "tenancy.yaml"
     if not file.exists():
+        file.touch(0o600)
         file.write_text(
             "# Pods here run on the host anyway, so host paths give them nothing more.\n"
             'namespaces:\n  "*": {hostPaths: [/]}\n'

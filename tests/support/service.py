@@ -84,6 +84,7 @@ class TenancyFile:
 
     def write(self, namespaces=None):
         draft = self.path.with_suffix(".new")
+        draft.touch(0o600)
         draft.write_text(json.dumps({"namespaces": namespaces or self._everyone}))
         draft.replace(self.path)
 
