@@ -96,7 +96,7 @@ class Cluster:
 
     async def settle(self) -> None:
         """Wait until the stack has digested its set-up, and is nearly idle."""
-        for _ in range(60):
+        for _ in range(20):
             before = sum(self.cpu_seconds().values())
             await asyncio.sleep(1)
             if sum(self.cpu_seconds().values()) - before < 0.25:

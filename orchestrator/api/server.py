@@ -1,6 +1,7 @@
 """Runs one replica with its HTTP API until a signal stops it."""
 
 import asyncio
+import gc
 import logging
 import signal
 import socket
@@ -55,6 +56,9 @@ async def _answer_requests(service: Service, listener: socket.socket) -> None:
         timeout_keep_alive=75,
     )
     server = _Server(config)
+    # Modules live for ever and watch events are acyclic, so frequent collections only cost time.
+    gc.freeze()
+    gc.set_threshold(20_000)
     http = asyncio.create_task(server.serve([listener]))
     parts = asyncio.create_task(service.wait())
     logger.info("Listening on %s port %s", *listener.getsockname()[:2])
