@@ -42,9 +42,9 @@ class Rig:
         set_up(sandbox)
         self.create_queue(CAPPED_QUEUE, CAPPED_CPUS)
 
-    def create_queue(self, name, cpus):
+    def create_queue(self, name, cpus, reclaimable=True):
         queue = {"apiVersion": "scheduling.volcano.sh/v1beta1", "kind": "Queue"}
-        spec = {"capability": {"cpu": str(cpus)}}
+        spec = {"reclaimable": reclaimable, "capability": {"cpu": str(cpus)}}
         self.kube.create(queue | {"metadata": {"name": name}, "spec": spec})
 
     def start(self, name):

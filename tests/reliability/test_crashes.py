@@ -69,7 +69,8 @@ class Case:
         """Yields whenever it has to wait."""
         batch, watcher, first = self._batch, self._rig.watcher, self.stories[0]
         if len(self.stories) > 1:
-            self._rig.create_queue(self.name, cpus=2)
+            # A reclaim for another case would stop the victim whole, and change its writes.
+            self._rig.create_queue(self.name, cpus=2, reclaimable=False)
         first.start(batch, **QUICK)
         if first.acts or len(self.stories) > 1:
             while not self._has_settled(first):
