@@ -1,5 +1,6 @@
 """Loads every module of tests/support as a plugin, so its fixtures are there for all tests."""
 
+import signal
 from pathlib import Path
 
 import pytest
@@ -10,3 +11,7 @@ pytest_plugins = [
 ]
 # The plugins import each other, so all must be registered before the first is loaded.
 pytest.register_assert_rewrite(*pytest_plugins)
+
+# A run in the background ignores SIGINT, and so would the programs that tests send Ctrl-C to.
+if signal.getsignal(signal.SIGINT) is signal.SIG_IGN:
+    signal.signal(signal.SIGINT, signal.default_int_handler)
