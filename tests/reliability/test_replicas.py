@@ -81,9 +81,10 @@ def test_a_leader_that_cannot_renew_stands_down_and_says_it_is_not_ready(rig, ba
         rig.proxy.end_watches()
         wait_for(lambda: problems() == {"kubernetes", "watches"})
         wait_for(lambda: rig.leader() == new)
+        deposed = time.monotonic()  # Some kinds are watched only by a leader.
     wait_for(lambda: not problems())
     with rig.proxy.holding(lambda call: call.replica == old and call.watches):
-        kinds, cut = watched(since=0), time.monotonic()
+        kinds, cut = watched(since=deposed), time.monotonic()
         rig.proxy.end_watches()
         wait_for(lambda: watched(since=cut) == kinds)
         assert problems() == {"watches"}, "a watch that has had no answer is not following"

@@ -4,21 +4,25 @@ import asyncio
 import inspect
 import time
 
+from muster.errors import JobNotFound
+
 DEFAULT_TIMEOUT = 90
+# A job started through Temporal is unknown to the API until it has been queued.
+NOT_YET = (AssertionError, LookupError, JobNotFound)
 
 
 def wait_for(condition, timeout=DEFAULT_TIMEOUT, what=None, *, explain=None):
     """Returns the first truthy result of `condition()`.
 
-    An AssertionError or LookupError counts as "not yet". On a timeout, the failure shows the last
-    result or error, and what `explain()` returns.
+    An error in NOT_YET only means to try again. On a timeout, the failure shows the last result
+    or error, and what `explain()` returns.
     """
     __tracebackhide__ = True
     for pause in _pauses(timeout):
         try:
             if last := condition():
                 return last
-        except (AssertionError, LookupError) as error:
+        except NOT_YET as error:
             last = error
         time.sleep(pause)
     raise _timed_out(condition, timeout, what, last, explain)
@@ -32,7 +36,7 @@ async def async_wait_for(condition, timeout=DEFAULT_TIMEOUT, what=None, *, expla
             last = condition()
             if last := await last if inspect.isawaitable(last) else last:
                 return last
-        except (AssertionError, LookupError) as error:
+        except NOT_YET as error:
             last = error
         await asyncio.sleep(pause)
     raise _timed_out(condition, timeout, what, last, explain)
