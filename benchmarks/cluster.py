@@ -107,7 +107,8 @@ class Cluster:
         used = {}
         for name in [*names, "kube-scheduler", "agent", *self.urls]:
             with contextlib.suppress(Exception):  # Not every run has every component.
-                used[name] = sum(psutil.Process(self.sandbox.component(name).pid).cpu_times()[:2])
+                if (child := self.sandbox.component(name)).running:
+                    used[name] = sum(psutil.Process(child.pid).cpu_times()[:2])
         return used
 
     def cpu_since(self, before: dict[str, float]) -> dict[str, float]:

@@ -138,6 +138,13 @@ def _task(child: _ReplicatedJob, path: str, reading: Reading) -> Task:
         if getattr(spec, field) is not None:
             alias = JobSpec.model_fields[field].alias
             raise Problem(f"{where}.{alias}", "is not supported in a JobSet")
+    ignored = {
+        f"{path}.groupName": child.group_name not in (None, "default"),
+        f"{where}.suspend": spec.suspend,
+        f"{where}.ttlSecondsAfterFinished": spec.ttl_seconds_after_finished is not None,
+    }
+    for field in (field for field, used in ignored.items() if used):
+        reading.warn(field, "is ignored: a JobSet runs as one job")
     task = spec.read_task(child.name, where, reading)
     if task.completions and child.replicas != 1:
         raise Problem(f"{where}.completions", "must equal parallelism unless replicas is 1")

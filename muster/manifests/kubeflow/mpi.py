@@ -38,6 +38,8 @@ def read_mpi_job(document: Json, reading: Reading) -> Job:
     if document["apiVersion"] == "kubeflow.org/v1":
         cause = "the launcher reaches workers by ssh, as in v2beta1, so their image needs sshd"
         reading.warn("apiVersion", cause)
+    if spec.main_container:
+        reading.warn("spec.mainContainer", "is ignored: ssh reaches whichever container runs sshd")
     mpi = [
         "--master=launcher",
         f"--implementation={spec.mpi_implementation}",
