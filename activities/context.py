@@ -14,6 +14,7 @@ from activities.payloads import JOB_ENDED, SUPERSEDED, Report, Ticket
 from activities.tenancy import Tenancy
 from muster.errors import JobNotFound
 from scheduler.kube.client import KubeClient
+from scheduler.kube.lease import Election
 from scheduler.live.record import Edit, JobRecord
 from scheduler.live.store import Change, JobStore
 from scheduler.live.view import ClusterView
@@ -26,6 +27,7 @@ class Context:
     temporal: Client
     view: ClusterView
     store: JobStore
+    election: Election
     mode: Mode
     """For jobs queued from now on."""
     system_namespace: str

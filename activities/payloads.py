@@ -37,6 +37,8 @@ class Queued(Model):
     """False if another workflow runs this job, and this one is to follow it."""
     job: Json | None = None
     """The job with its profile applied, if it names one."""
+    offered: bool = False
+    """The scheduler has offered room already, so the workflow need not wait for a signal."""
 
 
 class Report(Model):

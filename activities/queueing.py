@@ -4,6 +4,7 @@ from temporalio import activity
 
 from activities.companions import create_companions
 from activities.context import Context, expected, heartbeating, not_yet, reported
+from activities.first_offer import first_offer_came
 from activities.owners import owner_has_closed
 from activities.payloads import FollowInput, ModifyInput, Queued, QueueInput, Report, Ticket
 from activities.pod_group import group_spec, new_pod_group
@@ -117,7 +118,9 @@ class Queueing:
             ):
                 raise not_yet(f"job {job.key} was created meanwhile") from None
             raise JobConflict(f"name: PodGroup {job.key} exists and is not Muster's") from None
-        return await self._owned(vetted.job, record)
+        answer = await self._owned(vetted.job, record)
+        answer.offered = await first_offer_came(context.view, record)
+        return answer
 
     async def _meet_holder(self, job: Job, queued: QueueInput, holder: JobRecord) -> Queued | None:
         """Returns None once the name is free."""

@@ -36,6 +36,7 @@ from workflows.intake import WARNINGS_MEMO
 Handle = WorkflowHandle[object, object]
 
 _PATIENCE_SECONDS = 30.0
+_SECONDS_BEFORE_ASKING_TEMPORAL = 2.0
 _EXPLAINED_IN_A_LIST = 500
 _REFUSALS: dict[str | None, type[MusterError]] = {
     "InvalidJob": InvalidJob,
@@ -195,6 +196,8 @@ class Jobs:
                     memo={WARNINGS_MEMO: [w[:400] for w in warnings[:50]]} if warnings else None,
                     static_summary=f"{job.size} pod{'s' * (job.size != 1)} in {job.namespace}",
                     rpc_timeout=RPC_TIMEOUT,
+                    # This replica runs the first task if it has room, with no trip through a queue.
+                    request_eager_start=True,
                 ), True
             except WorkflowAlreadyStartedError as running:
                 return temporal.get_workflow_handle(job.key, run_id=running.run_id), False
@@ -210,7 +213,7 @@ class Jobs:
         deadline = time.monotonic() + _PATIENCE_SECONDS
         while time.monotonic() < deadline:
             with suppress(TimeoutError):
-                async with asyncio.timeout(1):
+                async with asyncio.timeout(_SECONDS_BEFORE_ASKING_TEMPORAL):
                     return await self._view.until(job.key, accepted)
             with _temporal_errors(f"workflow {job.key} vanished"):
                 described = await handle.describe(rpc_timeout=RPC_TIMEOUT)

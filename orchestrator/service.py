@@ -81,10 +81,10 @@ async def running(settings: Settings) -> AsyncIterator[Service]:
         kube = await KubeClient.connect(settings.kubeconfig)
         stack.push_async_callback(kube.close)
         client = await temporal.connect(settings, interceptors(tracing))
-        context = await _context(settings, kube, client)
-        vetting = Vetting(context)
         identity = f"{socket.gethostname()}-{uuid.uuid4().hex[:8]}"
         election = Election(kube, settings.system_namespace, identity, settings.lease_seconds)
+        context = await _context(settings, kube, client, election)
+        vetting = Vetting(context)
         tasks: list[asyncio.Task[None]] = []
 
         def start(task: asyncio.Task[None]) -> None:
@@ -113,7 +113,9 @@ def core_config(settings: Settings) -> Config:
     )
 
 
-async def _context(settings: Settings, kube: KubeClient, client: Client) -> Context:
+async def _context(
+    settings: Settings, kube: KubeClient, client: Client, election: Election
+) -> Context:
     if problem := await _temporal_problem(client):
         raise MusterError(f"Temporal is not ready: {problem}. Run `muster setup`.")
     try:
@@ -139,6 +141,7 @@ async def _context(settings: Settings, kube: KubeClient, client: Client) -> Cont
         temporal=client,
         view=view,
         store=JobStore(kube, view, volcano),
+        election=election,
         mode=settings.mode,
         system_namespace=settings.system_namespace,
         default_ttl=int(settings.default_ttl),

@@ -2,13 +2,19 @@
 
 import dataclasses
 from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from datetime import timedelta
 from typing import Any
 
 from temporalio.api.common.v1 import Payload
 from temporalio.client import Client, Interceptor
-from temporalio.contrib.pydantic import PydanticPayloadConverter, pydantic_data_converter
-from temporalio.worker import Worker
+from temporalio.contrib.pydantic import PydanticJSONPlainPayloadConverter, pydantic_data_converter
+from temporalio.converter import (
+    CompositePayloadConverter,
+    DefaultPayloadConverter,
+    JSONPlainPayloadConverter,
+)
+from temporalio.worker import UnsandboxedWorkflowRunner, Worker
 from temporalio.worker.workflow_sandbox import SandboxedWorkflowRunner, SandboxRestrictions
 
 from activities.admission import Admission
@@ -30,11 +36,26 @@ from workflows.pod_gang import PodGang
 WORKFLOWS = [PodGang, BatchJob]
 
 
-class _Converter(PydanticPayloadConverter):
+class _Json(PydanticJSONPlainPayloadConverter):
     """Writes plain JSON without nulls, which any SDK's default converter reads."""
 
-    def to_payloads(self, values: Any) -> list[Payload]:
-        return super().to_payloads([v.to_json() if isinstance(v, Model) else v for v in values])
+    def to_payload(self, value: Any) -> Payload | None:
+        if not isinstance(value, Model):
+            return super().to_payload(value)
+        data = value.model_dump_json(exclude_none=True).encode()
+        return Payload(metadata={"encoding": self.encoding.encode()}, data=data)
+
+
+# Shared, since each workflow makes a converter, and this one caches its type adapters.
+_ENCODINGS = [
+    _Json() if isinstance(encoding, JSONPlainPayloadConverter) else encoding
+    for encoding in DefaultPayloadConverter.default_encoding_payload_converters
+]
+
+
+class _Converter(CompositePayloadConverter):
+    def __init__(self) -> None:
+        super().__init__(*_ENCODINGS)
 
     def from_payloads(self, payloads: Any, type_hints: list[type] | None = None) -> list[Any]:
         try:
@@ -100,10 +121,13 @@ def build_worker(
             *AdoptedSteps(context).activities,
             *more_activities,
         ],
-        workflow_runner=workflow_runner(),
+        # The replay tests run the same code in the SDK's sandbox, which is too dear for every task.
+        workflow_runner=UnsandboxedWorkflowRunner(),
         # Followers hold a slot for as long as their job runs, and cost nothing meanwhile.
         max_concurrent_activities=10_000,
-        max_concurrent_workflow_tasks=32,
+        max_concurrent_workflow_tasks=100,
+        # Workflow code holds the interpreter's lock, so more threads would only contend for it.
+        workflow_task_executor=ThreadPoolExecutor(2, "workflow"),
         # How long a killed replica keeps its workflows from the others.
         sticky_queue_schedule_to_start_timeout=timedelta(seconds=3),
         # A cancel request comes with a heartbeat, and the agent hub sets no heartbeat timeout.

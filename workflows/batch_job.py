@@ -97,6 +97,7 @@ class BatchJob:
                         return queued.status
                     return await intake.follow(state, queued)
                 state.ticket = queued.ticket
+                self._woken_early = self._woken_early or queued.offered
                 if queued.job:
                     self._job = Job.model_validate(queued.job)
                     state.held = state.held or (bool(self._job.hold) and not job.hold)

@@ -18,9 +18,11 @@ def serve() -> None:
     settings = load_settings()
     configure_logging(settings.log_level, settings.log_format)
 
+    import uvloop
+
     from orchestrator.api import server
 
-    asyncio.run(server.serve(settings))
+    uvloop.run(server.serve(settings))
 
 
 def setup(output: Output = Format.TEXT) -> None:

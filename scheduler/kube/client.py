@@ -21,6 +21,8 @@ from muster.errors import MusterError, Unavailable
 from scheduler.kube.kinds import Kind
 
 Params = Mapping[str, str | int]
+UNCHECKED: Params = {"fieldValidation": "Ignore"}
+"""Saves the API server a second parse, whose only outcome would be a warning that nobody reads."""
 _REQUEST = aiohttp.ClientTimeout(sock_connect=5, sock_read=30)
 _CREDENTIAL_LIFE = 60.0
 _PAGE = 2000
@@ -73,6 +75,7 @@ class KubeClient:
             aiohttp.ClientSession(
                 connector=aiohttp.TCPConnector(ssl=context, limit=limit),
                 headers={"User-Agent": "muster"},
+                cookie_jar=aiohttp.DummyCookieJar(),
             )
             for limit in (96, 0)
         )
@@ -127,14 +130,15 @@ class KubeClient:
 
     async def create(self, kind: Kind, obj: Json, params: Params | None = None) -> Json:
         body = {"apiVersion": kind.api_version, "kind": kind.name, **obj}
-        return await self.request("POST", kind.path(obj["metadata"].get("namespace")), body, params)
+        path = kind.path(obj["metadata"].get("namespace"))
+        return await self.request("POST", path, body, params or UNCHECKED)
 
     async def patch(
         self, kind: Kind, namespace: str | None, name: str, change: Json, sub: str = ""
     ) -> Json:
         """Merge `change` in. With `metadata.resourceVersion` it is a compare-and-swap."""
         path = kind.path(namespace, name, sub)
-        return await self.request("PATCH", path, change, media="application/merge-patch+json")
+        return await self.request("PATCH", path, change, UNCHECKED, "application/merge-patch+json")
 
     async def delete(
         self, kind: Kind, namespace: str | None, name: str, uid: str, grace: int | None = None

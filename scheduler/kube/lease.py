@@ -62,6 +62,10 @@ class Election:
         """Who holds a Lease that has not run out, as far as this replica has seen."""
         return _holder(self._lease) if self._left() > 0 else None
 
+    async def current_epoch(self) -> int:
+        """Nobody else can take the Lease while this replica leads, so only others must ask."""
+        return self.epoch if self.leading else await read_epoch(self._kube, self._namespace)
+
     def require(self) -> None:
         if not self.leading:
             raise LeadershipLost

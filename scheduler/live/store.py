@@ -86,6 +86,9 @@ class JobStore:
         }
         metadata: Json = {"resourceVersion": str(record.version), "annotations": annotations}
         patch: Json = {"metadata": metadata}
+        if not record.adopted:
+            # Nobody applies Muster's own PodGroups, and tracking fields is much of a write's cost.
+            metadata["managedFields"] = [{}]
         if edit.spec:
             patch["spec"] = edit.spec
         if edit.status and not record.adopted and self.hides_resources(record.mode, edit.status):

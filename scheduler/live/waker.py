@@ -3,6 +3,7 @@
 import asyncio
 import logging
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 
 from muster.errors import Unavailable
 from muster.status import Phase
@@ -21,11 +22,18 @@ MISSING = "Missing"
 _SIGNALS_IN_FLIGHT = 16
 _FIRST_REPEAT, _SLOWEST_REPEAT = 5.0, 120.0
 _GATHER_SECONDS = 0.03
+_SECONDS_TO_ANSWER = 3.0
+"""How long a workflow that is at work already is left without a further signal."""
 _SECONDS_BETWEEN_POD_NEWS = 0.25
 
 
 def dependency_progress(view: ClusterView, key: str) -> str:
     return record.progress if (record := view.jobs.get(key)) else MISSING
+
+
+def awaits_first_offer(record: JobRecord) -> bool:
+    """Whether the activity that has just created the record stays to watch for an offer."""
+    return record.mode is Mode.MUSTER and record.request.eligible and not record.adopted
 
 
 class Waker(Observer):
@@ -36,6 +44,9 @@ class Waker(Observer):
         self._tasks: dict[str, asyncio.Task[None]] = {}
         self._nudges: dict[str, asyncio.Event] = {}
         self._pod_news: set[str] = set()
+        self._reminders: dict[str, asyncio.TimerHandle] = {}
+        self._new_jobs: set[str] = set()
+        self._in_first_pass: set[str] = set()
         self.dependents: dict[str, set[str]] = {}
         """For each job, the jobs that wait for it."""
 
@@ -44,11 +55,13 @@ class Waker(Observer):
             self.job_changed(None, record)
             if self._may_have_missed_pod_news(record):
                 self.pod_changed(record.key, True)
+        self.pass_began()
+        self.pass_ended()  # Jobs that were there already have nobody watching.
         try:
             await asyncio.Event().wait()
         finally:
-            for task in list(self._tasks.values()):
-                task.cancel()
+            for pending in (*self._tasks.values(), *self._reminders.values()):
+                pending.cancel()
 
     def job_changed(self, old: JobRecord | None, new: JobRecord | None) -> None:
         record = new or old
@@ -62,11 +75,34 @@ class Waker(Observer):
         if (old and old.progress) != (new and new.progress):
             for dependent in self.dependents.get(record.key, ()):
                 self._nudge(dependent)
+        if new and old is None and awaits_first_offer(new):
+            self._new_jobs.add(new.key)
         if new and self._behind(new) and (old is None or _summons(old) != _summons(new)):
-            self._nudge(record.key)
+            if self._is_watched_offer(new):
+                loop = asyncio.get_running_loop()
+                self._reminders[new.key] = loop.call_later(
+                    _SECONDS_TO_ANSWER, self._remind, new.key
+                )
+            else:
+                self._nudge(record.key)
         # Jobs that begin to wait at the same moment have each looked before the other was stored.
         if new and not (old and old.request.awaits) and self._closes_cycle(new):
             self.pod_changed(record.key, True)
+
+    def pass_began(self) -> None:
+        self._in_first_pass, self._new_jobs = self._new_jobs, set()
+
+    def pass_ended(self) -> None:
+        self._in_first_pass = set()
+
+    def _is_watched_offer(self, record: JobRecord) -> bool:
+        first = record.allocation.number == 1 and not record.deleting
+        return first and record.key in self._in_first_pass and record.key not in self._reminders
+
+    def _remind(self, key: str) -> None:
+        del self._reminders[key]
+        if (record := self._view.jobs.get(key)) and self._behind(record):
+            self._nudge(key)
 
     def _closes_cycle(self, record: JobRecord) -> bool:
         awaited = record.request.awaits.keys()
@@ -115,6 +151,7 @@ class Waker(Observer):
 
     async def _keep_waking(self, key: str) -> None:
         nudged, repeat = self._nudges[key], _FIRST_REPEAT
+        loop = asyncio.get_running_loop()
         try:
             while (record := self._view.jobs.get(key)) and not record.finished:
                 if not self._behind(record):
@@ -129,6 +166,7 @@ class Waker(Observer):
                         self._pod_news.add(key)
                     await asyncio.sleep(1)
                     continue
+                answer_due = loop.time() + _SECONDS_TO_ANSWER
                 if had_news:
                     await asyncio.sleep(_SECONDS_BETWEEN_POD_NEWS)
                 try:
@@ -136,9 +174,22 @@ class Waker(Observer):
                     repeat = _FIRST_REPEAT
                 except TimeoutError:
                     repeat = min(repeat * 2, _SLOWEST_REPEAT)
+                if had_news:
+                    await self._let_it_finish(record, answer_due)
         finally:
             del self._tasks[key], self._nudges[key]
             self._pod_news.discard(key)
+
+    async def _let_it_finish(self, told: JobRecord, until: float) -> None:
+        """The workflow may see its last pod's end while it answers the signal before.
+
+        Another signal would then meet its completion, fail that task, and force a replay.
+        """
+        if told.adopted or told.allocation.stopping or self._view.live_pods_of(told.key):
+            return
+        with suppress(TimeoutError):
+            async with asyncio.timeout_at(until):
+                await self._view.until(told.key, lambda now: not now or now.request != told.request)
 
     async def _send(self, record: JobRecord) -> bool:
         async with self._in_flight:

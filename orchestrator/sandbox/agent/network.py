@@ -44,7 +44,9 @@ class Network:
         job.pods.add(metadata["uid"])
         async with job.surveying:
             # Once a role, not once a pod: a sweep has thousands.
-            if (role := _role(pod)) not in job.surveyed_roles:
+            if _is_alone(pod):
+                job.peers.survey([pod], [])
+            elif (role := _role(pod)) not in job.surveyed_roles:
                 job.peers.survey(*await self._pods_and_services(pod))
                 job.surveyed_roles.add(role)
         return job.peers
@@ -60,8 +62,13 @@ class Network:
     async def _pods_and_services(self, pod: Json) -> tuple[list[Json], list[Json]]:
         namespace, name = pod["metadata"]["namespace"], _job_name(pod)
         selector = f"{JOB_LABEL}={name}" if JOB_LABEL in pod["metadata"].get("labels", {}) else ""
+        # The API server's cache will do if it has this pod, since the rest were created before.
+        cached = {
+            "resourceVersion": pod["metadata"]["resourceVersion"],
+            "resourceVersionMatch": "NotOlderThan",
+        }
         pods, services = await asyncio.gather(
-            self._api.items(core_path(namespace, "pods"), labelSelector=selector),
+            self._api.items(core_path(namespace, "pods"), labelSelector=selector, **cached),
             self._api.items(core_path(namespace, "services")),
         )
         return [other for other in pods if _job_name(other) == name], services
@@ -75,6 +82,11 @@ class Network:
 def _job_name(pod: Json) -> str:
     label = pod["metadata"].get("labels", {}).get(JOB_LABEL)
     return str(label or pod["spec"].get("subdomain", ""))
+
+
+def _is_alone(pod: Json) -> bool:
+    alone = {"name": "MUSTER_WORLD_SIZE", "value": "1"}
+    return "subdomain" not in pod["spec"] and alone in pod["spec"]["containers"][0].get("env", [])
 
 
 def _role(pod: Json) -> frozenset[str]:

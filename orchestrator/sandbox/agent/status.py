@@ -3,6 +3,7 @@
 import asyncio
 import logging
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 
 from orchestrator.sandbox.agent.api import STRATEGIC, Api, RefusedError
@@ -11,6 +12,8 @@ from orchestrator.sandbox.agent.node import NODE_ADDRESS
 from orchestrator.sandbox.agent.objects import Json, is_sidecar, timestamp
 
 log = logging.getLogger(__name__)
+
+_GATHER_SECONDS = 0.1
 
 
 @dataclass(frozen=True)
@@ -99,7 +102,7 @@ class PodStatus:
 
 
 class StatusWriter:
-    """Writes the latest status. Changes made while a write is under way share the next one."""
+    """Writes the latest status. Changes that come close together share one write."""
 
     def __init__(self, api: Api, path: str, uid: str, render: Callable[[], Json]) -> None:
         self._api = api
@@ -108,6 +111,7 @@ class StatusWriter:
         self._render = render
         self._stale = False
         self._muted = False
+        self._urgent = asyncio.Event()
         self._task: asyncio.Task[None] | None = None
 
     def changed(self) -> None:
@@ -120,12 +124,18 @@ class StatusWriter:
         self._muted = True
 
     async def flush(self) -> None:
+        self._urgent.set()
         self.changed()
         if self._task:
             await self._task
 
     async def _write(self) -> None:
-        while self._stale and not self._muted:
+        while self._stale:
+            with suppress(TimeoutError):
+                async with asyncio.timeout(_GATHER_SECONDS):
+                    await self._urgent.wait()
+            if self._muted:
+                return
             self._stale = False
             # The UID keeps this off a new pod of the same name.
             change = {"metadata": {"uid": self._uid}, "status": self._render()}
