@@ -24,7 +24,7 @@ from scheduler.protocol import Order
 
 log = logging.getLogger(__name__)
 
-_BATCH_SECONDS = 0.005
+_BATCH_SECONDS, _LONGEST_REST_SECONDS = 0.005, 0.1
 _AFTER_ERROR_SECONDS = 1.0
 
 
@@ -53,13 +53,18 @@ class SchedulerLoop(Observer):
             for observer in self._view.observers:
                 observer.pass_began()
             await self._review_old_offers()
-            wake_at = await self._cycle()
+            began = time.monotonic()
+            plan = await self._cycle()
+            wake_at, ended = plan.wake_at, time.monotonic()
+            in_vain = not plan.decisions and not (wake_at and wake_at <= time.time())
+            rest_until = ended + in_vain * min(2 * (ended - began), _LONGEST_REST_SECONDS)
             for observer in self._view.observers:
                 observer.pass_ended()
             with suppress(TimeoutError):
                 async with asyncio.timeout(wake_at and max(wake_at - time.time(), 0.01)):
                     await self._changed.wait()
-            await asyncio.sleep(_BATCH_SECONDS)
+            # A big job's pods change all the time, which must not fill a CPU with idle passes.
+            await asyncio.sleep(max(rest_until - time.monotonic(), _BATCH_SECONDS))
 
     def job_changed(self, old: JobRecord | None, new: JobRecord | None) -> None:
         if new and new.allocation.offered and new.allocation.epoch != self._election.epoch:
@@ -73,7 +78,7 @@ class SchedulerLoop(Observer):
     def object_changed(self, obj: Json, deleted: bool) -> None:
         self._changed.set()
 
-    async def _cycle(self) -> float | None:
+    async def _cycle(self) -> Plan:
         now = time.time()
         stamp = {
             "epoch": self._election.epoch,
@@ -99,7 +104,7 @@ class SchedulerLoop(Observer):
             for key in records:
                 self._view.resync(key)
                 self._changed.set()
-        return plan.wake_at
+        return plan
 
     async def _store_plan(
         self, plan: Plan, records: dict[str, JobRecord], stamp: Json, now: float

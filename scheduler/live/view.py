@@ -74,6 +74,8 @@ class ClusterView:
             **{kind: Watch(kube, kind, self._object_handler(kind)) for kind in CORE_KINDS},
         }
         self.ready = asyncio.Event()
+        self.fenced = False
+        """A job's change cannot reach the core until the watch of pods has caught up."""
         self._pods: dict[str, dict[str, JobPod]] = {}
         self._live_pods: dict[str, dict[str, JobPod]] = {}
         self._job_of_pod: dict[str, str] = {}
@@ -102,11 +104,6 @@ class ClusterView:
     @property
     def healthy(self) -> bool:
         return self.ready.is_set() and all(watch.connected for watch in self.watches.values())
-
-    @property
-    def fenced(self) -> bool:
-        """Whether changes are waiting to reach the core."""
-        return bool(self._changed_jobs)
 
     async def ask(self, question: Callable[[Scheduler], T]) -> T:
         """Bring the core up to date, and run `question` on its thread."""
@@ -169,6 +166,7 @@ class ClusterView:
             self._last_fences.pop(key, None)
             self._changed_jobs.remove(key)
             snapshots.append(JobSnapshot(key, record, list(self.live_pods_of(key).values())))
+        self.fenced = bool(self._changed_jobs)
         return snapshots
 
     def _on_group(self, pod_group: Json, deleted: bool) -> None:
@@ -233,7 +231,8 @@ class ClusterView:
             _put(self._pods, job, name, pod)
         else:
             pod = old
-        self._changed_jobs.add(job)
+        if any(each and (each.place or each.adopted) for each in (old, pod)):
+            self._changed_jobs.add(job)  # The core is told nothing of a job's unbound pods.
         newsworthy = pod is None or pod.news != (old.news if old else NO_NEWS)
         for observer in self.observers:
             observer.pod_changed(job, newsworthy)
