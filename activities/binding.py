@@ -1,5 +1,9 @@
 """The activity that creates a gang's pods unbound, and only then lets them start."""
 
+import time
+from collections.abc import Awaitable, Callable
+from typing import TypeVar
+
 from temporalio import activity
 
 from activities.clearance import Clearance, needs_clearance
@@ -13,7 +17,7 @@ from activities.vetting import spec_hash
 from muster.base import Json
 from muster.errors import InvalidJob
 from muster.job import Job
-from scheduler.concurrency import map_concurrently
+from scheduler.concurrency import Turnstile, map_concurrently
 from scheduler.core import pod_requests, scheduling_view
 from scheduler.core.contract import Place, Slot
 from scheduler.kube import kinds
@@ -22,18 +26,25 @@ from scheduler.live.pods import GATE, NO_NEWS, ROUND, read_job_pod
 from scheduler.live.record import Edit, JobRecord
 from scheduler.protocol import Mode
 
+T = TypeVar("T")
+
 _TRIES_BEFORE_LASTING = 5
+_WRITES_IN_FLIGHT = 48
+"""Over all binds. It leaves connections free for the Lease, the leader's decisions and the API."""
+_SECONDS_PER_POD = 0.001
+"""Earlier binds go first, but each pod ranks this much later, so a huge one holds nobody up."""
 
 
 class Binding:
     def __init__(self, context: Context) -> None:
         self._context = context
+        self._writes = Turnstile(_WRITES_IN_FLIGHT)
 
     @activity.defn
     async def bind(self, wanted: BindInput) -> Bound:
         """Run again, it resumes. After a setback, the workflow rolls back what did not start."""
         async with heartbeating():
-            run = _Bind(self._context, wanted)
+            run = _Bind(self._context, wanted, self._writes)
             try:
                 setback = await run.start_pods()
             except InvalidJob as error:
@@ -42,12 +53,13 @@ class Binding:
 
 
 class _Bind:
-    def __init__(self, context: Context, wanted: BindInput) -> None:
+    def __init__(self, context: Context, wanted: BindInput, writes: Turnstile) -> None:
         self._context = context
         self._kube = context.kube
         self._wanted = wanted
         self._launches = wanted.launches
         self._job = Job.model_validate(wanted.job)
+        self._writes, self._began = writes, time.monotonic()
         self.pods_version = 0
         self.resumed = False
 
@@ -59,8 +71,7 @@ class _Bind:
         try:
             if self._wanted.first:
                 await create_companions(self._kube, self._job, record)
-            positions = range(len(self._launches))
-            pods = await map_concurrently(lambda at: self._create(at, record), positions)
+            pods = await self._for_each_pod(lambda at: self._create(at, record))
         except ApiError as error:
             return await self._creation_setback(error)
         # A stop closes the record before it lists pods. So either it finds these pods, or this
@@ -72,9 +83,16 @@ class _Bind:
             await prepare_group(self._context, self._wanted.ticket, record, self._launches)
         if setback := await self._uncleared(record, pods):
             return setback
-        errors = await map_concurrently(lambda at: self._start(at, pods[at], record), positions)
+        errors = await self._for_each_pod(lambda at: self._start(at, pods[at], record))
         failed = {at: error for at, error in enumerate(errors) if error}
         return await self._binding_setback(failed, record) if failed else None
+
+    async def _for_each_pod(self, write: Callable[[int], Awaitable[T]]) -> list[T]:
+        async def in_turn(position: int) -> T:
+            async with self._writes.turn(self._began + position * _SECONDS_PER_POD):
+                return await write(position)
+
+        return await map_concurrently(in_turn, range(len(self._launches)))
 
     async def _record(self) -> JobRecord:
         cached = self._context.view.jobs.get(self._wanted.ticket.key)
