@@ -30,6 +30,6 @@ async def first_offer_came(view: ClusterView, record: JobRecord) -> bool:
         with suppress(TimeoutError):
             async with asyncio.timeout(patience):
                 return await view.until(record.key, offered)
-        if not await view.ask(has_room):
+        if not await view.ask_unless_busy(has_room):
             break
     return offered(view.jobs.get(record.key))

@@ -19,10 +19,10 @@ from scheduler.concurrency import map_concurrently
 from scheduler.core import gang_of, scheduling_view
 from scheduler.kube import kinds
 from scheduler.kube.client import ApiError, version_of
+from scheduler.live.view import NAMED_KINDS
 from scheduler.packing import pack
 from scheduler.protocol import Mode
 
-_NAMED_KINDS = (kinds.QUEUE, kinds.NAMESPACE_QUEUE, kinds.PRIORITY_CLASS, kinds.RESERVATION)
 _LARGEST_GANG_BYTES = 48 * 1024
 _REMEMBER_SECONDS = 5.0
 _NEW_NAMESPACE_TRIES = 25
@@ -134,15 +134,15 @@ class Vetting:
         named = view if mode is Mode.MUSTER else _without_constraints(view)
         gang = gang_of(named)
         try:
-            checked = await self._context.view.ask(lambda core: core.check(gang))
+            checked = self._context.view.rules.check(gang)
         except InvalidJob:
             await self._catch_up()
-            checked = await self._context.view.ask(lambda core: core.check(gang))
+            checked = self._context.view.rules.check(gang)
         return view.model_copy(update={"queue": checked.queue, "priority": checked.priority})
 
     async def _catch_up(self) -> None:
         """A queue made a moment ago may not have reached the view."""
-        for kind in _NAMED_KINDS:
+        for kind in NAMED_KINDS:
             try:
                 items, _ = await self._context.kube.list(kind)
             except ApiError as error:

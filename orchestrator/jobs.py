@@ -19,6 +19,7 @@ from activities.context import Context
 from activities.owners import RPC_TIMEOUT, owner_has_closed
 from activities.queueing import name_conflict
 from activities.vetting import Vetting
+from muster.base import Json
 from muster.changes import JobChange
 from muster.errors import InvalidJob, JobConflict, JobNotFound, MusterError, Unavailable
 from muster.job import Job
@@ -84,7 +85,7 @@ class Jobs:
     async def briefs(self, records: Sequence[JobRecord]) -> builtins.list[JobStatus]:
         """Statuses for a list. Only the first few hundred waiting jobs get a live reason."""
         waiting = [record for record in records if _awaits_core(record)][:_EXPLAINED_IN_A_LIST]
-        reasons = await self._view.ask(lambda core: {r.key: self._reason(core, r) for r in waiting})
+        reasons = await self._reasons(waiting)
         brief: dict[str, object] = {"timeline": [], "results": []}
         reasons |= {r.key: self._volcanos_reason(r) for r in records if r.mode is Mode.VOLCANO}
         return [r.status.model_copy(update=brief | reasons.get(r.key, {})) for r in records]
@@ -268,8 +269,14 @@ class Jobs:
     async def _live_status(self, record: JobRecord) -> JobStatus:
         if not _awaits_core(record):
             return record.status.model_copy(update=self._volcanos_reason(record))
-        reason = await self._view.ask(lambda core: self._reason(core, record))
-        return record.status.model_copy(update=reason)
+        return record.status.model_copy(update=(await self._reasons([record]))[record.key])
+
+    async def _reasons(self, waiting: Sequence[JobRecord]) -> dict[str, dict[str, object]]:
+        def explain(core: Scheduler) -> dict[str, dict[str, object]]:
+            return {record.key: self._reason(core, record) for record in waiting}
+
+        reasons = await self._view.ask_unless_busy(explain) if waiting else None
+        return reasons or {record.key: _last_told(record) for record in waiting}
 
     def _volcanos_reason(self, record: JobRecord) -> dict[str, object]:
         """Why a handed-off job waits, until Volcano has bound a pod of it."""
@@ -312,6 +319,15 @@ class Jobs:
 def _awaits_core(record: JobRecord) -> bool:
     queued = record.status.phase is Phase.QUEUED
     return queued and record.mode is Mode.MUSTER and record.request.eligible
+
+
+def _last_told(record: JobRecord) -> dict[str, object]:
+    """The reason that the leader last wrote for kubectl."""
+    told: Json = next(iter((record.raw.get("status") or {}).get("conditions") or ()), {})
+    if told.get("type") != "Unschedulable" or told.get("message") in (None, WAITING[1]):
+        return {"message": "The scheduler is in a long pass, and has yet to give a reason."}
+    reason = told.get("reason") if record.status.reason == WAITING[0] else None
+    return {"reason": reason or record.status.reason, "message": told["message"]}
 
 
 def _winding_up(record: JobRecord) -> bool:

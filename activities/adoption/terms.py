@@ -72,7 +72,7 @@ class TermsReader:
             job = scheduling_view(terms.job.model_copy(update={"tasks": _ranks(pods)}))
             tenancy.check_job(job, view.objects[kinds.PRIORITY_CLASS].values())
             gang = gang_of(job)
-            checked = await view.ask(lambda core: core.check(gang))
+            checked = view.rules.check(gang)
             tenancy.check_queue(namespace, checked.queue)
         except InvalidJob as error:
             field, _, _ = str(error).partition(":")

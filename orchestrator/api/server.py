@@ -5,6 +5,7 @@ import gc
 import logging
 import signal
 import socket
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -59,6 +60,8 @@ async def _answer_requests(service: Service, listener: socket.socket) -> None:
     # Modules live for ever and watch events are acyclic, so frequent collections only cost time.
     gc.freeze()
     gc.set_threshold(20_000)
+    # After each system call, the event loop may wait this long for the core's thread to yield.
+    sys.setswitchinterval(0.001)
     http = asyncio.create_task(server.serve([listener]))
     parts = asyncio.create_task(service.wait())
     logger.info("Listening on %s port %s", *listener.getsockname()[:2])

@@ -1,7 +1,7 @@
 """Reservations for blocked gangs, and the test that lets later jobs backfill around them."""
 
 import math
-from collections.abc import Sequence, Set
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -25,7 +25,7 @@ class Claim:
     limit: Budget | None
     """The cap or quota that it waits for, if any."""
     start: float = math.inf
-    ended: Set[str] = frozenset()
+    ended: tuple[Collection[str], ...] = ()
     pinned: Charge | None = None
 
     def fits(self, world: World) -> bool:
@@ -40,6 +40,10 @@ class Claim:
         if self.limit.quota:
             return job.gang.namespace == self.job.gang.namespace
         return any(queue.key == self.limit.name for queue in self.outlook.queue_of(job).lineage)
+
+    def comes_after(self, job: Entry) -> bool:
+        """Whether the job has ended in the gang's world."""
+        return any(job.key in part for part in self.ended)
 
     def has_spare(self, request: Request) -> bool:
         """A quick test that must pass for the request to fit beside the gang."""

@@ -58,30 +58,29 @@ def release_until(
     short = {name: amount for name, amount in (short or {}).items() if amount > 0}
     if not short and fits(world):
         return ended
-    too_few, stride = 0, 1
+    too_few, stride, at = 0, 1, 0
+
+    def move_to(target: int) -> int:
+        world.charge_all([charge for _, _, charge in ended[target:at]])
+        world.release_all([charge for _, _, charge in ended[at:target]])
+        return target
+
     for ending in endings:
         ended.append(ending)
-        world.release(ending[2])
         if short:
             freed = ending[2].amounts
             short = {r: left for r, n in short.items() if (left := n - freed.get(r, 0)) > 0}
             too_few = len(ended) - (not short)
         if not short and len(ended) >= too_few + stride:
+            at = move_to(len(ended))
             if fits(world):
                 break
             too_few, stride = len(ended), 2 * stride
     else:
+        at = move_to(len(ended))
         if short or too_few == len(ended) or not fits(world):
             return None
-    enough = at = len(ended)
-
-    def move_to(target: int) -> int:
-        for _, _, charge in ended[target:at]:
-            world.charge(charge)
-        for _, _, charge in ended[at:target]:
-            world.release(charge)
-        return target
-
+    enough = at
     while enough - too_few > 1:
         at = move_to((enough + too_few) // 2)
         enough, too_few = (at, too_few) if fits(world) else (enough, at)

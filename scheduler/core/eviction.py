@@ -39,7 +39,7 @@ class Candidates:
                     self.more_at = min(self.more_at, until)
                 elif job.running:
                     self.jobs.append((job, ground))
-                    self.emptied.release(job.running)
+        self.emptied.release_all([job.running for job, _ in self.jobs if job.running])
 
     @cached_property
     def pool(self) -> Pool:
@@ -103,7 +103,7 @@ def evict_for(
         return False
     claims = cycle.claims.outlasted_by(job, cycle.claims.all())
     for claim in claims:
-        freed = [victim.charge for victim in victims if victim.job.key not in claim.ended]
+        freed = [victim.charge for victim in victims if not claim.comes_after(victim.job)]
         if _binds(cycle, claim, job) and not claim.survives(charge, freed):
             cycle.retry(turn, cycle.claims.period(claim.job)[1], on_any_change=True)
             return False

@@ -7,7 +7,7 @@ answer stands, and only the jobs that have changed need work.
 
 import math
 from bisect import bisect_right
-from collections.abc import Callable, Hashable, Sequence, Set
+from collections.abc import Callable, Collection, Hashable, Sequence
 from itertools import chain
 from typing import NamedTuple
 
@@ -31,7 +31,8 @@ _LAST: Turn = (3, 0.0)
 class Horizon(NamedTuple):
     world: World
     start: float
-    ended: Set[str]
+    ended: tuple[Collection[str], ...]
+    """The jobs that have ended by then, in parts, since one may be too large to copy."""
 
 
 class _View(NamedTuple):
@@ -71,15 +72,13 @@ class Horizons:
         if found := self._recall(job, view, fits, ()):
             return found
         world, gone = outlook.settled.copy(), list(unknown_endings(outlook, outlook.now))
-        for _, _, charge in gone:
-            world.release(charge)
+        world.release_all([charge for _, _, charge in gone])
         ended = release_until(world, known_endings(outlook), fits)
         return None if ended is None else self._found(job, view, world, ended, (), gone)
 
     def after_known_ends(self) -> World:
         world, ended = self._outlook.settled.copy(), list(known_endings(self._outlook))
-        for _, _, charge in ended:
-            world.release(charge)
+        world.release_all([charge for _, _, charge in ended])
         self._keep(_KNOWN_ENDS, world, ended, (), _AFTER_KNOWN, [])
         return world
 
@@ -105,7 +104,7 @@ class Horizons:
                 boundary = self._turn(jobs[last[0][1]], view) if last else (0, -math.inf)
                 before = [*gone, *ended[: len(ended) - len(last)]]
                 self._keep((job.key, view), world, before, pins, boundary, last)
-        return Horizon(world, start, {key for _, key, _ in ended})
+        return Horizon(world, start, ({key for _, key, _ in ended},))
 
     def _keep(
         self,
@@ -140,7 +139,7 @@ class Horizons:
             return None
         outlook, jobs = self._outlook, self._outlook.state.jobs
         if not future.next:
-            return Horizon(world, outlook.now, future.ended) if fits(world) else None
+            return Horizon(world, outlook.now, (future.ended,)) if fits(world) else None
         if fits(world):
             return None
         for key in future.next:
@@ -149,7 +148,7 @@ class Horizons:
         if not fits(world):
             return None
         start = end_of(outlook, jobs[future.next[0]])
-        return Horizon(world, start, future.ended.union(future.next))
+        return Horizon(world, start, (future.ended, future.next))
 
     def _catch_up(self, name: Hashable, view: _View) -> Future | None:
         """The kept future brought up to date, or None if that cannot be done."""

@@ -27,6 +27,10 @@ class Scheduler:
         self._state = State(config or Config())
         self._stored: dict[Identity, Stored] = {}
 
+    @property
+    def config(self) -> Config:
+        return self._state.config
+
     def apply(self, obj: Json) -> str | None:
         """Take in a Kubernetes object. A malformed one changes nothing: returns what is wrong."""
         return self._put(obj, present=True)

@@ -1,16 +1,18 @@
 """The cluster's room together with each account's use: now, or in an imagined future."""
 
-from collections.abc import Hashable
+from collections import defaultdict
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
 from scheduler.core.placement import Load, Room
-from scheduler.core.resources import Amounts, plus
+from scheduler.core.resources import Amounts, plus, total
 
 Usage = tuple[tuple[Hashable, Amounts], ...]
 """Amounts by account. An account is a queue's key, a `QuotaAccount` or a `GroupAccount`."""
 
 NOTHING: Amounts = {}
+_WORTH_SUMMING = 32
 
 
 class Charge(NamedTuple):
@@ -54,3 +56,21 @@ class World(Ledger):
         for load in charge.loads:
             self.room.release(load)
         self.book(charge.usage, -1)
+
+    def release_all(self, charges: Sequence[Charge]) -> None:
+        self._add_all(charges, -1)
+
+    def charge_all(self, charges: Sequence[Charge]) -> None:
+        self._add_all(charges, 1)
+
+    def _add_all(self, charges: Sequence[Charge], sign: int) -> None:
+        if len(charges) < _WORTH_SUMMING:
+            for charge in charges:
+                (self.charge if sign > 0 else self.release)(charge)
+            return
+        self.room.add_all([load for charge in charges for load in charge.loads], -sign)
+        parts: dict[Hashable, list[Amounts]] = defaultdict(list)
+        for charge in charges:
+            for account, amounts in charge.usage:
+                parts[account].append(amounts)
+        self.book(tuple((account, total(each)) for account, each in parts.items()), sign)

@@ -2,6 +2,8 @@
 
 import asyncio
 import logging
+import math
+import time
 from collections.abc import Callable, Collection
 from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
@@ -20,14 +22,15 @@ from scheduler.protocol import Fate
 log = logging.getLogger(__name__)
 T = TypeVar("T")
 
+_LONG_SECONDS = 1.0
+
+NAMED_KINDS = (kinds.QUEUE, kinds.NAMESPACE_QUEUE, kinds.PRIORITY_CLASS, kinds.RESERVATION)
+"""What a job may name."""
 CORE_KINDS = (
     kinds.NODE,
-    kinds.QUEUE,
-    kinds.NAMESPACE_QUEUE,
-    kinds.PRIORITY_CLASS,
+    *NAMED_KINDS,
     kinds.RESOURCE_QUOTA,
     kinds.DISRUPTION_BUDGET,
-    kinds.RESERVATION,
     kinds.NAMESPACE,
     kinds.VOLUME,
     kinds.VOLUME_CLAIM,
@@ -68,6 +71,8 @@ class ClusterView:
         """By kind and `namespace/name`; cluster-wide objects have an empty namespace."""
         self.observers: list[Observer] = []
         self.mirror = Mirror(core)
+        self.rules = Scheduler(core.config)
+        """A core with only what `check` reads, for the event loop: no pass delays a submission."""
         self.watches = {
             kinds.POD_GROUP: Watch(kube, kinds.POD_GROUP, self._on_group),
             kinds.POD: Watch(kube, kinds.POD, self._on_pod),
@@ -85,6 +90,7 @@ class ClusterView:
         self._job_events: dict[str, set[asyncio.Event]] = {}
         # One thread owns the core, so that a long pass stalls neither the API nor the Lease.
         self._thread = ThreadPoolExecutor(1, "core")
+        self._busy_since = math.inf
 
     async def run(self) -> None:
         async with asyncio.TaskGroup() as tasks:
@@ -112,11 +118,28 @@ class ClusterView:
         jobs = self._take_changed_jobs()
 
         def answer() -> T:
-            self.mirror.update(objects, jobs)
-            return question(self.mirror.core)
+            self._busy_since = time.monotonic()
+            try:
+                self.mirror.update(objects, jobs)
+                return question(self.mirror.core)
+            finally:
+                self._busy_since = math.inf
 
         # Shielded, because changes that were taken must reach the core.
         return await asyncio.shield(asyncio.wrap_future(self._thread.submit(answer)))
+
+    async def ask_unless_busy(self, question: Callable[[Scheduler], T]) -> T | None:
+        """None if the core is in the middle of something long."""
+        answer = None
+        try:
+            while time.monotonic() < self._busy_since + _LONG_SECONDS:
+                answer = answer or asyncio.ensure_future(self.ask(question))
+                if (await asyncio.wait([answer], timeout=_LONG_SECONDS / 4))[0]:
+                    return answer.result()
+            return None
+        finally:
+            if answer:
+                answer.cancel()
 
     async def settle(self) -> None:
         """Wait until the core has every job as the view has it now."""
@@ -250,6 +273,8 @@ class ClusterView:
             else:
                 obj.get("status", {}).pop("images", None)  # Most of a Node's size.
                 self.objects[kind][key_of(obj)] = obj
+            if kind in NAMED_KINDS:
+                (self.rules.delete if deleted else self.rules.apply)(obj)
             self._on_object(kind, obj, deleted)
 
         return handle

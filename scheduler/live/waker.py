@@ -60,8 +60,10 @@ class Waker(Observer):
         try:
             await asyncio.Event().wait()
         finally:
-            for pending in (*self._tasks.values(), *self._reminders.values()):
-                pending.cancel()
+            for task in list(self._tasks.values()):
+                task.cancel()
+            for reminder in self._reminders.values():
+                reminder.cancel()
 
     def job_changed(self, old: JobRecord | None, new: JobRecord | None) -> None:
         record = new or old

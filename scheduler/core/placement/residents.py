@@ -11,6 +11,7 @@ from scheduler.core.placement.load import Load
 from scheduler.core.placement.nodes import Ints
 
 _MOST_TRACKED = 16
+_MOST_COPIED = 256
 
 
 class Probe(NamedTuple):
@@ -40,12 +41,16 @@ class Residents:
         self._link: list[Any] = []
         """Empty until the original next changes; then a load, its sign and the next link."""
         self._tracked: dict[Probe, Ints] = {}
+        self._earlier: tuple[dict[Load, int], ...] = ()
+        """A copy's older changes, which its own copies share."""
 
     def copy(self) -> "Residents":
         copy = Residents(self._namespaces, self._origin or self)
         copy._link = self._link
         if self._origin:
-            copy._loads.counts = dict(self._loads.counts)
+            if len(self._loads.counts) > _MOST_COPIED:
+                self._earlier, self._loads = (*self._earlier, self._loads.counts), LabelIndex()
+            copy._earlier, copy._loads.counts = self._earlier, dict(self._loads.counts)
         return copy
 
     def add(self, load: Load, sign: int) -> None:
@@ -90,7 +95,8 @@ class Residents:
         """From an empty room, or for a copy from its original as that is now."""
         counts, link = self._loads.counts, self._link
         if self._origin is not None:
-            yield from counts.items()
+            for changes in (*self._earlier, counts):
+                yield from changes.items()
             while link:
                 load, sign, link = link
                 yield load, -sign

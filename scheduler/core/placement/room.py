@@ -1,6 +1,7 @@
 """What is free on each node, now or in an imagined future."""
 
-from collections.abc import Iterator, Mapping
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 
 import numpy as np
@@ -37,6 +38,21 @@ class Room:
 
     def release(self, load: Load) -> None:
         self._add(load, 1)
+
+    def add_all(self, loads: Iterable[Load], sign: int) -> None:
+        """Release (1) or charge (-1) many loads, with one step for those of equal requests."""
+        alike: dict[object, list[Load]] = defaultdict(list)
+        for load in loads:
+            if load.gpus or load.shape.exclusive or self._undo is not None:
+                self._add(load, sign)
+            else:
+                alike[load.shape.requests].append(load)
+                self.residents.add(load, -sign)
+        for same in alike.values():
+            rows, counts = _pods_by_row(same)
+            for name, amount in same[0].shape.requests:
+                np.add.at(self.column(name), rows, counts * (sign * min(amount, 2 * LARGEST)))
+        self._totals.clear()
 
     @contextmanager
     def trial(self) -> Iterator[None]:
@@ -125,3 +141,12 @@ class Room:
         self.residents.add(load, -sign)
         if self._undo is not None:
             self._undo.append((load, sign))
+
+
+def _pods_by_row(loads: list[Load]) -> tuple[Ints, Ints]:
+    """A row may come more than once."""
+    lone = [load for load in loads if isinstance(load.rows, int)]
+    wide = [load for load in loads if not isinstance(load.rows, int)]
+    rows = [np.array([load.rows for load in lone], np.int64), *(load.rows for load in wide)]
+    counts = [np.array([load.counts for load in lone], np.int64), *(load.counts for load in wide)]
+    return np.concatenate(rows), np.concatenate(counts)
