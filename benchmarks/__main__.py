@@ -7,7 +7,7 @@ import statistics
 from collections.abc import Awaitable, Callable
 from functools import partial
 
-from benchmarks import backlog, binding, core_scaling, core_speed, lifecycle
+from benchmarks import backlog, binding, core_scaling, core_speed, floor, lifecycle
 from muster.base import Json
 
 Side = Callable[..., Awaitable[Json]]
@@ -19,6 +19,10 @@ SIDE_BY_SIDE: dict[str, Side] = {
     "latency": partial(binding.measure, 8, burst=False),
     "one-pod-jobs": lifecycle.one_pod_jobs,
 }
+FLOORS: dict[str, Side] = {
+    "gangs-of-8": partial(floor.measure, 8, to_the_end=False),
+    "one-pod-jobs": partial(floor.measure, 1, to_the_end=True),
+}
 ALONE: dict[str, Side] = {
     "core": core_speed.measure,
     "core-scaling": core_scaling.measure,
@@ -28,22 +32,27 @@ ALONE: dict[str, Side] = {
 }
 
 
-async def compare(measure: Side, runs: int) -> Json:
-    """Alternate the two sides, and report each one's median run."""
-    results: dict[bool, list[Json]] = {True: [], False: []}
+async def compare(name: str, runs: int) -> Json:
+    """Alternate the sides, and report each one's median run with its ratio to the peer's."""
+    measure = SIDE_BY_SIDE[name]
+    sides: dict[str, Side] = {
+        "muster": partial(measure, ours=True),
+        "peer": partial(measure, ours=False),
+        **({"floor": FLOORS[name]} if name in FLOORS else {}),
+    }
+    results: dict[str, list[Json]] = {side: [] for side in sides}
     for _ in range(runs):
-        for ours in results:
-            results[ours].append(await measure(ours=ours))
-    rates = {ours: [run["rate"] for run in side] for ours, side in results.items()}
-    middle = {
-        ours: side[rates[ours].index(statistics.median_low(rates[ours]))]
-        for ours, side in results.items()
-    }
+        for side, run in sides.items():
+            results[side].append(await run())
+    middle = {side: _median_run(each) for side, each in results.items()}
     return {
-        "ratio": middle[True]["rate"] / middle[False]["rate"],
-        "muster": middle[True] | {"rates": rates[True]},
-        "peer": middle[False] | {"rates": rates[False]},
+        side: {"ratio": run["rate"] / middle["peer"]["rate"], **run} for side, run in middle.items()
     }
+
+
+def _median_run(runs: list[Json]) -> Json:
+    rates = [run["rate"] for run in runs]
+    return runs[rates.index(statistics.median_low(rates))] | {"rates": rates}
 
 
 def _rounded(value: object) -> object:
@@ -59,7 +68,7 @@ def main() -> None:
     if unknown := set(arguments.names) - set(known):
         parser.error(f"no benchmark is named {', '.join(sorted(unknown))}")
     for name in arguments.names or known:
-        run = compare(SIDE_BY_SIDE[name], arguments.runs) if name in SIDE_BY_SIDE else ALONE[name]()
+        run = compare(name, arguments.runs) if name in SIDE_BY_SIDE else ALONE[name]()
         print(json.dumps({name: _rounded(asyncio.run(run))}), flush=True)  # type: ignore[arg-type]
 
 

@@ -23,7 +23,6 @@ from scheduler.concurrency import map_concurrently
 from scheduler.core.contract import Slot
 from scheduler.kube import kinds
 from scheduler.kube.client import ApiError
-from scheduler.kube.lease import read_epoch
 from scheduler.live.pods import JobPod
 from scheduler.live.record import Edit, JobRecord
 from scheduler.protocol import Step
@@ -59,7 +58,7 @@ class AdoptedSteps:
         """Claim the current leader's offer, and name the pod that takes each of its slots."""
         context = self._context
         checked = await context.read(turn.ticket)
-        epoch = await read_epoch(context.kube, context.system_namespace)
+        epoch = await context.election.current_epoch()
         if checked.allocation.offered and checked.allocation.epoch != epoch:
             progress = await self._review(turn, checked)  # The new leader renews or revokes it.
             if progress.step is Step.ADMIT:

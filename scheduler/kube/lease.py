@@ -24,10 +24,6 @@ class LeadershipLost(Exception):
     """This replica may no longer decide anything."""
 
 
-async def read_epoch(kube: KubeClient, namespace: str) -> int:
-    return _epoch(await kube.get(LEASE, namespace, LEASE_NAME))
-
-
 def _epoch(lease: Json | None) -> int:
     return int(lease["spec"].get("leaseTransitions", 0)) if lease else 0
 
@@ -64,7 +60,9 @@ class Election:
 
     async def current_epoch(self) -> int:
         """Nobody else can take the Lease while this replica leads, so only others must ask."""
-        return self.epoch if self.leading else await read_epoch(self._kube, self._namespace)
+        if self.leading:
+            return self.epoch
+        return _epoch(await self._kube.get(LEASE, self._namespace, LEASE_NAME))
 
     def require(self) -> None:
         if not self.leading:

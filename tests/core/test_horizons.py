@@ -5,9 +5,11 @@ import random
 
 from scheduler.core import horizons
 from scheduler.core.horizons import Horizons
+from scheduler.core.placement import company
 from tests.core.builders import Core, job, node, nodes
 from tests.core.referee import Machine, Part, Referee, Team, Work
 from tests.core.test_promises import play_with_upsets
+from tests.placement import builders as placed
 
 
 def some_stream(dice):
@@ -56,6 +58,30 @@ def test_a_recalled_start_is_the_one_that_a_fresh_search_finds(monkeypatch):
     for _ in range(6):
         play_with_upsets(dice, some_stream(dice))
     assert {found.start == math.inf for found in recalled} == {True, False}
+
+
+def test_many_endings_in_one_step_leave_the_world_that_one_at_a_time_does():
+    core = Core(*(placed.node(f"n{n}", cpu=64, gpus=8) for n in range(80)))
+    for n in range(300):
+        fields = {"cpu": 1 + n % 3, "gpu": 0.5 if n % 7 == 0 else None}
+        core.add(placed.job(f"j{n}", 40 if n % 50 == 0 else 1 + n % 4, **fields))
+    assert len(core.grants()) == 300
+    now, charges = core._state.now, [entry.running for entry in core._state.running]
+    one_by_one, together = now.copy(), now.copy()
+    for charge in charges[:280]:
+        one_by_one.release(charge)
+    together.release_all(charges)
+    together = together.copy()  # Its changes are now shared with the world that it came from.
+    together.charge_all(charges[280:])
+
+    def picture(world):
+        room = world.room
+        free = {name: list(column) for name, column in room.free.items()}
+        pods = room.residents.matching(company._ANY_JOB)
+        return world.used, free, room.gpus(8).tolist(), list(pods), room.total("cpu")
+
+    assert picture(together.copy()) == picture(one_by_one) != picture(now)
+    assert sum(picture(together)[3]) == sum(len(c.loads[0].places) for c in charges[280:])
 
 
 def test_a_gang_reserves_behind_many_kinds_that_wait_for_other_nodes():

@@ -26,11 +26,12 @@ async def test_it_answers_with_no_leader_and_a_status_write_is_no_change(
     reach(client, "stuck", reason="Held")
     settings, key = Settings(**sandbox.env), f"{namespace}/huge"
     api = await KubeClient.connect(settings.kubeconfig)
-    context = await _context(settings, api, await temporal.connect(settings))
+    election = Election(api, "unused", "follower", 5)
+    context = await _context(settings, api, await temporal.connect(settings), election)
     view, watching = context.view, asyncio.create_task(context.view.run())
     try:
         await view.ready.wait()
-        advisor = Advisor(context, Vetting(context), Election(api, "unused", "follower", 5))
+        advisor = Advisor(context, Vetting(context), election)
         advice = await advisor.reason(view.jobs[key])
         assert (advice.verdict, advice.reason) == (Verdict.NEVER_FITS, "NoLeader")
         assert advice.bad_nodes == client.why("huge").bad_nodes

@@ -36,15 +36,14 @@ def test_a_leader_that_wakes_from_a_pause_decides_nothing_and_its_offer_is_renew
     epoch = rig.lease()["leaseTransitions"]
     offered, waiting = (tell("plain", name, rig.watcher) for name in ("offered", "waiting"))
     with rig.proxy.holding(lists_jobs(new)) as first_list:
-        # The old leader's offer is stored, and it falls asleep before anyone can claim it.
-        with (
-            rig.proxy.holding(lambda c: side_effect(c) == ("offered", "offer"), True) as offer,
-            rig.proxy.holding(lambda c: c.path.endswith("/podgroups/offered") and not c.writes),
-        ):
+        # The old leader's offer is stored, the claim is lost, and the leader falls asleep.
+        claims = ("offered", "store Admitted and allocation")
+        with rig.proxy.holding(lambda call: side_effect(call) == claims) as claim:
             offered.start(batch, **QUICK)
-            wait_for(lambda: offer.reached)
+            wait_for(lambda: claim.reached)
             rig.pause(old)
             wait_for(lambda: first_list.reached, what="the follower to take the Lease")
+            claim.drop()
         assert rig.lease()["leaseTransitions"] > epoch
         waiting.start(batch, **QUICK)
         batch.until("waiting", "Queued")
@@ -53,7 +52,7 @@ def test_a_leader_that_wakes_from_a_pause_decides_nothing_and_its_offer_is_renew
         rig.resume(old)
         wait_for(lambda: lease_reads(rig, old, woke) >= 4, what="it to follow")
         batch.call("offered", "signal", "wake")
-        assert batch.call("offered", "query", "status")["phase"] == "Queued"
+        wait_for(lambda: batch.call("offered", "query", "status")["phase"] == "Queued")
         assert batch.stored("offered", "allocation")["epoch"] == epoch
         assert batch.pods("offered") == {}, "an earlier epoch's offer is not claimed"
         assert decisions(call for call in list(rig.proxy.calls) if call.time > woke) == []

@@ -1,0 +1,74 @@
+"""What a job costs Temporal, and what a long scheduling pass costs everyone else."""
+
+import itertools
+import os
+
+from temporalio.api.enums.v1 import EventType
+
+from muster import Client
+from tests.support.batch import job, task
+from tests.support.waiting import wait_for
+
+STALLING_PLUGIN = """
+import pathlib, time
+
+class Stall:
+    name = "stall"
+
+    def attempt(self, cycle, turn):
+        here = pathlib.Path(__file__).parent
+        while turn.job.gang.name == "slow" and not (here / "go on").exists():
+            (here / "stalled").touch()
+            time.sleep(0.05)
+        return False
+"""
+
+
+def test_a_job_that_fits_is_bound_in_its_first_workflow_task(batch):
+    numbers = itertools.count()
+
+    def steps_of_the_first_task():
+        # On a busy machine one job's offer may come too late, so several may try.
+        name = batch.start(job(f"quick-{next(numbers)}", task("true")))
+        batch.result(name)
+        kinds = [event.event_type for event in batch.history(name).events]
+        ends = [at for at, k in enumerate(kinds) if k == EventType.EVENT_TYPE_WORKFLOW_TASK_STARTED]
+        return kinds[: ends[1]].count(EventType.EVENT_TYPE_MARKER_RECORDED)
+
+    wait_for(lambda: steps_of_the_first_task() == len(["queue", "admit_gang", "bind"]))
+
+
+def test_a_long_pass_stalls_neither_the_api_nor_the_lease_nor_workflows(
+    batch, service, gate, tmp_path
+):
+    (tmp_path / "stalling.py").write_text(STALLING_PLUGIN)
+    (info := tmp_path / "stalling-1.dist-info").mkdir()
+    (info / "METADATA").write_text("Metadata-Version: 2.1\nName: stalling\nVersion: 1\n")
+    (info / "entry_points.txt").write_text("[muster.plugins]\nstall = stalling:Stall\n")
+    path = os.pathsep.join([service.env["PYTHONPATH"], str(tmp_path)])
+
+    def lease():
+        return batch.kube.get("Lease", "muster-scheduler", "muster-system")["spec"]
+
+    with (
+        service.reconfigured(MUSTER_PLUGINS="stall", PYTHONPATH=path),
+        Client(service.url, service.token, namespace=batch.namespace) as client,
+    ):
+        try:
+            batch.start(job("running", task(gate.script)))
+            batch.until("running", "Running")
+            batch.start(job("slow", task("true")))
+            wait_for((tmp_path / "stalled").exists)
+            before = lease()
+
+            assert client.submit(job("new", task("true"))).phase == "Queued"
+            assert "long pass" in client.status("new").message
+            assert {status.name for status in client.jobs()} == {"running", "slow", "new"}
+            gate.open()
+            assert batch.result("running")["phase"] == "Succeeded"
+            wait_for(lambda: lease()["renewTime"] != before["renewTime"])
+            assert lease()["leaseTransitions"] == before["leaseTransitions"]
+        finally:
+            (tmp_path / "go on").touch()
+        assert batch.result("slow")["phase"] == "Succeeded"
+        batch.until("new", "Succeeded")
