@@ -7,6 +7,8 @@ import statistics
 from collections.abc import Awaitable, Callable
 from functools import partial
 
+from temporalio.runtime import LoggingConfig, Runtime, TelemetryConfig, TelemetryFilter
+
 from benchmarks import backlog, binding, core_scaling, core_speed, floor, lifecycle
 from muster.base import Json
 
@@ -67,6 +69,9 @@ def main() -> None:
     arguments = parser.parse_args()
     if unknown := set(arguments.names) - set(known):
         parser.error(f"no benchmark is named {', '.join(sorted(unknown))}")
+    # At full load the SDK warns of every slow task, among the results.
+    quiet = LoggingConfig(TelemetryFilter(core_level="ERROR", other_level="ERROR"))
+    Runtime.set_default(Runtime(telemetry=TelemetryConfig(logging=quiet)))
     for name in arguments.names or known:
         run = compare(name, arguments.runs) if name in SIDE_BY_SIDE else ALONE[name]()
         print(json.dumps({name: _rounded(asyncio.run(run))}), flush=True)  # type: ignore[arg-type]

@@ -125,7 +125,7 @@ def build_worker(
         workflow_runner=UnsandboxedWorkflowRunner(),
         # Followers hold a slot for as long as their job runs, and cost nothing meanwhile.
         max_concurrent_activities=10_000,
-        max_concurrent_workflow_tasks=100,
+        max_concurrent_workflow_tasks=64,
         # Workflow code holds the interpreter's lock, so more threads would only contend for it.
         workflow_task_executor=ThreadPoolExecutor(2, "workflow"),
         # How long a killed replica keeps its workflows from the others.
