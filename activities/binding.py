@@ -1,6 +1,6 @@
 """The activity that creates a gang's pods unbound, and only then lets them start."""
 
-import time
+import asyncio
 from collections.abc import Awaitable, Callable
 from typing import TypeVar
 
@@ -17,7 +17,7 @@ from activities.vetting import spec_hash
 from muster.base import Json
 from muster.errors import InvalidJob
 from muster.job import Job
-from scheduler.concurrency import Turnstile, map_concurrently
+from scheduler.concurrency import map_concurrently
 from scheduler.core import pod_requests, scheduling_view
 from scheduler.core.contract import Place, Slot
 from scheduler.kube import kinds
@@ -31,14 +31,12 @@ T = TypeVar("T")
 _TRIES_BEFORE_LASTING = 5
 _WRITES_IN_FLIGHT = 48
 """Over all binds. It leaves connections free for the Lease, the leader's decisions and the API."""
-_SECONDS_PER_POD = 0.001
-"""Earlier binds go first, but each pod ranks this much later, so a huge one holds nobody up."""
 
 
 class Binding:
     def __init__(self, context: Context) -> None:
         self._context = context
-        self._writes = Turnstile(_WRITES_IN_FLIGHT)
+        self._writes = asyncio.Semaphore(_WRITES_IN_FLIGHT)
 
     @activity.defn
     async def bind(self, wanted: BindInput) -> Bound:
@@ -53,13 +51,13 @@ class Binding:
 
 
 class _Bind:
-    def __init__(self, context: Context, wanted: BindInput, writes: Turnstile) -> None:
+    def __init__(self, context: Context, wanted: BindInput, writes: asyncio.Semaphore) -> None:
         self._context = context
         self._kube = context.kube
         self._wanted = wanted
         self._launches = wanted.launches
         self._job = Job.model_validate(wanted.job)
-        self._writes, self._began = writes, time.monotonic()
+        self._writes = writes
         self.pods_version = 0
         self.resumed = False
 
@@ -89,7 +87,7 @@ class _Bind:
 
     async def _for_each_pod(self, write: Callable[[int], Awaitable[T]]) -> list[T]:
         async def in_turn(position: int) -> T:
-            async with self._writes.turn(self._began + position * _SECONDS_PER_POD):
+            async with self._writes:
                 return await write(position)
 
         return await map_concurrently(in_turn, range(len(self._launches)))

@@ -1,7 +1,7 @@
 """What the machine allows: a job's requests and Temporal's events, with none of Muster's code.
 
 A bare workflow sends, from its local activities, copies of what one real job stored. Nothing is
-checked, watched or scheduled, so the rate bounds what tuning Muster could gain.
+checked, watched, scheduled or run, so the rate estimates the most that tuning could reach.
 """
 
 import asyncio

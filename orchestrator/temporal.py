@@ -2,7 +2,6 @@
 
 import dataclasses
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from datetime import timedelta
 from typing import Any
 
@@ -126,8 +125,6 @@ def build_worker(
         # Followers hold a slot for as long as their job runs, and cost nothing meanwhile.
         max_concurrent_activities=10_000,
         max_concurrent_workflow_tasks=64,
-        # Workflow code holds the interpreter's lock, so more threads would only contend for it.
-        workflow_task_executor=ThreadPoolExecutor(2, "workflow"),
         # How long a killed replica keeps its workflows from the others.
         sticky_queue_schedule_to_start_timeout=timedelta(seconds=3),
         # A cancel request comes with a heartbeat, and the agent hub sets no heartbeat timeout.

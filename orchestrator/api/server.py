@@ -49,6 +49,8 @@ async def _answer_requests(service: Service, listener: socket.socket) -> None:
     config = uvicorn.Config(
         create_app(service),
         lifespan="off",
+        # httptools, if installed, has no limit on headers and drops the body after an h2c offer.
+        http="h11",
         log_config=None,
         access_log=service.settings.log_level == "DEBUG",
         server_header=False,

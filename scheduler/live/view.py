@@ -129,11 +129,17 @@ class ClusterView:
         return await asyncio.shield(asyncio.wrap_future(self._thread.submit(answer)))
 
     async def ask_unless_busy(self, question: Callable[[Scheduler], T]) -> T | None:
-        """None if the core is in the middle of something long."""
-        answer = None
+        """None if the core is in the middle of something else that is long."""
+        answer, begun = None, False
+
+        def in_its_turn(core: Scheduler) -> T:
+            nonlocal begun
+            begun = True
+            return question(core)
+
         try:
-            while time.monotonic() < self._busy_since + _LONG_SECONDS:
-                answer = answer or asyncio.ensure_future(self.ask(question))
+            while begun or time.monotonic() < self._busy_since + _LONG_SECONDS:
+                answer = answer or asyncio.ensure_future(self.ask(in_its_turn))
                 if (await asyncio.wait([answer], timeout=_LONG_SECONDS / 4))[0]:
                     return answer.result()
             return None

@@ -24,6 +24,7 @@ _FIRST_REPEAT, _SLOWEST_REPEAT = 5.0, 120.0
 _GATHER_SECONDS = 0.03
 _SECONDS_TO_ANSWER = 3.0
 """How long a workflow that is at work already is left without a further signal."""
+_TRIPS_TO_ANSWER = 20
 _SECONDS_BETWEEN_POD_NEWS = 0.25
 
 
@@ -163,12 +164,15 @@ class Waker(Observer):
                 nudged.clear()
                 had_news = key in self._pod_news
                 self._pod_news.discard(key)
+                sent = loop.time()
                 if not await self._send(record):
                     if had_news:
                         self._pod_news.add(key)
                     await asyncio.sleep(1)
                     continue
-                answer_due = loop.time() + _SECONDS_TO_ANSWER
+                # An answer may store nothing, so the wait for one is only as long as it should
+                # take, judging by how slow Temporal and this replica have just been.
+                answer_due = sent + min(_TRIPS_TO_ANSWER * (loop.time() - sent), _SECONDS_TO_ANSWER)
                 if had_news:
                     await asyncio.sleep(_SECONDS_BETWEEN_POD_NEWS)
                 try:

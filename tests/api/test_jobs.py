@@ -193,3 +193,10 @@ def test_probes_metrics_and_the_schema_need_no_token(http):
         for method in methods if path.startswith("/api/") else ():
             filled = path.replace("{", "").replace("}", "").replace("_", "-")
             assert http.request(method, filled).status_code == 401, (method, path)
+
+
+def test_a_client_that_offers_http_2_is_still_heard(http, client, namespace):
+    """Java's HttpClient does so by default."""
+    offer = {"Connection": "Upgrade, HTTP2-Settings", "Upgrade": "h2c", "HTTP2-Settings": ""}
+    reply = http.post("/api/v1/jobs", json=job("java", namespace=namespace), headers=offer)
+    assert (reply.status_code, reply.json()["name"]) == (201, "java")

@@ -1,13 +1,17 @@
 """What a job costs Temporal, and what a long scheduling pass costs everyone else."""
 
+import asyncio
 import itertools
 import os
+import threading
 
 from temporalio.api.enums.v1 import EventType
 
 from muster import Client
+from scheduler.core import Scheduler
+from scheduler.live.view import ClusterView
 from tests.support.batch import job, task
-from tests.support.waiting import wait_for
+from tests.support.waiting import async_wait_for, wait_for
 
 STALLING_PLUGIN = """
 import pathlib, time
@@ -72,3 +76,14 @@ def test_a_long_pass_stalls_neither_the_api_nor_the_lease_nor_workflows(
             (tmp_path / "go on").touch()
         assert batch.result("slow")["phase"] == "Succeeded"
         batch.until("new", "Succeeded")
+
+
+async def test_a_long_question_is_waited_for_and_those_behind_it_are_not(monkeypatch):
+    monkeypatch.setattr("scheduler.live.view._LONG_SECONDS", 0.5)
+    view, begun, go_on = ClusterView(None, Scheduler()), threading.Event(), threading.Event()
+    view.ready.set()
+    first = asyncio.create_task(view.ask_unless_busy(lambda core: begun.set() or go_on.wait()))
+    await async_wait_for(begun.is_set)
+    assert await view.ask_unless_busy(lambda core: "second") is None
+    go_on.set()
+    assert await first is True

@@ -44,9 +44,7 @@ class Network:
         job.pods.add(metadata["uid"])
         async with job.surveying:
             # Once a role, not once a pod: a sweep has thousands.
-            if _is_alone(pod):
-                job.peers.survey([pod], [])
-            elif (role := _role(pod)) not in job.surveyed_roles:
+            if (role := _role(pod)) not in job.surveyed_roles:
                 job.peers.survey(*await self._pods_and_services(pod))
                 job.surveyed_roles.add(role)
         return job.peers
@@ -61,6 +59,8 @@ class Network:
 
     async def _pods_and_services(self, pod: Json) -> tuple[list[Json], list[Json]]:
         namespace, name = pod["metadata"]["namespace"], _job_name(pod)
+        if _is_alone(pod):
+            return [pod], await self._api.items(core_path(namespace, "services"))
         selector = f"{JOB_LABEL}={name}" if JOB_LABEL in pod["metadata"].get("labels", {}) else ""
         # The API server's cache will do if it has this pod, since the rest were created before.
         cached = {
