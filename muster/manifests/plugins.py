@@ -107,6 +107,8 @@ def check_plugins(job: Job, reading: Reading) -> None:
             raise Problem(path, cause)
         if options.get("wait-master-enabled") == "true":
             reading.warn(path, "--wait-master-* is ignored; workers wait for the master themselves")
+        if name == "mpi" and options["port"] not in ("22", plugin_options(job)["ssh"]["ssh-port"]):
+            reading.warn(path, "--port is ignored; give the ssh plugin --ssh-port instead")
         if options.get("disable-network-policy") == "false":
             reading.warn(path, "Muster creates no NetworkPolicy; add one for muster.sh/job")
 

@@ -20,3 +20,12 @@ def test_a_jobsets_children_have_no_life_of_their_own():
 def test_an_mpi_jobs_main_container():
     spec = {"mainContainer": "main", "mpiReplicaSpecs": {"Launcher": {"template": TEMPLATE}}}
     assert "mainContainer" in warnings_of("kubeflow.org/v2beta1", "MPIJob", spec)
+
+
+def test_the_mpi_plugins_port_unless_ssh_uses_it():
+    def warnings(**plugins):
+        spec = {"tasks": [{"name": "master", "replicas": 1, "template": TEMPLATE}]}
+        return warnings_of("batch.volcano.sh/v1alpha1", "Job", spec | {"plugins": plugins})
+
+    assert "--port is ignored" in warnings(mpi=["--port=2222"])
+    assert "--port" not in warnings(mpi=["--port=2222"], ssh=["--ssh-port=2222"])
