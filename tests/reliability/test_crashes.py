@@ -157,6 +157,11 @@ def crash_everywhere(rig, batch, scenarios, wanted=lambda effect: True):
     cases.sort(key=lambda case: case.point[1] in DECISIONS and 1 + DECISIONS.index(case.point[1]))
     began = time.monotonic()
     kills = run_cases(rig, cases)
+    # A kill for another case can send a job down another path, past its own point.
+    if strayed := [at for at, case in enumerate(cases) if not case.crashed]:
+        for at in strayed:
+            cases[at] = Case(rig, batch, cases[at].scenario, cases[at].point)
+        kills += run_cases(rig, [cases[at] for at in strayed])
     wait_for(lambda: not rig.leftovers(batch.namespace), 240)
 
     missed = [case for case in cases if not case.crashed]
