@@ -190,4 +190,4 @@ def test_a_crash_at_each_write_that_starts_and_ends_a_gang(rig, batch):
 @pytest.mark.timeout(3600)
 def test_a_crash_at_each_write_of_every_scenario(rig, batch):
     crashed = crash_everywhere(rig, batch, SCENARIOS)
-    assert crashed >= {*DECISIONS, "create Secret", "delete pod main-0", "delete PodGroup"}
+    assert crashed >= {*DECISIONS, "create Secret ssh", "delete pod main-0", "delete PodGroup"}
