@@ -29,7 +29,7 @@ from scheduler.protocol import Mode
 T = TypeVar("T")
 
 _TRIES_BEFORE_LASTING = 5
-_WRITES_IN_FLIGHT = 48
+_WRITES_IN_FLIGHT = 32
 """Over all binds. It leaves connections free for the Lease, the leader's decisions and the API."""
 
 

@@ -28,6 +28,8 @@ _TICK_SECONDS = 1.0
 _WRITES_PER_TICK = 10
 """Of Events, and as many again of statuses. A burst of jobs is told late, not at their expense."""
 _CORE_SECONDS_PER_TICK = 0.01
+_CALM_SECONDS, _PACE_WHEN_CALM = 2.0, 10
+"""Once no job has changed for a while, both budgets are this many times larger."""
 _CHECKS_PER_TICK = 200
 _FIRST_PAUSE, _LONGEST_PAUSE = 2.0, 300.0
 _RECHECK_SECONDS = 60.0
@@ -48,6 +50,7 @@ class Narrator(Observer):
         self._untold: dict[str, list[Transition]] = {}
         self._unchecked: dict[str, None] = {}
         self._changed = True
+        self._stirred_at = time.monotonic()
         self._pauses: dict[str, tuple[float, float]] = {}
         """For each job, when its status was last written, and how long it then rests."""
 
@@ -58,7 +61,7 @@ class Narrator(Observer):
         await run_together([self._send_events(), self._publish_reasons()])
 
     def job_changed(self, old: JobRecord | None, new: JobRecord | None) -> None:
-        self._changed = True
+        self._changed, self._stirred_at = True, time.monotonic()
         if new:
             told = old.status.timeline if old else []
             self._note(new, [entry for entry in new.status.timeline if entry not in told])
@@ -73,6 +76,10 @@ class Narrator(Observer):
     def object_changed(self, obj: Json, deleted: bool) -> None:
         self._changed = True
 
+    @property
+    def _pace(self) -> int:
+        return _PACE_WHEN_CALM if time.monotonic() > self._stirred_at + _CALM_SECONDS else 1
+
     def _note(self, record: JobRecord, entries: list[Transition]) -> None:
         if entries and self._store.writes_status(record.mode):
             untold = self._untold.setdefault(record.key, [])
@@ -82,7 +89,7 @@ class Narrator(Observer):
     async def _send_events(self) -> None:
         while True:
             await asyncio.sleep(_TICK_SECONDS)
-            for _ in range(_WRITES_PER_TICK):
+            for _ in range(_WRITES_PER_TICK * self._pace):
                 if (key := next(iter(self._untold), None)) is None:
                     break
                 untold, record = self._untold[key], self._view.jobs.get(key)
@@ -149,8 +156,10 @@ class Narrator(Observer):
         return due
 
     async def _publish(self, due: list[JobRecord], now: float) -> None:
+        pace = self._pace
+
         def explain(core: Scheduler) -> list[tuple[JobRecord, str, str]]:
-            deadline, found = time.thread_time() + _CORE_SECONDS_PER_TICK, []
+            deadline, found = time.thread_time() + _CORE_SECONDS_PER_TICK * pace, []
             for record in due:
                 if record.key in self._view.mirror.records:
                     explanation = core.explain(record.key, now)
@@ -166,7 +175,7 @@ class Narrator(Observer):
             del self._unchecked[record.key]
             if reason not in ("Schedulable", "Running"):  # Its workflow is about to say more.
                 writes += await self._write(record, reason, message, now)
-            if writes == _WRITES_PER_TICK:
+            if writes == _WRITES_PER_TICK * pace:
                 break
 
     async def _write(self, record: JobRecord, reason: str, message: str, now: float) -> bool:
