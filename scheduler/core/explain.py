@@ -23,7 +23,7 @@ def explain(outlook: Outlook, job: Entry) -> Explanation:
     explanation = _standing(outlook, job) or _waiting(outlook, job)
     explanation.queue = job.filing.queue
     if job.cohort and not job.cohort.want.surplus:
-        explanation.position = _position(outlook, job)
+        explanation.position = outlook.position(job)
     return explanation
 
 
@@ -221,12 +221,3 @@ def _prospects(outlook: Outlook, job: Entry, request: Request) -> str:
     if protected := sum(protected_until(other, outlook.now) is not None for other in lower):
         return f"{text} Protected from preemption: {protected} of {len(lower)} lower-priority jobs."
     return text
-
-
-def _position(outlook: Outlook, job: Entry) -> int:
-    rank = outlook.rank(job)
-    return 1 + sum(
-        outlook.count_ahead(cohort, rank)
-        for cohort in outlook.state.waiting.cohorts.values()
-        if cohort.filing.queue == job.filing.queue and not cohort.want.surplus
-    )

@@ -9,7 +9,7 @@ from itertools import count
 
 from scheduler.core.jobs import Entry
 from scheduler.core.outlook import Outlook, Rank
-from scheduler.core.waiting import Cohort
+from scheduler.core.waiting import Cohort, Shortlists
 
 _TRIES_FOR_EACH_RESERVATION = 4
 
@@ -107,11 +107,25 @@ def _contenders(outlook: Outlook, blocked: list[Cohort]) -> Iterator[Cohort]:
     if len(blocked) <= most:
         yield from blocked
         return
+    # A backlog hardly changes from one new job to the next, and comparing costs less than sorting.
+    facts = [(c, c.jobs[0].arrival, c.limited, c.reach, c.last_reach) for c in blocked]
+    waiting = outlook.state.waiting
+    if waiting.shortlists.facts != facts:
+        waiting.shortlists = Shortlists(facts, _shortlists(outlook, blocked, most))
+    for cohorts in waiting.shortlists.rivals:
+        yield from sorted(cohorts, key=outlook.best_rank)[:most]
+
+
+def _shortlists(outlook: Outlook, blocked: list[Cohort], most: int) -> list[list[Cohort]]:
+    """Each set of rivals, less those that time alone cannot bring among its best."""
     rivals: dict[Hashable, list[Cohort]] = defaultdict(list)
     for cohort in blocked:
         if not cohort.want.surplus and cohort.reach != 0:
             reach = cohort.last_reach or outlook.reach(cohort)
             namespace = cohort.jobs[0].gang.namespace
             rivals[cohort.filing.queue, namespace, cohort.limited, reach].append(cohort)
-    for cohorts in rivals.values():
-        yield from sorted(cohorts, key=outlook.best_rank)[:most]
+    return [
+        sorted((cohort for cohort in cohorts if cohort.steady), key=outlook.best_rank)[:most]
+        + [cohort for cohort in cohorts if not cohort.steady]
+        for cohorts in rivals.values()
+    ]

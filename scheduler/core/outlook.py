@@ -177,15 +177,21 @@ class Outlook:
     def best_rank(self, cohort: Cohort) -> Rank:
         """The rank of the cohort's next job."""
         if cohort.steady:
-            return (1, cohort.tier, 0.0, 0.0, cohort.jobs[0].arrival)
+            return cohort.steady_rank(cohort.jobs[0])
         return min(map(self.rank, cohort.leaders))
 
-    def count_ahead(self, cohort: Cohort, rank: Rank) -> int:
-        """How many of the cohort's jobs go before this rank."""
-        if cohort.steady and rank[:4] == (1, cohort.tier, 0.0, 0.0):
-            return cohort.count_before(rank[4])
-        if cohort.steady:
-            return len(cohort.jobs) if self.best_rank(cohort) < rank else 0
+    def position(self, job: Entry) -> int:
+        """The job's place, from 1, among those of its queue that wait to start."""
+        waiting, queue, rank = self.state.waiting, job.filing.queue, self.rank(job)
+        shifting = [
+            cohort
+            for cohort in waiting.cohorts.values()
+            if not cohort.steady and cohort.filing.queue == queue and not cohort.want.surplus
+        ]
+        in_line = bisect_left(waiting.lines.get(queue, []), rank)
+        return 1 + in_line + sum(self._count_ahead(cohort, rank) for cohort in shifting)
+
+    def _count_ahead(self, cohort: Cohort, rank: Rank) -> int:
         if len(cohort.jobs) <= _SMALL_COHORT:
             return sum(self.rank(job) < rank for job in cohort.jobs)
         return bisect_left(cohort.jobs, rank, key=self.rank)  # Exact, unless length counts too.

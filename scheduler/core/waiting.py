@@ -1,16 +1,19 @@
 """Waiting jobs, grouped into cohorts of identical ones that are tried, and parked, together."""
 
 import math
-from bisect import bisect_left
+from bisect import bisect_left, insort
 from collections.abc import Hashable
 from dataclasses import dataclass, field
 from operator import attrgetter
+from typing import NamedTuple
 
 from scheduler.core.jobs import Entry, Filing, Want
 from scheduler.core.orders import Order
 from scheduler.core.resources import Amounts, plus, total
 
 _ARRIVAL = attrgetter("arrival")
+
+SteadyRank = tuple[int, float, float, float, tuple[float, int, str]]
 
 
 @dataclass(slots=True, eq=False)
@@ -46,10 +49,13 @@ class Cohort:
     def parked(self) -> bool:
         return self.no_room and self.no_victims
 
-    def count_before(self, arrival: tuple[float, int, str]) -> int:
-        if self.jobs[-1].arrival < arrival:
-            return len(self.jobs)
-        return bisect_left(self.jobs, arrival, key=_ARRIVAL)
+    @property
+    def lined_up(self) -> bool:
+        """Its jobs wait to start, and keep their order with those of every cohort like it."""
+        return self.steady and not self.want.surplus
+
+    def steady_rank(self, job: Entry) -> SteadyRank:
+        return (1, self.tier, 0.0, 0.0, job.arrival)
 
     def add(self, job: Entry) -> None:
         self.jobs.insert(bisect_left(self.jobs, job.arrival, key=_ARRIVAL), job)
@@ -79,9 +85,19 @@ class Cohort:
         self.leaders[index : index + 1] = heirs
 
 
+class Shortlists(NamedTuple):
+    """The blocked cohorts that might reserve. They stand for as long as the facts do."""
+
+    facts: object
+    rivals: list[list[Cohort]]
+
+
 class Waiting:
     def __init__(self) -> None:
         self.cohorts: dict[Hashable, Cohort] = {}
+        self.lines: dict[str, list[SteadyRank]] = {}
+        """For each queue, the ranks of its lined-up jobs, in order."""
+        self.shortlists = Shortlists(None, [])
 
     def add(self, job: Entry, want: Want, order: Order) -> None:
         gang = job.gang
@@ -109,10 +125,17 @@ class Waiting:
         job.want = want._replace(request=cohort.want.request)
         job.cohort = cohort
         cohort.add(job)
+        if cohort.lined_up:
+            insort(self.lines.setdefault(cohort.filing.queue, []), cohort.steady_rank(job))
 
     def remove(self, job: Entry) -> None:
         cohort, job.cohort = job.cohort, None
         if cohort is not None:
             cohort.remove(job)
+            if cohort.lined_up:
+                line = self.lines[cohort.filing.queue]
+                del line[bisect_left(line, cohort.steady_rank(job))]
+                if not line:
+                    del self.lines[cohort.filing.queue]
             if not cohort.jobs:
                 del self.cohorts[cohort.key]

@@ -3,10 +3,12 @@
 import math
 import random
 
+import pytest
+
 from scheduler.core import horizons
 from scheduler.core.horizons import Horizons
 from scheduler.core.placement import company
-from tests.core.builders import Core, job, node, nodes
+from tests.core.builders import Core, job, node, nodes, queue
 from tests.core.referee import Machine, Part, Referee, Team, Work
 from tests.core.test_promises import play_with_upsets
 from tests.placement import builders as placed
@@ -97,3 +99,35 @@ def test_a_gang_reserves_behind_many_kinds_that_wait_for_other_nodes():
     assert core.grants(3) == {"short": ["other"]}
     assert core.why("long", 3).reason == "BehindReservation"
     assert core.why("long", 3).position == 42
+
+
+@pytest.mark.parametrize("order", ["priority", "fifo", "responsive"])
+def test_a_changing_backlog_of_many_shapes_is_explained_as_a_new_core_would(order):
+    dice = random.Random(7)
+    objects = [*nodes(2), queue("default", {"muster.sh/order": order})]
+    busy = job("busy", 2, cpu=3, runLimit=5000)
+    core, waiting, reserving = Core(*objects, busy), {}, set()
+    core.grants()
+    for now in range(1, 100):
+        waiting[f"w{now}"] = job(
+            f"w{now}",
+            cpu=f"{3000 + dice.randrange(60)}m",
+            at=dice.uniform(0, now),
+            priority=dice.choice([0, 0, -1]),
+            runLimit=dice.choice([50, 500]),
+        )
+        core.add(waiting[f"w{now}"])
+        assert core.grants(now) == {}
+        if now < 80:
+            continue
+        fresh = Core(*objects, *waiting.values())
+        fresh.set_job(core.gangs["busy"], core.standing("default/busy"))
+        told = {name: core.why(name, now) for name in waiting}
+        assert told == {name: fresh.why(name, now) for name in waiting}
+        line = sorted(told, key=lambda name: told[name].position)
+        assert [told[name].position for name in line] == list(range(1, len(line) + 1))
+        assert [name for name in line if told[name].reserved_start] == line[:1]
+        reserving.add(line[0])
+        for name in line[: dice.randint(0, 3)]:
+            core.remove_job(waiting.pop(name).key)
+    assert len(reserving) > 8
