@@ -2,6 +2,7 @@
 
 import asyncio
 import re
+import statistics
 import time
 
 from benchmarks.cluster import CLIENTS, Cluster, cluster, native_job
@@ -43,7 +44,10 @@ async def measure() -> Json:
             for name, stack in (("empty", empty), ("crowded", crowded)):
                 rates[name].append(await _rate(stack, f"new{turn}"))
                 await stack.settle()
-        return {"rates": rates, "idleWrites": idle_writes, **await _restart(crowded)}
+        ratio = statistics.median(rates["crowded"]) / statistics.median(rates["empty"])
+        return {"ratio": ratio, "rates": rates, "idleWrites": idle_writes} | {
+            name: await _restart(stack) for name, stack in (("empty", empty), ("crowded", crowded))
+        }
 
 
 async def _rate(stack: Cluster, prefix: str) -> float:

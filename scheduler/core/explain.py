@@ -124,8 +124,9 @@ def _waiting(outlook: Outlook, job: Entry) -> Explanation:
 
 def _claims_ahead(outlook: Outlook, job: Entry) -> Claims:
     claims = Claims(outlook)
-    others = [each for each in outlook.state.waiting.cohorts.values() if each is not job.cohort]
-    for turn in Lineup(outlook, [job.cohort] if job.cohort else [], others):
+    cohorts = outlook.state.waiting.cohorts.values()
+    blocked = [each for each in cohorts if each is not job.cohort or each.parked]
+    for turn in Lineup(outlook, [job.cohort] if job.cohort else [], blocked):
         if turn.job is job or (
             turn.job.filing.queue == job.filing.queue and outlook.rank(turn.job) > outlook.rank(job)
         ):

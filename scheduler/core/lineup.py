@@ -37,7 +37,7 @@ class Lineup:
         self._heaps: dict[str, list[tuple[Rank, int, Turn]]] = {}
         self._queue_ranks: dict[str, Rank] = {}
         self._awake: set[Cohort] = set()
-        for cohort in (*awake, *_contenders(outlook, blocked)):
+        for cohort in dict.fromkeys((*awake, *_contenders(outlook, blocked))):
             if cohort.reach != 0:
                 self._push(cohort)
 
