@@ -22,6 +22,7 @@ SIDE_BY_SIDE: dict[str, Side] = {
     "one-pod-jobs": lifecycle.one_pod_jobs,
 }
 FLOORS: dict[str, Side] = {
+    "gangs-of-100": partial(floor.measure, 100, to_the_end=False),
     "gangs-of-8": partial(floor.measure, 8, to_the_end=False),
     "one-pod-jobs": partial(floor.measure, 1, to_the_end=True),
 }

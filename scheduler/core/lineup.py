@@ -108,12 +108,17 @@ def _contenders(outlook: Outlook, blocked: list[Cohort]) -> Iterator[Cohort]:
         yield from blocked
         return
     # A backlog hardly changes from one new job to the next, and comparing costs less than sorting.
-    facts = [(c, c.jobs[0].arrival, c.limited, c.reach, c.last_reach) for c in blocked]
     waiting = outlook.state.waiting
-    if waiting.shortlists.facts != facts:
-        waiting.shortlists = Shortlists(facts, _shortlists(outlook, blocked, most))
+    if waiting.shortlists.facts != _facts(blocked):
+        rivals = _shortlists(outlook, blocked, most)  # First, since it works out unknown reaches.
+        waiting.shortlists = Shortlists(_facts(blocked), rivals)
     for cohorts in waiting.shortlists.rivals:
         yield from sorted(cohorts, key=outlook.best_rank)[:most]
+
+
+def _facts(blocked: list[Cohort]) -> object:
+    """All that `_shortlists` reads of them that can change."""
+    return [(c, c.jobs[0].arrival, c.limited, c.reach, c.last_reach) for c in blocked]
 
 
 def _shortlists(outlook: Outlook, blocked: list[Cohort], most: int) -> list[list[Cohort]]:

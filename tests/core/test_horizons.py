@@ -5,7 +5,7 @@ import random
 
 import pytest
 
-from scheduler.core import horizons
+from scheduler.core import Place, Slot, horizons
 from scheduler.core.horizons import Horizons
 from scheduler.core.placement import company
 from tests.core.builders import Core, job, node, nodes, queue
@@ -131,3 +131,22 @@ def test_a_changing_backlog_of_many_shapes_is_explained_as_a_new_core_would(orde
         for name in line[: dice.randint(0, 3)]:
             core.remove_job(waiting.pop(name).key)
     assert len(reserving) > 8
+
+
+@pytest.mark.parametrize("asked", [False, True])
+def test_asking_why_does_not_cost_a_job_its_reservation_on_a_node_that_comes_later(asked):
+    core = Core(node("a"), job("busy", cpu=4, on="a", runLimit=5000))
+    core.grants()
+    core.add(job("next", cpu=4, on="a", at=1))
+    core.grants(1)
+    core.why("next", 1)
+    core.add(*(job(f"w{n}", cpu=4, on=f"h{n}", at=2 + n / 100) for n in range(20)), node("z"))
+    core.grants(3)
+    if asked:
+        core.why("next", 3)
+    core.add(node("h19"))
+    half = job("half", cpu=2, on="h19", runLimit=100)
+    core.add(half, members={Slot("main", 0): Place("h19")}, started_at=3)
+    core.grants(4)
+    core.add(job("long", on="h19", at=5, runLimit=9000))
+    assert core.grants(5) == {}
