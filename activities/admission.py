@@ -17,7 +17,7 @@ class Admission:
     def __init__(self, context: Context) -> None:
         self._context = context
 
-    @activity.defn
+    @activity.defn(name="admit_gang")
     async def admit_gang(self, report: Report) -> Admitted:
         """Claim the offer if it is the current leader's and its nodes still suit the gang."""
         record = await self._claim_as_seen(report) or await self._claim_as_stored(report)

@@ -38,7 +38,7 @@ class Binding:
         self._context = context
         self._writes = asyncio.Semaphore(_WRITES_IN_FLIGHT)
 
-    @activity.defn
+    @activity.defn(name="bind")
     async def bind(self, wanted: BindInput) -> Bound:
         """Run again, it resumes. After a setback, the workflow rolls back what did not start."""
         async with heartbeating():

@@ -38,7 +38,7 @@ class Monitoring:
     def __init__(self, context: Context) -> None:
         self._context = context
 
-    @activity.defn
+    @activity.defn(name="monitor")
     async def monitor(self, watched: MonitorInput) -> Seen:
         """Return the scheduler's orders, and the pods that differ from what the workflow knows."""
         record = await self._context.read(watched.ticket)
@@ -69,7 +69,7 @@ class Monitoring:
             seen.changes[name] = sighting
         return seen
 
-    @activity.defn
+    @activity.defn(name="report")
     async def report(self, report: Report) -> None:
         """Store the job's status and demand, and give back the slots that it has done with."""
 
@@ -82,7 +82,7 @@ class Monitoring:
 
         await self._context.update(report.ticket, change)
 
-    @activity.defn
+    @activity.defn(name="read_log_tail")
     async def read_log_tail(self, wanted: LogInput) -> str:
         """Best effort: a dead node must not keep a job from failing."""
         path = kinds.POD.path(wanted.ticket.key.split("/")[0], wanted.pod, "log")
@@ -101,7 +101,7 @@ class Monitoring:
                 break
         return tail.decode(errors="replace")
 
-    @activity.defn
+    @activity.defn(name="read_dependencies")
     async def read_dependencies(self, wanted: DependencyInput) -> Dependencies:
         await self._context.read(wanted.ticket)
         records = await map_concurrently(self._context.store.read, wanted.jobs)

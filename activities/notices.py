@@ -12,7 +12,7 @@ class Notices:
     def __init__(self, context: Context) -> None:
         self._url = context.notify_url
 
-    @activity.defn
+    @activity.defn(name="notify")
     async def notify(self, notice: Notice) -> None:
         if not self._url:
             return

@@ -36,7 +36,7 @@ class Queueing:
         self._context = context
         self._vetting = vetting
 
-    @activity.defn
+    @activity.defn(name="queue")
     async def queue(self, queued: QueueInput) -> Queued:
         """Check the job and create its PodGroup, which is the lock on its name."""
         try:
@@ -44,7 +44,7 @@ class Queueing:
         except (InvalidJob, JobConflict) as error:
             raise expected(type(error).__name__, str(error)) from None
 
-    @activity.defn
+    @activity.defn(name="requeue")
     async def requeue(self, report: Report) -> None:
         """Clear the round that has stopped. The job keeps its submit time, and so its place."""
 
@@ -59,7 +59,7 @@ class Queueing:
 
         await self._context.update(report.ticket, change)
 
-    @activity.defn
+    @activity.defn(name="modify")
     async def modify(self, modified: ModifyInput) -> JobStatus:
         report = modified.report
         job = Job.model_validate(modified.job)
@@ -82,7 +82,7 @@ class Queueing:
 
         return (await self._context.update(report.ticket, change)).status
 
-    @activity.defn
+    @activity.defn(name="follow")
     async def follow(self, followed: FollowInput) -> JobStatus:
         """Wait for another workflow's job to change its phase."""
         known, ticket = followed.known, followed.ticket

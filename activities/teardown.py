@@ -20,7 +20,7 @@ class Teardown:
     def __init__(self, context: Context) -> None:
         self._context = context
 
-    @activity.defn
+    @activity.defn(name="preempt")
     async def preempt(self, order: PreemptInput) -> int:
         """Stop pods with their grace period. Returns a version that shows them all stopping."""
         context, report = self._context, order.report
@@ -66,7 +66,7 @@ class Teardown:
             await context.update(report.ticket, hand_over)
         return fence
 
-    @activity.defn
+    @activity.defn(name="finish")
     async def finish(self, report: Report) -> None:
         """Store the final status, which frees the job's quota and starts its TTL."""
 

@@ -23,7 +23,7 @@ from workflows.run import Handover, Run
 from workflows.state import JobState
 
 
-@workflow.defn
+@workflow.defn(name="BatchJob")
 class BatchJob:
     """Takes a job or a job manifest, and returns its final status."""
 
@@ -124,12 +124,12 @@ class BatchJob:
         reporter.show()
         return state.status
 
-    @workflow.query
+    @workflow.query(name="status")
     def status(self) -> JobStatus:
         life = self._life
         return life.reporter.status(life.gang) if life else self._state.status
 
-    @workflow.query
+    @workflow.query(name="spec")
     def spec(self) -> Json | None:
         return self._job.to_json() if self._job else None
 
@@ -140,18 +140,18 @@ class BatchJob:
             self._state.pods_version = max(self._state.pods_version, hint.pods_version)
         self._nudge()
 
-    @workflow.signal
+    @workflow.signal(name="hold")
     async def hold(self, *_: Any) -> None:
         """Keep the job out of the queue. A running job is stopped, and uses no retry."""
         await self._ready()
         await self._set_held(True)
 
-    @workflow.signal
+    @workflow.signal(name="release")
     async def release(self, *_: Any) -> None:
         await self._ready()
         await self._set_held(False)
 
-    @workflow.signal
+    @workflow.signal(name="requeue")
     async def requeue(self, *_: Any) -> None:
         """Stop a running job and return it to its place in the queue. It uses no retry."""
         await self._ready()
@@ -163,7 +163,7 @@ class BatchJob:
         await self._ready()
         self._cancel()
 
-    @workflow.signal
+    @workflow.signal(name="modify")
     async def modify(self, change: Any = None) -> None:
         try:
             await self.modify_update(change)

@@ -17,7 +17,7 @@ _LARGEST_LOCAL_STEP = 64
 _EVENTS_BEFORE_HANDOVER = 2000
 
 
-@workflow.defn
+@workflow.defn(name="PodGang")
 class PodGang:
     """Admits, binds and preempts the gang. The record holds all its state.
 
@@ -57,7 +57,7 @@ class PodGang:
         self._turn.pods_version = max(self._turn.pods_version, hint.pods_version if hint else 0)
         self._woken = True
 
-    @workflow.query
+    @workflow.query(name="status")
     def status(self) -> JobStatus:
         return self._state.status
 

@@ -48,12 +48,12 @@ class AdoptedSteps:
         }
         self.activities = list(self.by_name.values())
 
-    @activity.defn
+    @activity.defn(name="monitor_adopted")
     async def monitor_adopted(self, turn: Turn) -> Progress:
         """Bring the record's demand and status in line with the pods."""
         return await self._review(turn, await self._known(turn))
 
-    @activity.defn
+    @activity.defn(name="admit_adopted")
     async def admit_adopted(self, turn: Turn) -> Progress:
         """Claim the current leader's offer, and name the pod that takes each of its slots."""
         context = self._context
@@ -72,7 +72,7 @@ class AdoptedSteps:
 
         return await self._review(turn, checked, answer)
 
-    @activity.defn
+    @activity.defn(name="bind_adopted")
     async def bind_adopted(self, turn: Turn) -> Progress:
         """Bind the seated pods. A lasting failure gives their slots up, or rolls the gang back."""
         async with heartbeating():
@@ -97,7 +97,7 @@ class AdoptedSteps:
 
         return await self._review(turn, record, give_up)
 
-    @activity.defn
+    @activity.defn(name="preempt_adopted")
     async def preempt_adopted(self, turn: Turn) -> Progress:
         """Stop the ordered pods with their grace period. Their owner replaces them."""
         async with heartbeating():
