@@ -6,9 +6,9 @@ from activities.context import Context, not_yet, reported
 from activities.payloads import Admitted, Report
 from scheduler.core import Scheduler
 from scheduler.kube import kinds
-from scheduler.live.allocation import numbers_by_task
-from scheduler.live.record import Edit, JobRecord
 from scheduler.protocol import Mode
+from scheduler.records.allocation import numbers_by_task
+from scheduler.records.record import Edit, JobRecord
 
 _CATCH_UP_SECONDS = 2.0
 

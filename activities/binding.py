@@ -6,25 +6,25 @@ from typing import TypeVar
 
 from temporalio import activity
 
-from activities.clearance import Clearance, needs_clearance
-from activities.companions import create_companions, create_owned
 from activities.context import Context, heartbeating, superseded
-from activities.handoff import prepare_group
 from activities.payloads import BindInput, Bound, Setback
-from activities.pods import member_pod, slot_of, template_of
-from activities.refusals import exceeds_quota, is_permanent
-from activities.vetting import spec_hash
-from muster.base import Json
+from activities.podgroups.volcano import prepare_group
+from activities.pods.companions import create_companions, create_owned
+from activities.pods.members import member_pod, slot_of, template_of
+from activities.pods.pre_bind import Clearance, needs_clearance
+from activities.validation.validator import spec_hash
 from muster.errors import InvalidJob
-from muster.job import Job
+from muster.models.job import Job
+from muster.values.base import Json
 from scheduler.concurrency import map_concurrently
 from scheduler.core import pod_requests, scheduling_view
-from scheduler.core.contract import Place, Slot
+from scheduler.core.model.plan import Place, Slot
 from scheduler.kube import kinds
 from scheduler.kube.client import ApiError, version_of
-from scheduler.live.pods import GATE, NO_NEWS, ROUND, read_job_pod
-from scheduler.live.record import Edit, JobRecord
+from scheduler.kube.errors import exceeds_quota, is_permanent
 from scheduler.protocol import Mode
+from scheduler.records.pods import GATE, NO_NEWS, ROUND, read_job_pod
+from scheduler.records.record import Edit, JobRecord
 
 T = TypeVar("T")
 

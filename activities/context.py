@@ -11,14 +11,14 @@ from temporalio.client import Client
 from temporalio.exceptions import ApplicationError, ApplicationErrorCategory
 
 from activities.payloads import JOB_ENDED, SUPERSEDED, Report, Ticket
-from activities.tenancy import Tenancy
 from muster.errors import JobNotFound
 from scheduler.kube.client import KubeClient
 from scheduler.kube.lease import Election
-from scheduler.live.record import Edit, JobRecord
 from scheduler.live.store import Change, JobStore
 from scheduler.live.view import ClusterView
 from scheduler.protocol import Mode
+from scheduler.records.record import Edit, JobRecord
+from scheduler.tenancy.policy import Tenancy
 
 
 @dataclass(frozen=True)

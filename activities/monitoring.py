@@ -17,16 +17,16 @@ from activities.payloads import (
     Sighting,
 )
 from activities.teardown import list_pods
-from muster.base import Json
+from muster.values.base import Json
 from scheduler.concurrency import map_concurrently
 from scheduler.kube import kinds
 from scheduler.kube.client import ApiError
-from scheduler.live.allocation import numbers_by_task, slots_of
-from scheduler.live.pods import JOB_LABEL, JobPod, container_statuses
-from scheduler.live.record import Edit, JobRecord
 from scheduler.live.view import ClusterView
 from scheduler.live.waker import MISSING
 from scheduler.protocol import Fate
+from scheduler.records.allocation import numbers_by_task, slots_of
+from scheduler.records.pods import JOB_LABEL, JobPod, container_statuses
+from scheduler.records.record import Edit, JobRecord
 
 _VIEW_PATIENCE_SECONDS = 2.0
 _LARGEST_RESULT_BYTES = 200_000

@@ -4,9 +4,9 @@ from typing import Literal
 
 from pydantic import Field
 
-from muster.base import Json, Model
-from muster.status import JobStatus, Phase
-from scheduler.protocol import Fate, Mode, Order, Owner, Request, Slots
+from muster.models.status import JobStatus, Phase
+from muster.values.base import Json, Model
+from scheduler.protocol import Fate, Mode, Order, Owner, Request, Slots, Step
 
 JOB_ENDED = "JobEnded"
 """The type of the error, carrying a status, that says that the record is final or deleted."""
@@ -186,3 +186,16 @@ class Notice(Model):
     event: Literal["start", "end"]
     recipient: str | None = None
     status: JobStatus
+
+
+class Turn(Model):
+    ticket: Ticket
+    pods_version: int = 0
+
+
+class Progress(Model):
+    status: JobStatus
+    step: Step | None = None
+    """What is due now."""
+    again_at: float | None = None
+    """When time alone makes another look worth while."""

@@ -2,21 +2,21 @@
 
 from temporalio import activity
 
-from activities.companions import create_companions
 from activities.context import Context, expected, heartbeating, not_yet, reported
-from activities.first_offer import first_offer_came
-from activities.owners import owner_has_closed
 from activities.payloads import FollowInput, ModifyInput, Queued, QueueInput, Report, Ticket
-from activities.pod_group import group_spec, new_pod_group
-from activities.refusals import exceeds_quota, is_permanent
+from activities.podgroups.build import group_spec, new_pod_group
+from activities.podgroups.offers import first_offer_came
+from activities.podgroups.owners import owner_has_closed
+from activities.pods.companions import create_companions
 from activities.teardown import abandon
-from activities.vetting import Vetted, Vetting, spec_hash
+from activities.validation.validator import Vetted, Vetting, spec_hash
 from muster.errors import InvalidJob, JobConflict
-from muster.job import Job
-from muster.status import JobStatus, Phase
+from muster.models.job import Job
+from muster.models.status import JobStatus, Phase
 from scheduler.kube import kinds
 from scheduler.kube.client import ApiError
-from scheduler.live.record import SPEC_HASH, Edit, JobRecord, group_status
+from scheduler.kube.errors import exceeds_quota, is_permanent
+from scheduler.records.record import SPEC_HASH, Edit, JobRecord, group_status
 
 
 def name_conflict(job: Job, holder: JobRecord) -> JobConflict | None:

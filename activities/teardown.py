@@ -7,13 +7,13 @@ from temporalio import activity
 
 from activities.context import Context, heartbeating, reported
 from activities.payloads import PreemptInput, Report
-from muster.status import Phase, Transition
+from muster.models.status import Phase, Transition
 from scheduler.concurrency import map_concurrently
 from scheduler.kube import kinds
 from scheduler.kube.client import KubeClient, version_of
-from scheduler.live.allocation import slots_of
-from scheduler.live.pods import JOB_LABEL, JobPod, read_job_pod
-from scheduler.live.record import Edit, JobRecord
+from scheduler.records.allocation import slots_of
+from scheduler.records.pods import JOB_LABEL, JobPod, read_job_pod
+from scheduler.records.record import Edit, JobRecord
 
 
 class Teardown:

@@ -10,7 +10,7 @@ from functools import partial
 from temporalio.runtime import LoggingConfig, Runtime, TelemetryConfig, TelemetryFilter
 
 from benchmarks import backlog, binding, core_scaling, core_speed, floor, lifecycle
-from muster.base import Json
+from muster.values.base import Json
 
 Side = Callable[..., Awaitable[Json]]
 

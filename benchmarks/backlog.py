@@ -6,7 +6,7 @@ import statistics
 import time
 
 from benchmarks.cluster import CLIENTS, Cluster, cluster, native_job
-from muster.base import Json
+from muster.values.base import Json
 from scheduler.concurrency import map_concurrently
 from scheduler.kube import kinds
 

@@ -5,7 +5,7 @@ import time
 from collections.abc import Awaitable, Callable
 
 from benchmarks.cluster import CLIENTS, Cluster, cluster, native_job, pod_template
-from muster.base import Json
+from muster.values.base import Json
 from scheduler.concurrency import map_concurrently
 from scheduler.kube.kinds import Kind
 

@@ -14,7 +14,7 @@ import aiohttp
 import httpx
 import psutil
 
-from muster.base import Json
+from muster.values.base import Json
 from orchestrator.sandbox import NodeSpec, Sandbox
 from orchestrator.settings import Settings
 from orchestrator.setup import run_setup

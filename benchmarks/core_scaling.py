@@ -13,7 +13,7 @@ from typing import NamedTuple
 import psutil
 
 from benchmarks import core_workload as workload
-from muster.base import Json
+from muster.values.base import Json
 from scheduler.core import Scheduler, Standing
 
 _BLOCKED_SHAPES = 500

@@ -12,7 +12,7 @@ import aiohttp
 
 from benchmarks import core_workload as workload
 from benchmarks.cluster import Cluster
-from muster.base import Json
+from muster.values.base import Json
 from orchestrator.sandbox import Sandbox
 from orchestrator.sandbox.ports import COMPONENT_PORTS, free_port
 from scheduler.concurrency import map_concurrently

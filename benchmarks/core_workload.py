@@ -3,8 +3,8 @@
 from dataclasses import replace
 from typing import NamedTuple
 
-from muster.base import Json
-from muster.job import Job
+from muster.models.job import Job
+from muster.values.base import Json
 from scheduler.core import Gang, Place, Scheduler, Slot, Standing, gang_of
 
 _GPU = "nvidia.com/gpu"

@@ -15,7 +15,7 @@ from temporalio.worker import UnsandboxedWorkflowRunner, Worker
 from benchmarks.binding import NODES, PODS
 from benchmarks.cluster import CLIENTS, Cluster, cluster, native_job
 from benchmarks.lifecycle import JOBS
-from muster.base import Json
+from muster.values.base import Json
 from scheduler.concurrency import map_concurrently
 from scheduler.kube import kinds
 from scheduler.kube.kinds import Kind

@@ -8,7 +8,7 @@ from temporalio.client import Client
 from temporalio.worker import UnsandboxedWorkflowRunner, Worker
 
 from benchmarks.cluster import CLIENTS, Cluster, cluster, native_job
-from muster.base import Json
+from muster.values.base import Json
 from orchestrator.sandbox import NodeSpec
 from scheduler.concurrency import map_concurrently
 

@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from muster.client import AsyncClient, Client, WaitTimeout
     from muster.errors import InvalidJob, JobConflict, JobNotFound, MusterError, Unavailable
-    from muster.job import Job, Task
-    from muster.status import JobStatus, Phase
-    from muster.wire import BadRequest, Forbidden, Unauthorized
+    from muster.models.job import Job, Task
+    from muster.models.status import JobStatus, Phase
+    from muster.models.wire import BadRequest, Forbidden, Unauthorized
 
 __all__ = [
     "AsyncClient",
@@ -29,7 +29,7 @@ __all__ = [
 ]
 
 # Lightest first, so that workflow code can name a model without loading an HTTP library.
-_MODULES = ("errors", "status", "job", "wire", "client")
+_MODULES = ("errors", "models.status", "models.job", "models.wire", "client")
 
 
 def __getattr__(name: str) -> Any:

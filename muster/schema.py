@@ -6,11 +6,11 @@ from typing import Any
 
 from pydantic.json_schema import GenerateJsonSchema
 
-from muster.base import Json, Model
-from muster.changes import JobChange
-from muster.job import Job
-from muster.scalars import as_text
-from muster.status import JobStatus
+from muster.models.changes import JobChange
+from muster.models.job import Job
+from muster.models.status import JobStatus
+from muster.values.base import Json, Model
+from muster.values.scalars import as_text
 
 MODELS: dict[str, type[Model]] = {"job": Job, "status": JobStatus, "change": JobChange}
 FOLDER = Path(__file__).with_name("schemas")

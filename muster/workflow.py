@@ -18,9 +18,9 @@ from temporalio.exceptions import (
 
 with workflow.unsafe.imports_passed_through():
     from muster import errors
-    from muster.base import Json
-    from muster.job import Job
-    from muster.status import JobStatus, Phase
+    from muster.models.job import Job
+    from muster.models.status import JobStatus, Phase
+    from muster.values.base import Json
 
 __all__ = [
     "InvalidJob",

@@ -1,14 +1,14 @@
 """What one replica does while it holds the Lease."""
 
 from activities.context import Context
-from orchestrator.adoption import Adopter, GroupGate, PodNotes
-from orchestrator.api.redaction import redact
-from orchestrator.janitor import Janitor
-from orchestrator.jobs import Jobs
+from orchestrator.backend.jobs import Jobs
+from orchestrator.backend.redaction import redact
+from orchestrator.controllers.adoption import Adopter, GroupGate, PodNotes
+from orchestrator.controllers.janitor import Janitor
+from orchestrator.controllers.sweeper import Sweeper
+from orchestrator.controllers.volcano_jobs import VolcanoJobs
 from orchestrator.settings import Settings
-from orchestrator.sweeper import Sweeper
 from orchestrator.telemetry.meter import Meter
-from orchestrator.volcano_jobs import VolcanoJobs
 from scheduler.concurrency import run_together
 from scheduler.kube import kinds
 from scheduler.kube.lease import Election

@@ -14,19 +14,18 @@ from temporalio.service import RPCError
 from temporalio.worker import Worker
 
 from activities.context import Context
-from activities.tenancy import Tenancy
-from activities.vetting import Vetting
+from activities.validation.validator import Vetting
 from muster.errors import MusterError
-from orchestrator import temporal
-from orchestrator.adoption import adopted_names
-from orchestrator.advice.advisor import Advisor
-from orchestrator.hub.launcher import Launcher
-from orchestrator.jobs import Jobs
+from orchestrator.backend.advice.advisor import Advisor
+from orchestrator.backend.jobs import Jobs
+from orchestrator.controllers.adoption import adopted_names
+from orchestrator.integrations.hub.launcher import Launcher
 from orchestrator.leader import lead
 from orchestrator.settings import Settings
 from orchestrator.setup import missing_search_attributes
 from orchestrator.telemetry.activity_calls import interceptors
 from orchestrator.telemetry.tracing import Tracing, exporting
+from orchestrator.temporal.client import build_worker, connect
 from scheduler.core import Config, PlacementConfig, Scheduler
 from scheduler.kube import kinds
 from scheduler.kube.client import ApiError, KubeClient
@@ -34,6 +33,7 @@ from scheduler.kube.lease import Election
 from scheduler.live.store import JobStore
 from scheduler.live.view import ClusterView
 from scheduler.plugins import configured
+from scheduler.tenancy.policy import Tenancy
 
 
 @dataclass(frozen=True)
@@ -80,7 +80,7 @@ async def running(settings: Settings) -> AsyncIterator[Service]:
         tracing = stack.enter_context(exporting())
         kube = await KubeClient.connect(settings.kubeconfig)
         stack.push_async_callback(kube.close)
-        client = await temporal.connect(settings, interceptors(tracing))
+        client = await connect(settings, interceptors(tracing))
         identity = f"{socket.gethostname()}-{uuid.uuid4().hex[:8]}"
         election = Election(kube, settings.system_namespace, identity, settings.lease_seconds)
         context = await _context(settings, kube, client, election)
@@ -96,7 +96,7 @@ async def running(settings: Settings) -> AsyncIterator[Service]:
         jobs = Jobs(context, vetting, election, settings.task_queue)
         advisor = Advisor(context, vetting, election)
         service = Service(settings, context, election, jobs, tracing, advisor, tasks)
-        worker = temporal.build_worker(settings, context, vetting, Launcher(service).launch)
+        worker = build_worker(settings, context, vetting, Launcher(service).launch)
         tasks.append(asyncio.create_task(worker.run()))
         stack.push_async_callback(_shut_down, worker, tasks[-1])
         start(asyncio.create_task(election.run(lambda: lead(context, election, settings, jobs))))

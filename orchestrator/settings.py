@@ -6,9 +6,9 @@ from typing import Annotated, Literal
 from pydantic import Field, SecretStr, ValidationError, field_validator
 from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
-from muster.duration import Duration
 from muster.errors import MusterError
-from muster.quantity import parse_quantity
+from muster.values.duration import Duration
+from muster.values.quantity import parse_quantity
 from scheduler.protocol import Mode
 
 

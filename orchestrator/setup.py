@@ -15,14 +15,14 @@ from temporalio.api.workflowservice.v1 import DescribeNamespaceRequest, Register
 from temporalio.client import Client
 from temporalio.service import RPCError, RPCStatusCode
 
-from muster.base import Json
 from muster.errors import Unavailable
-from orchestrator import temporal
+from muster.values.base import Json
 from orchestrator.settings import Settings
+from orchestrator.temporal.client import connect
 from scheduler.kube import kinds
 from scheduler.kube.client import ApiError, KubeClient
 from scheduler.kube.kinds import Kind
-from workflows.reporter import SEARCH_ATTRIBUTES
+from workflows.batch_job.reporter import SEARCH_ATTRIBUTES
 
 _RETENTION = timedelta(days=7)
 _PATIENCE_SECONDS = 60
@@ -41,7 +41,7 @@ async def run_setup(settings: Settings) -> list[str]:
     finally:
         await kube.close()
     try:
-        return lines + await _set_up_temporal(await temporal.connect(settings))
+        return lines + await _set_up_temporal(await connect(settings))
     except RPCError as error:
         raise Unavailable(f"Temporal refused the set-up: {error.message}") from error
 

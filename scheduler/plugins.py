@@ -12,14 +12,14 @@ import numpy as np
 from muster.errors import MusterError
 from scheduler.core import Config
 from scheduler.core.actions import Action
+from scheduler.core.context.job_iterator import Turn
 from scheduler.core.cycle import Cycle
 from scheduler.core.jobs import Entry
-from scheduler.core.lineup import Turn
 from scheduler.core.orders import Order
-from scheduler.core.placement.fragmentation import Fragmentation
-from scheduler.core.placement.nodes import Floats, Node
-from scheduler.core.placement.policies import Candidates, NodeFilter, NodeScore, Pod
-from scheduler.core.placement.scores import BinPack, Spread
+from scheduler.core.placement.filters.interface import Candidates, NodeFilter, NodeScore, Pod
+from scheduler.core.placement.nodes.table import Floats, Node
+from scheduler.core.placement.scores.builtin import BinPack, Spread
+from scheduler.core.placement.scores.fragmentation import Fragmentation
 
 __all__ = [
     "SCORES",

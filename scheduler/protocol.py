@@ -5,8 +5,8 @@ from typing import Annotated
 
 from pydantic import BeforeValidator, Field, PlainSerializer
 
-from muster.base import Model
-from muster.ranges import format_ranges, parse_ranges
+from muster.values.base import Model
+from muster.values.ranges import format_ranges, parse_ranges
 
 WAKE_SIGNAL = "wake"
 EVICTION_REASONS = ("Preempted", "Reclaimed", "OutranEstimate")

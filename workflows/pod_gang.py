@@ -5,13 +5,13 @@ import math
 from temporalio import workflow
 from temporalio.exceptions import ApplicationError
 
-from activities.adoption.payloads import Progress, Turn
-from muster.status import JobStatus, Phase
+from activities.payloads import Progress, Turn
+from muster.models.status import JobStatus, Phase
 from scheduler.protocol import WAKE_SIGNAL, Step, Wake
-from workflows import steps
-from workflows.alarm import Alarm
-from workflows.reporter import Reporter
-from workflows.state import JobState
+from workflows.batch_job.reporter import Reporter
+from workflows.batch_job.state import JobState
+from workflows.common import calls
+from workflows.common.timer import Alarm
 
 _LARGEST_LOCAL_STEP = 64
 _EVENTS_BEFORE_HANDOVER = 2000
@@ -65,11 +65,11 @@ class PodGang:
         pods = self._state.status.pods.total
         try:
             if step is Step.PREEMPT or (step is Step.BIND and pods > _LARGEST_LOCAL_STEP):
-                return await steps.ordinary(
+                return await calls.ordinary(
                     step.value, self._turn, Progress, self._state.status.reason
                 )
-            return await steps.local(step.value, self._turn, Progress)
-        except steps.RecordEnded as ended:
+            return await calls.local(step.value, self._turn, Progress)
+        except calls.RecordEnded as ended:
             gone = {
                 "phase": Phase.CANCELLED,
                 "reason": "Deleted",

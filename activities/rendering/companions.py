@@ -6,9 +6,9 @@ from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 
 from activities.rendering import peers
-from muster.base import Json
-from muster.job import Job, Task
-from muster.manifests.plugins import Options, plugin_options
+from muster.manifests.checks.plugins import Options, plugin_options
+from muster.models.job import Job, Task
+from muster.values.base import Json
 
 
 def build_companions(job: Job) -> list[Json]:

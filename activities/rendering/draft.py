@@ -2,9 +2,9 @@
 
 import orjson
 
-from muster.base import Json
-from muster.job import Job, Task
-from muster.manifests import literal
+from muster.models.job import Job, Task
+from muster.values.base import Json
+from muster.values.scalars import literal
 
 
 class PodDraft:

@@ -5,7 +5,7 @@ from typing import Any
 
 from activities.rendering import peers
 from activities.rendering.draft import PodDraft
-from muster.manifests.plugins import Options
+from muster.manifests.checks.plugins import Options
 
 _HOSTFILE = "/etc/mpi/hostfile"
 _SSH_RETRIES = "-o ConnectionAttempts=10"

@@ -2,8 +2,8 @@
 
 from functools import lru_cache
 
-from muster.job import Job, Task
-from muster.manifests.plugins import plugin_options
+from muster.manifests.checks.plugins import plugin_options
+from muster.models.job import Job, Task
 
 MAX_INLINE_PEERS = 256
 """Above this a pod does not carry the list of its peers, or a gang's size would be quadratic."""

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from activities.rendering import frameworks, peers
 from activities.rendering.companions import host_key
 from activities.rendering.draft import PodDraft
-from muster.manifests.plugins import Options
+from muster.manifests.checks.plugins import Options
 
 _SSH_FILES = ("id_rsa", "id_rsa.pub", "authorized_keys", "config")
 _COMPLETION_INDEX = "batch.kubernetes.io/job-completion-index"

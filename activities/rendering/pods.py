@@ -7,10 +7,10 @@ from activities.rendering import peers
 from activities.rendering.companions import claim_name
 from activities.rendering.draft import PodDraft
 from activities.rendering.plugins import PLUGINS
-from muster.base import Json
-from muster.controls import Hook
-from muster.job import Job, Task
-from muster.manifests.plugins import plugin_options
+from muster.manifests.checks.plugins import plugin_options
+from muster.models.controls import Hook
+from muster.models.job import Job, Task
+from muster.values.base import Json
 
 _NOT_FOR_HOOKS = ("args", "ports", "lifecycle", "livenessProbe", "readinessProbe", "startupProbe")
 

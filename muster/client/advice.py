@@ -3,12 +3,12 @@
 import json
 from urllib.parse import quote
 
-from muster.advice import Advice, AdviceReply
-from muster.base import Json
 from muster.client.operations import Request, Scope, Steps, _document, job_path, parse
 from muster.errors import MusterError
-from muster.job import Job
-from muster.wire import API_ROOT, BadRequest
+from muster.models.advice import Advice, AdviceReply
+from muster.models.job import Job
+from muster.models.wire import API_ROOT, BadRequest
+from muster.values.base import Json
 
 
 def dry_run(scope: Scope, job: Job | Json) -> Steps[Advice]:

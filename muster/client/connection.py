@@ -13,7 +13,7 @@ from pydantic import ValidationError
 
 from muster.errors import JobNotFound, MusterError, Unavailable
 from muster.local_sandbox import running_sandbox
-from muster.wire import STATUS_CODES, Problem, TooManyRequests
+from muster.models.wire import STATUS_CODES, Problem, TooManyRequests
 
 _ERRORS = {error.__name__: error for error in STATUS_CODES}
 _LOOPBACK = ("localhost", "127.0.0.1", "::1")

@@ -9,12 +9,11 @@ from urllib.parse import quote
 
 from pydantic import ValidationError
 
-from muster.base import Json, Model
 from muster.errors import MusterError, Unavailable
-from muster.job import Job
-from muster.reports import NodeReport, QueueReport
-from muster.status import JobStatus, Phase
-from muster.wire import (
+from muster.models.job import Job
+from muster.models.reports import NodeReport, QueueReport
+from muster.models.status import JobStatus, Phase
+from muster.models.wire import (
     API_ROOT,
     MAX_PAGE,
     BadRequest,
@@ -24,6 +23,7 @@ from muster.wire import (
     SubmittedJob,
     SubmittedJobs,
 )
+from muster.values.base import Json, Model
 
 _POLL_SECONDS = 25
 _OUTAGE_PATIENCE_SECONDS = 300

@@ -1,1 +1,1 @@
-"""LSF's spelling of jobs. `muster.lsf.submission` reads a `bsub` command line into native jobs."""
+"""LSF's value syntax, which `bsub`, annotations and profiles share."""

@@ -6,7 +6,7 @@ from muster.lsf import units
 from muster.lsf.gpus import request_gpus
 from muster.lsf.request import Request, exit_codes, shell
 from muster.lsf.requirements import require
-from muster.pod_templates import section, set_resource
+from muster.values.pod_templates import section, set_resource
 
 
 def _yes(text: str) -> bool:

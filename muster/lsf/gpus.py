@@ -1,8 +1,8 @@
 """LSF's GPU requirement, such as `num=2:gmodel=A100:glink=yes`."""
 
-from muster.base import Json
 from muster.lsf import units
-from muster.pod_templates import section, set_resource
+from muster.values.base import Json
+from muster.values.pod_templates import section, set_resource
 
 _VENDORS = {"nvidia": "nvidia.com/gpu", "amd": "amd.com/gpu"}
 _SWITCH = ("yes", "no")

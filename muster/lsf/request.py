@@ -4,9 +4,9 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from muster.base import Json
-from muster.pod_templates import first_container
-from muster.scalars import literal
+from muster.values.base import Json
+from muster.values.pod_templates import first_container
+from muster.values.scalars import literal
 
 _VARIABLE = re.compile(
     r"""\s*([A-Za-z_]\w*)\s*(?:=\s*(?:'([^']*)'|"([^"]*)"|([^,]*)))?\s*(?:,|$)""", re.ASCII

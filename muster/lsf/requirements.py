@@ -2,11 +2,11 @@
 
 import re
 
-from muster.base import Json
 from muster.lsf import units
 from muster.lsf.gpus import request_gpus
 from muster.lsf.request import Request
-from muster.pod_templates import first_container, section, set_resource
+from muster.values.base import Json
+from muster.values.pod_templates import first_container, section, set_resource
 
 HOSTNAME = "kubernetes.io/hostname"
 _SECTION = re.compile(r"\b(\w+)\s*\[([^\[\]]*)\]")

@@ -2,6 +2,5 @@
 
 from muster.manifests.bundle import Bundle, read_job
 from muster.manifests.files import read_bytes, read_paths
-from muster.scalars import literal
 
-__all__ = ["Bundle", "literal", "read_bytes", "read_job", "read_paths"]
+__all__ = ["Bundle", "read_bytes", "read_job", "read_paths"]

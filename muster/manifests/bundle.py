@@ -4,17 +4,17 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from itertools import islice
 
-from muster import dependencies
-from muster.base import Json
 from muster.errors import InvalidJob
-from muster.job import Job
-from muster.manifests import limits
+from muster.manifests.checks.rules import find_cycle
 from muster.manifests.kinds import JOB_READERS, kind_of, read_object
-from muster.manifests.native import TOO_LARGE, finish, read_native
-from muster.manifests.podgroup import group_name, merge_group
-from muster.manifests.problems import Problem, Reading, printable
-from muster.manifests.rules import find_cycle
-from muster.manifests.values import tidy
+from muster.manifests.parsing import limits
+from muster.manifests.parsing.problems import Problem, Reading, printable
+from muster.manifests.parsing.values import tidy
+from muster.manifests.readers.native import TOO_LARGE, finish, read_native
+from muster.manifests.readers.podgroup import group_name, merge_group
+from muster.models import dependencies
+from muster.models.job import Job
+from muster.values.base import Json
 
 _MAX_DOCUMENT = 4 * limits.MAX_JOB_BYTES
 """Generous, since `kubectl get` adds much that a job does not keep."""

@@ -8,9 +8,9 @@ from pathlib import Path
 
 from muster.errors import InvalidJob
 from muster.manifests.bundle import Bundle, read_documents
-from muster.manifests.decoding import load_documents
-from muster.manifests.limits import MAX_INPUT_BYTES
-from muster.manifests.problems import Reading, printable
+from muster.manifests.parsing.decoding import load_documents
+from muster.manifests.parsing.limits import MAX_INPUT_BYTES
+from muster.manifests.parsing.problems import Reading, printable
 
 _EXTENSIONS = (".yaml", ".yml", ".json")
 _SUFFIX_LETTERS = "bcdfghjklmnpqrstvwxz2456789"

@@ -3,22 +3,22 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
-from muster.base import Json
-from muster.job import Job
-from muster.manifests.batch import read_batch_job
-from muster.manifests.conform import conform_fields
-from muster.manifests.jobset import read_jobset
-from muster.manifests.kubeflow.jax import read_jax_job
-from muster.manifests.kubeflow.mpi import read_mpi_job
-from muster.manifests.kubeflow.paddle import read_paddle_job
-from muster.manifests.kubeflow.pytorch import read_pytorch_job
-from muster.manifests.kubeflow.tensorflow import read_tf_job
-from muster.manifests.kubeflow.xgboost import read_xgboost_job
-from muster.manifests.problems import Problem, Reading, nearest
-from muster.manifests.profile import parse_profile
-from muster.manifests.shapes import parse_fields
-from muster.manifests.values import resolve
-from muster.manifests.volcano import read_volcano_job
+from muster.manifests.checks.conform import conform_fields
+from muster.manifests.checks.shapes import parse_fields
+from muster.manifests.parsing.problems import Problem, Reading, nearest
+from muster.manifests.parsing.values import resolve
+from muster.manifests.readers.batch import read_batch_job
+from muster.manifests.readers.jobset import read_jobset
+from muster.manifests.readers.kubeflow.jax import read_jax_job
+from muster.manifests.readers.kubeflow.mpi import read_mpi_job
+from muster.manifests.readers.kubeflow.paddle import read_paddle_job
+from muster.manifests.readers.kubeflow.pytorch import read_pytorch_job
+from muster.manifests.readers.kubeflow.tensorflow import read_tf_job
+from muster.manifests.readers.kubeflow.xgboost import read_xgboost_job
+from muster.manifests.readers.profile import parse_profile
+from muster.manifests.readers.volcano import read_volcano_job
+from muster.models.job import Job
+from muster.values.base import Json
 
 Reader = Callable[[Json, Reading], Job]
 

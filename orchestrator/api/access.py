@@ -9,9 +9,9 @@ from typing import Generic, NamedTuple, TypeVar
 
 import orjson
 
-from muster.base import Json
 from muster.errors import Unavailable
-from muster.wire import Forbidden, Unauthorized
+from muster.models.wire import Forbidden, Unauthorized
+from muster.values.base import Json
 from orchestrator.api.rates import RateLimit
 from scheduler.concurrency import map_concurrently
 from scheduler.kube.client import ApiError, KubeClient

@@ -2,19 +2,19 @@
 
 from fastapi import FastAPI
 
-from orchestrator.api import (
+from orchestrator.api import problems
+from orchestrator.api.access import Access
+from orchestrator.api.limits import BodyLimit
+from orchestrator.api.routes import (
     cluster,
     health,
     jobs,
     logs,
-    problems,
     scheduling,
     schemas,
     submission,
     web,
 )
-from orchestrator.api.access import Access
-from orchestrator.api.limits import BodyLimit
 from orchestrator.api.shutdown import RetryAfterShutdown
 from orchestrator.service import Service
 from orchestrator.telemetry.gauges import Gauges

@@ -7,8 +7,8 @@ from fastapi import APIRouter, Depends, Path, Request
 from fastapi.routing import APIRoute
 from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
 
-from muster.status import JobStatus
-from muster.wire import API_ROOT, Unauthorized
+from muster.models.status import JobStatus
+from muster.models.wire import API_ROOT, Unauthorized
 from orchestrator.api.access import JOBS, LOGS, Access, Caller
 from orchestrator.api.problems import DOCUMENTED
 from orchestrator.service import Service

@@ -3,7 +3,7 @@
 from starlette.datastructures import Headers
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from muster.wire import TooLarge
+from muster.models.wire import TooLarge
 from orchestrator.api.problems import problem_response
 
 MAX_BODY_BYTES = 8 << 20

@@ -9,7 +9,7 @@ from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 
 from muster.errors import MusterError
-from muster.wire import STATUS_CODES, BadRequest, Problem, TooManyRequests
+from muster.models.wire import STATUS_CODES, BadRequest, Problem, TooManyRequests
 
 DOCUMENTED: dict[int | str, dict[str, Any]] = {
     "4XX": {"model": Problem, "description": "The request was refused."},

@@ -3,7 +3,7 @@
 import time
 from collections.abc import Callable
 
-from muster.wire import TooManyRequests
+from muster.models.wire import TooManyRequests
 
 BURST_SECONDS = 20
 _MAX_USERS = 20_000

@@ -8,27 +8,10 @@ from typing import Annotated
 
 import typer
 
-from orchestrator.cli import (
-    apply,
-    bsub,
-    cluster,
-    control,
-    dev,
-    doctor,
-    dryrun,
-    gpus,
-    jobs,
-    logs,
-    rerun,
-    schema,
-    servers,
-    simulate,
-    snapshot,
-    submit,
-    validate,
-    wait,
-    why,
-)
+from orchestrator.cli.admin import dev, doctor, servers
+from orchestrator.cli.cluster import cluster, gpus, simulate, snapshot
+from orchestrator.cli.jobs import control, jobs, logs, wait, why
+from orchestrator.cli.submit import apply, bsub, dryrun, rerun, schema, submit, validate
 
 app = typer.Typer(
     add_completion=False,

@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from muster.base import Json
-from muster.duration import parse_duration
-from muster.quantity import parse_quantity
+from muster.values.base import Json
+from muster.values.duration import parse_duration
+from muster.values.quantity import parse_quantity
 
 if TYPE_CHECKING:
     from muster.client import Client

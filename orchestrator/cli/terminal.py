@@ -12,8 +12,8 @@ from typing import NamedTuple
 import typer
 from rich.cells import cell_len
 
-from muster.base import Model
-from muster.status import Phase
+from muster.models.status import Phase
+from muster.values.base import Model
 
 # Control characters but tab and newline, direction overrides, and halves of surrogate pairs.
 _UNSAFE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")

@@ -3,9 +3,8 @@
 import asyncio
 from collections import Counter
 
-from activities.tenancy import Tenancy
-from muster.base import Json
 from muster.errors import MusterError
+from muster.values.base import Json
 from orchestrator import setup
 from orchestrator.doctor.finding import Finding, some
 from orchestrator.settings import Settings
@@ -14,8 +13,9 @@ from scheduler.kube import kinds
 from scheduler.kube.client import ApiError, KubeClient, key_of
 from scheduler.kube.kinds import Kind
 from scheduler.kube.lease import LEASE_NAME
-from scheduler.live.record import JobRecord, is_job
 from scheduler.protocol import Mode
+from scheduler.records.record import JobRecord, is_job
+from scheduler.tenancy.policy import Tenancy
 
 _SET_UP = "Run `muster setup`."
 

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from enum import StrEnum
 
-from muster.base import Model
+from muster.values.base import Model
 
 
 class Status(StrEnum):

@@ -2,8 +2,7 @@
 
 from itertools import product
 
-from activities.tenancy import Tenancy
-from muster.base import Json
+from muster.values.base import Json
 from orchestrator import rbac
 from orchestrator.doctor.cluster import namespace_names
 from orchestrator.doctor.finding import Finding, some
@@ -11,6 +10,7 @@ from orchestrator.settings import Settings
 from scheduler.concurrency import map_concurrently
 from scheduler.kube.client import ApiError, KubeClient
 from scheduler.kube.kinds import Kind
+from scheduler.tenancy.policy import Tenancy
 
 _OWN = Kind("authorization.k8s.io/v1", "SelfSubjectAccessReview", "selfsubjectaccessreviews")
 _ANYONES = Kind("authorization.k8s.io/v1", "SubjectAccessReview", "subjectaccessreviews")

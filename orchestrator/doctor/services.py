@@ -13,11 +13,11 @@ from temporalio.service import RPCError, RPCStatusCode
 
 from muster.client.connection import Connection
 from muster.errors import MusterError
-from muster.wire import Readiness
-from orchestrator import temporal
+from muster.models.wire import Readiness
 from orchestrator.doctor.finding import Finding
 from orchestrator.settings import Settings
 from orchestrator.setup import missing_search_attributes
+from orchestrator.temporal.client import connect
 
 _TIMEOUT = timedelta(seconds=10)
 _POLL_LIFE = timedelta(minutes=2)
@@ -29,7 +29,7 @@ async def temporal_server(settings: Settings) -> list[Finding]:
     where = f"namespace {settings.temporal_namespace} at {settings.temporal_host}"
     fix = "Check TEMPORAL_HOST and the MUSTER_TEMPORAL_ settings, and that Temporal runs."
     try:
-        client = await temporal.connect(settings)
+        client = await connect(settings)
         request = DescribeNamespaceRequest(namespace=client.namespace)
         await client.workflow_service.describe_namespace(request, timeout=_TIMEOUT)
     except (MusterError, RPCError) as error:

@@ -5,7 +5,7 @@ from typing import Literal
 
 import yaml
 
-from muster.base import Json
+from muster.values.base import Json
 
 Scope = Literal["cluster", "managed", "system", "setup"]
 

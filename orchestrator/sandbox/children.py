@@ -12,7 +12,7 @@ from pathlib import Path
 
 from orchestrator.sandbox.errors import SandboxError
 from orchestrator.sandbox.files import tail
-from orchestrator.sandbox.ledger import Ledger, signal_group
+from orchestrator.sandbox.process_registry import Ledger, signal_group
 
 _MAX_OLD_LOG_BYTES = 16 << 20
 

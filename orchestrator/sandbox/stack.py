@@ -22,9 +22,9 @@ from orchestrator.sandbox.components import (
 from orchestrator.sandbox.credentials import Credentials
 from orchestrator.sandbox.errors import SandboxError
 from orchestrator.sandbox.files import private_directory
-from orchestrator.sandbox.ledger import Ledger
 from orchestrator.sandbox.nodes import NodeSpec, node_specs
 from orchestrator.sandbox.ports import PortBook
+from orchestrator.sandbox.process_registry import Ledger
 from orchestrator.sandbox.programs import find_programs
 
 _READY_TIMEOUT_SECONDS = 240

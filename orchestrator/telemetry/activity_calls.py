@@ -12,7 +12,7 @@ from temporalio import activity, client, worker
 from temporalio.exceptions import ApplicationError, ApplicationErrorCategory
 
 from activities.payloads import Admitted, Notice, QueueInput, Ticket
-from muster.status import JobStatus
+from muster.models.status import JobStatus
 from orchestrator.telemetry import metrics
 from orchestrator.telemetry.logs import about_job
 from orchestrator.telemetry.tracing import Tracing

@@ -11,16 +11,16 @@ from prometheus_client import REGISTRY, Metric
 from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.registry import Collector
 
-from muster.quantity import parse_quantity
-from muster.reports import QueueReport
-from muster.status import Phase
+from muster.models.reports import QueueReport
+from muster.models.status import Phase
+from muster.values.quantity import parse_quantity
 from orchestrator.telemetry import metrics
 from orchestrator.telemetry.meter import Meter, queued_since
 from orchestrator.telemetry.queue_labels import existing_queues, queue_label
 from scheduler.kube.lease import Election
-from scheduler.live.record import JobRecord
 from scheduler.live.view import ClusterView
 from scheduler.protocol import Fate
+from scheduler.records.record import JobRecord
 
 _CORE_PATIENCE_SECONDS = 2.0
 

@@ -8,12 +8,12 @@ import asyncio
 import time
 from itertools import takewhile
 
-from muster.status import JobStatus, Phase
+from muster.models.status import JobStatus, Phase
 from orchestrator.telemetry import metrics
 from orchestrator.telemetry.queue_labels import queue_label
-from scheduler.live.record import JobRecord
 from scheduler.live.view import ClusterView, Observer
 from scheduler.protocol import EVICTION_REASONS
+from scheduler.records.record import JobRecord
 
 _BATCH_SECONDS = 0.1
 

@@ -2,7 +2,7 @@
 
 from prometheus_client import Counter, Histogram, disable_created_metrics
 
-from muster.status import Phase
+from muster.models.status import Phase
 
 disable_created_metrics()  # type: ignore[no-untyped-call]
 

@@ -1,9 +1,9 @@
 """The values of the `queue` label."""
 
 from scheduler.kube import kinds
-from scheduler.live.record import JobRecord
 from scheduler.live.view import ClusterView
 from scheduler.protocol import Mode
+from scheduler.records.record import JobRecord
 
 NO_QUEUE = "none"
 

@@ -17,7 +17,7 @@ from temporalio.api.common.v1 import Payload
 from temporalio.converter import PayloadConverter
 from temporalio.exceptions import ApplicationError, CancelledError, FailureError
 
-from muster.status import JobStatus
+from muster.models.status import JobStatus
 from orchestrator.telemetry.tracing import Tracing, read_context, write_context
 
 _HEADER = "_tracer-data"

@@ -3,11 +3,11 @@
 from collections import Counter
 from itertools import count, islice
 
-from muster.job import Task
-from scheduler.adoption.census import Census, Shapes, count_roles, role_of_task, seat_id
-from scheduler.adoption.terms import Terms
-from scheduler.live.allocation import Allocation, numbers_by_task
+from muster.models.job import Task
+from scheduler.adoption.members import Census, Shapes, count_roles, role_of_task, seat_id
+from scheduler.adoption.spec import Terms
 from scheduler.protocol import TaskDemand
+from scheduler.records.allocation import Allocation, numbers_by_task
 
 
 class Need:

@@ -1,7 +1,8 @@
 """The pure scheduling core: objects, jobs and a time go in; a plan with reasons comes out."""
 
 from scheduler.core.config import Config
-from scheduler.core.contract import (
+from scheduler.core.model.gang import Gang, gang_of, scheduling_view
+from scheduler.core.model.plan import (
     Checked,
     Demand,
     Eviction,
@@ -13,9 +14,8 @@ from scheduler.core.contract import (
     Slot,
     Standing,
 )
-from scheduler.core.gang import Gang, gang_of, scheduling_view
+from scheduler.core.model.resources import format_amount, pod_requests
 from scheduler.core.placement import PlacementConfig
-from scheduler.core.resources import format_amount, pod_requests
 from scheduler.core.scheduler import Scheduler
 
 __all__ = [

@@ -5,18 +5,18 @@ from collections.abc import Callable, Hashable
 from dataclasses import replace
 from typing import Any, TypeVar
 
+from scheduler.core.accounting import World
 from scheduler.core.actions.allocate import start
-from scheduler.core.claims import Claims
-from scheduler.core.contract import Eviction, Grant, Hold, Members, Plan
+from scheduler.core.backfill.reserved_starts import Claims
+from scheduler.core.cache.cache import State
+from scheduler.core.cache.unschedulable import unpark
+from scheduler.core.cache.usage import dominant_share
+from scheduler.core.context.context import Outlook
+from scheduler.core.context.job_iterator import Lineup, Turn
+from scheduler.core.context.limits import trim
 from scheduler.core.jobs import Entry, GroupAccount
-from scheduler.core.limits import trim
-from scheduler.core.lineup import Lineup, Turn
-from scheduler.core.outlook import Outlook
-from scheduler.core.parking import unpark
+from scheduler.core.model.plan import Eviction, Grant, Hold, Members, Plan
 from scheduler.core.placement import Placement, Request
-from scheduler.core.state import State
-from scheduler.core.usage import dominant_share
-from scheduler.core.world import World
 
 T = TypeVar("T")
 

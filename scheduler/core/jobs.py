@@ -5,14 +5,14 @@ from collections.abc import Collection
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, NamedTuple
 
-from scheduler.core.contract import Members, Place, Slot, Standing
-from scheduler.core.gang import Gang, Role
+from scheduler.core.accounting import Charge
+from scheduler.core.model.gang import Gang, Role
+from scheduler.core.model.plan import Members, Place, Slot, Standing
 from scheduler.core.placement import Cluster, Fence, Placement, Request
-from scheduler.core.policies import Problem
-from scheduler.core.world import Charge
+from scheduler.core.policy.policies import Problem
 
 if TYPE_CHECKING:
-    from scheduler.core.waiting import Cohort
+    from scheduler.core.cache.pending import Cohort
 
 
 class GroupAccount(NamedTuple):

@@ -2,7 +2,7 @@
 
 import math
 
-from muster.controls import Preemption
+from muster.models.controls import Preemption
 from scheduler.core.jobs import Entry
 
 

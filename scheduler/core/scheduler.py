@@ -2,20 +2,20 @@
 
 import math
 
-from muster.base import Json
 from muster.errors import InvalidJob, JobNotFound
-from muster.reports import Explanation, NodeReport, QueueReport
+from muster.models.reports import Explanation, NodeReport, QueueReport
+from muster.values.base import Json
+from scheduler.core.cache.cache import State
 from scheduler.core.config import Config
-from scheduler.core.contract import Checked, Members, Plan, Standing
+from scheduler.core.context.context import Outlook
 from scheduler.core.cycle import Cycle
-from scheduler.core.explain import explain
-from scheduler.core.gang import MALFORMED, Gang
+from scheduler.core.explain.reports import node_reports, queue_reports
+from scheduler.core.explain.waiting import explain
 from scheduler.core.jobs import Entry, GroupAccount
-from scheduler.core.outlook import Outlook
+from scheduler.core.model.gang import MALFORMED, Gang
+from scheduler.core.model.plan import Checked, Members, Plan, Standing
 from scheduler.core.placement import Request
-from scheduler.core.reports import node_reports, queue_reports
-from scheduler.core.scene import Identity, Scene, Stored, remember
-from scheduler.core.state import State
+from scheduler.core.snapshot import Identity, Scene, Stored, remember
 
 _USAGE_VERSION = 1
 

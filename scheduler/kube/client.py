@@ -16,8 +16,8 @@ import aiohttp
 import orjson
 from yarl import URL
 
-from muster.base import Json
 from muster.errors import MusterError, Unavailable
+from muster.values.base import Json
 from scheduler.kube.kinds import Kind
 
 Params = Mapping[str, str | int]

@@ -7,7 +7,7 @@ from collections.abc import Callable, Coroutine
 from contextlib import suppress
 from datetime import UTC, datetime
 
-from muster.base import Json
+from muster.values.base import Json
 from scheduler.kube.client import ApiError, KubeClient
 from scheduler.kube.kinds import LEASE
 

@@ -8,7 +8,7 @@ from contextlib import suppress
 
 import orjson
 
-from muster.base import Json
+from muster.values.base import Json
 from scheduler.kube.client import ApiError, KubeClient, key_of, version_of
 from scheduler.kube.kinds import Kind
 

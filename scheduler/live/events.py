@@ -9,15 +9,15 @@ from collections.abc import Callable
 from datetime import UTC, datetime
 from itertools import islice
 
-from muster.base import Json
-from muster.status import Phase, Transition
+from muster.models.status import Phase, Transition
+from muster.values.base import Json
 from scheduler.concurrency import run_together
 from scheduler.core import Scheduler
 from scheduler.kube import kinds
 from scheduler.kube.client import ApiError, KubeClient
-from scheduler.live.record import JobRecord, group_status
 from scheduler.live.store import JobStore
 from scheduler.live.view import ClusterView, Observer
+from scheduler.records.record import JobRecord, group_status
 
 log = logging.getLogger(__name__)
 

@@ -8,19 +8,19 @@ from collections import defaultdict
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 
-from muster.base import Json
 from muster.errors import JobNotFound
+from muster.values.base import Json
 from scheduler.concurrency import map_concurrently
 from scheduler.core import Scheduler
-from scheduler.core.contract import Eviction, Grant, Hold, Plan
+from scheduler.core.model.plan import Eviction, Grant, Hold, Plan
 from scheduler.kube import kinds
 from scheduler.kube.client import ApiError
 from scheduler.kube.lease import Election
-from scheduler.live.allocation import Allocation
-from scheduler.live.record import Edit, JobRecord
 from scheduler.live.store import JobStore
 from scheduler.live.view import ClusterView, Observer
 from scheduler.protocol import Order
+from scheduler.records.allocation import Allocation
+from scheduler.records.record import Edit, JobRecord
 
 log = logging.getLogger(__name__)
 

@@ -6,12 +6,12 @@ from collections.abc import Iterable
 from dataclasses import replace
 from typing import NamedTuple
 
-from muster.base import Json
+from muster.values.base import Json
 from scheduler.core import Gang, Scheduler, gang_of
-from scheduler.core.contract import Demand, Standing
-from scheduler.live.pods import JobPod
-from scheduler.live.record import GANG, JobRecord
+from scheduler.core.model.plan import Demand, Standing
 from scheduler.protocol import Mode
+from scheduler.records.pods import JobPod
+from scheduler.records.record import GANG, JobRecord
 
 log = logging.getLogger(__name__)
 

@@ -6,8 +6,8 @@ import time
 
 import orjson
 
-from muster.base import Json
-from muster.reports import QueueReport
+from muster.models.reports import QueueReport
+from muster.values.base import Json
 from scheduler.kube import kinds
 from scheduler.kube.client import ApiError, KubeClient
 from scheduler.live.view import ClusterView

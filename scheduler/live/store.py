@@ -2,14 +2,14 @@
 
 from collections.abc import Callable
 
-from muster.base import Json
 from muster.errors import JobNotFound
-from muster.status import JobStatus, Phase
+from muster.models.status import JobStatus, Phase
+from muster.values.base import Json
 from scheduler.kube.client import ApiError, KubeClient
 from scheduler.kube.kinds import POD_GROUP
-from scheduler.live.record import FINALIZER, Edit, JobRecord, group_status, is_job
 from scheduler.live.view import ClusterView
 from scheduler.protocol import Mode
+from scheduler.records.record import FINALIZER, Edit, JobRecord, group_status, is_job
 
 Change = Callable[[JobRecord], Edit | None]
 """Returns what to write, given the stored record. It may be called several times."""

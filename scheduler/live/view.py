@@ -8,16 +8,16 @@ from collections.abc import Callable, Collection
 from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
 
-from muster.base import Json
+from muster.values.base import Json
 from scheduler.core import Scheduler
 from scheduler.kube import kinds
 from scheduler.kube.client import KubeClient, key_of
 from scheduler.kube.kinds import Kind
 from scheduler.kube.watch import Watch
 from scheduler.live.mirror import JobSnapshot, Mirror
-from scheduler.live.pods import NO_NEWS, JobPod, read_adopted_pod, read_job_pod
-from scheduler.live.record import JobRecord, is_job
 from scheduler.protocol import Fate
+from scheduler.records.pods import NO_NEWS, JobPod, read_adopted_pod, read_job_pod
+from scheduler.records.record import JobRecord, is_job
 
 log = logging.getLogger(__name__)
 T = TypeVar("T")

@@ -6,11 +6,11 @@ from collections.abc import Awaitable, Callable
 from contextlib import suppress
 
 from muster.errors import Unavailable
-from muster.status import Phase
+from muster.models.status import Phase
 from scheduler.kube import kinds
-from scheduler.live.record import JobRecord
 from scheduler.live.view import ClusterView, Observer
 from scheduler.protocol import Fate, Mode, Wake
+from scheduler.records.record import JobRecord
 
 log = logging.getLogger(__name__)
 

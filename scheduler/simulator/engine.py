@@ -10,12 +10,12 @@ from functools import partial
 from itertools import count
 from typing import Any
 
-from muster import dependencies
-from muster.base import Json
 from muster.errors import InvalidJob
-from muster.status import Phase
+from muster.models import dependencies
+from muster.models.status import Phase
+from muster.values.base import Json
 from scheduler.core import Config, Eviction, Grant, Members, Scheduler, Slot, Standing
-from scheduler.core.resources import Amounts, parse_amounts, plus, total
+from scheduler.core.model.resources import Amounts, parse_amounts, plus, total
 from scheduler.simulator.head_start import USAGE, HeadStart
 from scheduler.simulator.result import Result
 from scheduler.simulator.run import Run

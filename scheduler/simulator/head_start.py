@@ -5,9 +5,9 @@ from typing import Annotated, Self
 
 from pydantic import Field, ValidationError
 
-from muster.base import Json, Spec
 from muster.errors import InvalidJob
-from muster.job import Job
+from muster.models.job import Job
+from muster.values.base import Json, Spec
 from scheduler.core import Members, Place, Slot, Standing
 
 ANNOTATION = "muster.sh/sim-state"

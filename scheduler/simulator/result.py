@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from functools import cached_property
 from statistics import fmean
 
-from muster.base import Json, Model
-from scheduler.core.resources import Amounts
+from muster.values.base import Json, Model
+from scheduler.core.model.resources import Amounts
 from scheduler.simulator.run import Run
 
 _SHORTEST_RUN = 10.0

@@ -3,9 +3,9 @@
 from collections import deque
 from dataclasses import dataclass, field
 
-from muster.status import Phase
+from muster.models.status import Phase
 from scheduler.core import Demand, Slot
-from scheduler.core.resources import Amounts
+from scheduler.core.model.resources import Amounts
 from scheduler.simulator.workload import Submission
 
 

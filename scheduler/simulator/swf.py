@@ -6,9 +6,9 @@ import re
 import zlib
 from pathlib import Path
 
-from muster.base import Json
 from muster.errors import InvalidJob
-from muster.job import Job, Task
+from muster.models.job import Job, Task
+from muster.values.base import Json
 from scheduler.core import gang_of
 from scheduler.simulator.workload import Submission, Workload
 

@@ -5,10 +5,10 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from muster.base import Json
-from muster.duration import parse_duration
 from muster.errors import InvalidJob
-from muster.job import Job
+from muster.models.job import Job
+from muster.values.base import Json
+from muster.values.duration import parse_duration
 from scheduler.core import Gang, gang_of
 from scheduler.simulator.head_start import HeadStart, head_start_of
 

@@ -6,18 +6,18 @@ import random
 
 import pytest
 
-from muster.job import Job
-from muster.status import JobStatus, Phase
-from scheduler.adoption.census import Census, seat_id, slot_of
-from scheduler.adoption.review import Review
-from scheduler.adoption.terms import read_terms
+from muster.models.job import Job
+from muster.models.status import JobStatus, Phase
+from scheduler.adoption.members import Census, seat_id, slot_of
+from scheduler.adoption.reconciler import Review
+from scheduler.adoption.spec import read_terms
+from scheduler.compression import pack
 from scheduler.core import Grant, Scheduler
-from scheduler.live import record
 from scheduler.live.mirror import JobSnapshot, Mirror
-from scheduler.live.pods import ADOPTED, SLOT, read_adopted_pod
-from scheduler.live.record import Adoption, Edit, JobRecord
-from scheduler.packing import pack
 from scheduler.protocol import Owner, Request, Step
+from scheduler.records import record
+from scheduler.records.pods import ADOPTED, SLOT, read_adopted_pod
+from scheduler.records.record import Adoption, Edit, JobRecord
 
 KEY = "ns/gang"
 

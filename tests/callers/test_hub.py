@@ -6,7 +6,7 @@ from datetime import timedelta
 
 import pytest
 
-from orchestrator.hub.sandbox import QUEUES, prepare_for_hub
+from orchestrator.cli.admin.hub_setup import QUEUES, prepare_for_hub
 from orchestrator.settings import Settings
 from tests.support.batch import FOREVER, QUEUE
 from tests.support.waiting import wait_for

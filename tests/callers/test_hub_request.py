@@ -6,9 +6,9 @@ from hypothesis import strategies as st
 
 from muster.errors import InvalidJob
 from muster.manifests import read_paths
-from muster.manifests.names import is_name
-from orchestrator.hub.request import job_name, read_request
-from orchestrator.hub.sandbox import QUEUES
+from muster.manifests.checks.names import is_name
+from orchestrator.cli.admin.hub_setup import QUEUES
+from orchestrator.integrations.hub.request import job_name, read_request
 from orchestrator.settings import Settings
 from tests.support.service import ROOT
 

@@ -7,7 +7,7 @@ import pytest
 from muster.errors import MusterError, Unavailable
 from orchestrator.sandbox.credentials import Credentials
 from orchestrator.settings import Settings
-from orchestrator.temporal import connect
+from orchestrator.temporal.client import connect
 from tests.callers.tls_front import tls_front
 from tests.support.batch import job, task
 

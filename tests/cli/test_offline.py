@@ -5,11 +5,11 @@ import sys
 
 import pytest
 
-from muster.status import Failure, JobStatus, Phase
-from orchestrator.cli.command_job import name_prefix, pod_template, sweep_of
+from muster.models.status import Failure, JobStatus, Phase
+from orchestrator.cli.jobs.wait import exit_code
 from orchestrator.cli.options import resource_requirements
+from orchestrator.cli.submit.command_job import name_prefix, pod_template, sweep_of
 from orchestrator.cli.terminal import print_table, printable, printable_log
-from orchestrator.cli.wait import exit_code
 from tests.cli.running import EXAMPLES, ROOT, muster
 
 HEAVY = {"aiohttp", "fastapi", "kubernetes", "numpy", "starlette", "temporalio", "uvicorn"}

@@ -12,7 +12,7 @@ import psutil
 
 from muster import Client, Phase
 from muster.local_sandbox import running_sandbox
-from orchestrator.demo.member import count_primes
+from orchestrator.cli.admin.demo.member import count_primes
 from tests.cli.running import EXAMPLES, PROGRAM, ROOT, muster
 from tests.support.waiting import wait_for
 

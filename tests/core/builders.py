@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from muster.job import Job
+from muster.models.job import Job
 from scheduler.core import Config, Grant, Scheduler, Standing, gang_of
 from scheduler.simulator import simulate, workload_of
 

@@ -3,7 +3,7 @@
 import pytest
 
 from muster.errors import InvalidJob
-from muster.quantity import parse_quantity
+from muster.values.quantity import parse_quantity
 from scheduler.core import format_amount, gang_of, pod_requests, scheduling_view
 from tests.core.builders import job
 

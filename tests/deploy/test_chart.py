@@ -10,13 +10,13 @@ import httpx
 import pytest
 import yaml
 
-from activities.tenancy import NamespacePolicy, read_policies
 from muster import Client, InvalidJob, Phase
-from muster.wire import TooManyRequests
+from muster.models.wire import TooManyRequests
 from orchestrator import rbac
 from orchestrator.settings import Settings
 from orchestrator.setup import run_setup
-from scheduler.live import record
+from scheduler.records import record
+from scheduler.tenancy.policy import NamespacePolicy, read_policies
 from tests.support.batch import job, task
 from tests.support.rights import grant, kubeconfig_of
 from tests.support.service import ROOT, Replica

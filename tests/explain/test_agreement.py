@@ -8,11 +8,11 @@ from unittest.mock import patch
 from hypothesis import HealthCheck, Phase, given, settings
 from hypothesis import strategies as st
 
-from muster.advice import Verdict
+from muster.models.advice import Verdict
 from scheduler.core import Scheduler, gang_of
-from scheduler.core.dry_run import dry_run
-from scheduler.core.forecast import forecast
-from scheduler.core.twin import Twin
+from scheduler.core.whatif.dry_run import dry_run
+from scheduler.core.whatif.forecast import forecast
+from scheduler.core.whatif.shadow import Twin
 from tests.core.builders import Outcome, job, node, queue, quota, reservation, task
 
 seeded = settings(

@@ -5,13 +5,13 @@ from dataclasses import replace
 
 import pytest
 
-from muster.advice import Verdict
 from muster.errors import InvalidJob
-from orchestrator.advice import bench
+from muster.models.advice import Verdict
+from orchestrator.backend.advice import shadow_runner
 from scheduler.core import gang_of
-from scheduler.core.dry_run import advise, dry_run
-from scheduler.core.forecast import forecast
-from scheduler.core.twin import Twin
+from scheduler.core.whatif.dry_run import advise, dry_run
+from scheduler.core.whatif.forecast import forecast
+from scheduler.core.whatif.shadow import Twin
 from scheduler.live.events import _timeless
 from tests.core.builders import Core, Outcome, job, node, nodes, pod, queue, quota
 
@@ -66,9 +66,11 @@ def test_an_estimate_says_why_it_is_unknown():
 
 async def test_one_forecast_serves_every_job_until_something_changes(monkeypatch):
     runs = []
-    monkeypatch.setattr(bench, "forecast", lambda *given: runs.append(1) or forecast(*given))
+    monkeypatch.setattr(
+        shadow_runner, "forecast", lambda *given: runs.append(1) or forecast(*given)
+    )
     items = [*nodes(1), *(job(name, cpu=4, runLimit=100) for name in "abc")]
-    scene, estimator = scene_of(*items), bench.Estimator()
+    scene, estimator = scene_of(*items), shadow_runner.Estimator()
     assert (await estimator.of_waiting(scene, "default/b")).time.timestamp() == 100
     assert (await estimator.of_waiting(replace(scene, now=30), "default/c")).time.timestamp() == 200
     assert len(runs) == 1

@@ -3,10 +3,9 @@
 import asyncio
 import time
 
-from activities.vetting import Vetting
-from muster.advice import Verdict
-from orchestrator import temporal
-from orchestrator.advice.advisor import Advisor
+from activities.validation.validator import Vetting
+from muster.models.advice import Verdict
+from orchestrator.backend.advice.advisor import Advisor
 from orchestrator.service import _context
 from orchestrator.settings import Settings
 from scheduler.kube.client import KubeClient
@@ -27,7 +26,7 @@ async def test_it_answers_with_no_leader_and_a_status_write_is_no_change(
     settings, key = Settings(**sandbox.env), f"{namespace}/huge"
     api = await KubeClient.connect(settings.kubeconfig)
     election = Election(api, "unused", "follower", 5)
-    context = await _context(settings, api, await temporal.connect(settings), election)
+    context = await _context(settings, api, await connect(settings), election)
     view, watching = context.view, asyncio.create_task(context.view.run())
     try:
         await view.ready.wait()

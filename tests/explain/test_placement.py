@@ -5,11 +5,11 @@ from dataclasses import replace
 
 import pytest
 
-from muster.advice import Verdict
+from muster.models.advice import Verdict
 from scheduler.core import gang_of
-from scheduler.core.dry_run import dry_run
-from scheduler.core.dry_run_nodes import dry_run_outside
-from scheduler.core.twin import Twin
+from scheduler.core.whatif.dry_run import dry_run
+from scheduler.core.whatif.node_fit import dry_run_outside
+from scheduler.core.whatif.shadow import Twin
 from tests.core.builders import Core
 from tests.placement.builders import apart, job, near, node, places, term
 

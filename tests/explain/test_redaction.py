@@ -4,7 +4,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from orchestrator.api.redaction import HIDDEN, redact
+from orchestrator.backend.redaction import HIDDEN, redact
 from scheduler.kube import kinds
 
 VIEW = SimpleNamespace(objects={kinds.NAMESPACE: {"/mine": {}, "/theirs": {}, "/com": {}}})

@@ -9,8 +9,8 @@ import httpx
 import pytest
 
 from muster import Forbidden, JobNotFound, Phase
-from muster.advice import Verdict
-from orchestrator.api.redaction import HIDDEN
+from muster.models.advice import Verdict
+from orchestrator.backend.redaction import HIDDEN
 from tests.api.jobs import job, reach, shell
 from tests.api.test_access import may
 from tests.cli.running import muster

@@ -1,7 +1,7 @@
 """A snapshot resumes in the simulator with the same charges."""
 
-from muster.job import Job
-from orchestrator.advice.snapshot import snapshot
+from muster.models.job import Job
+from orchestrator.backend.advice.snapshot import snapshot
 from tests.adopt.test_review import World
 from tests.core.builders import Outcome, job, node, queue, quota
 

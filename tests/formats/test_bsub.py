@@ -8,10 +8,10 @@ from datetime import UTC, datetime
 
 import pytest
 
+from muster.bsub.options import parse_arguments
+from muster.bsub.submission import read_submission
+from muster.bsub.translation import Caller
 from muster.errors import InvalidJob
-from muster.lsf.options import parse_arguments
-from muster.lsf.submission import read_submission
-from muster.lsf.translation import Caller
 from tests.formats.builders import batch, env_of, read
 
 CALLER = Caller({"TOKEN": "a$(b)", "SECRET": "x"}, datetime(2030, 12, 31, 12, 0, tzinfo=UTC))

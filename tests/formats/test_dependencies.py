@@ -2,8 +2,8 @@
 
 import pytest
 
-from muster.dependencies import JobState, Verdict, parse
-from muster.status import Phase
+from muster.models.dependencies import JobState, Verdict, parse
+from muster.models.status import Phase
 
 MET, WAITING, NEVER = Verdict.MET, Verdict.WAITING, Verdict.NEVER
 STATES = {

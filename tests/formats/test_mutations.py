@@ -8,7 +8,7 @@ import pytest
 from activities.rendering import build_companions, build_hook_pod, build_pod
 from muster.errors import InvalidJob
 from muster.manifests import read_job
-from muster.profiles import apply_profile, read_profile
+from muster.manifests.profiles import apply_profile, read_profile
 from tests.formats.builders import batch, native, read, task, template, volcano
 from tests.formats.test_kubeflow import training
 from tests.formats.test_profiles import FULL_PROFILE

@@ -3,8 +3,8 @@
 import pytest
 
 from activities.rendering import build_companions, build_hook_pod, build_pod
-from muster.controls import Hook
-from muster.manifests.shapes import SHAPES
+from muster.manifests.checks.shapes import SHAPES
+from muster.models.controls import Hook
 from tests.formats.builders import batch, native, read, task
 from tests.formats.test_bsub import bsub
 from tests.formats.test_kubeflow import training

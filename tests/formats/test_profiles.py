@@ -6,7 +6,7 @@ import pytest
 
 from muster.errors import InvalidJob
 from muster.manifests import read_bytes
-from muster.profiles import apply_profile, read_profile
+from muster.manifests.profiles import apply_profile, read_profile
 from tests.formats.builders import manifest, native, read, template
 
 

@@ -4,7 +4,7 @@ from fractions import Fraction
 
 import pytest
 
-from muster.quantity import parse_quantity
+from muster.values.quantity import parse_quantity
 
 
 @pytest.mark.parametrize(

@@ -4,12 +4,12 @@ from types import SimpleNamespace
 
 import pytest
 
-from muster.status import JobStatus
+from muster.models.status import JobStatus
 from scheduler.core import Place, Slot
-from scheduler.live.allocation import Allocation
-from scheduler.live.record import MODE, Edit, JobRecord
 from scheduler.live.waker import Waker
 from scheduler.protocol import Request
+from scheduler.records.allocation import Allocation
+from scheduler.records.record import MODE, Edit, JobRecord
 from tests.support.waiting import async_wait_for
 
 

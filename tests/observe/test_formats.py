@@ -8,7 +8,7 @@ import pytest
 from temporalio.converter import PayloadConverter
 
 from muster.errors import MusterError
-from muster.status import JobStatus
+from muster.models.status import JobStatus
 from orchestrator.telemetry.logs import JsonLines, TextLines, about_job
 from orchestrator.telemetry.meter import last_wait
 from orchestrator.telemetry.tracing import exporting

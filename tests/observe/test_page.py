@@ -6,11 +6,11 @@ import httpx
 import pytest
 from playwright.sync_api import expect
 
-from muster.status import JobStatus
+from muster.models.status import JobStatus
 from tests.observe.stories import preempt_once
 from tests.support.batch import job, task
 from tests.support.waiting import wait_for
-from workflows.details import details
+from workflows.common.visibility import details
 
 MARKUP = "<img src=x onerror=alert(1)><b>bold</b>"
 

@@ -10,16 +10,16 @@ import psutil
 import pytest
 from playwright.sync_api import expect
 
-from muster.job import Job
-from muster.status import JobStatus, Transition
+from muster.models.job import Job
+from muster.models.status import JobStatus, Transition
 from orchestrator.sandbox import Sandbox
 from orchestrator.settings import Settings
 from orchestrator.setup import run_setup
-from scheduler.core.contract import Place, Slot
-from scheduler.live import record
-from scheduler.live.allocation import Allocation
-from scheduler.packing import pack
+from scheduler.compression import pack
+from scheduler.core.model.plan import Place, Slot
 from scheduler.protocol import Owner, Request
+from scheduler.records import record
+from scheduler.records.allocation import Allocation
 from tests.support.batch import job, task
 from tests.support.service import Replica
 from tests.support.stack import Kube

@@ -5,9 +5,9 @@ from collections import Counter
 import pytest
 
 from muster.errors import InvalidJob
-from muster.job import Job
+from muster.models.job import Job
 from scheduler.core import PlacementConfig, gang_of, scheduling_view
-from scheduler.core.placement.scores import Spread
+from scheduler.core.placement.scores.builtin import Spread
 from tests.core.builders import Core, Outcome, manifest
 from tests.placement import builders as build
 from tests.placement.builders import (

@@ -11,7 +11,7 @@ from random import Random
 
 import pytest
 
-from muster.job import Job
+from muster.models.job import Job
 from orchestrator.sandbox import Sandbox
 from scheduler.core import Place, Scheduler, Slot, Standing, gang_of
 from tests.placement import cases

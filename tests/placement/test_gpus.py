@@ -6,8 +6,8 @@ from pathlib import Path
 import pytest
 
 from scheduler.core import PlacementConfig, Standing
-from scheduler.core.placement.fragmentation import Fragmentation
-from scheduler.core.placement.scores import BinPack
+from scheduler.core.placement.scores.builtin import BinPack
+from scheduler.core.placement.scores.fragmentation import Fragmentation
 from tests.core import builders as core_builders
 from tests.core.builders import Core, Outcome, queue, quota
 from tests.placement.builders import job, node, places, resident

@@ -8,7 +8,7 @@ import sys
 import pytest
 
 from muster.errors import MusterError
-from orchestrator.cli.gpus import read_gpus, read_links
+from orchestrator.cli.cluster.gpus import read_gpus, read_links
 from tests.placement import builders as build
 from tests.support.batch import job, task
 from tests.support.waiting import wait_for

@@ -1,9 +1,9 @@
 """The allocation's transitions and its stored form."""
 
+from scheduler.compression import pack, unpack
 from scheduler.core import Place, Slot
-from scheduler.live.allocation import Allocation
-from scheduler.packing import pack, unpack
 from scheduler.protocol import Order
+from scheduler.records.allocation import Allocation
 
 ORDER = Order(reason="Preempted", message="")
 

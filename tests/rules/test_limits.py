@@ -1,11 +1,11 @@
 """Limits and minima that keep a job from waiting for ever."""
 
 from muster.manifests import read_job
-from muster.status import JobStatus, Phase
+from muster.models.status import JobStatus, Phase
 from scheduler.core import gang_of, scheduling_view
 from tests.support.batch import job, task
-from workflows.limits import time_limits
-from workflows.state import JobState, Outcome
+from workflows.batch_job.deadlines import time_limits
+from workflows.batch_job.state import JobState, Outcome
 
 
 def test_a_post_exec_pod_has_a_limit_even_if_the_job_has_none():

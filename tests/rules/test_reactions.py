@@ -5,12 +5,12 @@ import pytest
 from activities.payloads import Seen, Setback, Sighting
 from muster.errors import InvalidJob
 from muster.manifests import read_job
-from scheduler.packing import pack, unpack
+from scheduler.compression import pack, unpack
 from scheduler.protocol import Fate, Order
 from tests.support.batch import job, task
-from workflows.gang import Gang
-from workflows.reactions import Reactions
-from workflows.state import Round, Tally
+from workflows.batch_job.pod_events import Reactions
+from workflows.batch_job.round_pods import Gang
+from workflows.batch_job.state import Round, Tally
 
 RUNNING = Sighting(fate=Fate.RUNNING, node="n1", ready=True)
 DONE = Sighting(fate=Fate.SUCCEEDED, alive=False, exit_codes={"main": 0})

@@ -6,9 +6,9 @@ from pathlib import Path
 
 import pytest
 
-from orchestrator.sandbox.agent.environment import expand
 from orchestrator.sandbox.agent.resources import pod_requests
-from orchestrator.sandbox.agent.volumes import path_rewriter
+from orchestrator.sandbox.agent.runtime.environment import expand
+from orchestrator.sandbox.agent.runtime.volumes import path_rewriter
 from tests.sandbox.pods import shell
 from tests.support.waiting import wait_for
 

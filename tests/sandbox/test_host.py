@@ -8,8 +8,8 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from orchestrator.sandbox import NodeSpec, Sandbox, SandboxError
-from orchestrator.sandbox.ledger import Ledger
 from orchestrator.sandbox.ports import PortBook
+from orchestrator.sandbox.process_registry import Ledger
 from orchestrator.sandbox.programs import PACKAGES, installed, on_path
 
 TEMPORAL, ETCD, KUBERNETES, _ = PACKAGES

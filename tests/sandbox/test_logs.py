@@ -8,8 +8,8 @@ from datetime import datetime
 import httpx
 import pytest
 
-from orchestrator.sandbox.agent import logs
-from orchestrator.sandbox.agent.logs import Log, LogQuery
+from orchestrator.sandbox.agent.runtime import logs
+from orchestrator.sandbox.agent.runtime.logs import Log, LogQuery
 from tests.sandbox.pods import shell
 from tests.support.stack import KubeError
 

@@ -5,7 +5,7 @@ import json
 
 import pytest
 
-from orchestrator.sandbox.agent.peers import Peers, member_address
+from orchestrator.sandbox.agent.runtime.peers import Peers, member_address
 from tests.sandbox.pods import shell
 
 MEMBERS = ["train-master-0", "train-worker-0", "train-worker-1"]

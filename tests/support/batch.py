@@ -10,7 +10,7 @@ import pytest
 from temporalio.client import Client, WorkflowFailureError
 from temporalio.service import RPCError
 
-from scheduler.packing import unpack
+from scheduler.compression import unpack
 from tests.support.waiting import wait_for
 
 QUEUE = "Queue.scheduling.volcano.sh"

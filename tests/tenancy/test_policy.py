@@ -2,12 +2,12 @@
 
 import pytest
 
-from activities.tenancy import NamespacePolicy, Tenancy, read_policies
 from muster import InvalidJob, Job, MusterError
-from muster.wire import TooManyRequests
+from muster.models.wire import TooManyRequests
 from orchestrator.api.rates import BURST_SECONDS, RateLimit
-from scheduler.core.contract import Eviction
+from scheduler.core.model.plan import Eviction
 from scheduler.live.loop import order_for
+from scheduler.tenancy.policy import NamespacePolicy, Tenancy, read_policies
 from tests.support.batch import job, task
 
 CLASSES = [

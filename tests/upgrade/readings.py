@@ -4,8 +4,8 @@ import json
 
 from scheduler.core import Config, Scheduler
 from scheduler.live.mirror import JobSnapshot, Mirror
-from scheduler.live.pods import read_job_pod
-from scheduler.live.record import JobRecord, is_job
+from scheduler.records.pods import read_job_pod
+from scheduler.records.record import JobRecord, is_job
 
 NODES = [
     {

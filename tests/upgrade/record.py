@@ -12,7 +12,7 @@ from tests.support.batch import job, task
 from tests.support.waiting import wait_for
 from tests.upgrade.archive import FIXTURES, ROOT, save, this_release
 from tests.upgrade.readings import reading
-from workflows.run import _EVENTS_BEFORE_HANDOVER
+from workflows.batch_job.context import _EVENTS_BEFORE_HANDOVER
 
 # Scripts are recorded, so they name no file: a first attempt waits until something stops it.
 FIRST_ATTEMPT_WAITS = "[ $MUSTER_ATTEMPT != 1 ] || exec sleep 3600"

@@ -2,7 +2,7 @@
 
 from temporalio.worker import Replayer
 
-from orchestrator.temporal import DATA_CONVERTER, WORKFLOWS, workflow_runner
+from orchestrator.temporal.client import DATA_CONVERTER, WORKFLOWS, workflow_runner
 
 
 async def replay(history):

@@ -29,7 +29,7 @@ async def test_a_recorded_history_replays(path):
 
 
 async def test_a_change_to_the_steps_would_be_noticed(monkeypatch):
-    monkeypatch.setattr("workflows.running._LARGEST_LOCAL_BIND", 0)
+    monkeypatch.setattr("workflows.batch_job.steps.running._LARGEST_LOCAL_BIND", 0)
     with pytest.raises(workflow.NondeterminismError):
         await replay(history_of(load(recorded("history-plain")[0])[0]))
 

@@ -19,8 +19,8 @@ from orchestrator.sandbox.agent.roster import Roster
 from orchestrator.sandbox.agent.server import serve
 from orchestrator.sandbox.credentials import Credentials
 from orchestrator.sandbox.files import private_directory
-from orchestrator.sandbox.ledger import Ledger
 from orchestrator.sandbox.nodes import NodeSpec
+from orchestrator.sandbox.process_registry import Ledger
 
 _OPEN_FILES = 10240
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from orchestrator.sandbox.agent.api import Api
 from orchestrator.sandbox.agent.objects import Json, all_containers, core_path, hostname
-from orchestrator.sandbox.agent.peers import Peers, member_address
+from orchestrator.sandbox.agent.runtime.peers import Peers, member_address
 from orchestrator.sandbox.ports import POD_PORTS, free_port
 
 JOB_LABEL = "muster.sh/job"

@@ -8,14 +8,14 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from orchestrator.sandbox.agent.api import Api, RefusedError
-from orchestrator.sandbox.agent.container import Container
-from orchestrator.sandbox.agent.invocation import Invocation, prepare, warnings
 from orchestrator.sandbox.agent.network import Network
 from orchestrator.sandbox.agent.node import Node
 from orchestrator.sandbox.agent.objects import Json, core_path, has_ended, is_sidecar, timestamp
-from orchestrator.sandbox.agent.sources import Sources
+from orchestrator.sandbox.agent.runtime.container import Container
+from orchestrator.sandbox.agent.runtime.invocation import Invocation, prepare, warnings
+from orchestrator.sandbox.agent.runtime.sources import Sources
 from orchestrator.sandbox.agent.status import Failure, PodStatus, StatusWriter
-from orchestrator.sandbox.ledger import Ledger
+from orchestrator.sandbox.process_registry import Ledger
 
 SHUTDOWN = Failure(
     "Terminated", "Pod was terminated in response to imminent node shutdown.", disruption=True

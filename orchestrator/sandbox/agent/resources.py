@@ -4,7 +4,7 @@ import math
 from collections import Counter
 from collections.abc import Mapping
 
-from muster.quantity import parse_quantity
+from muster.values.quantity import parse_quantity
 from orchestrator.sandbox.agent.objects import Json, is_sidecar
 
 

@@ -7,9 +7,9 @@ from datetime import UTC, datetime, timedelta
 
 from aiohttp import web
 
-from orchestrator.sandbox.agent.logs import LogQuery
 from orchestrator.sandbox.agent.node import NODE_ADDRESS
 from orchestrator.sandbox.agent.pod import Pod
+from orchestrator.sandbox.agent.runtime.logs import LogQuery
 from orchestrator.sandbox.credentials import Credentials
 
 

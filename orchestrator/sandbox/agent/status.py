@@ -7,9 +7,9 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 from orchestrator.sandbox.agent.api import STRATEGIC, Api, RefusedError
-from orchestrator.sandbox.agent.container import Container
 from orchestrator.sandbox.agent.node import NODE_ADDRESS
 from orchestrator.sandbox.agent.objects import Json, is_sidecar, timestamp
+from orchestrator.sandbox.agent.runtime.container import Container
 
 log = logging.getLogger(__name__)
 

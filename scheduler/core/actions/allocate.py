@@ -4,10 +4,10 @@ import math
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from scheduler.core.claims import Claim
-from scheduler.core.limits import Budget, trim
-from scheduler.core.lineup import Turn
-from scheduler.core.outlook import want_of
+from scheduler.core.backfill.reserved_starts import Claim
+from scheduler.core.context.context import want_of
+from scheduler.core.context.job_iterator import Turn
+from scheduler.core.context.limits import Budget, trim
 from scheduler.core.placement import Request
 
 if TYPE_CHECKING:

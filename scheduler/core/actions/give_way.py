@@ -2,11 +2,11 @@
 
 from typing import TYPE_CHECKING
 
-from muster.duration import format_duration
-from scheduler.core.eviction import evict_for, may_evict
+from muster.values.duration import format_duration
+from scheduler.core.context.job_iterator import Turn
 from scheduler.core.jobs import Entry
-from scheduler.core.lineup import Turn
-from scheduler.core.victims import Ground
+from scheduler.core.preemption.evict import evict_for, may_evict
+from scheduler.core.preemption.victims import Ground
 
 if TYPE_CHECKING:
     from scheduler.core.cycle import Cycle

@@ -3,10 +3,10 @@
 from typing import TYPE_CHECKING
 
 from scheduler.core.actions.reclaim import Right
-from scheduler.core.eviction import evict_for, may_preempt
+from scheduler.core.context.job_iterator import Turn
 from scheduler.core.jobs import Entry
-from scheduler.core.lineup import Turn
-from scheduler.core.victims import Ground
+from scheduler.core.preemption.evict import evict_for, may_preempt
+from scheduler.core.preemption.victims import Ground
 
 if TYPE_CHECKING:
     from scheduler.core.cycle import Cycle

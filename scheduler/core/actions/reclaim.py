@@ -4,14 +4,14 @@ from collections import defaultdict
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
-from scheduler.core.eviction import evict_for, may_preempt
+from scheduler.core.accounting import Charge, Ledger, World
+from scheduler.core.context.context import want_of
+from scheduler.core.context.job_iterator import Turn
 from scheduler.core.jobs import Entry
-from scheduler.core.lineup import Turn
-from scheduler.core.outlook import want_of
-from scheduler.core.queues import Queue
-from scheduler.core.resources import Amounts, format_amount, plus, total
-from scheduler.core.victims import Ground, Victim
-from scheduler.core.world import Charge, Ledger, World
+from scheduler.core.model.resources import Amounts, format_amount, plus, total
+from scheduler.core.policy.queues import Queue
+from scheduler.core.preemption.evict import evict_for, may_preempt
+from scheduler.core.preemption.victims import Ground, Victim
 
 if TYPE_CHECKING:
     from scheduler.core.cycle import Cycle

@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING
 
-from scheduler.core.lineup import Turn
+from scheduler.core.context.job_iterator import Turn
 
 if TYPE_CHECKING:
     from scheduler.core.cycle import Cycle

@@ -1,11 +1,6 @@
 """Where pods go. The rest of the core charges, releases and tests fit through these names only."""
 
-from scheduler.core.placement.cluster import Changes, Cluster
-from scheduler.core.placement.load import Load
-from scheduler.core.placement.mix import Learnt
-from scheduler.core.placement.request import Ask, Fence, NodeSet, Placement, Request
-from scheduler.core.placement.room import Room
-from scheduler.core.placement.shape import (
+from scheduler.core.model.pod_shape import (
     Rules,
     Shape,
     reduce_template,
@@ -13,7 +8,12 @@ from scheduler.core.placement.shape import (
     shape_of,
     template_labels,
 )
-from scheduler.core.placement.site import PlacementConfig
+from scheduler.core.placement.cluster import Changes, Cluster
+from scheduler.core.placement.filters.inventory import PlacementConfig
+from scheduler.core.placement.nodes.capacity import Room
+from scheduler.core.placement.nodes.load import Load
+from scheduler.core.placement.request import Ask, Fence, NodeSet, Placement, Request
+from scheduler.core.placement.scores.workload_mix import Learnt
 
 __all__ = [
     "Ask",

@@ -8,25 +8,25 @@ from typing import Protocol
 
 import numpy as np
 
-from muster.base import Json
-from muster.reports import NodeReport
-from scheduler.core.contract import Place
-from scheduler.core.placement import review
-from scheduler.core.placement.affinity import NAMESPACE, NAMESPACE_NAME
-from scheduler.core.placement.company import capacity, open_nodes
-from scheduler.core.placement.gang import GangPlacer, is_plain
-from scheduler.core.placement.gpus import INVENTORY, read_inventory
-from scheduler.core.placement.load import Load, load_of
-from scheduler.core.placement.nodes import Ints, Node, read_node
+from muster.models.reports import NodeReport
+from muster.values.base import Json
+from scheduler.core.model.gpus import INVENTORY, read_inventory
+from scheduler.core.model.plan import Place
+from scheduler.core.model.pod_affinity import NAMESPACE, NAMESPACE_NAME
+from scheduler.core.model.pod_shape import Shape, member_labels, read_foreign
+from scheduler.core.model.resources import GPU, GPU_MEMORY, Amounts, format_amounts, plus
+from scheduler.core.placement.filters.inter_pod import capacity, open_nodes
+from scheduler.core.placement.filters.inventory import PlacementConfig, Site
+from scheduler.core.placement.filters.topology import domains_of, label_of
+from scheduler.core.placement.nodes.affinity_index import Tenant, Tenants
+from scheduler.core.placement.nodes.capacity import Room
+from scheduler.core.placement.nodes.load import Load, load_of
+from scheduler.core.placement.nodes.pods_by_node import Residents
+from scheduler.core.placement.nodes.table import Ints, Node, read_node
+from scheduler.core.placement.nodes.volumes import Storage
 from scheduler.core.placement.request import Ask, NodeSet, Placement, Request, Run
-from scheduler.core.placement.residents import Residents
-from scheduler.core.placement.room import Room
-from scheduler.core.placement.shape import Shape, member_labels, read_foreign
-from scheduler.core.placement.site import PlacementConfig, Site
-from scheduler.core.placement.tenants import Tenant, Tenants
-from scheduler.core.placement.topology import domains_of, label_of
-from scheduler.core.placement.volumes import Storage
-from scheduler.core.resources import GPU, GPU_MEMORY, Amounts, format_amounts, plus
+from scheduler.core.placement.search import verify
+from scheduler.core.placement.search.gang import GangPlacer, is_plain
 
 
 class Task(Protocol):
@@ -292,12 +292,12 @@ class Cluster:
     def objection(self, request: Request, placement: Placement, room: Room) -> str | None:
         """Why these places, not yet charged to the room, do not suit the request's asks."""
         with room.trial():
-            fault = next(review.faults(self._site, request, placement, room), None)
+            fault = next(verify.faults(self._site, request, placement, room), None)
         return f"Node {' '.join(fault)}" if fault else None
 
     def survey(self, request: Request, ask: Ask, room: Room) -> tuple[int, dict[str, list[str]]]:
         """How many of the ask's pods fit, and the nodes that take none, by cause."""
-        return review.survey(self._site, request, ask, room)
+        return verify.survey(self._site, request, ask, room)
 
     def reports(self) -> list[NodeReport]:
         return [

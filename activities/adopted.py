@@ -1,0 +1,240 @@
+"""An adopted gang's steps. Each starts from the record and the pods, so any may run again.
+
+A workflow calls them as activities. For a lone pod, the leader calls them itself.
+"""
+
+import asyncio
+import time
+from collections.abc import Awaitable, Callable
+
+from temporalio import activity
+
+from activities.admission import Admission
+from activities.context import Context, heartbeating, not_yet
+from activities.payloads import Progress, Turn
+from activities.pods.stop import bind_pod, stop_pod
+from activities.pods.volume_binder import VolumeBinder, VolumeError, claims_of
+from activities.validation.adopted_spec import TermsReader
+from muster.models.status import JobStatus
+from muster.values.base import Json
+from scheduler.adoption.members import Census, slot_of
+from scheduler.adoption.reconciler import Review
+from scheduler.concurrency import map_concurrently
+from scheduler.core.model.plan import Slot
+from scheduler.kube import kinds
+from scheduler.kube.client import ApiError
+from scheduler.protocol import Step
+from scheduler.records.pods import JobPod
+from scheduler.records.record import Edit, JobRecord
+
+_CATCH_UP_SECONDS = 2.0
+_TRIES_BEFORE_LASTING = 5
+_VOLUME_PATIENCE_SECONDS = 600.0
+
+Act = Callable[[Review, JobRecord], None]
+
+
+class AdoptedSteps:
+    def __init__(self, context: Context) -> None:
+        self._context = context
+        self._pods = context.view.watches[kinds.POD]
+        self._nodes = context.view.objects[kinds.NODE]
+        self.terms = TermsReader(context)
+        self.by_name: dict[Step, Callable[[Turn], Awaitable[Progress]]] = {
+            Step.MONITOR: self.monitor_adopted,
+            Step.ADMIT: self.admit_adopted,
+            Step.BIND: self.bind_adopted,
+            Step.PREEMPT: self.preempt_adopted,
+        }
+        self.activities = list(self.by_name.values())
+
+    @activity.defn(name="monitor_adopted")
+    async def monitor_adopted(self, turn: Turn) -> Progress:
+        """Bring the record's demand and status in line with the pods."""
+        return await self._review(turn, await self._known(turn))
+
+    @activity.defn(name="admit_adopted")
+    async def admit_adopted(self, turn: Turn) -> Progress:
+        """Claim the current leader's offer, and name the pod that takes each of its slots."""
+        context = self._context
+        checked = await context.read(turn.ticket)
+        epoch = await context.election.current_epoch()
+        if checked.allocation.offered and checked.allocation.epoch != epoch:
+            progress = await self._review(turn, checked)  # The new leader renews or revokes it.
+            if progress.step is Step.ADMIT:
+                progress.step = None
+            return progress
+        suits = bool(checked.allocation.offered) and await Admission(context).suits(checked)
+
+        def answer(review: Review, record: JobRecord) -> None:
+            if record.allocation == checked.allocation:
+                (review.claim if suits else review.decline)()
+
+        return await self._review(turn, checked, answer)
+
+    @activity.defn(name="bind_adopted")
+    async def bind_adopted(self, turn: Turn) -> Progress:
+        """Bind the seated pods. A lasting failure gives their slots up, or rolls the gang back."""
+        async with heartbeating():
+            record, failed = await self._known(turn), dict[Slot, str]()
+            if waiting := await self._await_volumes(turn, record):
+                return waiting
+            for tried in range(_TRIES_BEFORE_LASTING):
+                # Pods first, and then the record: whoever withdraws a slot changes its pod after
+                # the record, so either this read shows it or the bind meets a changed pod.
+                census = await self._census(turn, record)
+                record = await self._context.read(turn.ticket)
+                errors = await self._bind(record, census)
+                failed = {slot: text for slot, (text, _) in errors.items()}
+                if not (errors and all(passing for _, passing in errors.values())):
+                    break
+                await asyncio.sleep(0.1 * 2**tried)
+        seats = record.adoption.seats
+
+        def give_up(review: Review, current: JobRecord) -> None:
+            if failed and current.adoption.seats == seats:
+                review.set_back(set(failed), "BindFailed", next(iter(failed.values())))
+
+        return await self._review(turn, record, give_up)
+
+    @activity.defn(name="preempt_adopted")
+    async def preempt_adopted(self, turn: Turn) -> Progress:
+        """Stop the ordered pods with their grace period. Their owner replaces them."""
+        async with heartbeating():
+            record = await self._context.read(turn.ticket)
+            census = await self._census(turn, record)
+            slots = set(record.allocation.draining)
+            pods = census.bound | _seated(record, census)
+            versions = await map_concurrently(
+                lambda pod: stop_pod(self._context.kube, record, pod),
+                [pods[slot] for slot in slots & pods.keys()],
+            )
+        fence = max([census.version, *versions])
+
+        def hand_over(review: Review, current: JobRecord) -> None:
+            # A call that runs late may meet a later order for slots with the same numbers.
+            if current.allocation.number == record.allocation.number:
+                review.hand_over(slots, fence)
+
+        return await self._review(Turn(ticket=turn.ticket, pods_version=fence), record, hand_over)
+
+    def census(self, key: str) -> Census:
+        return Census(self._context.view.pods_of(key).values(), self._pods.newest)
+
+    async def is_behind(self, record: JobRecord) -> bool:
+        """Whether a look at the gang would change anything. It writes nothing."""
+        census = self.census(record.key)
+        terms = await self.terms.read(record.key, record.raw, census)
+        review = Review(record, census, terms, time.time())
+        return bool(review.conclude() or review.step or review.again_at)
+
+    async def _known(self, turn: Turn) -> JobRecord:
+        cached = self._context.view.jobs.get(turn.ticket.key)
+        if cached and cached.uid == turn.ticket.uid and not cached.finished:
+            return cached
+        return await self._context.read(turn.ticket)
+
+    async def _census(self, turn: Turn, record: JobRecord) -> Census:
+        needed = max(turn.pods_version, record.adoption.seen_pods, record.allocation.fence)
+        if not await self._pods.reach(needed, _CATCH_UP_SECONDS):
+            raise not_yet("this replica's view of pods is behind")
+        census = self.census(record.key)
+        census.version = max(census.version, needed)
+        return census
+
+    async def _review(self, turn: Turn, known: JobRecord, act: Act | None = None) -> Progress:
+        census = await self._census(turn, known)
+        terms = await self.terms.read(known.key, known.raw, census)
+        reviews: list[Review] = []
+
+        def change(record: JobRecord) -> Edit | None:
+            if record.adoption.seen_pods > census.version or record.raw.get(
+                "spec"
+            ) != known.raw.get("spec"):
+                raise not_yet("the gang changed meanwhile")
+            reviews.append(review := Review(record, census, terms, time.time()))
+            if act:
+                act(review, record)
+            return review.conclude()
+
+        await self._context.update(turn.ticket, change)
+        review = reviews[-1]
+        return Progress(
+            status=review.status if review.status.phase.final else _brief(review),
+            step=review.step,
+            again_at=review.again_at,
+        )
+
+    async def _await_volumes(self, turn: Turn, record: JobRecord) -> Progress | None:
+        """No pod is bound until every claim is. It never blocks: the leader serves lone pods."""
+        users: dict[str, list[Json]] = {}
+        seated = _seated(record, await self._census(turn, record))
+        for slot, pod in seated.items():
+            place = None if pod.place else record.allocation.active.get(slot)
+            if place and (node := self._nodes.get(f"/{place.node}")):
+                for claim in claims_of(pod.raw):
+                    users.setdefault(claim, []).append(node)
+        waited = time.time() - record.adoption.seated_at
+        try:
+            if not (
+                pending := await VolumeBinder(self._context.kube, record.namespace, users).advance()
+            ):
+                return None
+            if waited > _VOLUME_PATIENCE_SECONDS:
+                raise VolumeError(f"Claim {pending} was not bound within {waited:.0f} seconds.")
+        except VolumeError as error:
+            cause = str(error)
+
+            def give_up(review: Review, current: JobRecord) -> None:
+                if current.adoption.seats == record.adoption.seats:
+                    review.set_back(set(seated), "VolumeUnavailable", cause)
+
+            return await self._review(turn, record, give_up)
+        progress = await self._review(turn, record)
+        if progress.step is Step.BIND:
+            progress.step, progress.again_at = None, time.time() + min(0.2 + waited / 2, 10)
+        return progress
+
+    async def _bind(self, record: JobRecord, census: Census) -> dict[Slot, tuple[str, bool]]:
+        """Returns what went wrong by slot, and whether it may pass."""
+        context, seated = self._context, _seated(record, census)
+        intact = len(seated) == len(record.adoption.seats) and not record.allocation.draining
+        if not intact or any(pod.deleting and not pod.place for pod in seated.values()):
+            return {}  # The review decides what becomes of the rest.
+        unbound = [(slot, pod) for slot, pod in seated.items() if not pod.place]
+        errors: dict[Slot, tuple[str, bool]] = {}
+
+        async def bind(seat: tuple[Slot, JobPod]) -> None:
+            slot, pod = seat
+            try:
+                await bind_pod(context.kube, record, slot, pod)
+            except ApiError as error:
+                if error.code == 404:
+                    return
+                node = record.allocation.active[slot].node
+                text = f"Binding pod {pod.name} to node {node} failed: {error}"
+                errors[slot] = text, error.transient or error.code == 409
+
+        await map_concurrently(bind, unbound)
+        # A binding's reply has no version, so wait for the view to show it.
+        deadline = time.monotonic() + _CATCH_UP_SECONDS
+        waiting = [pod for slot, pod in unbound if slot not in errors]
+        while waiting and (left := deadline - time.monotonic()) > 0:
+            now = context.view.pods_of(record.key).get(waiting[-1].name)
+            if now and now.uid == waiting[-1].uid and not now.place:
+                await self._pods.reach(self._pods.version + 1, left)
+            else:
+                waiting.pop()
+        return errors
+
+
+def _seated(record: JobRecord, census: Census) -> dict[Slot, JobPod]:
+    seats = record.adoption.seats.items()
+    return {
+        slot_of(seat): census.by_seat_id[uid] for seat, uid in seats if uid in census.by_seat_id
+    }
+
+
+def _brief(review: Review) -> JobStatus:
+    """Every step's result is kept in history, and the record has the timeline."""
+    return review.status.model_copy(update={"timeline": []})

@@ -1,1 +1,0 @@
-"""The effects on pods that other controllers create."""

@@ -1,0 +1,1 @@
+"""Writes to a job's record, its PodGroup."""

@@ -1,0 +1,1 @@
+"""Writes to a job's pods and to the objects that they need."""

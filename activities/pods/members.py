@@ -1,0 +1,85 @@
+"""Marks a rendered pod as one round's member, for the scheduler that the job's mode names."""
+
+from activities.payloads import Launch
+from activities.rendering import build_hook_pod, build_pod
+from muster.models.job import Job
+from muster.values.base import Json
+from scheduler.adoption.spec import LSF_GPU_ALLOC, marks, uses_lsf
+from scheduler.core.model.plan import Place, Slot
+from scheduler.protocol import Mode
+from scheduler.records.pods import ASSIGNED_GPUS, GATE, ROUND, SCHEDULER_NAME, SLOT
+from scheduler.records.record import JobRecord
+
+SCHEDULERS = {
+    Mode.MUSTER: SCHEDULER_NAME,
+    Mode.NATIVE: "default-scheduler",
+    Mode.VOLCANO: "volcano",
+}
+
+
+def slot_of(launch: Launch) -> Slot:
+    return Slot(launch.task, launch.slot)
+
+
+def rendered_pod(job: Job, launch: Launch, attempt: int, mode: Mode) -> Json:
+    """A copy whose `metadata` and `spec` are safe to change at their top level."""
+    task = job.task(launch.task)
+    if launch.hook:
+        hook = job.pre_exec if launch.hook == "pre" else job.post_exec
+        assert hook
+        pod = build_hook_pod(job, task, hook, launch.hook, attempt)
+    else:
+        pod = build_pod(job, task, launch.index, attempt)
+    metadata = {**pod["metadata"], "name": launch.pod_name(job.name)}
+    return {**pod, "metadata": metadata, "spec": {**pod["spec"], "schedulerName": SCHEDULERS[mode]}}
+
+
+def member_pod(job: Job, launch: Launch, attempt: int, record: JobRecord) -> Json:
+    pod = rendered_pod(job, launch, attempt, record.mode)
+    metadata, spec = pod["metadata"], pod["spec"]
+    metadata["ownerReferences"] = [record.owner_reference()]
+    metadata["annotations"] = {
+        **metadata.get("annotations", {}),
+        ROUND: str(record.request.round),
+        SLOT: f"{launch.task}/{launch.slot}",
+        "scheduling.k8s.io/group-name": record.name,
+        "scheduling.volcano.sh/queue-name": record.raw["spec"]["queue"],
+        "volcano.sh/task-spec": f"{launch.hook}-exec" if launch.hook else launch.task,
+    }
+    metadata["annotations"].pop(ASSIGNED_GPUS, None)
+    if record.mode is Mode.MUSTER:
+        # The grant is on that node. Left in, it would start the pod ahead of its gang.
+        spec.pop("nodeName", None)
+        _expose_gpus(pod, record.allocation.active[slot_of(launch)])
+    elif not spec.get("nodeName"):
+        spec["schedulingGates"] = [*spec.get("schedulingGates", ()), {"name": GATE}]
+    return pod
+
+
+def _expose_gpus(pod: Json, place: Place) -> None:
+    if not place.gpus:
+        return
+    devices = ",".join(map(str, place.gpus))
+    pod["metadata"]["annotations"][ASSIGNED_GPUS] = devices
+    if uses_lsf(marks(pod)) or LSF_GPU_ALLOC in str(pod["spec"]):
+        pod["metadata"]["annotations"][LSF_GPU_ALLOC] = devices
+    variable = {"name": "NVIDIA_VISIBLE_DEVICES", "value": devices}
+    for part in ("initContainers", "containers"):
+        if part in pod["spec"]:
+            pod["spec"][part] = [
+                {**container, "env": [*_others(container, variable["name"]), variable]}
+                for container in pod["spec"][part]
+            ]
+
+
+def _others(container: Json, name: str) -> list[Json]:
+    return [variable for variable in container.get("env", ()) if variable["name"] != name]
+
+
+def template_of(pod: Json) -> Json:
+    """The template of a pod as the API server returned it, less what Muster put there."""
+    metadata = {part: pod["metadata"].get(part, {}) for part in ("labels", "annotations")}
+    spec = dict(pod["spec"])
+    if gates := [gate for gate in spec.pop("schedulingGates", ()) if gate["name"] != GATE]:
+        spec["schedulingGates"] = gates
+    return {"metadata": metadata, "spec": spec}

@@ -1,0 +1,90 @@
+"""What created pods wait for before any is bound: their scheduling gates, then their volumes."""
+
+import asyncio
+from collections import defaultdict
+from collections.abc import Awaitable, Callable, Sequence
+
+from temporalio import activity
+
+from activities.context import Context
+from activities.payloads import Setback
+from activities.pods.volume_binder import VolumeBinder, VolumeError, claims_of
+from muster.values.base import Json
+from scheduler.concurrency import map_concurrently
+from scheduler.core.model.node_affinity import read_constraints
+from scheduler.core.placement.nodes.table import read_node
+from scheduler.kube import kinds
+from scheduler.records.record import JobRecord
+
+_PATIENCE = 600.0
+_LOCAL_PATIENCE = 30.0
+"""A local activity has a minute in all, and its workflow answers nothing meanwhile."""
+_LONGEST_PAUSE = 2.0
+
+
+def needs_clearance(pod: Json) -> bool:
+    return bool(pod["spec"].get("schedulingGates")) or any(claims_of(pod))
+
+
+class Clearance:
+    def __init__(self, context: Context, record: JobRecord, withdrawn: Callable[[], bool]) -> None:
+        self._context, self._namespace, self._withdrawn = context, record.namespace, withdrawn
+        unhurried = activity.in_activity() and not activity.info().is_local
+        self._patience = _PATIENCE if unhurried else _LOCAL_PATIENCE
+        self._deadline = asyncio.get_running_loop().time() + self._patience
+
+    async def obtain(self, placed: Sequence[tuple[Json, str]]) -> Setback | None:
+        """Takes pods with the names of their nodes."""
+        known, pods = self._context.view.objects[kinds.NODE], []
+        for pod, name in placed:
+            if (node := known.get(f"/{name}")) is None:
+                return Setback(reason="NodeUnsuitable", message=f"Node {name} is gone")
+            pods.append((pod, node))
+        return await self._gates(pods) or await self._volumes(pods)
+
+    async def _gates(self, pods: Sequence[tuple[Json, Json]]) -> Setback | None:
+        gated = [(pod, node) for pod, node in pods if pod["spec"].get("schedulingGates")]
+        lifted: list[tuple[Json, Json]] = []
+
+        async def first_gate() -> str | None:
+            fresh = await map_concurrently(self._reread, gated)
+            gated[:] = [each for each in fresh if each[0]["spec"].get("schedulingGates")]
+            lifted.extend(each for each in fresh if not each[0]["spec"].get("schedulingGates"))
+            return gated[0][0]["spec"]["schedulingGates"][0]["name"] if gated else None
+
+        if gated and (gate := await self._until_none(first_gate)):
+            message = f"Scheduling gate {gate} was not lifted within {self._patience:.0f} seconds."
+            return Setback(reason="SchedulingGated", message=message)
+        for pod, node in lifted:  # Whoever holds a gate may narrow the pod's choice of nodes.
+            if cause := read_constraints(pod["spec"]).objection(read_node(node)):
+                name = node["metadata"]["name"]
+                return Setback(
+                    reason="NodeUnsuitable", message=f"Node {name} {cause}", nodes=[name]
+                )
+        return None
+
+    async def _reread(self, placed: tuple[Json, Json]) -> tuple[Json, Json]:
+        pod, node = placed
+        fresh = await self._context.kube.get(kinds.POD, self._namespace, pod["metadata"]["name"])
+        return fresh or pod, node
+
+    async def _volumes(self, pods: Sequence[tuple[Json, Json]]) -> Setback | None:
+        users: dict[str, dict[str, Json]] = defaultdict(dict)
+        for pod, node in pods:
+            for claim in claims_of(pod):
+                users[claim][node["metadata"]["name"]] = node
+        nodes = {claim: list(by_name.values()) for claim, by_name in users.items()}
+        binder = VolumeBinder(self._context.kube, self._namespace, nodes)
+        try:
+            unbound = await self._until_none(binder.advance)
+        except VolumeError as error:
+            return Setback(reason="VolumeUnavailable", message=str(error), nodes=error.nodes[:16])
+        message = f"Claim {unbound} was not bound within {self._patience:.0f} seconds."
+        return Setback(reason="VolumeNotBound", message=message) if unbound else None
+
+    async def _until_none(self, obstacle: Callable[[], Awaitable[str | None]]) -> str | None:
+        pause, clock = 0.05, asyncio.get_running_loop().time
+        while (found := await obstacle()) and clock() < self._deadline and not self._withdrawn():
+            await asyncio.sleep(pause)
+            pause = min(1.5 * pause, _LONGEST_PAUSE)
+        return found

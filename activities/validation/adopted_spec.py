@@ -1,0 +1,105 @@
+"""Finds a gang's terms: reads its pods' owner, and has the core check the names."""
+
+import time
+from collections import Counter
+from dataclasses import replace
+
+from activities.context import Context
+from muster.errors import InvalidJob
+from muster.models.job import Job, Task
+from muster.values.base import Json
+from scheduler.adoption.members import Census, controller_of
+from scheduler.adoption.spec import Terms, marks, read_terms, uses_lsf
+from scheduler.core import gang_of, scheduling_view
+from scheduler.kube import kinds
+from scheduler.kube.client import ApiError
+from scheduler.kube.kinds import Kind
+from scheduler.protocol import Order
+from scheduler.records.pods import JobPod
+
+_OWNER_KINDS = {
+    (kind.api_version, kind.name): kind
+    for kind in (
+        Kind("batch/v1", "Job", "jobs"),
+        Kind("apps/v1", "ReplicaSet", "replicasets"),
+        Kind("apps/v1", "StatefulSet", "statefulsets"),
+        Kind("apps/v1", "DaemonSet", "daemonsets"),
+    )
+}
+_REMEMBER_SECONDS = 5.0
+_PREEMPTABLE = "volcano.sh/preemptable"
+
+
+class TermsReader:
+    def __init__(self, context: Context) -> None:
+        self._context = context
+        self._owners: dict[str, tuple[float, Json | None]] = {}
+
+    async def owner_of(self, pod: Json) -> Json | None:
+        """The metadata of a pod's controller. Raises InvalidJob if Muster may not read it."""
+        reference, now = controller_of(pod), time.monotonic()
+        kind = _OWNER_KINDS.get((reference.get("apiVersion", ""), reference.get("kind", "")))
+        if kind is None:
+            return None
+        while self._owners and next(iter(self._owners.values()))[0] < now:
+            del self._owners[next(iter(self._owners))]
+        if known := self._owners.get(reference["uid"]):
+            return known[1]
+        try:
+            found = await self._context.kube.get(
+                kind, pod["metadata"]["namespace"], reference["name"]
+            )
+        except ApiError as error:
+            if error.code == 403:  # Its annotations may make a gang of the pod, so do not guess.
+                raise InvalidJob(f"owner: Muster cannot read it: {error}") from error
+            raise
+        same = found and found["metadata"]["uid"] == reference["uid"]
+        owner = {"metadata": found["metadata"]} if found and same else None
+        self._owners[reference["uid"]] = now + _REMEMBER_SECONDS, owner
+        return owner
+
+    async def read(self, key: str, group: Json | None, census: Census | None = None) -> Terms:
+        """What is wrong with them comes back as their `refusal`."""
+        pods = (census.live or census.pods) if census else []
+        # The gang ranks as its most important pod does.
+        pod = max((p.raw for p in pods), key=lambda p: p["spec"].get("priority", 0), default=None)
+        namespace, name = key.split("/")
+        view, tenancy = self._context.view, self._context.tenancy
+        terms, owner = Terms(Job(name=name, namespace=namespace, tasks=[])), None
+        try:
+            owner = await self.owner_of(pod) if pod else None
+            terms = read_terms(key, group, owner, pod)
+            job = scheduling_view(terms.job.model_copy(update={"tasks": _ranks(pods)}))
+            tenancy.check_job(job, view.objects[kinds.PRIORITY_CLASS].values())
+            gang = gang_of(job)
+            checked = view.rules.check(gang)
+            tenancy.check_queue(namespace, checked.queue)
+        except InvalidJob as error:
+            field, _, _ = str(error).partition(":")
+            reason = "InvalidQueue" if field == "queue" else "InvalidGang"
+            refusal = Order(reason=reason, message=str(error))
+            job = terms.job.model_copy(update={"topology": None})
+            lsf = uses_lsf(marks(owner) | marks(pod))
+            return replace(terms, job=job, lsf=lsf, refusal=refusal)
+        return replace(terms, job=terms.job.model_copy(update=checked._asdict()))
+
+
+def _ranks(pods: list[JobPod]) -> list[Task]:
+    """Stand-ins for the pods, with only what the tenancy policy limits."""
+    ranks = Counter(
+        (pod.raw["spec"].get("priorityClassName"), marks(pod.raw).get(_PREEMPTABLE, ""))
+        for pod in pods
+    )
+    return [
+        Task(
+            name=f"rank-{position}",
+            replicas=count,
+            template={
+                "metadata": {"labels": {_PREEMPTABLE: preemptable}},
+                "spec": {"containers": [{}], "priorityClassName": priority_class},
+            },
+        )
+        for position, ((priority_class, preemptable), count) in enumerate(
+            ranks.items() or [((None, ""), 1)]
+        )
+    ]

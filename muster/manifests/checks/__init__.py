@@ -1,0 +1,1 @@
+"""Checks that every job must pass, whichever manifest it came from."""

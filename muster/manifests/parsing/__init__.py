@@ -1,0 +1,1 @@
+"""Turns bytes into documents, and collects their errors by field."""

@@ -1,0 +1,147 @@
+"""How readers say what is wrong: a field's path, the cause, and the nearest right spelling."""
+
+import difflib
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import Any, TypeVar, get_args
+
+from pydantic import BaseModel, ValidationError
+
+from muster.errors import InvalidJob
+from muster.manifests.parsing.limits import MAX_WARNINGS
+
+_M = TypeVar("_M", bound=BaseModel)
+_CAUSES = {
+    "missing": "is required",
+    "model_type": "expected a mapping",
+    "dict_type": "expected a mapping",
+    "list_type": "expected a list",
+    "too_short": "must not be empty",
+    "timezone_aware": "needs a time zone, as in 2030-01-31T09:00:00Z",
+}
+
+
+class Problem(InvalidJob):
+    """One field's fault. `Reading.locate` adds the source."""
+
+    def __init__(self, path: str, cause: str) -> None:
+        super().__init__(path, cause)
+        self.path, self.cause = path, cause
+
+    def __str__(self) -> str:
+        return printable(f"{self.path}: {self.cause}" if self.path else self.cause)
+
+
+@dataclass
+class Reading:
+    """What one document is read with, and what reading it has to say."""
+
+    source: str = ""
+    suffix: str = ""
+    namespace: str | None = None
+    warnings: list[str] = field(default_factory=list)
+    origins: dict[str, str] = field(default_factory=dict)
+    """Where the native job's fields came from, so that messages name what the user wrote."""
+
+    warned: int = 0
+
+    def warn(self, path: str, cause: str) -> None:
+        self.warned += 1
+        if self.warned > MAX_WARNINGS:
+            raise Problem(path, f"{cause}; and over {MAX_WARNINGS} other warnings came before")
+        self.warnings.append(self._describe(path, cause))
+
+    @contextmanager
+    def locate(self) -> Iterator[None]:
+        try:
+            yield
+        except Problem as problem:
+            raise InvalidJob(self._describe(problem.path, problem.cause)) from None
+
+    def _describe(self, path: str, cause: str) -> str:
+        for native in sorted(self.origins, key=len, reverse=True):
+            if path == native or path.startswith((f"{native}.", f"{native}[")):
+                path = self.origins[native] + path.removeprefix(native)
+                break
+        return printable(": ".join(part for part in (self.source, path, cause) if part))
+
+
+def printable(text: str) -> str:
+    """Keep control characters in users' text away from terminals and logs."""
+    return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in text[:1000])
+
+
+def join(path: str, *parts: str | int) -> str:
+    for part in parts:
+        if isinstance(part, int):
+            path += f"[{part}]"
+        elif re.fullmatch(r"[\w-]{1,80}", part):
+            path += f".{part}" if path else part
+        else:
+            path += f"[{part[:80]!r}]"
+    return path
+
+
+def nearest(word: str, choices: Iterable[str], cutoff: float = 0.6) -> str | None:
+    by_lower = {choice.lower(): choice for choice in choices}
+    close = difflib.get_close_matches(word[:80].lower(), by_lower, n=1, cutoff=cutoff)
+    return by_lower[close[0]] if close else None
+
+
+def suggest(word: str, choices: Iterable[str]) -> str:
+    """The end of a message about a wrong word: the nearest right one, else all of them."""
+    choices = list(choices)
+    if close := nearest(word, choices):
+        return f"did you mean {close!r}?"
+    return f"expected one of {', '.join(choices)}" if choices else "there are none"
+
+
+def validate(model: type[_M], data: object, path: str = "") -> _M:
+    """Like `model_validate`, but raises a Problem for the fault that best explains the rest."""
+    try:
+        return model.model_validate(data)
+    except ValidationError as error:
+        faults = error.errors(include_url=False)
+    fault = next((each for each in faults if each["type"] == "extra_forbidden"), faults[0])
+    kind, location, given = fault["type"], fault["loc"], fault["input"]
+    if kind == "extra_forbidden":
+        cause = f"unknown field; {suggest(str(location[-1]), _fields_at(model, location[:-1]))}"
+    elif kind in ("enum", "literal_error"):
+        choices = re.findall(r"'([^']*)'", fault["ctx"]["expected"])
+        cause = f"{given!r:.60} is not supported; {suggest(str(given), choices)}"
+    elif kind == "value_error":
+        cause = str(fault["ctx"]["error"])
+    else:
+        cause = _CAUSES.get(kind) or fault["msg"].replace("Input should be", "must be")
+        if isinstance(given, str | int | float):
+            cause += f" (got {given!r:.60})"
+    if kind != "missing":
+        location = _written_part(location, data)
+    raise Problem(join(path, *location), cause)
+
+
+def _written_part(location: Sequence[str | int], data: Any) -> tuple[str | int, ...]:
+    """Pydantic appends the names of a union's members to a location; cut those."""
+    for depth, part in enumerate(location):
+        keys = range(len(data)) if isinstance(data, list) else data
+        if not isinstance(data, dict | list) or part not in keys:
+            return tuple(location[:depth])
+        data = data[part]  # type: ignore[index]
+    return tuple(location)
+
+
+def _fields_at(model: type[BaseModel], location: Sequence[str | int]) -> list[str]:
+    for part in location:
+        for name, info in model.model_fields.items():
+            if part in (name, info.alias):
+                model = _model_in(info.annotation) or model
+                break
+    return [info.alias or name for name, info in model.model_fields.items()]
+
+
+def _model_in(annotation: object) -> type[BaseModel] | None:
+    if isinstance(annotation, type) and issubclass(annotation, BaseModel):
+        return annotation
+    return next(filter(None, map(_model_in, get_args(annotation))), None)

@@ -1,0 +1,195 @@
+"""The native job: the one form that every manifest is read into."""
+
+from collections.abc import Sequence
+from typing import Literal
+
+from pydantic import AwareDatetime, Field
+
+from muster.models.controls import Hook, Notify, Preemption, Sweep, Topology, Volume
+from muster.models.policies import Action, Policy
+from muster.values.base import Json, Spec
+from muster.values.duration import Duration
+from muster.values.scalars import Count, Integer, Positive, Text
+
+_LOCAL_PLUGINS = frozenset({"env", "batch", "jobset", "kubeflow", "lsf"})
+
+
+class TaskDependency(Spec):
+    name: list[str] = Field(min_length=1)
+    iteration: Literal["all", "any"] = Field(
+        default="all", description="`all` or `any` of the named tasks."
+    )
+
+
+class Task(Spec):
+    """A role of the gang: identical pods made from one template."""
+
+    name: Text = Field(default="", description="Default: `default<position>`.")
+    template: Json = Field(
+        default_factory=dict, description="A pod template. A profile may supply all or part of it."
+    )
+    replicas: Count = Field(default=1, description="How many of its pods run at once.")
+    min_available: Count | None = Field(
+        default=None, description="The fewest that the gang starts with."
+    )
+    completions: Positive | None = Field(
+        default=None, description="How many pods must succeed in all. Default: replicas."
+    )
+    policies: list[Policy] | None = None
+    max_retry: Integer | None = Field(
+        default=None, description="Container restarts that raise TaskFailed. Default 3; -1: never."
+    )
+    depends_on: TaskDependency | None = Field(
+        default=None, description="Start once these tasks' pods are ready or have succeeded."
+    )
+    topology: Topology | None = None
+
+    @property
+    def total(self) -> int:
+        """How many pods it runs in all, outside a sweep."""
+        return self.replicas if self.completions is None else self.completions
+
+
+class Job(Spec):
+    """A batch job. Only `name` and `tasks` are required."""
+
+    name: Text
+    namespace: Text = "default"
+    queue: Text | None = Field(
+        default=None, description="Default: the namespace's only queue, else `default`."
+    )
+    priority: Integer | None = Field(
+        default=None, description="Default: the priority class's value."
+    )
+    priority_class_name: str | None = None
+    min_available: Count | None = Field(
+        default=None, description="The fewest pods to start with. Default: the tasks' minima."
+    )
+    tasks: list[Task]
+
+    min_success: Positive | None = Field(
+        default=None, description="The job succeeds as soon as this many pods have."
+    )
+    max_retry: Count = Field(default=0, description="Retries for the job, or for each element.")
+    retry_per_index: bool | None = Field(
+        default=None, description="Count retries for each index. Always so in a sweep."
+    )
+    max_failed_indexes: Count | None = Field(
+        default=None, description="Fail at once when more indexes than this have failed for good."
+    )
+    retry_backoff: Duration | None = Field(
+        default=None, description="The first pause before a retry, doubled each time. Default 1s."
+    )
+    restart_limit: Count | None = Field(
+        default=None, description="Fail when containers have restarted in place more than this."
+    )
+    on_pod_failure: Action | None = Field(
+        default=None,
+        description="When no policy matches. Default: RestartJob, and RestartPod in a sweep.",
+    )
+    policies: list[Policy] | None = None
+    requeue_exit_codes: list[Positive] | None = Field(
+        default=None, description="Exit codes that requeue the job without using a retry."
+    )
+    max_requeue: Count | None = Field(
+        default=None, description="Cap on those requeues. Default 100."
+    )
+    rerunnable: bool | None = Field(
+        default=None, description="Run again after losing a node. Default true."
+    )
+
+    hold: bool | None = None
+    depends_on: str | None = Field(
+        default=None, description="Such as `done(prepare) && !exit(check)`."
+    )
+    begin_time: AwareDatetime | None = None
+    deadline: AwareDatetime | None = None
+    active_deadline: Duration | None = Field(
+        default=None, description="Limit on all attempts together, from the first start."
+    )
+    run_limit: Duration | None = Field(
+        default=None, description="Limit on each attempt, or on each element of a sweep."
+    )
+    running_estimate: Duration | None = None
+    pending_limit: Duration | None = None
+    eligible_pending_limit: Duration | None = Field(
+        default=None, description="Like pendingLimit, without time held or behind a dependency."
+    )
+    ttl_seconds_after_finished: Count | None = None
+
+    sweep: Sweep | None = None
+    pre_exec: Hook | None = None
+    post_exec: Hook | None = None
+    notify: Notify | None = None
+    profile: str | None = None
+    plugins: dict[str, list[str]] | None = None
+    volumes: list[Volume] | None = None
+    peers: bool | None = Field(
+        default=None, description="Give pods names to reach each other. Default: in a gang."
+    )
+
+    preemption: Preemption | None = None
+    sla_waiting_time: Duration | None = Field(
+        default=None, description="After waiting this long the job moves to the front."
+    )
+    reservation: str | None = Field(default=None, description="An advance reservation to run in.")
+    topology: Topology | None = None
+    exclusive: bool | None = Field(default=None, description="Share no node with another job.")
+    candidate_nodes: list[str] | None = None
+
+    group: str | None = Field(default=None, description="The fair-share group.")
+    description: str | None = None
+    labels: dict[str, Text] | None = None
+    annotations: dict[str, Text] | None = None
+
+    @property
+    def key(self) -> str:
+        return f"{self.namespace}/{self.name}"
+
+    @property
+    def size(self) -> int:
+        """The most pods that run at once."""
+        return sum(task.replicas for task in self.tasks)
+
+    @property
+    def minimum(self) -> int:
+        return self._task_minima if self.min_available is None else self.min_available
+
+    @property
+    def has_peers(self) -> bool:
+        """Whether pods get names to reach each other by."""
+        if self.peers is not None:
+            return self.peers
+        return bool(self.plugins_needing_peers) or (self.size > 1 and self.sweep is None)
+
+    @property
+    def plugins_needing_peers(self) -> list[str]:
+        return sorted(name for name in self.plugins or () if name not in _LOCAL_PLUGINS)
+
+    @property
+    def _task_minima(self) -> int:
+        return sum(
+            task.replicas if task.min_available is None else task.min_available
+            for task in self.tasks
+        )
+
+    def task(self, name: str) -> Task:
+        return next(task for task in self.tasks if task.name == name)
+
+    def task_minimum(self, task: Task) -> int:
+        """How many of this task's pods the gang cannot start without."""
+        if task.min_available is not None:
+            return task.min_available
+        if self.minimum >= self._task_minima:
+            return task.replicas
+        # Without one of its pods, the tasks that wait for it could hold room and never start.
+        awaited = any(
+            task.name in other.depends_on.name for other in self.tasks if other.depends_on
+        )
+        return min(int(awaited), task.replicas)
+
+    def indexes(self, task: Task) -> Sequence[int]:
+        """Every index that this task runs, `replicas` of them at a time."""
+        if self.sweep:
+            return self.sweep.elements()
+        return range(task.total)

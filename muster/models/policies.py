@@ -1,0 +1,58 @@
+"""What a job does when something happens to its pods."""
+
+from enum import StrEnum
+
+from pydantic import Field, field_validator
+
+from muster.values.base import Spec
+from muster.values.duration import Duration
+from muster.values.scalars import Integer
+
+
+class Event(StrEnum):
+    ANY = "*"
+    POD_FAILED = "PodFailed"
+    POD_EVICTED = "PodEvicted"
+    POD_PENDING = "PodPending"
+    UNKNOWN = "Unknown"
+    TASK_COMPLETED = "TaskCompleted"
+    TASK_FAILED = "TaskFailed"
+
+
+class Action(StrEnum):
+    RESTART_JOB = "RestartJob"
+    RESTART_TASK = "RestartTask"
+    RESTART_POD = "RestartPod"
+    COMPLETE_JOB = "CompleteJob"
+    TERMINATE_JOB = "TerminateJob"
+    ABORT_JOB = "AbortJob"
+    RESUME_JOB = "ResumeJob"
+    REPLACE_POD = "ReplacePod"
+    """Like RestartPod, but uses no retry."""
+    CONTINUE = "Continue"
+    """Leave the pod failed and judge the job when the others have ended."""
+
+
+class Policy(Spec):
+    """Matches on `event`, `events`, or exit codes. Task policies win, then the first match."""
+
+    action: Action
+    event: Event | None = None
+    events: list[Event] | None = None
+    exit_code: Integer | None = None
+    exit_codes: list[Integer] | None = None
+    exit_codes_except: list[Integer] | None = Field(
+        default=None, description="Matches every non-zero exit code but these."
+    )
+    container: str | None = Field(
+        default=None, description="Look only at this container's exit code."
+    )
+    timeout: Duration | None = Field(
+        default=None, description="Act only after this long, if the pod is still in that state."
+    )
+
+    @field_validator("events", mode="before")
+    @classmethod
+    def _one_or_many(cls, events: object) -> object:
+        """Volcano's own guide writes `events: PodFailed`."""
+        return [events] if isinstance(events, str) else events

@@ -1,0 +1,69 @@
+"""What the scheduler reports about jobs, queues and nodes. Amounts are Kubernetes quantities."""
+
+from pydantic import Field
+
+from muster.values.base import Model
+
+Quantities = dict[str, str]
+
+
+class NodeCause(Model):
+    """Nodes that cannot take a job's pod for the same cause."""
+
+    cause: str
+    count: int
+    nodes: list[str] = Field(description="The first few, by name.")
+
+
+class Explanation(Model):
+    """Why a job waits, or that it does not."""
+
+    reason: str = Field(description="A CamelCase name, such as `InsufficientResources`.")
+    message: str
+    queue: str | None = None
+    position: int | None = Field(default=None, description="Its place in the queue, from 1.")
+    reserved_start: float | None = Field(
+        default=None, description="The start that it has reserved, in seconds since the epoch."
+    )
+    causes: list[NodeCause] | None = None
+
+
+class QueueReport(Model):
+    """A queue's settings and use. A parent's figures include its children's."""
+
+    name: str
+    namespace: str | None = Field(default=None, description="Set for a kube-queue Queue.")
+    state: str = Field(description="`Open`, `Closed`, or `Missing` if only its jobs remain.")
+    parent: str | None = None
+    weight: int = 1
+    priority: int = 0
+    order: str = "priority"
+    reclaimable: bool = True
+    capability: Quantities = Field(default_factory=dict)
+    guarantee: Quantities = Field(default_factory=dict)
+    deserved: Quantities = Field(
+        default_factory=dict, description="Its share now: as listed, or from weights and demand."
+    )
+    allocated: Quantities = Field(default_factory=dict)
+    requested: Quantities = Field(
+        default_factory=dict, description="What its running and waiting jobs could use."
+    )
+    share: float = Field(default=0.0, description="Its dominant use over its share; 1 is at it.")
+    waiting_jobs: int = 0
+    waiting_pods: int = 0
+    running_jobs: int = 0
+    running_pods: int = 0
+    warnings: list[str] | None = Field(default=None, description="Settings that were ignored.")
+
+
+class NodeReport(Model):
+    name: str
+    ready: bool
+    cordoned: bool
+    labels: dict[str, str] = Field(default_factory=dict)
+    taints: list[str] = Field(default_factory=list, description="As `key=value:Effect`.")
+    allocatable: Quantities = Field(default_factory=dict)
+    allocated: Quantities = Field(
+        default_factory=dict, description="By every scheduler's pods, and by unbound grants."
+    )
+    jobs: list[str] = Field(default_factory=list, description="Muster's, as `namespace/name`.")

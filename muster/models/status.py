@@ -1,0 +1,85 @@
+"""A job's status, the same through Temporal, HTTP and the CLI."""
+
+from datetime import datetime
+from enum import StrEnum
+
+from pydantic import Field
+
+from muster.values.base import Model
+
+
+class Phase(StrEnum):
+    HELD = "Held"
+    QUEUED = "Queued"
+    ADMITTED = "Admitted"
+    RUNNING = "Running"
+    STOPPING = "Stopping"
+    SUCCEEDED = "Succeeded"
+    FAILED = "Failed"
+    CANCELLED = "Cancelled"
+
+    @property
+    def final(self) -> bool:
+        return self in (Phase.SUCCEEDED, Phase.FAILED, Phase.CANCELLED)
+
+
+class Failure(Model):
+    """The pod that failed the job, or that caused its latest retry."""
+
+    pod: str
+    container: str | None = None
+    node: str | None = None
+    exit_code: int | None = None
+    reason: str = ""
+    message: str = ""
+    log_tail: str = ""
+
+
+class PodResult(Model):
+    task: str
+    index: int
+    pod: str
+    succeeded: bool
+    exit_code: int | None = None
+    message: str | None = Field(default=None, description="Its termination message.")
+
+
+class Counts(Model):
+    total: int = 0
+    running: int = 0
+    succeeded: int = 0
+    failed: int = 0
+
+
+class Transition(Model):
+    time: datetime
+    phase: Phase
+    reason: str
+    message: str
+
+
+class JobStatus(Model):
+    name: str
+    namespace: str
+    phase: Phase
+    attempts: int = Field(default=0, description="How often the gang has been admitted.")
+    reason: str = ""
+    message: str = ""
+    queue: str | None = None
+    priority: int | None = None
+    mode: str | None = Field(default=None, description="`muster`, `native` or `volcano`.")
+    workflow_id: str | None = None
+    retries: int = Field(default=0, description="Retries used, out of maxRetry.")
+    preemptions: int = 0
+    pods: Counts = Field(default_factory=Counts)
+    submitted_at: datetime | None = None
+    started_at: datetime | None = Field(default=None, description="When it first ran.")
+    finished_at: datetime | None = None
+    failure: Failure | None = None
+    results: list[PodResult] = Field(
+        default_factory=list, description="Ended pods, bounded in size; failures are kept first."
+    )
+    results_omitted: int = 0
+    failed_indexes: str | None = Field(default=None, description="Such as `3,17-19`.")
+    warnings: list[str] = Field(default_factory=list)
+    timeline: list[Transition] = Field(default_factory=list, description="The latest changes.")

@@ -1,0 +1,101 @@
+"""The bodies of the HTTP API that are not a job, a status or a report, and its errors."""
+
+from collections import Counter
+
+from pydantic import Field
+
+from muster.errors import InvalidJob, JobConflict, JobNotFound, MusterError, Unavailable
+from muster.models.reports import NodeReport, QueueReport
+from muster.models.status import JobStatus, Phase
+from muster.values.base import Json, Model
+
+API_ROOT = "/api/v1"
+MAX_WAIT_SECONDS = 60
+MAX_PAGE = 5000
+
+
+class Unauthorized(MusterError):
+    """The token is missing, or Kubernetes does not know it."""
+
+
+class Forbidden(MusterError):
+    """The token's user may not do this."""
+
+
+class BadRequest(MusterError):
+    """The request is malformed in something other than the job."""
+
+
+class TooLarge(InvalidJob):
+    """The request is over a size limit."""
+
+
+class TooManyRequests(Unavailable):
+    """The token's user is over a rate limit."""
+
+    def __init__(self, message: str, retry_after: int = 1) -> None:
+        super().__init__(message)
+        self.retry_after = retry_after
+
+
+STATUS_CODES: dict[type[MusterError], int] = {
+    BadRequest: 400,
+    Unauthorized: 401,
+    Forbidden: 403,
+    JobNotFound: 404,
+    JobConflict: 409,
+    TooLarge: 413,
+    InvalidJob: 422,
+    TooManyRequests: 429,
+    Unavailable: 503,
+}
+"""A class comes before its bases."""
+
+
+class Problem(Model):
+    """The body of every error."""
+
+    error: str = Field(description="A CamelCase name, such as `InvalidJob`.")
+    message: str
+
+
+class SubmittedJob(JobStatus):
+    created: bool = Field(description="False if the same job had been submitted before.")
+
+
+class SubmittedJobs(Model):
+    items: list[SubmittedJob]
+    warnings: list[str] = Field(default_factory=list)
+
+
+class JobPage(Model):
+    """Jobs, without their timelines and results."""
+
+    items: list[JobStatus]
+    total: int = Field(description="How many jobs match, on all pages.")
+    phases: dict[Phase, int] = Field(
+        default_factory=dict, description="How many match every filter but `phase`, by phase."
+    )
+    next: str | None = Field(default=None, description="Pass as `cursor` for the next page.")
+
+
+class QueueList(Model):
+    items: list[QueueReport]
+
+
+class NodeList(Model):
+    items: list[NodeReport]
+
+
+class Readiness(Model):
+    ready: bool
+    problems: dict[str, str] = Field(default_factory=dict, description="By component.")
+
+
+def skipped_objects(objects: list[Json]) -> list[str]:
+    """The warning, if any, that a submission leaves out what is not a job."""
+    counts = Counter(each["kind"] for each in objects)
+    kinds = ", ".join(f"{count} {kind}" for kind, count in counts.items())
+    return (
+        [f"skipped {kinds}: `muster apply -f` creates objects that are not jobs"] if kinds else []
+    )

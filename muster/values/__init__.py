@@ -1,0 +1,1 @@
+"""Small value types that the models are built from."""

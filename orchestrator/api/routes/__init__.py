@@ -1,0 +1,1 @@
+"""The HTTP routes, one router to a file. `orchestrator.api.app` lists them."""

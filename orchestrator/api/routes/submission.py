@@ -1,0 +1,111 @@
+"""The route that submits jobs."""
+
+import asyncio
+from typing import Annotated
+
+from fastapi import Query, Request, Response
+
+from muster.errors import InvalidJob, MusterError
+from muster.manifests import Bundle, read_bytes
+from muster.models.job import Job
+from muster.models.wire import STATUS_CODES, SubmittedJob, SubmittedJobs, TooLarge, skipped_objects
+from orchestrator.api.access import JOBS
+from orchestrator.api.context import NAME_PATTERN, TheCaller, TheService, as_seen_by, new_router
+from orchestrator.backend.jobs import Jobs
+from scheduler.concurrency import map_concurrently
+
+MAX_JOBS = 1000
+_INLINE_BYTES = 16 << 10
+_JOB = {"$ref": "#/components/schemas/Job"}
+_BODY = {
+    "required": True,
+    "description": "Native jobs or supported manifests: one, a list, or several YAML documents.",
+    "content": {
+        media_type: {"schema": {"anyOf": [_JOB, {"type": "array", "items": _JOB}]}}
+        for media_type in ("application/json", "application/yaml")
+    },
+}
+
+router = new_router("jobs")
+
+
+@router.post(
+    "/jobs",
+    status_code=201,
+    responses={200: {"model": SubmittedJob | SubmittedJobs, "description": "Nothing was new."}},
+    openapi_extra={"requestBody": _BODY},
+)
+async def submit(
+    request: Request,
+    response: Response,
+    caller: TheCaller,
+    service: TheService,
+    namespace: Annotated[
+        str, Query(pattern=NAME_PATTERN, description="For jobs that name none.")
+    ] = "default",
+    as_list: Annotated[
+        bool, Query(alias="list", description="Answer with a list even for one job.")
+    ] = False,
+) -> SubmittedJob | SubmittedJobs:
+    """Every job is checked before any is submitted. Sending the same jobs again is harmless."""
+    bundle = await read_bundle(request, namespace)
+    warnings = [*bundle.warnings, *skipped_objects(bundle.objects)]
+    _check_count(bundle)
+    for each in sorted({job.namespace for job in bundle.jobs}):
+        await caller.require("create", JOBS, each)
+    caller.access.writes.charge(caller.name, len(bundle.jobs) - 1)
+    if len(bundle.jobs) == 1:
+        status, created = await service.jobs.submit(bundle.jobs[0], warnings)
+        items = [SubmittedJob(**dict(status), created=created)]
+        items[0].warnings = list(dict.fromkeys([*warnings, *status.warnings]))
+    else:
+        items = await _submit_several(service.jobs, bundle.jobs)
+    items = await as_seen_by(caller, items)
+    if not any(item.created for item in items):
+        response.status_code = 200
+    if len(items) == 1 and not as_list:
+        return items[0]
+    return SubmittedJobs(items=items, warnings=warnings)
+
+
+async def read_bundle(request: Request, namespace: str) -> Bundle:
+    """The jobs and other objects of a body in JSON or YAML, whatever its Content-Type says."""
+    body = await request.body()
+    if len(body) <= _INLINE_BYTES:
+        return read_bytes(body, "request", namespace=namespace)
+    return await asyncio.to_thread(read_bytes, body, "request", namespace=namespace)
+
+
+def _check_count(bundle: Bundle) -> None:
+    if not bundle.jobs:
+        raise InvalidJob("; ".join(["the request holds no job", *skipped_objects(bundle.objects)]))
+    if len(bundle.jobs) > MAX_JOBS:
+        raise TooLarge(
+            f"the request holds {len(bundle.jobs):,} jobs, and the limit is {MAX_JOBS:,}; "
+            "send fewer at a time, or use a sweep"
+        )
+
+
+async def _submit_several(jobs: Jobs, batch: list[Job]) -> list[SubmittedJob]:
+    async def check(job: Job) -> None:
+        try:
+            await jobs.check(job)
+        except MusterError as error:
+            raise _reworded(error, job, "no job was submitted") from error
+
+    await map_concurrently(check, batch, limit=8)
+    submitted: list[SubmittedJob] = []
+    # One at a time, so that they queue in the order in which they were written.
+    for job in batch:
+        try:
+            status, created = await jobs.submit(job)
+        except MusterError as error:
+            outcome = f"the {len(submitted)} jobs before it were submitted, and none after it"
+            raise _reworded(error, job, outcome) from error
+        submitted.append(SubmittedJob(**dict(status), created=created))
+    return submitted
+
+
+def _reworded(error: MusterError, job: Job, outcome: str) -> MusterError:
+    kind = next((kind for kind in STATUS_CODES if isinstance(error, kind)), MusterError)
+    return kind(f"{job.key}: {error} ({outcome})")

@@ -1,0 +1,1 @@
+"""What the HTTP API and the integrations share: jobs, logs and advice."""

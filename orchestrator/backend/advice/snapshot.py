@@ -1,0 +1,148 @@
+"""Writes a scene as simulator input whose second 0 is now. Only listed fields are copied."""
+
+import math
+from collections.abc import Iterable
+
+import orjson
+
+from muster.models.job import Job
+from muster.values.base import Json
+from muster.values.duration import format_duration
+from scheduler.core import Standing
+from scheduler.core.placement import reduce_template
+from scheduler.core.policy.reservations import parse_time
+from scheduler.core.snapshot import Scene
+from scheduler.live.mirror import is_stand_in
+from scheduler.records.record import JobRecord
+from scheduler.simulator.head_start import ANNOTATION, USAGE, HeadStart
+
+_ANNOTATION_PREFIXES = (
+    "muster.sh/",
+    "volcano.sh/",
+    "volume.kubernetes.io/selected-node",
+    "storageclass.kubernetes.io/is-default-class",
+)
+_WHOLE_SPEC = ("spec",)
+_VOLUME = ("accessModes", "storageClassName", "volumeMode")
+_FIELDS = {
+    "Node": ("spec.taints", "spec.unschedulable", "status.allocatable", "status.capacity"),
+    "Namespace": (),
+    "Queue": ("spec", "status.state"),
+    "PriorityClass": ("value", "globalDefault", "preemptionPolicy"),
+    "StorageClass": ("provisioner", "volumeBindingMode", "allowedTopologies"),
+    "PersistentVolume": (
+        *(f"spec.{name}" for name in (*_VOLUME, "capacity", "nodeAffinity", "claimRef")),
+        "spec.csi.driver",
+        "status.phase",
+    ),
+    "PersistentVolumeClaim": (
+        *(f"spec.{name}" for name in (*_VOLUME, "resources", "selector", "volumeName")),
+        "status.phase",
+    ),
+    "Pod": ("spec.priorityClassName", "spec.activeDeadlineSeconds", "status.phase"),
+}
+
+
+def snapshot(scene: Scene, records: Iterable[JobRecord]) -> Json:
+    """A `List` of the cluster's objects, then its unfinished jobs, oldest first."""
+    objects = filter(None, (_object(obj, scene.now) for obj in scene.objects()))
+    items = sorted(objects, key=lambda obj: (obj["kind"], *map(str, obj["metadata"].values())))
+    if scene.usage.get("groups") or scene.usage.get("backfilled"):
+        usage = {"usage": orjson.dumps(scene.usage | {"time": 0}).decode()}
+        items.append({"apiVersion": "v1", **USAGE, "data": usage})
+    for record in sorted(records, key=lambda each: (each.request.submitted_at, each.key)):
+        if record.key in scene.jobs and not record.deleting:
+            items += filter(None, [_job(record, scene.jobs[record.key][1], scene.now)])
+    return {"apiVersion": "v1", "kind": "List", "items": items}
+
+
+def _object(obj: Json, now: float) -> Json | None:
+    kind, source = obj["kind"], obj["metadata"]
+    # The simulator charges quotas for an adopted gang as it does for any job.
+    if kind == "Pod" and ("deletionTimestamp" in source or is_stand_in(obj)):
+        return None
+    annotations = {
+        key: value
+        for key, value in (source.get("annotations") or {}).items()
+        if key.startswith(_ANNOTATION_PREFIXES)
+    }
+    metadata = {key: source.get(key) for key in ("namespace", "name", "labels")}
+    metadata = {
+        key: value for key, value in (metadata | {"annotations": annotations}).items() if value
+    }
+    copy: Json = {"apiVersion": obj["apiVersion"], "kind": kind, "metadata": metadata}
+    if kind == "Pod":
+        copy["spec"] = reduce_template(obj)["spec"]
+    for path in _FIELDS.get(kind, _WHOLE_SPEC):
+        _copy(obj, copy, path.split("."))
+    if kind == "Node":
+        conditions = (obj.get("status") or {}).get("conditions") or ()
+        ready = [
+            {"type": "Ready", "status": c["status"]} for c in conditions if c["type"] == "Ready"
+        ]
+        copy.setdefault("status", {})["conditions"] = ready
+        if "deletionTimestamp" in source:
+            copy.setdefault("spec", {})["unschedulable"] = True
+    elif kind == "Reservation":
+        spec = obj["spec"]
+        start = parse_time(spec["start"]) if "start" in spec else 0.0
+        copy["spec"] = spec | {"start": start - now}
+        if "end" in spec:
+            copy["spec"]["end"] = parse_time(spec["end"]) - now
+    return copy
+
+
+def _copy(source: Json, target: Json, path: list[str]) -> None:
+    head, *rest = path
+    if (value := source.get(head)) is None:
+        return
+    if not rest:
+        target[head] = value
+        return
+    inner = target.get(head, {})
+    _copy(value, inner, rest)
+    if inner:
+        target[head] = inner
+
+
+def _job(record: JobRecord, standing: Standing, now: float) -> Json | None:
+    """The stored gang holds only what scheduling reads: no commands, variables or images."""
+    if record.allocation.stopping and record.status.reason not in ("Preempted", "Reclaimed"):
+        return None
+    job = _what_is_left(record.gang, standing)
+    for task in job.tasks:
+        for group in ("initContainers", "containers"):
+            for container in task.template["spec"].get(group, ()):
+                container["image"] = "none"
+    ran = now - standing.started_at if standing.members and standing.started_at else 0.0
+    head_start = HeadStart.of(standing, waited=now - standing.submitted_at, ran=ran)
+    job.annotations = {ANNOTATION: head_start.model_dump_json(exclude_defaults=True)}
+    # It is taken to run as long as it said: its estimate, unless it has outrun that, or its limit.
+    limit = math.inf if job.run_limit is None else job.run_limit
+    estimate = job.running_estimate
+    runtime = min(estimate, limit) if estimate is not None and estimate >= ran else limit
+    if runtime < math.inf:
+        job.annotations["muster.sh/sim-runtime"] = format_duration(runtime)
+    job.hold = (
+        not (record.request.eligible or record.allocation.stopping or standing.members) or None
+    )
+    job.peers = False
+    return job.to_json()
+
+
+def _what_is_left(gang: Job, standing: Standing) -> Job:
+    """A job some of whose pods have finished needs fewer."""
+    job = gang.model_copy(deep=True)
+    if standing.demand is None:
+        return job
+    for task in job.tasks:
+        demand = standing.demand.get(task.name)
+        running = sum(slot.task == task.name for slot in standing.members)
+        task.replicas = max(running, len(demand.slots) if demand else 0)
+        task.min_available = min(task.replicas, demand.minimum if demand else 0)
+        if task.topology and (part := task.topology.partition) and task.replicas % part.size:
+            task.topology.partition = None
+    job.tasks = [task for task in job.tasks if task.replicas] or gang.model_copy(deep=True).tasks
+    floor = sum(task.min_available or 0 for task in job.tasks)
+    job.min_available = min(job.size, max(1, floor, standing.minimum or job.minimum))
+    return job

@@ -1,0 +1,100 @@
+"""`muster queues` and `muster nodes`."""
+
+from collections.abc import Mapping
+
+from muster.models.reports import NodeReport, QueueReport
+from muster.values.quantity import parse_quantity
+from orchestrator.cli.options import Format, Output, connect
+from orchestrator.cli.terminal import Styled, print_json, print_table, print_warnings
+
+_UNREMARKABLE = ("pods", "ephemeral-storage")
+_JOBS_SHOWN = 3
+
+
+def queues(output: Output = Format.TEXT) -> None:
+    """List queues, with their use against their share."""
+    with connect() as client:
+        found = client.queues()
+    if output is Format.JSON:
+        print_json(found)
+        return
+    header = "NAME", "STATE", "WEIGHT", "RUNNING", "WAITING", "IN USE", "SHARE", "CAPABILITY"
+    rows = [
+        (
+            _queue_name(queue),
+            Styled(queue.state, None if queue.state == "Open" else "yellow"),
+            queue.weight,
+            queue.running_jobs,
+            queue.waiting_jobs,
+            _amounts(queue.allocated, hide=_UNREMARKABLE),
+            _amounts(queue.deserved, hide=_UNREMARKABLE),
+            _amounts(queue.capability),
+        )
+        for queue in found
+    ]
+    print_table(header, rows)
+    print_warnings(f"{queue.name}: {text}" for queue in found for text in queue.warnings or ())
+
+
+def nodes(output: Output = Format.TEXT) -> None:
+    """List nodes, with what is in use on each."""
+    with connect() as client:
+        found = client.nodes()
+    if output is Format.JSON:
+        print_json(found)
+        return
+    extended = {
+        resource
+        for node in found
+        for resource, amount in node.allocatable.items()
+        if "/" in resource and parse_quantity(amount)
+    }
+    resources = ["cpu", "memory", *sorted(extended), "pods"]
+    rows = [
+        (
+            node.name,
+            _node_state(node),
+            *(_use(node, resource) for resource in resources),
+            ",".join(node.taints),
+            _some(node.jobs),
+        )
+        for node in found
+    ]
+    print_table(("NAME", "STATE", *map(str.upper, resources), "TAINTS", "JOBS"), rows)
+
+
+def _queue_name(queue: QueueReport) -> str:
+    name = f"{queue.namespace}/{queue.name}" if queue.namespace else queue.name
+    return f"{name} (in {queue.parent})" if queue.parent and queue.parent != "root" else name
+
+
+def _amounts(amounts: Mapping[str, str], hide: tuple[str, ...] = ()) -> str:
+    return ",".join(f"{name}={_short(name, amounts[name])}" for name in amounts if name not in hide)
+
+
+def _use(node: NodeReport, resource: str) -> str:
+    if resource not in node.allocatable:
+        return ""
+    amounts = node.allocated.get(resource, "0"), node.allocatable[resource]
+    return "/".join(_short(resource, amount) for amount in amounts)
+
+
+def _short(resource: str, quantity: str) -> str:
+    """Round to what a person reads: kubelets report memory such as 16318404Ki."""
+    amount = float(parse_quantity(quantity))
+    if resource in ("memory", "ephemeral-storage"):
+        for power, unit in ((4, "Ti"), (3, "Gi"), (2, "Mi")):
+            if amount >= 1024**power:
+                return f"{round(amount / 1024**power, 1):g}{unit}"
+    return f"{amount:.3f}".rstrip("0").rstrip(".")
+
+
+def _node_state(node: NodeReport) -> Styled:
+    if not node.ready:
+        return Styled("NotReady", "red")
+    return Styled("Cordoned", "yellow") if node.cordoned else Styled("Ready", "green")
+
+
+def _some(jobs: list[str]) -> str:
+    more = len(jobs) - _JOBS_SHOWN
+    return ",".join(jobs[:_JOBS_SHOWN]) + (f" and {more} more" if more > 0 else "")

@@ -1,0 +1,183 @@
+"""`muster simulate`."""
+
+import math
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from muster.errors import MusterError
+from muster.values.duration import format_duration, parse_duration
+from orchestrator.cli.options import Format, Output
+from orchestrator.cli.terminal import print_table, print_warnings, say, write
+
+if TYPE_CHECKING:
+    from scheduler.simulator import Result, Workload
+    from scheduler.simulator.result import Figures
+
+_EVENTS_SHOWN = 40
+_WAITING_SHOWN = 20
+_PICTURES = (".png", ".svg", ".pdf")
+
+
+def simulate(
+    files: Annotated[
+        list[str] | None,
+        typer.Argument(metavar="FILE", help="Nodes, queues, quotas and jobs, as YAML or JSON."),
+    ] = None,
+    until: Annotated[
+        str | None,
+        typer.Option(metavar="SECONDS", help="Stop at this time. Default: when nothing is left."),
+    ] = None,
+    swf: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="A trace in the Standard Workload Format.")
+    ] = None,
+    order: Annotated[
+        str,
+        typer.Option(metavar="NAME", help="priority, fifo or responsive, where a queue sets none."),
+    ] = "priority",
+    score: Annotated[
+        str, typer.Option(metavar="NAME", help="fragmentation, binpack or spread.")
+    ] = "fragmentation",
+    topology_levels: Annotated[
+        str, typer.Option(metavar="LABELS", help="Node labels, tightest first, with commas.")
+    ] = "",
+    plugin: Annotated[
+        list[str] | None, typer.Option(metavar="NAME", help="An installed plugin; repeatable.")
+    ] = None,
+    plot: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Draw the run as a .png, .svg or .pdf.")
+    ] = None,
+    output: Output = Format.TEXT,
+) -> None:
+    """Run jobs through the real scheduling core on a simulated cluster."""
+    import orjson
+
+    from scheduler import simulator
+    from scheduler.core import Config
+    from scheduler.plugins import configured
+
+    levels = [label.strip() for label in topology_levels.split(",") if label.strip()]
+    config = configured(Config(), plugins=plugin or (), score=score, levels=levels)
+    try:
+        config = replace(config, default_order=order)
+    except ValueError as error:
+        raise typer.BadParameter(str(error), param_hint="--order") from error
+    try:
+        end = None if until is None else parse_duration(until)
+    except ValueError as error:
+        raise typer.BadParameter(str(error), param_hint="--until") from error
+    draw = _drawer(plot) if plot else None
+    workload = _read(files or [], swf)
+    with _progress_bar(len(workload.submissions)) as progress:
+        result = simulator.simulate(workload, config, until=end, progress=progress)
+    print_warnings(result.warnings)
+    if output is Format.JSON:
+        write(orjson.dumps(result.to_json()).decode() + "\n")
+    else:
+        _print(result)
+    if draw and plot:
+        try:
+            draw(result, plot)
+        except OSError as error:
+            raise MusterError(f"{plot}: {error.strerror}") from error
+
+
+def _drawer(path: Path) -> "Callable[[Result, Path], None]":
+    """Checked before the run, which may be long."""
+    if path.suffix.lower() not in _PICTURES:
+        raise MusterError(f"--plot: the name must end in one of {', '.join(_PICTURES)}")
+    if not path.parent.is_dir():
+        raise MusterError(f"--plot: there is no folder {path.parent}")
+    try:
+        from scheduler.simulator.plot import draw
+    except ImportError as error:
+        raise MusterError("--plot needs matplotlib: install 'muster-scheduler[plot]'") from error
+    return draw
+
+
+def _read(files: list[str], swf: Path | None) -> "Workload":
+    from muster.manifests import Bundle, read_paths
+    from scheduler.simulator import read_swf, workload_of
+
+    if not files and swf is None:
+        raise typer.BadParameter("give a FILE, or a trace with --swf")
+    bundle = read_paths(files) if files else Bundle()
+    workload = workload_of(bundle.jobs, bundle.objects)
+    workload.warnings[:0] = bundle.warnings
+    has_nodes = any(obj["kind"] == "Node" for obj in bundle.objects)
+    if swf is not None:
+        trace = read_swf(swf)
+        if both := {job.key for job in bundle.jobs} & {s.gang.key for s in trace.submissions}:
+            raise MusterError(f"job {min(both)} is both in the files and in the trace")
+        workload.submissions += trace.submissions
+        workload.objects += [] if has_nodes else trace.objects
+        workload.warnings += trace.warnings
+    elif not has_nodes:
+        workload.warnings.append("the input has no Nodes, so nothing can start")
+    return workload
+
+
+@contextmanager
+def _progress_bar(jobs: int) -> Iterator[Callable[[int], None] | None]:
+    if not sys.stderr.isatty():
+        yield None
+        return
+    from rich.console import Console
+    from rich.progress import MofNCompleteColumn, Progress
+
+    columns = (*Progress.get_default_columns(), MofNCompleteColumn())
+    with Progress(*columns, console=Console(stderr=True), transient=True) as bar:
+        task = bar.add_task("Simulating", total=jobs)
+        yield lambda submitted: bar.update(task, completed=submitted)
+
+
+def _print(result: "Result") -> None:
+    if 0 < len(result.events) <= _EVENTS_SHOWN:
+        rows = [
+            (_time(e["time"]), e["job"], e["event"], len(e["pods"]), e.get("message") or _nodes(e))
+            for e in result.events
+        ]
+        print_table(("TIME", "JOB", "EVENT", "PODS", "DETAIL"), rows)
+        say()
+    summary = result.summary
+    queues = list(summary.queues.items())
+    figures = (
+        queues if [f.jobs for _, f in queues] == [summary.jobs] else [*queues, ("all", summary)]
+    )
+    header = "QUEUE", "JOBS", "STARTED", "FINISHED", "EVICTED PODS", "MEAN WAIT", "P95", "LONGEST"
+    print_table((*header, "SLOWDOWN", "UTILISATION"), [_row(*each) for each in figures])
+    if result.waiting:
+        say()
+        say(f"Still waiting after {_time(result.end)}:")
+        print_table((), list(result.waiting.items())[:_WAITING_SHOWN], indent="  ")
+        if len(result.waiting) > _WAITING_SHOWN:
+            say(f"  and {len(result.waiting) - _WAITING_SHOWN} more")
+
+
+def _row(name: str, figures: "Figures") -> tuple[object, ...]:
+    return (
+        name,
+        figures.jobs,
+        figures.started,
+        figures.finished,
+        figures.evicted_pods,
+        *map(_time, (figures.mean_wait, figures.p95_wait, figures.longest_wait)),
+        figures.bounded_slowdown and f"{figures.bounded_slowdown:.1f}",
+        ", ".join(f"{resource} {part:.1%}" for resource, part in figures.utilisation.items()),
+    )
+
+
+def _time(seconds: float | None) -> str | None:
+    if seconds is None:
+        return None
+    return format_duration(round(seconds, 2) if seconds < 60 else math.floor(seconds))
+
+
+def _nodes(event: dict[str, dict[str, str]]) -> str:
+    nodes = sorted(set(event["pods"].values()))
+    return ", ".join(nodes[:4]) + (f" and {len(nodes) - 4} more" if len(nodes) > 4 else "")

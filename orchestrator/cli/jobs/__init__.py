@@ -1,0 +1,1 @@
+"""Commands that follow and control submitted jobs."""

@@ -1,0 +1,1 @@
+"""Commands that turn files and command lines into jobs."""

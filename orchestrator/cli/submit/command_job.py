@@ -1,0 +1,82 @@
+"""Builds the job that runs one command line."""
+
+import os
+import re
+from collections.abc import Collection, Mapping, Sequence
+from pathlib import PurePath
+
+from muster.errors import InvalidJob
+from muster.values.base import Json
+from muster.values.scalars import literal
+from orchestrator.cli.options import resource_requirements
+
+DEFAULT_IMAGE = "python:3.11-slim"
+DEFAULT_CPU = "1"
+
+
+def name_prefix(program: str) -> str:
+    """`/opt/Train_2.sh` gives `train-2-`. Peers' names need it to start with a letter."""
+    words = re.sub("[^a-z0-9]+", "-", PurePath(program).stem.lower()).lstrip("-0123456789")
+    return f"{words[:24].rstrip('-') or 'job'}-"
+
+
+def pod_template(
+    command: Sequence[str],
+    *,
+    image: str | None,
+    amounts: Mapping[str, str],
+    env: Sequence[str],
+    workdir: str | None,
+    parameters: Collection[str],
+) -> Json:
+    variables = dict(map(_variable, env))
+    known = {*variables, *parameters}
+    container = {
+        "name": "main",
+        "image": image or os.environ.get("MUSTER_IMAGE") or DEFAULT_IMAGE,
+        "command": [_argument(word, known) for word in command],
+        "env": [{"name": name, "value": literal(value)} for name, value in variables.items()],
+        "workingDir": workdir,
+        "resources": resource_requirements({"cpu": DEFAULT_CPU, **amounts}),
+    }
+    return {"spec": {"containers": [{key: value for key, value in container.items() if value}]}}
+
+
+def sweep_of(array: str | None, parameters: Sequence[str], max_parallel: int | None) -> Json | None:
+    sweep: Json = {}
+    if array is not None:
+        sweep["indexes"], percent, cap = array.partition("%")
+        if percent and (max_parallel is not None or not re.fullmatch("[0-9]{1,9}", cap)):
+            raise InvalidJob("--array: write the cap once, as in 1-100%10 or with --max-parallel")
+        max_parallel = int(cap) if percent else max_parallel
+    for text in parameters:
+        name, equals, values = text.partition("=")
+        if not (equals and values):
+            raise InvalidJob(f"--sweep: {text!r} is not NAME=VALUE,VALUE,...")
+        sweep.setdefault("parameters", {}).setdefault(name, []).extend(values.split(","))
+    if max_parallel is not None and not sweep:
+        raise InvalidJob("--max-parallel needs --array or --sweep")
+    return {**sweep, "maxParallel": max_parallel} if sweep else None
+
+
+def _variable(text: str) -> tuple[str, str]:
+    name, equals, value = text.partition("=")
+    if equals:
+        return name, value
+    if name not in os.environ:
+        raise InvalidJob(f"--env: {name!r} is not set here; write {name}=VALUE")
+    return name, os.environ[name]
+
+
+def _argument(word: str, known: Collection[str]) -> str:
+    """Kubernetes would turn `$$` into `$`. Only `$(NAME)` of the job's own variables expands."""
+
+    def protect(match: re.Match[str]) -> str:
+        name = match[1]
+        return (
+            match[0]
+            if name and (name in known or name.startswith("MUSTER_"))
+            else literal(match[0])
+        )
+
+    return re.sub(r"\$(?:\((\w+)\))?", protect, word)

@@ -1,0 +1,86 @@
+"""What every command that submits jobs does with them: send, report, and maybe wait."""
+
+import threading
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+from muster.errors import JobNotFound, MusterError
+from muster.models.job import Job
+from muster.models.wire import SubmittedJob
+from orchestrator.cli.jobs.jobs import print_headline
+from orchestrator.cli.jobs.wait import print_statuses, report_and_exit, wait_for_all
+from orchestrator.cli.options import Format, connect
+from orchestrator.cli.terminal import print_warnings, printable_log, say, write
+
+if TYPE_CHECKING:
+    from muster.client import Client
+
+
+def launch(
+    jobs: Sequence[Job],
+    *,
+    wait: bool = False,
+    follow: bool = False,
+    timeout: float | None = None,
+    output: Format = Format.TEXT,
+) -> None:
+    """With `wait`, `follow` or a timeout, exits as the jobs did."""
+    wait = wait or follow or timeout is not None
+    with connect() as client:
+        submitted = send(client, jobs)
+        if output is Format.TEXT:
+            announce(submitted, err=follow)
+        elif not wait:
+            print_statuses(submitted)
+        if not wait:
+            return
+        keys = [job.key for job in jobs]
+        printing = threading.Lock()
+        followers = [
+            _follow(client, key, len(keys) > 1, output, printing) for key in keys if follow
+        ]
+        try:
+            ends = wait_for_all(client, keys, timeout)
+            for follower, end in zip(followers, ends, strict=False):
+                if end.phase.final:
+                    follower.join()
+        except KeyboardInterrupt:
+            say(f"\nStopped waiting. To stop the job too: muster cancel {' '.join(keys)}", err=True)
+            raise
+        finally:
+            # Never released: Python aborts if a thread is in the middle of printing when it exits.
+            printing.acquire(timeout=1)
+        report_and_exit(ends, output, logs_shown=follow)
+
+
+def send(client: "Client", jobs: Sequence[Job]) -> list[SubmittedJob]:
+    reply = client.submit_all(jobs)
+    print_warnings([*reply.warnings, *(text for job in reply.items for text in job.warnings)])
+    return reply.items
+
+
+def announce(submitted: Sequence[SubmittedJob], *, err: bool = False) -> None:
+    for job in submitted:
+        if job.created:
+            print_headline(job, err=err)
+        else:
+            say(f"{job.namespace}/{job.name} was already submitted and is ", job.phase, err=err)
+
+
+def _follow(
+    client: "Client", key: str, prefix: bool, output: Format, printing: threading.Lock
+) -> threading.Thread:
+    def run() -> None:
+        try:
+            for piece in client.stream_logs(key, prefix=prefix or None):
+                with printing:
+                    write(printable_log(piece), err=output is Format.JSON)
+        except (BrokenPipeError, JobNotFound):
+            pass
+        except MusterError as error:
+            with printing:
+                print_warnings([f"the logs of {key} end early: {error}"])
+
+    thread = threading.Thread(target=run, daemon=True)
+    thread.start()
+    return thread

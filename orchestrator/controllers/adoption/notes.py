@@ -1,0 +1,122 @@
+"""Writes on each waiting adopted pod why it waits, and takes that off once it is bound."""
+
+import asyncio
+import logging
+import time
+
+from activities.context import Context
+from activities.pods.stop import patch_status, pod_condition, unchanged
+from muster.values.base import Json
+from orchestrator.backend.redaction import redact
+from orchestrator.controllers.adoption.adopter import Adopter
+from scheduler.adoption.spec import LSF_PENDING_REASON, marks, uses_lsf
+from scheduler.concurrency import map_concurrently
+from scheduler.core import Scheduler
+from scheduler.kube.client import ApiError
+from scheduler.live.view import Observer
+from scheduler.protocol import WAITING, Order
+from scheduler.records.pods import JobPod
+from scheduler.records.record import JobRecord
+
+log = logging.getLogger(__name__)
+
+PENDING_REASON = "muster.sh/pending-reason"
+_PERIOD_SECONDS = 1.0
+_REFRESH_SECONDS = 30.0
+"""Messages have numbers that keep changing, and each change is a write for every pod."""
+_GANGS_PER_PERIOD = 100
+
+
+class PodNotes(Observer):
+    def __init__(self, context: Context, adopter: Adopter) -> None:
+        self._context = context
+        self._view = context.view
+        self._adopter = adopter
+        self._due: dict[str, float] = {}
+
+    async def run(self) -> None:
+        for key in self._view.jobs_with_live_pods():
+            self.pod_changed(key, True)
+        while True:
+            await asyncio.sleep(_PERIOD_SECONDS)
+            now = time.monotonic()
+            for key in self._adopter.obstacles.keys() - self._due.keys():
+                self._due[key] = now
+            due = sorted((at, key) for key, at in self._due.items() if at <= now)
+            for _, key in due[:_GANGS_PER_PERIOD]:
+                del self._due[key]
+                await self._write(key)
+
+    def job_changed(self, old: JobRecord | None, new: JobRecord | None) -> None:
+        if new and new.adopted:
+            self._soon(new.key)
+
+    def pod_changed(self, job: str, newsworthy: bool) -> None:
+        record = self._view.jobs.get(job)
+        if newsworthy and (record.adopted if record else job in self._adopter.obstacles):
+            self._soon(job)
+
+    def _soon(self, key: str, seconds: float = _PERIOD_SECONDS) -> None:
+        """Most pods are bound before then, and cost no write."""
+        at = time.monotonic() + seconds
+        self._due[key] = min(self._due.get(key, at), at)
+
+    async def _write(self, key: str) -> None:
+        pods = [pod for pod in self._view.live_pods_of(key).values() if pod.adopted]
+        waiting = [pod for pod in pods if not (pod.place or pod.deleting or pod.gated)]
+        record = self._view.jobs.get(key)
+        changes = [(pod, _ERASE) for pod in pods if pod.place and PENDING_REASON in marks(pod.raw)]
+        if waiting:
+            why = await self._reason(key, record)
+            self._soon(key, _REFRESH_SECONDS if why else _PERIOD_SECONDS)
+            lsf = bool(record and record.adoption.lsf)
+            changes += [(pod, note) for pod in waiting if why and (note := _note(pod, why, lsf))]
+
+        async def write(change: tuple[JobPod, Json]) -> None:
+            try:
+                await patch_status(self._context.kube, change[0].raw, change[1])
+            except ApiError as error:
+                log.debug("cannot write on pod %s: %s", change[0].name, error)
+                passing = error.transient or error.code == 409
+                self._soon(key, _PERIOD_SECONDS if passing else _REFRESH_SECONDS)
+
+        await map_concurrently(write, changes, limit=8)
+
+    async def _reason(self, key: str, record: JobRecord | None) -> Order | None:
+        if record is None or not record.adopted or record.finished:
+            return self._adopter.obstacles.get(key)
+        status, allocation = record.status, record.allocation
+        if allocation.offered or record.adoption.seats:
+            return None  # A write now would only make the bind try again.
+        aside = "".join(f" {warning}." for warning in status.warnings if warning.startswith("Pod "))
+        if not record.request.eligible and status.reason != WAITING[0]:
+            extra = aside if allocation.active else ""
+            return Order(reason=status.reason, message=status.message + extra)
+
+        def explain(core: Scheduler) -> Order | None:
+            if key not in self._view.mirror.records:
+                return None
+            found = core.explain(key, time.time())
+            reason = "WaitingToGrow" if found.reason == "Running" else found.reason
+            message = redact(found.message, self._view, [record.namespace])
+            return Order(reason=reason, message=message + aside)
+
+        return await self._view.ask(explain)
+
+
+_ERASE = {"metadata": {"annotations": {PENDING_REASON: None, LSF_PENDING_REASON: None}}}
+
+
+def _note(pod: JobPod, why: Order, lsf: bool) -> Json | None:
+    text, found = f"{why.reason}: {why.message}", marks(pod.raw)
+    annotations = {PENDING_REASON: text}
+    if lsf or uses_lsf(found):
+        annotations[LSF_PENDING_REASON] = text
+    if annotations.items() <= found.items():
+        return None
+    # Cluster autoscalers and owners' controllers look for exactly this reason.
+    condition = pod_condition("PodScheduled", "False", "Unschedulable", text)
+    if PENDING_REASON in found:
+        del condition["lastTransitionTime"]
+    metadata = {"annotations": annotations, **unchanged(pod.raw)}
+    return {"metadata": metadata, "status": {"conditions": [condition]}}

@@ -1,0 +1,92 @@
+"""Writes the first version of an adopted gang's record."""
+
+import time
+import uuid
+from datetime import UTC, datetime
+
+from activities.context import Context
+from muster.models.job import Job
+from muster.models.status import JobStatus, Phase
+from muster.values.base import Json
+from scheduler.adoption.members import Census, controller_of
+from scheduler.adoption.reconciler import Review
+from scheduler.adoption.spec import Terms
+from scheduler.compression import pack
+from scheduler.protocol import Mode, Owner, Request
+from scheduler.records import record
+from scheduler.records.allocation import Allocation
+from scheduler.records.record import Adoption, Edit, JobRecord, group_status, is_job
+
+
+async def open_record(
+    context: Context, key: str, group: Json | None, census: Census, terms: Terms, *, lone: bool
+) -> JobRecord:
+    """On the PodGroup, which is made if there is none. One whose job has ended starts afresh."""
+    namespace, name = key.split("/")
+    earlier = JobRecord(group) if group and is_job(group) else None
+    first, now = census.live[0].raw["metadata"], time.time()
+    # Kubernetes rounds times down, which would put a new gang ahead of jobs that came before it.
+    submitted = min(datetime.fromisoformat(first["creationTimestamp"]).timestamp() + 1, now)
+    workflow_id = "" if lone else f"{key}/{uuid.uuid4().hex[:8]}"
+    blank = Edit(
+        allocation=earlier.allocation.cleared() if earlier else Allocation(),
+        request=Request(submitted_at=submitted),
+        status=JobStatus(
+            name=name,
+            namespace=namespace,
+            phase=Phase.QUEUED,
+            mode=Mode.MUSTER,
+            workflow_id=workflow_id or None,
+            submitted_at=datetime.fromtimestamp(submitted, UTC),
+        ),
+        gang=Job(name=name, namespace=namespace, tasks=[]),
+        adoption=Adoption(borrowed=earlier.adoption.borrowed if earlier else bool(group)),
+    )
+    owner = Owner(
+        namespace=context.temporal.namespace, workflow_id=workflow_id, run_id="", first_run_id=""
+    )
+    annotations = blank.annotations() | {
+        record.FORMAT: record.FORMAT_VERSION,
+        record.OWNER: pack(owner),
+        record.SPEC_HASH: "",
+        record.MODE: Mode.MUSTER.value,
+        record.TTL: str(context.default_ttl),
+    }
+    identity = {"name": name, "namespace": namespace}
+    draft = JobRecord({"metadata": {**identity, "uid": "", "annotations": annotations}})
+    review = Review(draft, census, terms, now)
+    annotations |= (review.conclude() or blank).annotations()
+    others = [
+        f
+        for f in (group or {"metadata": {}})["metadata"].get("finalizers", ())
+        if f != record.FINALIZER
+    ]
+    change: Json = {
+        "metadata": {"annotations": annotations, "finalizers": [*others, record.FINALIZER]}
+    }
+    if context.store.writes_status(Mode.MUSTER):
+        change["status"] = group_status(review.status, adopted=True)
+    if group:
+        return await context.store.take_over(group, change)
+    change["metadata"] |= identity | {"ownerReferences": _owners(census, lone)}
+    return await context.store.create(change | {"spec": _spec(terms)})
+
+
+def _owners(census: Census, lone: bool) -> list[Json]:
+    """The PodGroup goes when these have."""
+    pod = census.live[0].raw
+    owners = [controller_of(each.raw) for each in census.live]
+    if lone:
+        owners = [{"apiVersion": "v1", "kind": "Pod", **pod["metadata"]}]
+    unique = {owner["uid"]: owner for owner in owners} if all(owners) else {}
+    parts = ("apiVersion", "kind", "name", "uid")
+    return [{part: owner[part] for part in parts} for owner in unique.values()]
+
+
+def _spec(terms: Terms) -> Json:
+    """Refused terms stay out of it, so that a corrected annotation takes effect."""
+    if terms.refusal:
+        return {}
+    spec = {"minMember": terms.minimum, "queue": terms.job.queue}
+    name = terms.job.priority_class_name
+    return spec | ({"priorityClassName": name} if name else {})

@@ -1,0 +1,1 @@
+"""Ways in through Temporal, other than starting a job's workflow."""

@@ -1,0 +1,1 @@
+"""Runs one container as a local process, in place of a container runtime."""

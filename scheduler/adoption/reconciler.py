@@ -1,0 +1,308 @@
+"""Brings an adopted gang's record in line with its pods, and says which step is due."""
+
+from datetime import UTC, datetime
+
+from muster.models.job import Job
+from muster.models.status import Counts, Phase, Transition
+from scheduler.adoption.demand import Need
+from scheduler.adoption.members import Census, Shapes, seat_id, seat_of, slot_of
+from scheduler.adoption.spec import Terms
+from scheduler.compression import pack
+from scheduler.core import scheduling_view
+from scheduler.core.model.plan import Slot
+from scheduler.protocol import EVICTION_REASONS, WAITING, Fate, Order, Step
+from scheduler.records.pods import JobPod
+from scheduler.records.record import Edit, JobRecord
+
+WAITING_FOR_PODS = "WaitingForPods"
+
+_LARGEST_GANG_BYTES = 96 * 1024
+_NODES_TO_AVOID = 16
+_TIMELINE_LENGTH = 24
+# How long a gang with no pods waits for its owner to make more.
+_LINGER_AFTER_SUCCESS, _LINGER = 2.0, 90.0
+
+
+class Review:
+    """A draft of the record's next version. Call what applies, then `conclude`."""
+
+    def __init__(self, record: JobRecord, census: Census, terms: Terms, now: float) -> None:
+        self._record, self._census, self._terms, self._now = record, census, terms, now
+        self._allocation = record.allocation
+        self._adoption = record.adoption.model_copy(deep=True)
+        self._request = record.request.model_copy(deep=True)
+        self.status = record.status.model_copy(deep=True)
+        self.step: Step | None = None
+        self.again_at: float | None = None
+        self._follow_pods()
+
+    def claim(self) -> None:
+        """Seat the oldest waiting pods in the offer, or decline it if too few of them are left."""
+        allocation, adoption = self._allocation, self._adoption
+        shapes = self._shapes()
+        need = self._need(shapes)
+        if adoption.seats or allocation.stopping:
+            return None
+        queues = {task: iter(pods) for task, pods in shapes.waiting.items()}
+        seated = {
+            slot: pod
+            for slot in sorted(allocation.offered)
+            if (pod := next(queues.get(slot.task, iter(())), None))
+        }
+        members = [*allocation.active, *seated]
+        whole = len(members) >= need.minimum and all(
+            sum(slot.task == task for slot in members) >= wanted.minimum
+            for task, wanted in need.demand.items()
+        )
+        if not (seated and whole and self._eligible(need)):
+            return self.decline()
+        self.status.attempts += not allocation.active
+        offered = {slot: allocation.offered[slot] for slot in seated}
+        self._allocation = allocation.changed(offered=offered).with_claim()
+        adoption.seated_at = self._now
+        adoption.seats = {seat_of(slot): seat_id(pod.uid) for slot, pod in seated.items()}
+        return None
+
+    def decline(self) -> None:
+        self._allocation = self._allocation.without_offer()
+
+    def set_back(self, failed: set[Slot], reason: str, message: str) -> None:
+        """Give up these slots. If that leaves the gang short, undo the bind that they were in."""
+        allocation, adoption = self._allocation, self._adoption
+        failed &= allocation.active.keys()
+        if not failed:
+            return
+        nodes = [allocation.active[slot].node for slot in sorted(failed)]
+        self._request.avoid = list(dict.fromkeys(nodes + self._request.avoid))[:_NODES_TO_AVOID]
+        adoption.setbacks += 1
+        adoption.not_before = self._now + min(2.0 ** min(adoption.setbacks - 1, 6), 60)
+        if self._short(len(allocation.active) - len(failed)):
+            starting = self.status.phase is not Phase.RUNNING
+            failed |= allocation.active.keys() if starting else set(map(slot_of, adoption.seats))
+        order = Order(reason=reason, message=message[:1000])
+        self._allocation = allocation.with_eviction(failed, order, self._now)
+
+    def hand_over(self, slots: set[Slot], fence: int) -> None:
+        """These slots' pods have been told to stop, and are charged as pods from here on."""
+        allocation, adoption = self._allocation, self._adoption
+        slots &= allocation.draining.keys()
+        if slots and (order := allocation.order):
+            self.status.preemptions += allocation.stopping and order.reason in EVICTION_REASONS
+            phase = Phase.STOPPING if allocation.stopping else self.status.phase
+            self._enter(phase, order.reason, order.message)
+        self._allocation = allocation.released(slots, fence)
+        adoption.seats = {s: uid for s, uid in adoption.seats.items() if slot_of(s) not in slots}
+        adoption.seen_pods = max(adoption.seen_pods, fence)
+
+    def conclude(self) -> Edit | None:
+        """Returns None if the record is right as it is."""
+        record, census, adoption = self._record, self._census, self._adoption
+        shapes = self._shapes()
+        need = self._need(shapes)
+        gang, refusal = self._gang(need), self._terms.refusal
+        if len(pack(gang)) > _LARGEST_GANG_BYTES:
+            cause = f"Its pods have {len(gang.tasks)} shapes, too many to store on a PodGroup."
+            gang, refusal = record.gang, Order(reason="TooManyShapes", message=cause)
+        else:
+            self._request.demand, self._request.minimum = need.demand, need.minimum
+        self._request.eligible = self._eligible(need) and not refusal
+        self._request.preemptions = self.status.preemptions
+        self.status.queue, self.status.priority = gang.queue, gang.priority
+        self.status.warnings = [*self._terms.warnings, *shapes.refused[:3]]
+        self._choose_step()
+        self._describe(need, shapes, refusal)
+        adoption.lsf = self._terms.lsf or (adoption.lsf and not census.live)
+        if adoption.not_before > self._now:
+            self.again_at = adoption.not_before
+        allocation = self._allocation
+        if self.status.phase.final:
+            allocation = allocation.cleared().changed(fence=max(allocation.fence, census.version))
+        edit = Edit(allocation, self._request, self.status, gang, adoption=adoption)
+        if not (allocation.offered or allocation.draining):
+            edit.applied = allocation.number
+        if all(record.annotations.get(name) == text for name, text in edit.annotations().items()):
+            return None
+        adoption.seen_pods = max(adoption.seen_pods, census.version)
+        return edit
+
+    def _follow_pods(self) -> None:
+        census, adoption = self._census, self._adoption
+        adoption.succeeded = max(adoption.succeeded, len(census.succeeded))
+        self._settle_seats()
+        rejected = [
+            pod
+            for pod in census.pods
+            if pod.fate is Fate.REJECTED and self._fills_its_slot(pod) and self._is_new(pod)
+        ]
+        if rejected:
+            pod = rejected[0]
+            cause = f"Node {pod.place and pod.place.node} rejected pod {pod.name}: {pod.problem}"
+            self.set_back({pod.slot for pod in rejected}, "PodRejected", cause)
+        allocation, seats = self._allocation, set(map(slot_of, adoption.seats))
+        if ended := allocation.active.keys() - census.bound.keys() - seats:
+            allocation = allocation.released(ended, census.version)
+        if allocation.stopping and not (allocation.draining or census.leaving):
+            allocation = allocation.cleared()
+        # Pods outlive a PodGroup that their owner replaces, and the new record takes them in.
+        if found := census.bound.keys() - allocation.active.keys() - allocation.draining.keys():
+            places = {slot: place for slot in found if (place := census.bound[slot].place)}
+            if not allocation.stopping:
+                allocation = allocation.changed(
+                    active=allocation.active | places,
+                    offered={} if found & allocation.offered.keys() else allocation.offered,
+                    claimed=True,
+                    started_at=allocation.started_at or self._now,
+                )
+        if not (allocation.members or allocation.draining or allocation.stopping):
+            allocation = allocation.changed(claimed=False, started_at=None)
+        if not (allocation.draining or census.leaving):
+            allocation = allocation.changed(draining_since=None)
+        self._allocation = allocation
+
+    def _settle_seats(self) -> None:
+        adoption = self._adoption
+        pods = {slot_of(s): self._census.by_seat_id.get(uid) for s, uid in adoption.seats.items()}
+        if all(pod and pod.place for pod in pods.values()):
+            adoption.seats = {}
+        elif lost := {s for s, pod in pods.items() if not (pod and (pod.place or _waits(pod)))}:
+            self.set_back(lost, "PodLost", "A pod was deleted while its gang was being bound.")
+
+    def _fills_its_slot(self, pod: JobPod) -> bool:
+        """A slot's number is used again, so an ended pod may be an earlier tenant of it."""
+        seated = self._adoption.seats.get(seat_of(pod.slot)) in (None, seat_id(pod.uid))
+        same_place = self._allocation.active.get(pod.slot) == pod.place
+        return seated and same_place and pod.slot not in self._census.bound
+
+    def _is_new(self, pod: JobPod) -> bool:
+        return int(pod.raw["metadata"]["resourceVersion"]) > self._record.adoption.seen_pods
+
+    def _short(self, members: int) -> bool:
+        elsewhere = self._adoption.succeeded + len(self._census.outside)
+        return members + elsewhere < self._terms.minimum
+
+    def _shapes(self) -> Shapes:
+        allocation = self._allocation
+        slots = (*allocation.members, *allocation.draining, *allocation.hold, *self._census.leaving)
+        used = {slot.task for slot in slots}
+        kept = [task for task in self._record.gang.tasks if task.name in used]
+        return Shapes(self._census, self._terms, kept)
+
+    def _need(self, shapes: Shapes) -> Need:
+        seated, succeeded = set(self._adoption.seats.values()), self._adoption.succeeded
+        return Need(self._census, self._terms, shapes, self._allocation, seated, succeeded)
+
+    def _eligible(self, need: Need) -> bool:
+        blocked = need.shortfall or self._terms.refusal or self._record.deleting
+        return not blocked and self._now >= self._adoption.not_before
+
+    def _gang(self, need: Need) -> Job:
+        """A gang that has room keeps its queue and priority, whatever its marks say since."""
+        stored = self._record.gang
+        keeps = stored.tasks and (self._allocation.members or self._allocation.draining)
+        terms = stored if keeps else self._terms.job
+        parts = {"tasks": need.tasks(), "min_available": self._terms.minimum}
+        return scheduling_view(terms.model_copy(update=parts))
+
+    def _choose_step(self) -> None:
+        if self._allocation.draining:
+            self.step = Step.PREEMPT
+        elif self._adoption.seats:
+            self.step = Step.BIND
+        elif self._allocation.offered:
+            self.step = Step.ADMIT
+
+    def _describe(self, need: Need, shapes: Shapes, refusal: Order | None) -> None:
+        census, status, allocation = self._census, self.status, self._allocation
+        adoption, order = self._adoption, allocation.order
+        running, failed = census.count(Fate.RUNNING), census.count(Fate.FAILED, Fate.REJECTED)
+        total = len(census.live) + adoption.succeeded + failed
+        status.pods = Counts(
+            total=total, running=running, succeeded=adoption.succeeded, failed=failed
+        )
+        empty = not (census.live or census.leaving or self.step)
+        adoption.empty_since = (adoption.empty_since or self._now) if empty else None
+        if (empty or self._record.deleting) and self._end():
+            return
+        if allocation.stopping and order:
+            self._enter(Phase.STOPPING, order.reason, order.message)
+        elif allocation.active:
+            self._describe_running(need)
+        elif refusal:
+            self._enter(Phase.QUEUED, refusal.reason, refusal.message)
+        elif empty or (census.leaving and not census.live):
+            pass  # It keeps its last word until its owner's next move is known.
+        elif need.shortfall and shapes.refused:
+            self._enter(Phase.QUEUED, "UnsupportedPod", shapes.refused[0])
+        elif self._now < adoption.not_before:
+            self._enter(Phase.QUEUED, status.reason, status.message)
+        elif need.shortfall:
+            self._enter(Phase.QUEUED, WAITING_FOR_PODS, need.shortfall)
+        else:
+            self._enter(Phase.QUEUED, *WAITING)
+
+    def _describe_running(self, need: Need) -> None:
+        status, pods = self.status, self._census.bound.values()
+        started = sum(pod.fate is Fate.RUNNING for pod in pods)
+        phase = status.phase if status.phase is Phase.RUNNING else Phase.ADMITTED
+        if started >= min(need.minimum, len(self._allocation.active)):
+            phase = Phase.RUNNING
+            status.started_at = status.started_at or self._time
+            if self._now >= self._adoption.not_before and started == need.size:
+                self._adoption.setbacks, self._request.avoid = 0, []
+        if stuck := next((pod for pod in pods if pod.problem), None):
+            self._enter(phase, stuck.problem.split(":")[0], f"Pod {stuck.name}: {stuck.problem}")
+        elif phase is Phase.RUNNING:
+            message = f"{status.pods.running} of {len(self._census.live)} pods are running."
+            self._enter(phase, "Running", f"{message} {need.shortfall or ''}".strip())
+        else:
+            self._enter(phase, "Admitted", "Its pods are starting.")
+
+    def _end(self) -> bool:
+        """End the job, if its owner has had the time to make more pods."""
+        record, census, status = self._record, self._census, self.status
+        if self.step or (record.deleting and record.adoption.seats):
+            self.step = self.step or Step.MONITOR  # Every view must first know of its last bind.
+            return False
+        last = census.pods[-1] if census.pods else None
+        went_well = not census.live and status.pods.succeeded >= self._terms.minimum
+        went_well = went_well and not (last and last.fate in (Fate.FAILED, Fate.REJECTED))
+        linger = (
+            0.0 if not record.owner.workflow_id else _LINGER_AFTER_SUCCESS if went_well else _LINGER
+        )
+        due = (self._adoption.empty_since or self._now) + linger
+        if self._now < due and not record.deleting:
+            self.again_at = due
+            if not went_well:
+                self._enter(
+                    Phase.QUEUED, WAITING_FOR_PODS, "Its owner has yet to replace its pods."
+                )
+            return False
+        if went_well:
+            self._enter(Phase.SUCCEEDED, "Completed", "Its pods succeeded.")
+        elif census.live:
+            self._enter(Phase.CANCELLED, "Deleted", "Its PodGroup was deleted; its pods remain.")
+        elif failed := [pod for pod in census.pods if pod.fate in (Fate.FAILED, Fate.REJECTED)]:
+            self._enter(Phase.FAILED, "PodFailed", f"Pod {failed[-1].name} failed.")
+        elif status.phase is Phase.STOPPING:
+            self._enter(Phase.CANCELLED, status.reason, status.message)
+        else:
+            self._enter(Phase.CANCELLED, "Deleted", "Its pods were deleted.")
+        if status.phase is not Phase.CANCELLED:
+            status.started_at = status.started_at or self._time
+        status.finished_at = self._time
+        return True
+
+    @property
+    def _time(self) -> datetime:
+        return datetime.fromtimestamp(self._now, UTC)
+
+    def _enter(self, phase: Phase, reason: str, message: str) -> None:
+        status = self.status
+        if (phase, reason) != (status.phase, status.reason):
+            entry = Transition(time=self._time, phase=phase, reason=reason, message=message[:400])
+            status.timeline = [*status.timeline, entry][-_TIMELINE_LENGTH:]
+        status.phase, status.reason, status.message = phase, reason, message[:1500]
+
+
+def _waits(pod: JobPod) -> bool:
+    return pod.alive and not pod.deleting

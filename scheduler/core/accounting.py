@@ -1,0 +1,76 @@
+"""The cluster's room together with each account's use: now, or in an imagined future."""
+
+from collections import defaultdict
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from scheduler.core.model.resources import Amounts, plus, total
+from scheduler.core.placement import Load, Room
+
+Usage = tuple[tuple[Hashable, Amounts], ...]
+"""Amounts by account. An account is a queue's key, a `QuotaAccount` or a `GroupAccount`."""
+
+NOTHING: Amounts = {}
+_WORTH_SUMMING = 32
+
+
+class Charge(NamedTuple):
+    """Everything that some of a job's pods take."""
+
+    loads: tuple[Load, ...]
+    usage: Usage
+    amounts: Amounts
+
+
+@dataclass(slots=True)
+class Ledger:
+    """Use by account. Amounts are replaced, never edited, so copies can share them."""
+
+    used: dict[Hashable, Amounts]
+
+    def of(self, account: Hashable) -> Amounts:
+        return self.used.get(account, NOTHING)
+
+    def book(self, usage: Usage, sign: int) -> None:
+        for account, amounts in usage:
+            if balance := plus(self.used.get(account, NOTHING), amounts, sign):
+                self.used[account] = balance
+            else:
+                self.used.pop(account, None)
+
+
+@dataclass(slots=True)
+class World(Ledger):
+    room: Room
+
+    def copy(self) -> "World":
+        return World(dict(self.used), self.room.copy())
+
+    def charge(self, charge: Charge) -> None:
+        for load in charge.loads:
+            self.room.charge(load)
+        self.book(charge.usage, 1)
+
+    def release(self, charge: Charge) -> None:
+        for load in charge.loads:
+            self.room.release(load)
+        self.book(charge.usage, -1)
+
+    def release_all(self, charges: Sequence[Charge]) -> None:
+        self._add_all(charges, -1)
+
+    def charge_all(self, charges: Sequence[Charge]) -> None:
+        self._add_all(charges, 1)
+
+    def _add_all(self, charges: Sequence[Charge], sign: int) -> None:
+        if len(charges) < _WORTH_SUMMING:
+            for charge in charges:
+                (self.charge if sign > 0 else self.release)(charge)
+            return
+        self.room.add_all([load for charge in charges for load in charge.loads], -sign)
+        parts: dict[Hashable, list[Amounts]] = defaultdict(list)
+        for charge in charges:
+            for account, amounts in charge.usage:
+                parts[account].append(amounts)
+        self.book(tuple((account, total(each)) for account, each in parts.items()), sign)

@@ -1,0 +1,221 @@
+"""Everything that the core knows, and the one place where it changes."""
+
+import math
+from collections import defaultdict
+from collections.abc import Hashable, Iterable
+from typing import TYPE_CHECKING, NamedTuple
+
+from muster.values.base import Json
+from scheduler.core.accounting import Charge, World
+from scheduler.core.cache.foreign_pods import ForeignPods
+from scheduler.core.cache.pending import Waiting
+from scheduler.core.cache.projections import Futures
+from scheduler.core.cache.running import Running
+from scheduler.core.cache.usage import PastUse
+from scheduler.core.jobs import Entry, Filing, GroupAccount
+from scheduler.core.model.gang import Gang, Role
+from scheduler.core.model.plan import Members, Place, Standing
+from scheduler.core.model.quotas import QuotaAccount, Scope
+from scheduler.core.model.resources import Amounts, plus
+from scheduler.core.placement import Cluster, Fence
+from scheduler.core.policy.policies import Policies
+from scheduler.core.protections import has_protections
+
+if TYPE_CHECKING:
+    from scheduler.core.config import Config
+
+
+class Overuse(NamedTuple):
+    """Changes whenever the right to reclaim may have."""
+
+    queues: list[str]
+    """Those above their shares."""
+    figures: object
+
+
+class State:
+    def __init__(self, config: "Config") -> None:
+        self.config = config
+        self.orders = {order.name: order for order in config.orders}
+        self.cluster = Cluster(config.placement)
+        self.policies = Policies(list(self.orders))
+        self.now = World({}, self.cluster.now)
+        self.base = World({}, self.cluster.base)
+        """Without Muster's jobs."""
+        self.foreign = ForeignPods(self.cluster, (self.now, self.base))
+        self.scopes: dict[str, set[Scope]] = defaultdict(set)
+        """By namespace, the scopes that its quota accounts have."""
+        self.jobs: dict[str, Entry] = {}
+        self.waiting = Waiting()
+        self.running = Running()
+        self.leaving: dict[str, Entry] = {}
+        self.holding: dict[str, Entry] = {}
+        self.preempted: dict[str, Entry] = {}
+        self.backfilled: dict[str, set[str]] = {}
+        """Running jobs that started on the strength of an estimate, and the gangs they passed."""
+        self.stranded: dict[str, Entry] = {}
+        """Jobs that want room, but whose queue or reservation is of no use to them."""
+        self.past_use = PastUse()
+        self.futures = Futures()
+
+        # What the next pass needs in order to unpark the right cohorts.
+        self.loosened = False
+        """The rules or the holds have changed: try everything again."""
+        self.released = False
+        self.overuse: Overuse | None = None
+        self.next_timer = math.inf
+        self._refile = False
+
+    def put(self, obj: Json, *, present: bool) -> None:
+        kind = obj["kind"]
+        if kind == "Pod":
+            self._put_pod(obj, present)
+        elif kind not in Policies.KINDS:
+            (self.cluster.apply if present else self.cluster.delete)(obj)
+        elif self.policies.put(obj, present=present):
+            self.loosened = True
+            self._refile |= kind in ("Queue", "PriorityClass", "Reservation")
+
+    def refresh(self) -> None:
+        """File every job under the present policies, if they have changed."""
+        for key in self.cluster.take_stale():
+            if (job := self.jobs[key]).want:
+                self._replace(job, job.gang, job.standing)
+        if not self._refile:
+            return
+        self._refile = False
+        self.policies.rebuild()
+        for job in list(self.jobs.values()):
+            if self._filing(job.gang, job.standing) != job.filing:
+                self._replace(job, job.gang, job.standing)
+
+    def set_job(self, gang: Gang, standing: Standing) -> Entry:
+        old = self.jobs.get(gang.key)
+        if old is not None and old.standing == standing and old.gang == gang:
+            return old
+        return self._replace(old, gang, standing)
+
+    def remove_job(self, key: str) -> None:
+        if job := self.jobs.pop(key, None):
+            self.futures.note_job(key, job.running)
+            self._withdraw(job)
+            self._recharge((job.running, job.leaving), ())
+            self.cluster.enrol(key, ())
+            self.backfilled.pop(key, None)
+            self.loosened |= bool(job.standing.hold)
+
+    def charge_of(self, job: Entry, members: Members) -> Charge:
+        places: dict[str, list[Place]] = defaultdict(list)
+        for slot, place in members.items():
+            places[slot.task].append(place)
+        roles = [role for role in job.gang.roles if role.name in places]
+        return self.charge_for(job, ((role, places[role.name]) for role in roles))
+
+    def charge_for(self, job: Entry, roles: Iterable[tuple[Role, list[Place]]]) -> Charge:
+        loads, amounts = [], Amounts()
+        usage: list[tuple[Hashable, Amounts]] = []
+        for role, places in roles:
+            if places:
+                loads.append(self.cluster.load(job.key, role.name, places))
+                own = self.cluster.amounts(role.shape, places)
+                amounts = plus(amounts, own) if amounts else own
+                counted = plus(own, dict(role.limits), len(places)) if role.limits else own
+                if not job.standing.pods_exist:
+                    usage.append((QuotaAccount(job.gang.namespace, role.scope), counted))
+        usage.append((job.filing.queue, amounts))
+        if job.filing.group:
+            usage.append((job.filing.group, amounts))
+        return Charge(tuple(loads), tuple(usage), amounts)
+
+    def _put_pod(self, obj: Json, present: bool) -> None:
+        old, new = self.foreign.put(obj, present=present)
+        if new:
+            self.scopes[new.account.namespace].add(new.account.scope)
+        pod = old or new
+        if pod and old != new:
+            self.futures.note_pod(old, new)
+            namespace = pod.account.namespace
+            eased = old is not None and (new is None or old.amounts != new.amounts)
+            self.loosened |= eased and bool(self.policies.quotas.get(namespace))
+            self.loosened |= bool(self.policies.budgets.get(namespace))
+            if new and new.load and new.gone_by is not None:
+                self.cluster.note_freed(new.load)
+
+    def _filing(self, gang: Gang, standing: Standing) -> Filing:
+        key = self.policies.tree.resolve(gang.namespace, gang.queue)
+        priority, may_preempt = self.policies.priority_of(gang)
+        problem = self.policies.problem(gang, key, running=bool(standing.members))
+        queue, order = self.policies.tree.queues.get(key), self.config.default_order
+        if queue is None:
+            return Filing(key, priority, may_preempt, None, None, Fence(), order, problem)
+        spec, group = queue.spec, None
+        if spec.fair_share:
+            by_group = spec.fair_share == "group" and gang.group
+            group = GroupAccount(key, by_group or gang.namespace)
+        sla = spec.sla if gang.sla is None else gang.sla
+        order = spec.order or order
+        return Filing(key, priority, may_preempt, group, sla, queue.fence, order, problem)
+
+    def _replace(self, old: Entry | None, gang: Gang, standing: Standing) -> Entry:
+        if old is None or (old.gang is not gang and old.gang.roles != gang.roles):
+            self.cluster.enrol(gang.key, gang.roles, gang.name)
+        job = self.jobs[gang.key] = Entry(gang.key, gang, standing, self._filing(gang, standing))
+        # An estimate binds only a job that can be made to give way.
+        job.length = job.limit if has_protections(gang.preemption) else job.expected_length
+        job.running = self.charge_of(job, standing.members) if standing.members else None
+        job.leaving = self.charge_of(job, standing.leaving) if standing.leaving else None
+        if job.running or (old and old.running):
+            self.futures.note_job(job.key, old.running if old else None)
+        if old is None:
+            self._recharge((), (job.running, job.leaving))
+        else:
+            self._withdraw(old)
+            before = old.standing
+            only_grew = (
+                old.gang == gang
+                and before.leaving == standing.leaving
+                and all(standing.members.get(slot) == at for slot, at in before.members.items())
+            )
+            self._recharge((old.running, old.leaving), (job.running, job.leaving), only_grew)
+            self.loosened |= bool(before.hold) and before.hold != standing.hold
+            if before.members and not standing.members:
+                self.backfilled.pop(job.key, None)
+        self._enrol(job)
+        return job
+
+    def _enrol(self, job: Entry) -> None:
+        standing = job.standing
+        self.scopes[job.gang.namespace].update(role.scope for role in job.gang.roles)
+        if job.running:
+            self.running.add(job)
+        if job.leaving:
+            self.leaving[job.key] = job
+        if standing.preemptions:
+            self.preempted[job.key] = job
+        job.want = job.find_want(self.cluster)
+        if standing.hold:
+            self.holding[job.key] = job
+        elif job.want and job.filing.problem:
+            self.stranded[job.key] = job
+        elif job.want:
+            self.waiting.add(job, job.want, self.orders[job.filing.order])
+
+    def _withdraw(self, job: Entry) -> None:
+        self.waiting.remove(job)
+        if job.running:
+            self.running.remove(job)
+        for index in (self.leaving, self.holding, self.stranded, self.preempted):
+            index.pop(job.key, None)
+
+    def _recharge(
+        self, old: Iterable[Charge | None], new: Iterable[Charge | None], only_grew: bool = False
+    ) -> None:
+        for charge in filter(None, old):
+            self.now.release(charge)
+            if not only_grew:
+                self.released = True
+                for load in charge.loads:
+                    self.cluster.note_freed(load)
+        for charge in filter(None, new):
+            self.now.charge(charge)
+            self.cluster.note_arrival()

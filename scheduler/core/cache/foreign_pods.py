@@ -1,0 +1,64 @@
+"""Other schedulers' pods: they take room, count against quotas, and are never evicted."""
+
+from collections.abc import Iterator, Mapping
+from typing import NamedTuple
+
+from muster.values.base import Json
+from scheduler.core.accounting import Charge, World
+from scheduler.core.model.quotas import QuotaAccount, scope_of
+from scheduler.core.model.resources import Amounts, pod_limits, pod_requests
+from scheduler.core.placement import Cluster, Load
+from scheduler.core.policy.reservations import parse_time
+
+
+class ForeignPod(NamedTuple):
+    account: QuotaAccount
+    amounts: Amounts
+    labels: Mapping[str, str]
+    load: Load | None
+    gone_by: float | None
+    """The end of its grace period, once it is terminating."""
+
+    @property
+    def charge(self) -> Charge:
+        loads = (self.load,) if self.load else ()
+        return Charge(loads, ((self.account, self.amounts),), self.amounts)
+
+
+class ForeignPods:
+    def __init__(self, cluster: Cluster, worlds: tuple[World, ...]) -> None:
+        self._cluster = cluster
+        self._worlds = worlds
+        self._pods: dict[str, dict[str, ForeignPod]] = {}
+        self.terminating: dict[str, ForeignPod] = {}
+
+    def put(self, obj: Json, *, present: bool) -> tuple[ForeignPod | None, ForeignPod | None]:
+        """Store or drop a pod. Returns what was and what is now known of it."""
+        metadata = obj["metadata"]
+        namespace = metadata.get("namespace") or "default"
+        key = f"{namespace}/{metadata['name']}"
+        pods = self._pods.setdefault(namespace, {})
+        new = None
+        if present and (obj.get("status") or {}).get("phase") not in ("Succeeded", "Failed"):
+            deleted = metadata.get("deletionTimestamp")
+            account = QuotaAccount(namespace, scope_of(obj))
+            amounts = pod_requests(obj) | pod_limits(obj)
+            labels = dict(metadata.get("labels") or {})
+            gone_by = parse_time(deleted) if deleted else None
+            load = self._cluster.set_pod(key, obj if obj["spec"].get("nodeName") else None)
+            new = ForeignPod(account, amounts, labels, load, gone_by)
+        else:
+            self._cluster.set_pod(key, None)
+        old = pods.pop(key, None)
+        self.terminating.pop(key, None)
+        for world in self._worlds:
+            world.book(old.charge.usage if old else (), -1)
+            world.book(new.charge.usage if new else (), 1)
+        if new:
+            pods[key] = new
+            if new.gone_by is not None:
+                self.terminating[key] = new
+        return old, new
+
+    def in_namespace(self, namespace: str) -> Iterator[ForeignPod]:
+        return iter(self._pods.get(namespace, {}).values())

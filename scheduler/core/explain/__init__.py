@@ -1,0 +1,1 @@
+"""Says why a job waits, and reports on queues and nodes."""

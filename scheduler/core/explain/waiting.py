@@ -1,0 +1,224 @@
+"""Says why a job waits, with numbers, by asking the rules that schedule it."""
+
+import math
+from datetime import UTC, datetime
+
+from muster.models.reports import Explanation, NodeCause
+from muster.values.duration import format_duration
+from scheduler.core.accounting import World
+from scheduler.core.backfill.reserved_starts import Claims
+from scheduler.core.context.context import Outlook, want_of
+from scheduler.core.context.job_iterator import Lineup
+from scheduler.core.context.limits import CAPABILITY, GUARANTEE, QUOTA, Budget, trim
+from scheduler.core.jobs import Entry
+from scheduler.core.model.resources import Amounts, format_amount, plus
+from scheduler.core.placement import Request
+from scheduler.core.protections import protected_until
+
+_NAMES_SHOWN = 5
+_CAUSES_SHOWN = 4
+
+
+def explain(outlook: Outlook, job: Entry) -> Explanation:
+    explanation = _standing(outlook, job) or _waiting(outlook, job)
+    explanation.queue = job.filing.queue
+    if job.cohort and not job.cohort.want.surplus:
+        explanation.position = outlook.position(job)
+    return explanation
+
+
+def _say(reason: str, message: str) -> Explanation:
+    message = message[0].upper() + message[1:]
+    return Explanation(reason=reason, message=message if message[-1] == "?" else f"{message}.")
+
+
+def _count(number: int, noun: str) -> str:
+    return f"{number} {noun}{'' if number == 1 else 's'}"
+
+
+def _span(seconds: float) -> str:
+    return format_duration(math.ceil(max(0, seconds)))
+
+
+def _standing(outlook: Outlook, job: Entry) -> Explanation | None:
+    """The reasons that have nothing to do with room."""
+    standing, want = job.standing, job.want
+    has = len(standing.members)
+    if has and (want is None or want.surplus):
+        more = f", and waits for room for {want.request.maximum} more" if want else ""
+        return _say("Running", f"It has room for {_count(has, 'pod')}{more}")
+    if standing.leaving and not has:
+        pods = _count(len(standing.leaving), "pod")
+        return _say("WaitingForExit", f"It waits for {pods} of its last attempt to exit")
+    if want is None:
+        pods = _count(job.minimum, "pod")
+        return _say("NotEligible", f"It is held, backing off or ending, so its {pods} can wait")
+    if problem := job.filing.problem:
+        return _say(problem.reason, problem.message)
+    if standing.hold:
+        nodes = {place.node for place in standing.hold.values()}
+        going = sum(
+            place.node in nodes
+            for other in outlook.state.leaving.values()
+            for place in other.standing.leaving.values()
+        )
+        return _say(
+            "WaitingForVictims",
+            f"Room for {_count(len(standing.hold), 'pod')} is held for it on "
+            f"{_count(len(nodes), 'node')}, where {_count(going, 'pod')} must exit first",
+        )
+    return None
+
+
+def _waiting(outlook: Outlook, job: Entry) -> Explanation:
+    state, request = outlook.state, outlook.request(job)
+    if request is None:
+        own = state.policies.reservations[job.gang.reservation or ""]
+        if outlook.now < own.start:
+            wait = _span(own.start - outlook.now)
+            return _say("ReservationNotStarted", f"Reservation {own.name} begins in {wait}")
+        ended = datetime.fromtimestamp(own.end, UTC).strftime("%Y-%m-%d %H:%M:%S UTC")
+        return _say("ReservationEnded", f"Reservation {own.name} ended at {ended}")
+    if not outlook.cluster.fits(want_of(job).request, outlook.cluster.empty):
+        return _no_room(outlook, job, request, World({}, outlook.cluster.empty), "NeverFits")
+    for worlds in ([state.base], outlook.present):
+        for budget in outlook.budgets(job, worlds):
+            if trim(want_of(job), request, [budget]) is None and (
+                budget.reason != GUARANTEE or outlook.cluster.fits(request, state.now.room)
+            ):
+                return _over_budget(job, request, budget)
+    found = outlook.find(job, request, outlook.present)
+    if found is None and outlook.fits(job, request, state.now):
+        holders = ", ".join(sorted(outlook.holds)[:_NAMES_SHOWN])
+        pods = _count(request.minimum, "pod")
+        return _say("HeldForOthers", f"The room that its {pods} could use is held for {holders}")
+    claims = _claims_ahead(outlook, job)
+    if found is None:
+        explanation = _no_room(outlook, job, request, state.now, "InsufficientResources")
+        explanation.message += _prospects(outlook, job, request)
+        claims.add(job)
+        for claim in claims.all():
+            if claim.job is job and outlook.now < claim.start < math.inf:
+                explanation.reserved_start = claim.start
+                explanation.message += (
+                    f" It reserves a start in {_span(claim.start - outlook.now)}."
+                )
+            elif claim.job is job:
+                explanation.message += " It reserves room as running jobs end."
+        return explanation
+    if claims.admit(job, request, found) is None:
+        claim = claims.outlasted_by(job, claims.all())[0]
+        if claim.start == math.inf:
+            when = f"has waited {_span(outlook.now - claim.job.standing.submitted_at)}"
+        else:
+            when = f"is due to start in {_span(claim.start - outlook.now)}"
+        length = "has no run limit" if job.length == math.inf else f"may run {_span(job.length)}"
+        return _say(
+            "BehindReservation",
+            f"It fits, but could delay {claim.job.key}, which reserves room for "
+            f"{_count(claim.request.minimum, 'pod')} and {when}; this job {length}",
+        )
+    pods = _count(sum(map(len, found)), "pod")
+    return _say("Schedulable", f"There is room for {pods}; it waits for the scheduler's next pass")
+
+
+def _claims_ahead(outlook: Outlook, job: Entry) -> Claims:
+    claims = Claims(outlook)
+    cohorts = outlook.state.waiting.cohorts.values()
+    blocked = [each for each in cohorts if each is not job.cohort or each.parked]
+    for turn in Lineup(outlook, [job.cohort] if job.cohort else [], blocked):
+        if turn.job is job or (
+            turn.job.filing.queue == job.filing.queue and outlook.rank(turn.job) > outlook.rank(job)
+        ):
+            break
+        if not turn.cohort.want.surplus:
+            claims.add(turn.job)
+    return claims
+
+
+def _over_budget(job: Entry, request: Request, budget: Budget) -> Explanation:
+    want = want_of(job)
+    need: Amounts = {}
+    for role, ask in zip(want.roles, request.asks, strict=True):
+        need = plus(
+            need, budget.cost(role), request.minimum if len(want.roles) == 1 else ask.minimum
+        )
+    need = request.least | need
+    name = max(budget.left, key=lambda each: need.get(each, 0) / max(budget.left[each], 0.5))
+    needs, left, hard = (
+        format_amount(name, max(0, amounts.get(name, 0)))
+        for amounts in (need, budget.left, budget.hard)
+    )
+    subject = {
+        CAPABILITY: f"queue {budget.name} has {left} left of its capability of {hard}",
+        QUOTA: f"ResourceQuota {budget.name} has {left} left of {hard}",
+        GUARANTEE: f"only {left} of the {hard} that is free is not guaranteed to other queues",
+    }[budget.reason]
+    return _say(budget.reason, f"It needs {needs} {name}, and {subject}")
+
+
+def _no_room(
+    outlook: Outlook, job: Entry, request: Request, world: World, reason: str
+) -> Explanation:
+    surveys = [outlook.cluster.survey(request, ask, world.room) for ask in request.asks]
+    short = [i for i, ask in enumerate(request.asks) if surveys[i][0] < ask.minimum]
+    index = short[0] if short else min(range(len(surveys)), key=lambda i: surveys[i][0])
+    ask, (fitting, by_cause) = request.asks[index], surveys[index]
+    sizes = [f"{format_amount(r, n)} {r}" for r, n in ask.shape.amounts.items() if r != "pods"]
+    each = f" with {', '.join(sizes)}" if sizes else ""
+    when = "even in an empty cluster" if reason == "NeverFits" else "now"
+    needed = request.minimum if len(surveys) == 1 else ask.minimum
+    if fitting < needed:
+        task = f" of task {want_of(job).roles[index].name}" if len(job.gang.roles) > 1 else ""
+        message = (
+            f"It needs {_count(needed, 'pod')}{task}{each}; there is room for {fitting} {when}"
+        )
+    else:
+        message = f"It needs {_count(request.minimum, 'pod')}, which do not fit together {when}"
+    causes = [
+        NodeCause(cause=cause, count=len(nodes), nodes=nodes[:_NAMES_SHOWN])
+        for cause, nodes in sorted(by_cause.items(), key=lambda item: (-len(item[1]), item[0]))
+    ]
+    if causes:
+        parts = [f"{_count(c.count, 'node')} {_agree(c)}" for c in causes[:_CAUSES_SHOWN]]
+        message += f" ({', '.join(parts)})"
+    explanation = _say(reason, message)
+    explanation.causes = causes or None
+    return explanation
+
+
+def _agree(cause: NodeCause) -> str:
+    verb, _, rest = cause.cause.partition(" ")
+    plural = {"is": "are", "has": "have", "does": "do"}.get(verb, verb)
+    return cause.cause if cause.count == 1 else f"{plural} {rest}"
+
+
+def _prospects(outlook: Outlook, job: Entry, request: Request) -> str:
+    """Why eviction does not make room, where the job's owner might expect it to."""
+    state, filing = outlook.state, job.filing
+    if not outlook.cluster.fits(want_of(job).request, state.base.room):
+        return " Other schedulers' pods are in the way."
+    text = ""
+    if outlook.contested:
+        queue, shares = outlook.queue_of(job), outlook.shares
+        used = plus(queue.usage(outlook.settled), request.least)
+        for name, share in shares.deserved[queue].items():
+            if used.get(name, 0) > share:
+                text = (
+                    f" It cannot reclaim: queue {queue.key} would use "
+                    f"{format_amount(name, used[name])} {name} against a share of "
+                    f"{format_amount(name, int(share))}."
+                )
+                break
+    if not state.running.any_below(filing.queue, filing.priority):
+        return text
+    jobs = state.running.by_queue[filing.queue].values()
+    lower = [other for other in jobs if other.filing.priority < filing.priority]
+    delay = job.standing.submitted_at + (job.gang.preemption.delay or 0) - outlook.now
+    if not filing.may_preempt:
+        return f"{text} It may not preempt."
+    if delay > 0:
+        return f"{text} It may preempt in {_span(delay)}."
+    if protected := sum(protected_until(other, outlook.now) is not None for other in lower):
+        return f"{text} Protected from preemption: {protected} of {len(lower)} lower-priority jobs."
+    return text

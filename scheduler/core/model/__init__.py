@@ -1,0 +1,1 @@
+"""Kubernetes objects and jobs, read into plain values."""

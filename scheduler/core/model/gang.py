@@ -1,0 +1,179 @@
+"""A job as the core sees it: compact, immutable, and free of commands and secrets."""
+
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import NamedTuple
+
+from muster.errors import InvalidJob
+from muster.models.controls import Preemption
+from muster.models.job import Job, Task
+from muster.values.base import Json
+from scheduler.core.model.quotas import Scope, scope_of
+from scheduler.core.model.resources import pod_limits
+from scheduler.core.placement import (
+    Rules,
+    Shape,
+    reduce_template,
+    rules_of,
+    shape_of,
+    template_labels,
+)
+
+MALFORMED = (ArithmeticError, AttributeError, KeyError, TypeError, ValueError)
+"""What reading a malformed Kubernetes object raises."""
+
+_PREEMPTABLE = "volcano.sh/preemptable"
+_SPEC_FIELDS = (
+    "activeDeadlineSeconds",
+    "preemptionPolicy",
+    "priorityClassName",
+    "terminationGracePeriodSeconds",
+)
+_JOB_FIELDS = (
+    "name",
+    "namespace",
+    "queue",
+    "priority",
+    "priority_class_name",
+    "min_available",
+    "preemption",
+    "sla_waiting_time",
+    "reservation",
+    "topology",
+    "exclusive",
+    "candidate_nodes",
+    "group",
+    "volumes",
+)
+_NO_TERMS = Preemption()
+
+
+class Role(NamedTuple):
+    name: str
+    shape: Shape
+    replicas: int
+    minimum: int
+    scope: Scope
+    limits: tuple[tuple[str, int], ...]
+    labels: tuple[tuple[str, str], ...]
+    grace: float
+
+
+@dataclass(frozen=True, slots=True)
+class Gang:
+    key: str
+    namespace: str
+    name: str
+    queue: str | None
+    priority: int | None
+    priority_class: str | None
+    roles: tuple[Role, ...]
+    minimum: int
+    rules: Rules
+    run_limit: float | None
+    estimate: float | None
+    preemption: Preemption
+    sla: float | None
+    reservation: str | None
+    group: str | None
+
+
+def gang_of(job: Job) -> Gang:
+    """Raises `InvalidJob`, naming the field, for a constraint that the core cannot evaluate."""
+    roles = tuple(_role_of(job, task) for task in job.tasks)
+    classes = [role.scope.priority_class for role in roles if role.scope.priority_class]
+    run_limit, estimate = _durations(job)
+    return Gang(
+        key=job.key,
+        namespace=job.namespace,
+        name=job.name,
+        queue=job.queue,
+        priority=job.priority,
+        priority_class=job.priority_class_name or next(iter(classes), None),
+        roles=roles,
+        minimum=job.minimum,
+        rules=rules_of(job),
+        run_limit=run_limit,
+        estimate=estimate,
+        preemption=_preemption(job) or _NO_TERMS,
+        sla=job.sla_waiting_time,
+        reservation=job.reservation,
+        group=job.group,
+    )
+
+
+def scheduling_view(job: Job) -> Job:
+    """The job cut down to what `gang_of` reads."""
+    run_limit, estimate = _durations(job)
+    tasks = [
+        Task(
+            name=task.name,
+            template=_reduced(job, task),
+            replicas=task.replicas,
+            min_available=job.task_minimum(task),
+            topology=task.topology,
+        )
+        for task in job.tasks
+    ]
+    kept = {name: getattr(job, name) for name in _JOB_FIELDS} | {"preemption": _preemption(job)}
+    return Job(**kept, tasks=tasks, run_limit=run_limit, running_estimate=estimate)
+
+
+def _role_of(job: Job, task: Task) -> Role:
+    try:
+        spec = task.template.get("spec") or {}
+        grace = spec.get("terminationGracePeriodSeconds")
+        role = Role(
+            name=task.name,
+            shape=shape_of(job, task),
+            replicas=task.replicas,
+            minimum=job.task_minimum(task),
+            scope=scope_of(task.template),
+            limits=tuple(sorted(pod_limits(task.template).items())),
+            labels=tuple(sorted(template_labels(job, task).items())),
+            grace=30.0 if grace is None else float(grace),
+        )
+        return _shared(role)
+    except MALFORMED as error:
+        cause = f"{error} is missing" if isinstance(error, KeyError) else error
+        raise InvalidJob(f"tasks[{task.name}].template: {cause}") from error
+
+
+@lru_cache(maxsize=4096)
+def _shared(role: Role) -> Role:
+    return role
+
+
+def _durations(job: Job) -> tuple[float | None, float | None]:
+    """The limit and estimate of a whole attempt. A sweep's are for one element of many."""
+    if job.sweep:
+        return None, None
+    limits = [limit for limit in (job.run_limit, job.active_deadline) if limit is not None]
+    return min(limits, default=None), job.running_estimate
+
+
+def _preemption(job: Job) -> Preemption | None:
+    """The job's own terms, completed from Volcano's marker and its pods' `preemptionPolicy`."""
+    terms = job.preemption or _NO_TERMS
+    holders = [{"annotations": job.annotations, "labels": job.labels}]
+    holders += [task.template.get("metadata") or {} for task in job.tasks]
+    if terms.preemptable is None and any(
+        str((holder.get(kind) or {}).get(_PREEMPTABLE)).lower() == "false"
+        for holder in holders
+        for kind in ("annotations", "labels")
+    ):
+        terms = terms.model_copy(update={"preemptable": False})
+    if terms.may_preempt is None and any(
+        (task.template.get("spec") or {}).get("preemptionPolicy") == "Never" for task in job.tasks
+    ):
+        terms = terms.model_copy(update={"may_preempt": False})
+    return None if terms is _NO_TERMS else terms
+
+
+def _reduced(job: Job, task: Task) -> Json:
+    reduced = reduce_template(task.template)
+    spec = task.template.get("spec") or {}
+    reduced["spec"] |= {name: spec[name] for name in _SPEC_FIELDS if spec.get(name) is not None}
+    if labels := template_labels(job, task):
+        reduced["metadata"]["labels"] = labels
+    return reduced

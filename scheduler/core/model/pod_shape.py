@@ -1,0 +1,209 @@
+"""Reads what placement needs from a pod template, and refuses what it cannot evaluate."""
+
+from collections.abc import Hashable, Iterable
+from dataclasses import dataclass
+from functools import cached_property, lru_cache
+from typing import NamedTuple
+
+from muster.errors import InvalidJob
+from muster.models import controls
+from muster.models.job import Job, Task
+from muster.values.base import Json
+from scheduler.core.model import gpus, pod_affinity
+from scheduler.core.model.gpus import GpuNeed
+from scheduler.core.model.node_affinity import Constraints, read_constraints
+from scheduler.core.model.pod_affinity import JOB_LABEL, NAMESPACE, Labels, Neighbours
+from scheduler.core.model.resources import GPU, GPU_MEMORY, Amounts, pod_requests
+from scheduler.core.model.storage import ClaimUse, read_claim_uses
+
+_SPEC_FIELDS = (
+    "affinity",
+    "nodeName",
+    "nodeSelector",
+    "overhead",
+    "resourceClaims",
+    "resources",
+    "schedulingGates",
+    "tolerations",
+    "topologySpreadConstraints",
+)
+_PER_POD_LABELS = (
+    "muster.sh/index",
+    "batch.kubernetes.io/job-completion-index",
+    "training.kubeflow.org/replica-index",
+)
+
+
+class Within(NamedTuple):
+    """Keeps pods in one domain. A level is a node label, or a tier counted from the tightest."""
+
+    required: str | int | None
+    preferred: str | int | None
+
+
+@dataclass(frozen=True)
+class Shape:
+    """Pods of equal shape are interchangeable."""
+
+    requests: tuple[tuple[str, int], ...]
+    constraints: Constraints
+    gpus: GpuNeed | None = None
+    neighbours: Neighbours | None = None
+    volumes: tuple[ClaimUse, ...] = ()
+    gates: tuple[str, ...] = ()
+    exclusive: bool = False
+    topology: Within | None = None
+    partition: tuple[int, Within] | None = None
+
+    @cached_property
+    def amounts(self) -> Amounts:
+        """What one pod counts against its queue."""
+        return dict(self.requests)
+
+    @cached_property
+    def marks(self) -> frozenset[Hashable]:
+        """What such a pod holds that later pods must reckon with."""
+        marks: set[Hashable] = {use.key for use in self.volumes if use.key}
+        if self.neighbours:
+            marks.update(self.neighbours.stances, self.neighbours.ports)
+            marks.update(port._replace(address=None) for port in self.neighbours.ports)
+        return frozenset(marks)
+
+    @cached_property
+    def _hash(self) -> int:
+        return hash((self.requests, self.constraints, self.gpus, self.neighbours, self.volumes))
+
+    def __hash__(self) -> int:
+        return self._hash
+
+
+class Rules(NamedTuple):
+    """Constraints on the gang as a whole."""
+
+    candidate_nodes: frozenset[str] | None = None
+    topology: Within | None = None
+
+
+def shape_of(job: Job, task: Task) -> Shape:
+    spec, metadata = task.template.get("spec") or {}, task.template.get("metadata") or {}
+    if spec.get("resourceClaims"):
+        raise InvalidJob(
+            f"tasks[{task.name}].template.spec.resourceClaims: Muster does not allocate dynamic "
+            f"resource claims; request an extended resource, or {GPU}"
+        )
+    requests = pod_requests(task.template)
+    for name in requests.keys() & {GPU, GPU_MEMORY}:
+        raise ValueError(f"{name} is an annotation of the pod, not a container's resource")
+    need = gpus.read_need(metadata.get("annotations") or {})
+    labels = member_labels(job.namespace, job.name, task.name, template_labels(job, task).items())
+    neighbours = pod_affinity.read_neighbours(spec, labels)
+    if neighbours and job.indexes(task)[1:]:
+        for key in set(neighbours.keys(required=True)).intersection(_PER_POD_LABELS):
+            raise ValueError(f"Muster cannot select pods by {key}, which differs within a task")
+    partition = task.topology and task.topology.partition
+    levels = _within(partition)
+    return _shared(
+        Shape(
+            requests=_sorted(requests, need),
+            constraints=read_constraints(spec),
+            gpus=need,
+            neighbours=neighbours,
+            volumes=read_claim_uses(job.namespace, spec, job),
+            gates=tuple(gate["name"] for gate in spec.get("schedulingGates") or ()),
+            exclusive=bool(job.exclusive),
+            topology=_within(task.topology),
+            partition=(partition.size, levels) if partition and levels else None,
+        )
+    )
+
+
+def read_foreign(pod: Json) -> tuple[Shape, Labels, tuple[int, ...]]:
+    """The shape, labels and GPUs of a pod that is already placed."""
+    metadata, spec = pod["metadata"], pod["spec"]
+    namespace = metadata.get("namespace") or "default"
+    labels = {key: str(value) for key, value in (metadata.get("labels") or {}).items()}
+    labels[NAMESPACE] = namespace
+    if metadata.get("deletionTimestamp"):
+        labels[pod_affinity.TERMINATING] = ""
+    annotations = metadata.get("annotations") or {}
+    assigned = gpus.read_assigned(annotations) if gpus.ASSIGNED in annotations else ()
+    try:
+        need = gpus.read_need(annotations) if assigned else None
+    except ValueError:
+        need = None  # Whatever its annotations say, the pod still fills its node.
+    neighbours = pod_affinity.read_neighbours(spec, labels)
+    volumes = tuple(use for use in read_claim_uses(namespace, spec) if use.key)
+    shape = Shape(_sorted(pod_requests(pod), need), _ANYWHERE, need, neighbours, volumes)
+    return _shared(shape), labels, assigned
+
+
+def rules_of(job: Job) -> Rules:
+    candidates = frozenset(job.candidate_nodes) if job.candidate_nodes else None
+    return Rules(candidates, _within(job.topology))
+
+
+def template_labels(job: Job, task: Task) -> dict[str, str]:
+    """With those that the job's kind adds, which a template that was never rendered lacks."""
+    given = (task.template.get("metadata") or {}).get("labels") or {}
+    labels = {key: str(value) for key, value in given.items()}
+    plugins = job.plugins or ()
+    if "batch" in plugins:
+        labels = {"job-name": job.name, "batch.kubernetes.io/job-name": job.name} | labels
+    if "kubeflow" in plugins:
+        marks = {"job-name": job.name, "replica-type": task.name}
+        labels = {f"training.kubeflow.org/{key}": value for key, value in marks.items()} | labels
+    return labels
+
+
+def member_labels(namespace: str, job: str, task: str, own: Iterable[tuple[str, str]]) -> Labels:
+    """The labels that all of a task's pods will have."""
+    return dict(own) | {
+        NAMESPACE: namespace,
+        JOB_LABEL: job,
+        "muster.sh/task": task,
+        "volcano.sh/job-name": job,
+        "volcano.sh/job-namespace": namespace,
+        "volcano.sh/task-spec": task,
+    }
+
+
+def reduce_template(template: Json) -> Json:
+    """The parts of a pod or template that `shape_of` reads, labels aside."""
+    spec = template.get("spec") or {}
+    reduced = {name: spec[name] for name in _SPEC_FIELDS if spec.get(name)}
+    for kind in ("containers", "initContainers"):
+        if spec.get(kind):
+            reduced[kind] = [_reduce_container(spec, container) for container in spec[kind]]
+    volumes = spec.get("volumes") or ()
+    if claims := [v for v in volumes if v.get("persistentVolumeClaim") or v.get("ephemeral")]:
+        reduced["volumes"] = claims
+    annotations = (template.get("metadata") or {}).get("annotations") or {}
+    kept = {name: annotations[name] for name in gpus.ANNOTATIONS if name in annotations}
+    return {"metadata": {"annotations": kept} if kept else {}, "spec": reduced}
+
+
+def _reduce_container(spec: Json, container: Json) -> Json:
+    kept = ("name", "resources", "restartPolicy")
+    reduced = {name: container[name] for name in kept if container.get(name)}
+    if ports := pod_affinity.host_ports(spec, container):
+        reduced["ports"] = ports
+    return reduced
+
+
+def _within(levels: controls.Levels | None) -> Within | None:
+    if levels is None or not (levels.required or levels.preferred):
+        return None
+    return Within(levels.required, levels.preferred)
+
+
+def _sorted(requests: Amounts, need: GpuNeed | None) -> tuple[tuple[str, int], ...]:
+    return tuple(sorted((requests | need.amounts if need else requests).items()))
+
+
+_ANYWHERE = Constraints()
+
+
+@lru_cache(maxsize=16384)
+def _shared(shape: Shape) -> Shape:
+    """One object for equal shapes, which saves memory and makes comparing them quick."""
+    return shape

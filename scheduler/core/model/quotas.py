@@ -1,0 +1,79 @@
+"""ResourceQuotas: which pods each covers, and what it allows."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from muster.values.base import Json
+from scheduler.core.model.resources import Amounts, parse_amount
+from scheduler.core.model.selectors import Requirement, Selector, matches
+
+_PLAIN = ("cpu", "memory", "ephemeral-storage", "pods")
+
+
+class Scope(NamedTuple):
+    """The facts about a pod that a quota's scopes select on."""
+
+    priority_class: str | None
+    best_effort: bool
+    terminating: bool
+
+    def as_labels(self) -> dict[str, str]:
+        labels = {
+            "BestEffort" if self.best_effort else "NotBestEffort": "",
+            "Terminating" if self.terminating else "NotTerminating": "",
+        }
+        return labels | ({"PriorityClass": self.priority_class} if self.priority_class else {})
+
+
+class QuotaAccount(NamedTuple):
+    namespace: str
+    scope: Scope
+
+
+def scope_of(pod: Json) -> Scope:
+    spec = pod.get("spec") or {}
+    holders = [spec, *(spec.get("containers") or ()), *(spec.get("initContainers") or ())]
+    sized = any(
+        name in ((holder.get("resources") or {}).get(kind) or ())
+        for holder in holders
+        for kind in ("requests", "limits")
+        for name in ("cpu", "memory")
+    )
+    terminating = spec.get("activeDeadlineSeconds") is not None
+    return Scope(spec.get("priorityClassName") or None, not sized, terminating)
+
+
+@dataclass(frozen=True, slots=True)
+class Quota:
+    name: str
+    hard: Amounts
+    """Only what pods use: requests under the resource's own name, and `limits.<resource>`."""
+    scopes: Selector
+
+    def covers(self, scope: Scope) -> bool:
+        return not self.scopes or matches(self.scopes, scope.as_labels())
+
+
+def read_quota(obj: Json) -> Quota:
+    spec = obj.get("spec") or {}
+    hard: Amounts = {}
+    for key, quantity in (spec.get("hard") or {}).items():
+        if name := _resource(key):
+            amount = parse_amount(name, quantity)
+            hard[name] = min(amount, hard.get(name, amount))
+    scopes = [Requirement(name, "Exists") for name in spec.get("scopes") or ()]
+    scopes += [
+        Requirement(item["scopeName"], item["operator"], tuple(item.get("values") or ()))
+        for item in (spec.get("scopeSelector") or {}).get("matchExpressions") or ()
+    ]
+    return Quota(obj["metadata"]["name"], hard, tuple(scopes))
+
+
+def _resource(key: str) -> str | None:
+    if key == "count/pods":
+        return "pods"
+    if key in _PLAIN or key.startswith(("hugepages-", "limits.")):
+        return key
+    if key.startswith("requests.") and key != "requests.storage":
+        return key.removeprefix("requests.")
+    return None

@@ -1,0 +1,177 @@
+"""Chooses the domains of the node hierarchy in which to try a group of pods, tightest first."""
+
+import re
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from scheduler.core.model.pod_shape import Within
+from scheduler.core.model.resources import Amounts
+from scheduler.core.placement.filters.inventory import Site
+from scheduler.core.placement.nodes.capacity import Room
+from scheduler.core.placement.nodes.table import Floats, Ints, Mask
+
+HOSTNAME = "kubernetes.io/hostname"
+_USUAL_LEVELS = ("rack", "block", "zone")
+_TRIES_PER_LEVEL = 6
+
+
+def levels_of(site: Site) -> tuple[str, ...]:
+    """The hierarchy's labels, tightest first."""
+    table = site.table
+    if site.config.levels:
+        return site.config.levels
+    if site.levels[0] != table.version:
+        found = []
+        for word in _USUAL_LEVELS:
+            labels = [key for key in table.labels if re.split(r"[/._-]", key)[-1] == word]
+            if labels:
+                found.append(max(labels, key=lambda key: (table.labels[key], key)))
+        site.levels = table.version, tuple(found)
+    return site.levels[1]
+
+
+def label_of(site: Site, level: str | int | None) -> str | None:
+    """A tier above the hierarchy is its widest level. With no hierarchy, no node has a tier."""
+    if not isinstance(level, int):
+        return level
+    levels = levels_of(site)
+    return levels[min(level, len(levels)) - 1] if levels else f"for topology tier {level}"
+
+
+def domains_of(site: Site, label: str) -> Ints:
+    if label == HOSTNAME:  # Nodes in a simulation often leave the label out.
+        return np.arange(1, site.table.size + 1)
+    return site.table.domains(label)
+
+
+def required_nodes(site: Site, within: Within | None, beside: Collection[str]) -> Mask | None:
+    """The nodes that a required level leaves to a group with pods on these. None for all."""
+    label = label_of(site, within.required) if within else None
+    if label is None:
+        return None
+    domains = domains_of(site, label)
+    taken = [code for row in _rows(site, beside) if (code := int(domains[row]))]
+    allowed: Mask = domains == max(taken, key=taken.count) if taken else domains > 0
+    return allowed
+
+
+@dataclass(slots=True)
+class Group:
+    """Pods that should be close together. Lists have one item for each of its roles."""
+
+    site: Site
+    within: Within
+    beside: Collection[str]
+    """The nodes of the pods that it already has."""
+    counts: list[Ints]
+    """The most that each node could take."""
+    minima: list[int]
+    maxima: list[int]
+    minimum: int
+    goal: int
+    """How many pods to leave room for, if a domain has it."""
+    liking: Floats | None = None
+    least: tuple[Amounts, Room] | None = None
+    """What the minimum takes in all, which tells whether several roles fit side by side."""
+
+    def attempts(self) -> Iterator[tuple[Mask, int]]:
+        """Sets of nodes, each with the number of pods that must fit for it to be taken."""
+        site, required = self.site, label_of(self.site, self.within.required)
+        outer = np.ones(site.table.size, np.int64)
+        if required and (nodes := required_nodes(site, self.within, self.beside)) is not None:
+            outer = domains_of(site, required) * nodes
+        options, usable = self._ranked(outer, self.minimum)
+        if not options:
+            return
+        # An elastic job starts with as many pods as fit, so closeness must not cost it any.
+        target = int(usable[options[0]])
+        ladder = [(outer > 0) * self._split(codes, outer) for codes in self._ladder(required)]
+        for domains in ladder:
+            if own := {int(domains[row]) for row in _rows(site, self.beside)}:
+                domains = domains * (domains == own.pop()) * (not own)
+            tight, _ = self._ranked(domains, target)
+            half = _TRIES_PER_LEVEL // 2
+            for code in tight[:half] + tight[half:][-half:]:
+                yield domains == code, target
+        for code in options:
+            inside = outer == code
+            if (
+                len(ladder) > 1
+                and (few := self._fewest(ladder[1] * inside, int(usable[code]))).any()
+            ):
+                yield few, int(usable[code])
+            yield inside, self.minimum
+
+    def _ladder(self, required: str | None) -> Iterator[Ints]:
+        """Single nodes, then each level that could be tighter than the required one."""
+        site = self.site
+        if required == HOSTNAME:
+            return
+        yield domains_of(site, HOSTNAME)
+        levels = [label for label in levels_of(site) if label != HOSTNAME]
+        preferred = label_of(site, self.within.preferred)
+        last = levels.index(required) if required in levels else len(levels)
+        ladder = [site.table.domains(*levels[at:]) for at in range(last)]
+        if preferred is not None and preferred not in (*levels, HOSTNAME):
+            ladder.append(site.table.domains(preferred))
+            ladder.sort(key=lambda codes: -np.count_nonzero(np.bincount(codes)[1:]))
+        yield from ladder
+
+    @staticmethod
+    def _split(domains: Ints, outer: Ints) -> Ints:
+        """Labels need not nest, so cut each domain where it crosses the outer ones."""
+        widest = np.zeros(int(domains.max()) + 1, np.int64)
+        widest[domains[outer > 0]] = outer[outer > 0]
+        if ((widest[domains] == outer) | (domains == 0) | (outer == 0)).all():
+            return domains
+        _, codes = np.unique(domains * (int(outer.max()) + 1) + outer, return_inverse=True)
+        split: Ints = (codes + 1) * (domains > 0)
+        return split
+
+    def _ranked(self, domains: Ints, wanted: int) -> tuple[list[int], Floats]:
+        """The domains that could take so many: by pods taken, preference, then least to spare."""
+        sums = [np.bincount(domains, counts) for counts in self.counts]
+        usable = np.sum([np.minimum(s, n) for s, n in zip(sums, self.maxima, strict=True)], axis=0)
+        usable = np.minimum(usable, max(self.goal, wanted))
+        fitting = usable >= max(1, wanted)
+        for each, least in zip(sums, self.minima, strict=True):
+            fitting &= each >= least
+        if self.least:
+            amounts, room = self.least
+            for name, amount in amounts.items():
+                free = np.bincount(domains, np.maximum(room.column(name), 0))
+                fitting &= free >= amount * (1 - 1e-9)
+        fitting[0] = False
+        codes = fitting.nonzero()[0]
+        if len(codes) > 1:
+            liked = np.zeros(len(fitting))
+            if self.liking is not None:
+                pods = np.sum(self.counts, axis=0)
+                liked = np.bincount(domains, self.liking * pods) / np.maximum(
+                    np.sum(sums, axis=0), 1
+                )
+            keys = (self._first_names(domains), np.sum(sums, axis=0), -liked.round(6), -usable)
+            codes = codes[np.lexsort([key[codes] for key in keys])]
+        return codes.tolist(), usable
+
+    def _fewest(self, domains: Ints, wanted: int) -> Mask:
+        """The fewest domains that could hold so many between them, or none."""
+        pods = np.bincount(domains, np.max(self.counts, axis=0))
+        pods[0] = 0
+        elsewhere = np.ones(len(pods), np.bool_)
+        elsewhere[domains[_rows(self.site, self.beside)]] = False
+        order = np.lexsort((self._first_names(domains), -pods, elsewhere))
+        enough = int(pods[order].cumsum().searchsorted(wanted))
+        chosen: Mask = np.isin(domains, order[: enough + 1]) & (domains > 0)
+        return chosen & (enough < len(order))
+
+    def _first_names(self, domains: Ints) -> Ints:
+        first = np.full(int(domains.max()) + 1, len(domains))
+        np.minimum.at(first, domains, self.site.table.name_order)
+        return first
+
+
+def _rows(site: Site, nodes: Collection[str]) -> list[int]:
+    return [site.table.rows[name] for name in nodes if site.table.get(name)]

@@ -1,0 +1,1 @@
+"""Tables and indexes of the nodes and of what runs on them."""

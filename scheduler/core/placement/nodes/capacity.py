@@ -1,0 +1,152 @@
+"""What is free on each node, now or in an imagined future."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+
+import numpy as np
+
+from scheduler.core.placement.nodes.load import Load
+from scheduler.core.placement.nodes.pods_by_node import Residents
+from scheduler.core.placement.nodes.table import LARGEST, Ints
+
+
+class Room:
+    """Free amounts by resource and row. A copy is valid until the cluster's nodes next change."""
+
+    def __init__(self, residents: Residents, *, hopeful: bool = False) -> None:
+        self.size = residents.size
+        self.free: dict[str, Ints] = {}
+        self.residents = residents
+        self.hopeful = hopeful
+        """It leaves pods out to ask what could ever fit, so no rule may need their company."""
+        self.exclusive: Ints | None = None
+        """How many pods of exclusive jobs each node has."""
+        self._gpus: Ints | None = None
+        self._totals: dict[str, int] = {}
+        self._undo: list[tuple[Load, int]] | None = None
+
+    def copy(self) -> "Room":
+        room = Room(self.residents.copy(), hopeful=self.hopeful)
+        room.free = {name: column.copy() for name, column in self.free.items()}
+        room.exclusive = None if self.exclusive is None else self.exclusive.copy()
+        room._gpus = None if self._gpus is None else self._gpus.copy()
+        return room
+
+    def charge(self, load: Load) -> None:
+        self._add(load, -1)
+
+    def release(self, load: Load) -> None:
+        self._add(load, 1)
+
+    def add_all(self, loads: Iterable[Load], sign: int) -> None:
+        """Release (1) or charge (-1) many loads, with one step for those of equal requests."""
+        alike: dict[object, list[Load]] = defaultdict(list)
+        for load in loads:
+            if load.gpus or load.shape.exclusive or self._undo is not None:
+                self._add(load, sign)
+            else:
+                alike[load.shape.requests].append(load)
+                self.residents.add(load, -sign)
+        for same in alike.values():
+            rows, counts = _pods_by_row(same)
+            for name, amount in same[0].shape.requests:
+                np.add.at(self.column(name), rows, counts * (sign * min(amount, 2 * LARGEST)))
+        self._totals.clear()
+
+    @contextmanager
+    def trial(self) -> Iterator[None]:
+        """Roll back every charge and release made inside."""
+        outer = self._undo
+        log: list[tuple[Load, int]] = []
+        self._undo = log
+        try:
+            yield
+        finally:
+            self._undo = None
+            for load, sign in reversed(log):
+                self._add(load, -sign)
+            self._undo = outer
+
+    def total(self, resource: str) -> int:
+        """No set of pods can get more of the resource than this."""
+        amount = self._totals.get(resource)
+        if amount is None:
+            column = self.free.get(resource)
+            amount = 0 if column is None else int(np.maximum(column, 0).sum())
+            self._totals[resource] = amount
+        return amount
+
+    def most_on(self, rows: Ints) -> dict[str, int]:
+        """The most of each resource that is free on any one of these nodes."""
+        return {name: int(column[rows].max(initial=0)) for name, column in self.free.items()}
+
+    def covers(self, amounts: Mapping[str, int]) -> bool:
+        """A quick test that must pass for pods of this total to fit."""
+        for name, amount in amounts.items():  # noqa: SIM110 (hot: a generator doubles its cost)
+            if amount > self.total(name):
+                return False
+        return True
+
+    def column(self, resource: str) -> Ints:
+        if resource not in self.free:
+            self.free[resource] = np.zeros(self.size, np.int64)
+        return self.free[resource]
+
+    def gpus(self, width: int) -> Ints:
+        """The shares and the bytes taken, by GPU and row. Neither depends on what a GPU is."""
+        if self._gpus is None:
+            self._gpus = np.zeros((2, width, self.size), np.int64)
+        elif (missing := width - self._gpus.shape[1]) > 0:
+            self._gpus = np.pad(self._gpus, ((0, 0), (0, missing), (0, 0)))
+        return self._gpus[:, :width]
+
+    def resize(self, size: int) -> None:
+        more = (0, size - self.size)
+        self.free = {name: np.pad(old, more) for name, old in self.free.items()}
+        if self.exclusive is not None:
+            self.exclusive = np.pad(self.exclusive, more)
+        if self._gpus is not None:
+            self._gpus = np.pad(self._gpus, ((0, 0), (0, 0), more))
+        self.residents.resize(size)
+        self.size = size
+
+    def adjust(self, row: int, change: Mapping[str, int]) -> None:
+        for name, amount in change.items():
+            self.column(name)[row] += amount
+        self._totals.clear()
+
+    def _add(self, load: Load, sign: int) -> None:
+        rows, totals = load.rows, self._totals
+        for name, amount in load.shape.requests:
+            column, change = self.column(name), load.counts * (sign * min(amount, 2 * LARGEST))
+            if isinstance(rows, int) and isinstance(change, int):
+                # Plain numbers are quicker than NumPy's, and spare summing every node again.
+                before = column.item(rows)
+                column[rows] = before + change
+                if name in totals:
+                    totals[name] += max(before + change, 0) - max(before, 0)
+            else:
+                column[rows] += change
+                totals.pop(name, None)
+        if load.gpus and (need := load.shape.gpus):
+            shares, memory = self.gpus(1 + max(index for index, _ in load.gpus))
+            taken, amount = (shares, need.share) if need.share else (memory, need.memory)
+            for device in load.gpus:
+                taken[device] -= sign * amount
+        if load.shape.exclusive:
+            if self.exclusive is None:
+                self.exclusive = np.zeros(self.size, np.int64)
+            self.exclusive[load.rows] -= sign * load.counts
+        self.residents.add(load, -sign)
+        if self._undo is not None:
+            self._undo.append((load, sign))
+
+
+def _pods_by_row(loads: list[Load]) -> tuple[Ints, Ints]:
+    """A row may come more than once."""
+    lone = [load for load in loads if isinstance(load.rows, int)]
+    wide = [load for load in loads if not isinstance(load.rows, int)]
+    rows = [np.array([load.rows for load in lone], np.int64), *(load.rows for load in wide)]
+    counts = [np.array([load.counts for load in lone], np.int64), *(load.counts for load in wide)]
+    return np.concatenate(rows), np.concatenate(counts)

@@ -1,0 +1,52 @@
+"""Finds labelled things by selector. A label is indexed from when a selector first needs it."""
+
+from collections.abc import Iterable
+from typing import Generic, Protocol, TypeVar
+
+from scheduler.core.model.pod_affinity import Labels, Term
+
+
+class Labelled(Protocol):
+    @property
+    def labels(self) -> Labels: ...
+
+
+T = TypeVar("T", bound=Labelled)
+
+
+class LabelIndex(Generic[T]):
+    def __init__(self) -> None:
+        self.counts: dict[T, int] = {}
+        """Below 0 for what was taken out before it, or its like, was put in."""
+        self._by_label: dict[str, dict[str | None, set[T]]] = {}
+
+    def add(self, item: T, times: int) -> None:
+        if count := self.counts.pop(item, 0) + times:
+            self.counts[item] = count
+        for key, by_value in self._by_label.items():
+            file_under(by_value, item.labels.get(key), item, present=bool(count))
+
+    def candidates(self, term: Term) -> Iterable[T]:
+        """All that the term selects, and perhaps more."""
+        if (anchor := term.anchor) is None:
+            return () if term.selector is None else self.counts
+        if anchor.key not in self._by_label:
+            self._by_label[anchor.key] = {}
+            for item in self.counts:
+                file_under(self._by_label[anchor.key], item.labels.get(anchor.key), item)
+        by_value = self._by_label[anchor.key]
+        return [item for value in set(anchor.values) for item in by_value.get(value, ())]
+
+
+K = TypeVar("K")
+V = TypeVar("V")
+
+
+def file_under(index: dict[K, set[V]], key: K, item: V, *, present: bool = True) -> None:
+    """Put the item in or take it out, leaving no empty set behind."""
+    if present:
+        index.setdefault(key, set()).add(item)
+    elif key in index:
+        index[key].discard(item)
+        if not index[key]:
+            del index[key]

@@ -1,0 +1,40 @@
+"""Pods at their places, in the form that a room charges."""
+
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from scheduler.core.model.plan import Place
+from scheduler.core.model.pod_affinity import Labels
+from scheduler.core.model.pod_shape import Shape
+from scheduler.core.placement.nodes.table import Ints
+
+
+@dataclass(slots=True, eq=False)
+class Load:
+    """Pods of one shape at their places, ready to be charged in one step."""
+
+    shape: Shape
+    labels: Labels
+    places: Sequence[Place]
+    rows: Ints | int
+    """Distinct rows; a plain number for one node, which is commonest and much quicker."""
+    counts: Ints | int
+    gpus: Sequence[tuple[int, int]] = ()
+    """An index and a row for each use of a GPU."""
+
+
+def load_of(
+    shape: Shape, labels: Labels, places: Sequence[Place], row_of: Callable[[str], int]
+) -> Load:
+    gpus = [(index, row_of(at.node)) for at in places for index in at.gpus] if shape.gpus else ()
+    if len(places) == 1:
+        return Load(shape, labels, places, row_of(places[0].node), 1, gpus)
+    counts = Counter([place.node for place in places])
+    rows = [row_of(name) for name in counts]
+    if len(rows) == 1:
+        return Load(shape, labels, places, rows[0], len(places), gpus)
+    amounts = np.array(list(counts.values()), np.int64)
+    return Load(shape, labels, places, np.array(rows, np.int64), amounts, gpus)

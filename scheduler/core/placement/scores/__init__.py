@@ -1,0 +1,1 @@
+"""Ranks the nodes that have room for a pod."""

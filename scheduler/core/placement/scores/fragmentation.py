@@ -1,0 +1,25 @@
+"""The default score: leave GPUs in a state in which the usual pods can use them."""
+
+import numpy as np
+
+from scheduler.core.placement.filters.interface import Candidates, NodeScore
+from scheduler.core.placement.nodes.table import Floats
+from scheduler.core.placement.scores.builtin import fullness
+
+_TIE_BREAK = 1e-4
+
+
+class Fragmentation(NodeScore):
+    """Until it has seen a GPU pod, and between nodes that it rates alike, it packs."""
+
+    name = "fragmentation"
+
+    def score(self, candidates: Candidates) -> Floats:
+        waste, packing = candidates.site.mix.waste, fullness(candidates)
+        if waste is None:
+            return packing
+        if not waste.concerns(candidates.rows):
+            return (1 - _TIE_BREAK) / 2 + _TIE_BREAK * packing
+        added = waste.added(candidates.pod.shape, candidates.room, candidates.rows)
+        score: Floats = (1 - _TIE_BREAK) * (1 - added / (1 + np.abs(added))) / 2
+        return score + _TIE_BREAK * packing

@@ -1,0 +1,45 @@
+"""What a pod and its queue prefer. Each weighs more than the operator's score, which is 0 to 1."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from scheduler.core.placement.filters.inter_pod import Company
+from scheduler.core.placement.filters.inventory import Site
+from scheduler.core.placement.nodes.capacity import Room
+from scheduler.core.placement.nodes.table import Floats, Ints
+from scheduler.core.placement.request import Ask, Request
+
+_PREFERENCE = 2.0
+_TAINT = 3.0
+_NVLINK = 1.5
+
+
+def preferences(
+    site: Site, request: Request, ask: Ask, rooms: Sequence[Room], rows: Ints
+) -> Iterator[Floats]:
+    """Amounts to add to the score of each of the rows."""
+    table, constraints, need = site.table, ask.shape.constraints, ask.shape.gpus
+    for sets, sign in ((request.fence.preferred, 1), (request.fence.shunned, -1)):
+        for nodes in sets:
+            yield np.where(table.mask(nodes, nodes.contains)[rows], sign * _PREFERENCE, 0.0)
+    if constraints.preferred:
+        liking = table.numbers(("liking", constraints.preferred), constraints.liking)
+        yield _PREFERENCE * _stretched(liking[rows])
+    if table.soft_taints:
+        taints = table.numbers(("taints", constraints.tolerations), constraints.soft_taints)
+        yield -_TAINT * _stretched(taints[rows])
+    if ask.sociable:
+        for weights in Company(site, ask).likings(rooms[0]):
+            yield _PREFERENCE * _stretched(weights[rows])
+    if need and need.count > 1 and site.devices.any_linked:
+        yield np.where(site.devices.capacity(need, rooms, 1, rows, linked=True), _NVLINK, 0.0)
+
+
+def _stretched(values: Ints | Floats) -> Floats:
+    """From 0 to 1. The best stand well above the rest, so that packing cannot outweigh them."""
+    low, high = values.min(), values.max()
+    if low == high:
+        return np.zeros(len(values))
+    stretched: Floats = ((values - low) / (high - low) + (values == high)) / 2
+    return stretched

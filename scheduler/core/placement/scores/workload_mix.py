@@ -1,0 +1,63 @@
+"""Learns which kinds of GPU pod are common, from the jobs that have arrived."""
+
+from collections import Counter
+from typing import TYPE_CHECKING, NamedTuple
+
+from scheduler.core.model.pod_shape import Shape
+from scheduler.core.placement.scores.waste import Waste, gpus_of
+
+if TYPE_CHECKING:
+    from scheduler.core.placement.filters.inventory import Site
+
+_MOST_KINDS = 96
+_MEMORY = 40_000
+"""After so many pods, all that was seen counts half."""
+_LARGEST_SAY = 64
+"""One task counts as no more pods than this."""
+
+
+class Learnt(NamedTuple):
+    counts: dict[Shape, int]
+    news: int
+    kinds: tuple[tuple[Shape, int], ...]
+
+
+class Mix:
+    def __init__(self, site: "Site") -> None:
+        self._site = site
+        self._counts: Counter[Shape] = Counter()
+        self._total = self._news = 0
+        self._kinds: tuple[tuple[Shape, int], ...] = ()
+        self._waste: Waste | None = None
+
+    def observe(self, shape: Shape, pods: int) -> None:
+        if not pods or not gpus_of(shape):
+            return
+        pods = min(pods, _LARGEST_SAY)
+        self._counts[Shape(shape.requests, shape.constraints, shape.gpus)] += pods
+        self._total += pods
+        self._news += pods
+        if self._total > _MEMORY:
+            self._counts = Counter({kind: n // 2 for kind, n in self._counts.items() if n > 1})
+            self._total = self._counts.total()
+
+    @property
+    def learnt(self) -> Learnt:
+        return Learnt(dict(self._counts), self._news, self._kinds)
+
+    def restore(self, learnt: Learnt) -> None:
+        """Score from now on exactly as the core that learnt this would."""
+        if learnt.kinds != self._kinds:
+            self._waste = None
+        self._counts, self._news, self._kinds = Counter(learnt.counts), learnt.news, learnt.kinds
+        self._total = self._counts.total()
+
+    @property
+    def waste(self) -> Waste | None:
+        """Kept until the nodes change or a fifth of the mix is new, since it caches its answers."""
+        if 5 * self._news > self._total:
+            self._kinds = tuple(self._counts.most_common(_MOST_KINDS))
+            self._waste, self._news = None, 0
+        if self._kinds and (self._waste is None or self._waste.version != self._site.table.version):
+            self._waste = Waste(self._site, self._kinds)
+        return self._waste

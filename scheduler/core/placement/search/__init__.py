@@ -1,0 +1,1 @@
+"""Finds places for a gang's pods."""

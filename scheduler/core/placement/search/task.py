@@ -1,0 +1,213 @@
+"""Places the identical pods of one task: in one step, unless their rules need more."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+
+import numpy as np
+
+from scheduler.core.model.plan import Place
+from scheduler.core.model.pod_shape import Within
+from scheduler.core.placement.filters.inter_pod import Company, capacity
+from scheduler.core.placement.filters.interface import Candidates, Pod
+from scheduler.core.placement.filters.inventory import Site
+from scheduler.core.placement.filters.topology import Group
+from scheduler.core.placement.nodes.capacity import Room
+from scheduler.core.placement.nodes.table import Floats, Ints, Mask
+from scheduler.core.placement.request import Ask, Request
+from scheduler.core.placement.scores.preferences import preferences
+
+_SCORE_STEPS = 1 << 30
+_SPARING = 16
+PLENTY = 1 << 20
+"""More pods than any node takes."""
+
+
+@contextmanager
+def trial(rooms: Sequence[Room]) -> Iterator[None]:
+    with ExitStack() as stack:
+        for room in rooms:
+            stack.enter_context(room.trial())
+        yield
+
+
+@dataclass(slots=True)
+class RolePlacer:
+    """Each method returns places for as many pods as it can, and leaves the rooms as they were."""
+
+    site: Site
+    request: Request
+    ask: Ask
+    rooms: Sequence[Room]
+    sparing: Room | None = None
+    level: bool = False
+    """Put as few as possible on each node, to leave room there for the other roles."""
+
+    def place(self, mask: Mask, most: int, goal: int, done: Sequence[Place] = ()) -> list[Place]:
+        """`done` are places that it was given before; `goal` more are wanted in the end."""
+        shape = self.ask.shape
+        if shape.topology is None:
+            return self._in_runs(mask, most, done)
+        beside = [*self.ask.beside, *(place.node for place in done)]
+        return self._together(
+            shape.topology, beside, mask, most, goal, lambda m: self._in_runs(m, most, done)
+        )
+
+    def charge(self, places: Sequence[Place]) -> None:
+        load = self.site.load(self.ask, places)
+        for room in self.rooms:
+            room.charge(load)
+
+    def counts(self, mask: Mask, most: int) -> Ints:
+        return capacity(self.site, self.ask, mask, self.rooms, most)
+
+    def upper_bounds(self, mask: Mask, most: int) -> Ints:
+        """Like `counts`, but true whichever of the gang's pods are placed first."""
+        counts = self.site.capacity(self.ask.shape, mask, self.rooms, most)
+        if self.ask.sociable:
+            counts = Company(self.site, self.ask).limit(counts, self.rooms, lasting=True)
+        return counts
+
+    def liking(self, counts: Ints) -> Floats | None:
+        rows = counts.nonzero()[0]
+        parts = (
+            list(preferences(self.site, self.request, self.ask, self.rooms, rows))
+            if len(rows)
+            else []
+        )
+        if self.sparing is not None:
+            parts.append(-self._idle(counts, rows, PLENTY))
+        if not parts:
+            return None
+        liking = np.zeros(len(counts))
+        liking[rows] = np.sum(parts, axis=0)
+        return liking
+
+    def choose(self, counts: Ints, wanted: int) -> list[Place]:
+        """Fill the best nodes in turn. They must have room for `wanted` pods."""
+        site, shape = self.site, self.ask.shape
+        if wanted > 1 and (self.level or any(each.spreads for each in site.config.scores)):
+            rows, taken = _fill_evenly(self._best(counts, wanted), counts, wanted)
+        elif wanted > 1:
+            rows, taken = _fill(self._best(counts, wanted), counts, wanted)
+        else:
+            rows, taken = self._best(counts, 1), np.ones(1, np.int64)
+        if need := shape.gpus:
+            pairs = zip(rows.tolist(), taken.tolist(), strict=True)
+            return [at for row, n in pairs for at in site.devices.pick(need, self.rooms, row, n)]
+        names = site.table.names
+        return [Place(names[row]) for row in rows.repeat(taken).tolist()]
+
+    def _together(
+        self,
+        within: Within,
+        beside: Sequence[str],
+        mask: Mask,
+        most: int,
+        goal: int,
+        place: Callable[[Mask], list[Place]],
+    ) -> list[Place]:
+        counts = self.upper_bounds(mask, PLENTY)
+        group = Group(
+            self.site, within, beside, [counts], [0], [goal], 1, goal, self.liking(counts)
+        )
+        best: list[Place] = []
+        for nodes, enough in group.attempts():
+            bound = min(most, int(counts[nodes].sum()))
+            if bound > len(best):
+                found = place(mask & nodes)
+                if len(found) >= min(most, enough) and len(found) > len(best):
+                    best = found
+                if len(best) == most:
+                    break
+        return best
+
+    def _in_runs(self, mask: Mask, most: int, done: Sequence[Place]) -> list[Place]:
+        if self.ask.shape.partition is None:
+            return self._pods(mask, most)
+        within, found, end = self.ask.shape.partition[1], list(done), 0
+        with trial(self.rooms):
+            for size, node in self.ask.runs:
+                start, end = end, end + size
+                wanted = min(end, len(done) + most) - len(found)
+                if wanted <= 0:
+                    continue
+                beside = [*filter(None, [node]), *(place.node for place in found[start:])]
+
+                def place(nodes: Mask, wanted: int = wanted) -> list[Place]:
+                    return self._pods(nodes, wanted)
+
+                run = self._together(within, beside, mask, wanted, end - len(found), place)
+                if len(run) < wanted:
+                    break
+                self.charge(run)
+                found += run
+        return found[len(done) :]
+
+    def _pods(self, mask: Mask, most: int) -> list[Place]:
+        company = Company(self.site, self.ask) if self.ask.sociable and most > 1 else None
+        if company is None or not company.stepwise:
+            counts = self.counts(mask, most)
+            most = min(most, int(counts.sum()))
+            return self.choose(counts, most) if most else []
+        if any(company.founds(room) for room in self.rooms):
+            # The first pod settles the domain for all, so it must be one with room for them.
+            within = Within(company.rules.affinity[0].key, None)
+            return self._together(within, (), mask, most, most, lambda m: self._one_by_one(m, most))
+        return self._one_by_one(mask, most)
+
+    def _one_by_one(self, mask: Mask, most: int) -> list[Place]:
+        found: list[Place] = []
+        with trial(self.rooms):
+            while len(found) < most and (counts := self.counts(mask, 1)).any():
+                found += self.choose(counts, 1)
+                self.charge(found[-1:])
+        return found
+
+    def _best(self, counts: Ints, wanted: int) -> Ints:
+        """At least `wanted` rows with room, or all of them, the best first."""
+        site, ask = self.site, self.ask
+        rows = (counts > 0).nonzero()[0]  # Several times quicker on booleans.
+        if len(rows) == 1:
+            return rows
+        candidates = Candidates(Pod(ask.shape, ask.labels), site, self.rooms[0], rows)
+        score = np.zeros(len(rows))
+        for policy in site.config.scores:
+            score += policy.weight * np.asarray(policy.score(candidates))
+        for part in preferences(site, self.request, ask, self.rooms, rows):
+            score += part
+        if self.sparing is not None:
+            score -= self._idle(counts, rows, wanted)
+        rank = site.table.name_order[rows] - (score * _SCORE_STEPS).astype(np.int64) * len(counts)
+        if wanted == 1:
+            return rows[[rank.argmin()]]
+        if len(rows) > 4 * wanted:
+            best = rank.argpartition(wanted)[:wanted]
+            rows, rank = rows[best], rank[best]
+        return rows[rank.argsort()]
+
+    def _idle(self, counts: Ints, rows: Ints, wanted: int) -> Floats:
+        """A penalty for taking what is free in the room that is to be spared."""
+        assert self.sparing is not None
+        idle = self.site.capacity(self.ask.shape, counts > 0, [self.sparing], wanted)
+        penalty: Floats = _SPARING * np.minimum(idle[rows] / counts[rows], 1)
+        return penalty
+
+
+def _fill(rows: Ints, counts: Ints, wanted: int) -> tuple[Ints, Ints]:
+    filled = counts[rows].cumsum()
+    last = int(filled.searchsorted(wanted))
+    taken = counts[rows[: last + 1]]
+    taken[last] -= filled[last] - wanted
+    return rows[: last + 1], taken
+
+
+def _fill_evenly(rows: Ints, counts: Ints, wanted: int) -> tuple[Ints, Ints]:
+    """Give each node one pod in turn."""
+    room = counts[rows]
+    level = -(-wanted // len(rows))
+    while np.minimum(room, level).sum() < wanted:
+        level += 1
+    taken = np.minimum(room, level - 1)
+    taken[(room >= level).nonzero()[0][: wanted - int(taken.sum())]] += 1
+    return rows[taken > 0], taken[taken > 0]

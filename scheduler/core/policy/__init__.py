@@ -1,0 +1,1 @@
+"""The operator's objects: queues, priority classes, quotas and reservations."""

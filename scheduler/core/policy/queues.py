@@ -1,0 +1,191 @@
+"""Both kinds of Queue, read into one tree."""
+
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass, field
+from functools import cached_property
+
+from muster.values.base import Json
+from muster.values.duration import parse_duration
+from scheduler.core.accounting import Ledger
+from scheduler.core.model.resources import Amounts, parse_amounts, total
+from scheduler.core.model.selectors import Requirement
+from scheduler.core.placement import Fence, NodeSet
+
+ROOT = "root"
+DEFAULT = "default"
+_NODE_GROUP = "volcano.sh/nodegroup-name"
+
+
+@dataclass(frozen=True, slots=True)
+class QueueSpec:
+    name: str
+    namespace: str | None = None
+    parent: str | None = None
+    closed: bool = False
+    weight: int = 1
+    priority: int | None = None
+    priority_class: str | None = None
+    reclaimable: bool = True
+    capability: Amounts = field(default_factory=dict)
+    deserved: Amounts = field(default_factory=dict)
+    guarantee: Amounts = field(default_factory=dict)
+    fence: Fence = field(default_factory=Fence)
+    order: str | None = None
+    fair_share: str | None = None
+    """`group` or `namespace`: whose past use orders the queue's jobs."""
+    half_life: float | None = None
+    sla: float | None = None
+    warnings: tuple[str, ...] = ()
+
+
+def queue_key(obj: Json) -> str:
+    """A Volcano Queue's name; `namespace/name` for kube-queue's."""
+    name: str = obj["metadata"]["name"]
+    if obj.get("apiVersion", "").startswith("scheduling.x-k8s.io/"):
+        return f"{obj['metadata'].get('namespace') or 'default'}/{name}"
+    return name
+
+
+def read_queue(obj: Json, orders: Collection[str]) -> QueueSpec:
+    namespace, _, name = queue_key(obj).rpartition("/")
+    spec, status = obj.get("spec") or {}, obj.get("status") or {}
+    annotations = obj["metadata"].get("annotations") or {}
+    warnings = []
+
+    def choice(key: str, value: str | None, choices: Collection[str]) -> str | None:
+        if value is None or str(value).lower() in choices:
+            return value and value.lower()
+        warnings.append(f"{key}: {value!r} is not one of {', '.join(choices)}")
+        return None
+
+    def seconds(key: str) -> float | None:
+        try:
+            return parse_duration(annotations[key]) if key in annotations else None
+        except ValueError as error:
+            warnings.append(f"{key}: {error}")
+            return None
+
+    order = choice("muster.sh/order", annotations.get("muster.sh/order"), orders)
+    fair_share = annotations.get("muster.sh/fair-share")
+    return QueueSpec(
+        name=name,
+        namespace=namespace or None,
+        parent=str(spec["parent"]) if spec.get("parent") else None,
+        closed=any(part.get("state") in ("Closed", "Closing") for part in (spec, status)),
+        weight=max(1, int(spec.get("weight") or 1)),
+        priority=None if spec.get("priority") is None else int(spec["priority"]),
+        priority_class=str(spec.get("priorityClassName") or "") or None,
+        reclaimable=spec.get("reclaimable") is not False,
+        capability=parse_amounts(spec.get("capability")),
+        deserved=parse_amounts(spec.get("deserved")),
+        guarantee=parse_amounts((spec.get("guarantee") or {}).get("resource")),
+        fence=_node_groups(name, spec.get("affinity") or {}),
+        order=order or choice("queuePolicy", spec.get("queuePolicy"), orders),
+        fair_share=choice("muster.sh/fair-share", fair_share, ("group", "namespace")),
+        half_life=seconds("muster.sh/fair-share-half-life"),
+        sla=seconds("muster.sh/sla-waiting-time"),
+        warnings=tuple(warnings),
+    )
+
+
+def _node_groups(queue: str, affinity: Json) -> Fence:
+    def groups(kind: str, strength: str, title: str) -> tuple[NodeSet, ...]:
+        names = (affinity.get(kind) or {}).get(f"{strength}DuringSchedulingIgnoredDuringExecution")
+        if not names:
+            return ()
+        selector = (Requirement(_NODE_GROUP, "In", tuple(map(str, names))),)
+        return (NodeSet(title, selector=selector),)
+
+    own, other = f"the node groups of queue {queue}", f"a node group that queue {queue} avoids"
+    return Fence(
+        inside=groups("nodeGroupAffinity", "required", own),
+        outside=groups("nodeGroupAntiAffinity", "required", other),
+        preferred=groups("nodeGroupAffinity", "preferred", own),
+        shunned=groups("nodeGroupAntiAffinity", "preferred", other),
+    )
+
+
+@dataclass(eq=False)
+class Queue:
+    key: str
+    spec: QueueSpec
+    priority: int = 0
+    parent: "Queue | None" = None
+    children: list["Queue"] = field(default_factory=list)
+    lineage: tuple["Queue", ...] = ()
+    """Itself, its parent and so on, up to the root."""
+    warnings: list[str] = field(default_factory=list)
+
+    def subtree(self) -> Iterator["Queue"]:
+        yield self
+        for child in self.children:
+            yield from child.subtree()
+
+    def usage(self, ledger: Ledger) -> Amounts:
+        if not self.children:
+            return ledger.of(self.key)
+        return total(ledger.of(queue.key) for queue in self.subtree())
+
+    @cached_property
+    def closed(self) -> bool:
+        return any(queue.spec.closed for queue in self.lineage)
+
+    @cached_property
+    def fence(self) -> Fence:
+        """Its own node groups, else those of its nearest ancestor that has some."""
+        return next((q.spec.fence for q in self.lineage if any(q.spec.fence)), self.spec.fence)
+
+
+class QueueTree:
+    """Built afresh whenever a queue changes. `root` and `default` always exist."""
+
+    def __init__(self, specs: dict[str, QueueSpec], class_values: dict[str, int]) -> None:
+        specs = {ROOT: QueueSpec(ROOT), DEFAULT: QueueSpec(DEFAULT)} | specs
+        self.queues = {key: Queue(key, specs[key]) for key in sorted(specs)}
+        self.root = self.queues[ROOT]
+        self.guaranteed = any(spec.guarantee for key, spec in specs.items() if key != ROOT)
+        self._by_namespace: dict[str, list[str]] = {}
+        for queue in self.queues.values():
+            spec = queue.spec
+            by_class = class_values.get(spec.priority_class or "", 0)
+            queue.priority = by_class if spec.priority is None else spec.priority
+            queue.warnings += spec.warnings
+            if spec.namespace:
+                self._by_namespace.setdefault(spec.namespace, []).append(queue.key)
+            if queue is not self.root:
+                queue.parent = self._parent_of(queue)
+                queue.parent.children.append(queue)
+        for queue in self.root.subtree():
+            queue.lineage = (queue, *(queue.parent.lineage if queue.parent else ()))
+        self.depth = max(len(queue.lineage) for queue in self.queues.values()) - 1
+
+    def resolve(self, namespace: str, name: str | None) -> str:
+        """The key of the queue that a job in this namespace means, whether or not it exists."""
+        own = self._by_namespace.get(namespace, ())
+        if name is None:
+            if len(own) == 1:
+                return own[0]
+            name = DEFAULT
+        if f"{namespace}/{name}" in own:
+            return f"{namespace}/{name}"
+        # A slash must not reach into another namespace's queues.
+        return f"/{name}" if "/" in name else name
+
+    def names_for(self, namespace: str) -> list[str]:
+        """The queues that a job in this namespace could name."""
+        return [
+            queue.spec.name
+            for queue in self.queues.values()
+            if not queue.children and queue.spec.namespace in (None, namespace)
+        ]
+
+    def _parent_of(self, queue: Queue) -> Queue:
+        name = queue.spec.parent or ROOT
+        parent = ancestor = self.queues.get(name)
+        while ancestor is not None and ancestor is not queue:
+            ancestor = ancestor.parent
+        if parent is not None and ancestor is None:
+            return parent
+        fault = "does not exist" if parent is None else "is also its descendant"
+        queue.warnings.append(f"parent: queue {name} {fault}")
+        return self.root

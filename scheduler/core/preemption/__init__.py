@@ -1,0 +1,1 @@
+"""Chooses victims and orders their eviction."""

@@ -1,0 +1,169 @@
+"""What can be evicted, and the rules that a set of evictions must keep."""
+
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from scheduler.core.accounting import Charge, World
+from scheduler.core.cache.usage import dominant_share
+from scheduler.core.context.context import Outlook
+from scheduler.core.jobs import Entry
+from scheduler.core.model.disruption import DisruptionBudget
+from scheduler.core.model.gang import Role
+from scheduler.core.model.plan import Slot
+
+
+class Ground(NamedTuple):
+    """A right to evict some jobs."""
+
+    reason: str
+    jobs: Iterable[Entry]
+    explain: Callable[[Entry], str]
+    """Ends the sentence that tells a victim for whom it made way."""
+    allows: Callable[["Victim", World], bool] | None = None
+    """Asked before each eviction, with the earlier ones already released."""
+
+
+@dataclass(slots=True, eq=False)
+class Victim:
+    """One surplus pod of an elastic job, or a whole job."""
+
+    job: Entry
+    ground: Ground
+    slots: tuple[Slot, ...]
+    role: Role | None
+    """Set for a surplus pod."""
+    charge: Charge
+    nodes: set[str]
+    size: float
+    lost_work: float
+    budgets: dict[DisruptionBudget, int]
+
+
+def victims_in(outlook: Outlook, job: Entry, ground: Ground) -> Iterator[Victim]:
+    members, state = job.standing.members, outlook.state
+    ran = outlook.now - job.started_at
+    covering = {
+        role.name: [budget for budget in budgets.values() if budget.covers(_labels(job, role))]
+        for role in job.gang.roles
+        if (budgets := state.policies.budgets.get(job.gang.namespace))
+    }
+
+    def victim(slots: tuple[Slot, ...], role: Role | None, charge: Charge) -> Victim:
+        size = dominant_share(charge.amounts, state.cluster.allocatable)
+        budgets = Counter(b for slot in slots for b in covering[slot.task]) if covering else {}
+        nodes = {place.node for load in charge.loads for place in load.places}
+        return Victim(job, ground, slots, role, charge, nodes, size, size * ran, budgets)
+
+    if len(members) > max(1, job.minimum):
+        for role in job.gang.roles:
+            slots = sorted((slot for slot in members if slot.task == role.name), reverse=True)
+            for slot in slots if len(slots) > job.role_minimum(role) else ():
+                yield victim((slot,), role, state.charge_for(job, [(role, [members[slot]])]))
+    if job.running:
+        yield victim(tuple(members), None, job.running)
+
+
+def _labels(job: Entry, role: Role) -> dict[str, str]:
+    return {"muster.sh/job": job.gang.name, "volcano.sh/job-name": job.gang.name} | dict(
+        role.labels
+    )
+
+
+def allowance(outlook: Outlook, budget: DisruptionBudget) -> int:
+    """How many more of its pods the budget lets go."""
+    state = outlook.state
+    healthy = expected = 0
+    for pod in state.foreign.in_namespace(budget.namespace):
+        if budget.covers(pod.labels):
+            expected += 1
+            healthy += pod.load is not None and pod.gone_by is None
+    for job in {*state.running, *state.leaving.values(), *state.preempted.values()}:
+        for role in job.gang.roles if job.gang.namespace == budget.namespace else ():
+            if budget.covers(_labels(job, role)):
+                has = sum(slot.task == role.name for slot in job.standing.members)
+                healthy += has
+                expected += has + sum(slot.task == role.name for slot in job.standing.leaving)
+                if job.standing.preemptions and job.want and role in job.want.roles:
+                    expected += len(job.want.slots[job.want.roles.index(role)])
+    return budget.allowance(healthy, expected)
+
+
+Cost = tuple[int, int, int, int, int, float]
+
+
+def cost_of(victims: Iterable[Victim]) -> Cost:
+    """Lower is better: pods of stopped jobs, pods in all, reclaim first, priorities, lost work."""
+    stopped = pods = preempted = priorities = 0
+    highest, lost = -(1 << 62), 0.0
+    for victim in victims:
+        count, priority = len(victim.slots), victim.job.filing.priority
+        pods += count
+        stopped += 0 if victim.role else count
+        preempted += victim.ground.allows is None
+        highest, priorities = max(highest, priority), priorities + priority * count
+        lost += victim.lost_work
+    return stopped, pods, preempted, highest, priorities, lost
+
+
+@dataclass(slots=True)
+class Selection:
+    """Victims chosen so far, released in a private world. It refuses any that break a rule."""
+
+    world: World
+    allowances: dict[DisruptionBudget, int]
+    chosen: dict[Victim, None] = field(default_factory=dict)
+    _by_job: dict[str, dict[Victim, None]] = field(default_factory=dict)
+    _shed: Counter[tuple[str, str]] = field(default_factory=Counter)
+    _stopped: set[str] = field(default_factory=set)
+    _sizes: dict[str, Counter[str]] = field(default_factory=dict)
+
+    def add(self, victim: Victim) -> bool:
+        job = victim.job
+        if job.key in self._stopped or victim in self.chosen:
+            return False
+        if victim.role and not self._can_shed(job, victim.role):
+            return False
+        replaced = [] if victim.role else list(self._by_job.get(job.key, ()))
+        for pod in replaced:
+            self.remove(pod)
+        allows = victim.ground.allows
+        if all(self.allowances[budget] >= n for budget, n in victim.budgets.items()) and (
+            allows is None or allows(victim, self.world)
+        ):
+            self.restore(victim)
+            return True
+        for pod in replaced:
+            self.restore(pod)
+        return False
+
+    def restore(self, victim: Victim) -> None:
+        """Add, unchecked, a victim that was just removed."""
+        self.chosen[victim] = None
+        self._by_job.setdefault(victim.job.key, {})[victim] = None
+        self.world.release(victim.charge)
+        self._count(victim, 1)
+
+    def remove(self, victim: Victim) -> None:
+        del self.chosen[victim], self._by_job[victim.job.key][victim]
+        self.world.charge(victim.charge)
+        self._count(victim, -1)
+
+    def _count(self, victim: Victim, sign: int) -> None:
+        for budget, pods in victim.budgets.items():
+            self.allowances[budget] -= sign * pods
+        if victim.role:
+            self._shed[victim.job.key, victim.role.name] += sign
+        elif sign > 0:
+            self._stopped.add(victim.job.key)
+        else:
+            self._stopped.remove(victim.job.key)
+
+    def _can_shed(self, job: Entry, role: Role) -> bool:
+        members = job.standing.members
+        if job.key not in self._sizes:
+            self._sizes[job.key] = Counter(slot.task for slot in members)
+        in_role = self._sizes[job.key][role.name] - self._shed[job.key, role.name]
+        in_all = len(members) - len(self._by_job.get(job.key, ()))
+        return in_role > job.role_minimum(role) and in_all > max(1, job.minimum)

@@ -1,0 +1,1 @@
+"""Answers questions by running a copy of the scheduler."""

@@ -1,0 +1,183 @@
+"""Says what becomes of a job by letting a twin of the core schedule it."""
+
+from collections import Counter, defaultdict
+from dataclasses import replace
+
+from muster.models.advice import Advice, PlacedPods, Verdict, Victim
+from scheduler.core.accounting import World
+from scheduler.core.context.context import Outlook
+from scheduler.core.jobs import Entry
+from scheduler.core.model.gang import Gang
+from scheduler.core.model.plan import Hold, Members, Standing
+from scheduler.core.model.resources import format_amount
+from scheduler.core.snapshot import Scene
+from scheduler.core.whatif.forecast import arriving
+from scheduler.core.whatif.node_fit import Survey, counted, survey
+from scheduler.core.whatif.shadow import Twin
+
+
+def dry_run(twin: Twin, scene: Scene, gang: Gang) -> Advice:
+    """What submitting the job now would do. Its key must be new to the scene."""
+    twin.load(scene)
+    if twin.settle(scene.now):  # The leader decides on earlier jobs before this one reaches it.
+        scene = twin.scene(scene.now)
+    return _assess(twin, scene, gang, arriving(scene))
+
+
+def advise(twin: Twin, scene: Scene, key: str) -> Advice:
+    """The same for a job in the scene. One that is held is judged as if it were released."""
+    twin.load(scene)
+    gang, standing = scene.jobs[key]
+    job = twin.state.jobs[key]
+    if standing.members and (job.want is None or job.want.surplus):
+        explanation = twin.explain(key, scene.now)
+        return Advice(
+            **_nodes_for(twin, scene, gang).fields(),
+            schedulable=True,
+            verdict=Verdict.PLACED,
+            reason=explanation.reason,
+            message=explanation.message,
+            placement=_placement(standing.members),
+            size=_size(gang),
+            queue=explanation.queue,
+        )
+    return _assess(twin, scene, gang, replace(standing, eligible=True))
+
+
+def _assess(twin: Twin, scene: Scene, gang: Gang, standing: Standing) -> Advice:
+    nodes = _nodes_for(twin, scene, gang)
+    twin.set_job(gang, standing)
+    holds = [each for each in twin.settle(scene.now) if isinstance(each, Hold)]
+    job, explanation = twin.state.jobs[gang.key], twin.explain(gang.key, scene.now)
+    members, hold = job.standing.members, job.standing.hold
+    advice = Advice(
+        **nodes.fields(),
+        schedulable=False,
+        verdict=Verdict.BUSY,
+        reason=explanation.reason,
+        message=explanation.message,
+        size=_size(gang),
+        queue=explanation.queue,
+        position=explanation.position,
+    )
+    if len(members) > len(standing.members):
+        advice.schedulable, advice.verdict, advice.reason = True, Verdict.FITS, "Schedulable"
+        advice.placement, advice.largest_size = _placement(members), len(members)
+        where = counted(len({place.node for place in members.values()}), "node")
+        part = f" of its {advice.size}" if len(members) < _size(gang) else ""
+        advice.message = f"There is room now for {counted(len(members), 'pod')}{part}, on {where}."
+        return advice
+    if hold:
+        advice.verdict, advice.placement = Verdict.PREEMPTS, _placement(hold)
+        advice.preempts = [
+            Victim(job=eviction.job, pods=len(eviction.slots), reason=eviction.reason)
+            for each in holds
+            if each.job == gang.key
+            for eviction in each.evictions
+        ]
+    else:
+        outlook = Outlook(twin.state, scene.now)
+        advice.verdict = _kind_of_wait(outlook, job)
+        if advice.verdict is Verdict.BUSY and job.cohort:
+            advice.notes = [*_share_note(outlook, job), *_fair_share_note(outlook, job)]
+    if standing.demand is None and not (standing.members or standing.leaving):
+        advice.largest_size = _largest_size(twin, scene, gang, standing, nodes)
+    return advice
+
+
+def _nodes_for(twin: Twin, scene: Scene, gang: Gang) -> Survey:
+    """Leaves the job in the twin as if it had just arrived, so that its own room counts as free."""
+    twin.set_job(gang, Standing(scene.now))
+    outlook, job = Outlook(twin.state, scene.now), twin.state.jobs[gang.key]
+    if job.want is None:
+        return Survey()
+    request = None if job.filing.problem else outlook.request(job)
+    return survey(twin, outlook, request or job.want.request)
+
+
+def _kind_of_wait(outlook: Outlook, job: Entry) -> Verdict:
+    if job.want is None:
+        return Verdict.BUSY
+    if job.filing.problem:
+        return Verdict.HELD
+    if not outlook.fits(job, job.want.request, World({}, outlook.cluster.empty)):
+        return Verdict.NEVER_FITS
+    if outlook.request(job) is None:
+        window = outlook.state.policies.reservations[job.gang.reservation or ""]
+        return Verdict.HELD if outlook.now < window.start else Verdict.NEVER_FITS
+    return Verdict.BUSY
+
+
+def _largest_size(twin: Twin, scene: Scene, gang: Gang, standing: Standing, nodes: Survey) -> int:
+    """The most pods that start now, and evict nobody, if its biggest task is made smaller."""
+    biggest = max(gang.roles, key=lambda role: role.replicas)
+    others = sum(role.minimum for role in gang.roles if role is not biggest)
+    peaceful = gang.preemption.model_copy(update={"may_preempt": False})
+    fits, too_many = 0, min(biggest.replicas, nodes.room.get(biggest.shape, 0) + 1)
+    largest, replicas = 0, too_many - 1
+    while fits < replicas:
+        smaller = biggest._replace(replicas=replicas, minimum=replicas)
+        roles = tuple(smaller if role is biggest else role for role in gang.roles)
+        twin.load(scene)
+        twin.set_job(
+            replace(gang, roles=roles, minimum=others + replicas, preemption=peaceful),
+            replace(standing, minimum=None, hold={}, hold_since=None),
+        )
+        twin.settle(scene.now)
+        if started := len(twin.standing(gang.key).members):
+            fits, largest = replicas, started
+        else:
+            too_many = replicas
+        replicas = (fits + too_many) // 2
+    return largest
+
+
+def _share_note(outlook: Outlook, job: Entry) -> list[str]:
+    if not outlook.contested:
+        return []
+    queue = outlook.queue_of(job)
+    used, share = queue.usage(outlook.settled), outlook.shares.deserved[queue]
+    return [
+        f"Queue {queue.key} uses {format_amount(name, used[name])} {name} against a share of "
+        f"{format_amount(name, int(share.get(name, 0)))}, so queues below their shares go first."
+        for name in sorted(outlook.shares.above(queue, outlook.settled))
+        if name in used
+    ][:1]
+
+
+def _fair_share_note(outlook: Outlook, job: Entry) -> list[str]:
+    own, rank = job.filing.group, outlook.rank(job)
+    if own is None:
+        return []
+    groups, overtaking = {own, *outlook.past_use}, 0
+    for other in outlook.state.jobs.values():
+        if (group := other.filing.group) and group.queue == own.queue:
+            groups.add(group)
+            overtaking += bool(
+                other.cohort
+                and not other.running
+                and outlook.use_of(group) < outlook.use_of(own)
+                and outlook.rank(other) < rank
+            )
+    if not overtaking:
+        return []
+    whole = sum(outlook.use_of(group) for group in groups if group.queue == own.queue)
+    return [
+        f"Fair share: {own.group} has had {outlook.use_of(own) / whole:.0%} of the queue's recent "
+        f"use, and waits behind {counted(overtaking, 'job')} of groups that have had less."
+    ]
+
+
+def _placement(members: Members) -> list[PlacedPods]:
+    counts = Counter((slot.task, place.node) for slot, place in members.items())
+    gpus: dict[tuple[str, str], set[int]] = defaultdict(set)
+    for slot, place in members.items():
+        gpus[slot.task, place.node].update(place.gpus)
+    return [
+        PlacedPods(task=task, node=node, pods=pods, gpus=sorted(gpus[task, node]) or None)
+        for (task, node), pods in sorted(counts.items())
+    ]
+
+
+def _size(gang: Gang) -> int:
+    return sum(role.replicas for role in gang.roles)

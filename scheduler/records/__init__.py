@@ -1,0 +1,1 @@
+"""The stored formats: what Muster keeps on PodGroups and pods."""

@@ -1,0 +1,186 @@
+"""How a job's pods are marked, and what Muster needs to know of one."""
+
+import re
+from collections.abc import Collection
+from dataclasses import dataclass
+
+from muster.manifests.readers.podgroup import GROUP_KEYS
+from muster.values.base import Json
+from scheduler.core.model.plan import Place, Slot
+from scheduler.protocol import Fate
+
+JOB_LABEL = "muster.sh/job"
+ROUND = "muster.sh/round"
+SLOT = "muster.sh/slot"
+ASSIGNED_GPUS = "muster.sh/assigned-gpus"
+GATE = "muster.sh/gang"
+"""Keeps other schedulers off a pod until its whole gang exists."""
+SCHEDULER_NAME = "muster"
+ADOPTED = "muster.sh/adopted"
+"""`<PodGroup>/<pod UID>`, set by the binding. The UID voids a copy made from a bound pod."""
+NO_SLOT = Slot("", -1)
+"""Of an adopted pod that Muster has not bound."""
+
+_NAME = re.compile(r"[a-z0-9]([-.a-z0-9]{0,251}[a-z0-9])?")
+_ORDINARY_WAITS = ("ContainerCreating", "PodInitializing")
+# Volcano calls a pod Schedulable, or Undetermined, while the rest of its gang has no room.
+_SCHEDULERS_WAITS = ("Unschedulable", "Schedulable", "Undetermined", "SchedulerError")
+_REJECTIONS = (
+    "OutOf",
+    "UnexpectedAdmissionError",
+    "NodeAffinity",
+    "NodePorts",
+    "NodeShutdown",
+    "TaintToleration",
+    "TopologyAffinityError",
+    "SMTAlignmentError",
+)
+
+
+@dataclass(frozen=True, slots=True)
+class JobPod:
+    name: str
+    uid: str
+    job: str
+    group_uid: str
+    round: int
+    slot: Slot
+    place: Place | None
+    fate: Fate
+    alive: bool
+    """Its containers may be running, or may yet start."""
+    deleting: bool
+    ready: bool
+    restarts: int
+    problem: str
+    """Why it is stuck or was stopped, such as `ImagePullBackOff: ...`."""
+    raw: Json
+    adopted: bool = False
+    """Another controller made it. It is of no round, and of whichever PodGroup has the name."""
+
+    @property
+    def gated(self) -> bool:
+        return bool(self.raw["spec"].get("schedulingGates"))
+
+    @property
+    def charged_to_job(self) -> bool:
+        """Otherwise the core takes it for another scheduler's."""
+        return self.adopted or self.raw["spec"]["schedulerName"] == SCHEDULER_NAME
+
+    @property
+    def news(self) -> tuple[object, ...]:
+        """What a workflow is woken for."""
+        if self.adopted:
+            return self.fate, self.alive, self.place, self.gated, self.place and self.problem
+        placed_by_others = self.place and self.raw["spec"]["schedulerName"] != SCHEDULER_NAME
+        facts = self.fate, self.alive, self.ready, self.restarts, self.problem
+        return *facts, bool(placed_by_others)
+
+
+NO_NEWS = Fate.PENDING, True, False, 0, "", False
+
+
+def read_job_pod(pod: Json) -> JobPod | None:
+    """None for a pod that no Muster job made."""
+    metadata = pod["metadata"]
+    annotations = metadata.get("annotations") or {}
+    owners = [ref for ref in metadata.get("ownerReferences") or () if ref["kind"] == "PodGroup"]
+    task, _, number = annotations.get(SLOT, "").rpartition("/")
+    if not (owners and number.isdecimal() and annotations.get(ROUND, "").isdecimal()):
+        return None
+    owner, slot = owners[0], Slot(task, int(number))
+    return _read(pod, owner["name"], owner["uid"], int(annotations[ROUND]), slot)
+
+
+def read_adopted_pod(pod: Json, scheduler_names: Collection[str]) -> JobPod | None:
+    """None for a pod that is not Muster's to schedule, nor a member of a gang that is."""
+    metadata, bound = pod["metadata"], bool(pod["spec"].get("nodeName"))
+    annotations = metadata.get("annotations") or {}
+    group, _, uid = annotations.get(ADOPTED, "").partition("/")
+    task, _, number = annotations.get(SLOT, "").rpartition("/")
+    # What Muster has bound stays in its queue, even if the scheduler name is given up later.
+    if bound and uid == metadata["uid"] and _is_name(group) and task and number.isdecimal():
+        return _read(pod, group, "", 0, Slot(task, int(number)))
+    if pod["spec"]["schedulerName"] not in scheduler_names:
+        return None
+    if (group := named_group(metadata)) and _is_name(group):
+        return _read(pod, group, "", 0, NO_SLOT)
+    return None if bound else _read(pod, name_after(metadata), "", 0, NO_SLOT)
+
+
+def named_group(metadata: Json) -> str:
+    marks = (metadata.get("labels") or {}) | (metadata.get("annotations") or {})
+    return next((marks[key] for key in GROUP_KEYS if marks.get(key)), "")
+
+
+def name_after(owner: Json) -> str:
+    """The name of the PodGroup that Muster makes for a lone pod or for a controller's pods."""
+    return f"{owner['name'][:54].rstrip('.-')}-{owner['uid'][:8]}"
+
+
+def _is_name(text: str) -> bool:
+    return _NAME.fullmatch(text) is not None
+
+
+def _read(pod: Json, group: str, group_uid: str, round_number: int, slot: Slot) -> JobPod:
+    metadata = pod["metadata"]
+    annotations = metadata.get("annotations") or {}
+    status, node = pod.get("status") or {}, pod["spec"].get("nodeName")
+    conditions = {condition["type"]: condition for condition in status.get("conditions") or ()}
+    gpus = tuple(
+        int(gpu) for gpu in annotations.get(ASSIGNED_GPUS, "").split(",") if gpu.isdecimal()
+    )
+    fate, problem = _fate(pod, conditions)
+    return JobPod(
+        name=metadata["name"],
+        uid=metadata["uid"],
+        job=f"{metadata['namespace']}/{group}",
+        group_uid=group_uid,
+        round=round_number,
+        slot=slot,
+        place=Place(node, gpus) if node else None,
+        fate=fate,
+        alive=status.get("phase") not in ("Succeeded", "Failed"),
+        deleting="deletionTimestamp" in metadata,
+        ready=conditions.get("Ready", {}).get("status") == "True",
+        restarts=sum(container.get("restartCount", 0) for container in container_statuses(pod)),
+        problem=problem[:300],
+        raw=pod,
+        adopted=not group_uid,
+    )
+
+
+def container_statuses(pod: Json) -> list[Json]:
+    status = pod.get("status") or {}
+    return [*(status.get("initContainerStatuses") or ()), *(status.get("containerStatuses") or ())]
+
+
+def _fate(pod: Json, conditions: dict[str, Json]) -> tuple[Fate, str]:
+    status = pod.get("status") or {}
+    phase = status.get("phase", "Pending")
+    disruption = conditions.get("DisruptionTarget", {})
+    disrupted = disruption.get("status") == "True"
+    ready = conditions.get("Ready", {})
+    if ready.get("reason") == "Evict":  # Volcano says why here, and then deletes the pod.
+        cause = "Reclaimed" if "reclaim" in ready.get("message", "") else "Preempted"
+        return Fate.EVICTED, f"{cause}: by Volcano"
+    if "deletionTimestamp" in pod["metadata"]:
+        return Fate.EVICTED, _cause(disruption) if disrupted else "it was deleted"
+    if phase == "Failed" and status.get("reason", "").startswith(_REJECTIONS):
+        return Fate.REJECTED, _cause(status)
+    if phase == "Failed" and status.get("reason") == "Evicted" and not container_statuses(pod):
+        return Fate.REJECTED, _cause(status)  # The node was under pressure when it arrived.
+    if phase in ("Failed", "Succeeded"):
+        return (Fate.EVICTED, _cause(disruption)) if disrupted else (Fate(phase), "")
+    fate = Fate.PENDING if phase == "Pending" else Fate.RUNNING
+    if conditions.get("PodScheduled", {}).get("reason") in _SCHEDULERS_WAITS:
+        return fate, _cause(conditions["PodScheduled"])
+    for container in container_statuses(pod):
+        waiting = container.get("state", {}).get("waiting")
+        if waiting and waiting.get("reason") and waiting["reason"] not in _ORDINARY_WAITS:
+            return fate, _cause(waiting)
+    return fate, ""
+
+
+def _cause(source: Json) -> str:
+    return ": ".join(filter(None, (source.get("reason"), source.get("message"))))

@@ -1,0 +1,196 @@
+"""A job as it is stored: versioned `muster.sh/` annotations on its PodGroup."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+from pydantic import Field
+
+from muster.models.job import Job
+from muster.models.status import JobStatus, Phase
+from muster.values.base import Json, Model
+from scheduler.compression import pack, unpack
+from scheduler.kube.client import key_of, version_of
+from scheduler.protocol import Mode, Owner, Request
+from scheduler.records.allocation import Allocation
+from scheduler.records.pods import JobPod
+
+FORMAT_VERSION = "1"
+FORMAT = "muster.sh/format"
+OWNER = "muster.sh/owner"
+SPEC_HASH = "muster.sh/spec-hash"
+VETTED = "muster.sh/vetted"
+MODE = "muster.sh/mode"
+GANG = "muster.sh/gang"
+REQUEST = "muster.sh/request"
+ALLOCATION = "muster.sh/allocation"
+APPLIED = "muster.sh/applied"
+STATUS = "muster.sh/status"
+TTL = "muster.sh/ttl-seconds"
+ADOPTION = "muster.sh/adoption"
+FINALIZER = "muster.sh/job"
+"""Keeps an unfinished job's name locked and its room charged until its pods are gone."""
+
+
+def is_job(pod_group: Json) -> bool:
+    """False for PodGroups of other products, and for formats newer than this release."""
+    return bool((pod_group["metadata"].get("annotations") or {}).get(FORMAT) == FORMAT_VERSION)
+
+
+class Adoption(Model):
+    """What only the record of other controllers' pods has."""
+
+    borrowed: bool = False
+    """The PodGroup is someone else's, so Muster never deletes it."""
+    lsf: bool = False
+    """Its pods or their owner use LSF's annotations."""
+    seats: dict[str, str] = Field(default_factory=dict)
+    """While a bind is under way: by `task/slot`, the `seat_id` of the only pod that may take it."""
+    seated_at: float = 0.0
+    seen_pods: int = 0
+    """The view of pods that the record rests on. A replica that is behind it must wait."""
+    succeeded: int = 0
+    """Members that have succeeded count towards the minimum, even once they are deleted."""
+    setbacks: int = 0
+    not_before: float = 0.0
+    empty_since: float | None = None
+
+
+class JobRecord:
+    """One version of a PodGroup. Annotations are parsed on first use."""
+
+    def __init__(self, pod_group: Json) -> None:
+        metadata = pod_group["metadata"]
+        self.raw = pod_group
+        self.key = key_of(pod_group)
+        self.version = version_of(pod_group)
+        self.namespace: str = metadata["namespace"]
+        self.name: str = metadata["name"]
+        self.uid: str = metadata["uid"]
+        self.annotations: dict[str, str] = metadata["annotations"]
+        self.deleting = "deletionTimestamp" in metadata
+        self.mode = Mode(self.annotations[MODE])
+        self.applied = int(self.annotations.get(APPLIED, 0))
+        self.adopted = ADOPTION in self.annotations
+
+    @cached_property
+    def owner(self) -> Owner:
+        return Owner.model_validate_json(self.annotations[OWNER])
+
+    @cached_property
+    def gang(self) -> Job:
+        """The job cut down to what scheduling needs, with the pods' real shapes."""
+        return Job.model_validate_json(unpack(self.annotations[GANG]))
+
+    @cached_property
+    def request(self) -> Request:
+        return Request.model_validate_json(unpack(self.annotations[REQUEST]))
+
+    @cached_property
+    def allocation(self) -> Allocation:
+        return Allocation.model_validate_json(unpack(self.annotations.get(ALLOCATION, "{}")))
+
+    @cached_property
+    def status(self) -> JobStatus:
+        return JobStatus.model_validate_json(unpack(self.annotations[STATUS]))
+
+    @cached_property
+    def adoption(self) -> Adoption:
+        return Adoption.model_validate_json(unpack(self.annotations.get(ADOPTION, "{}")))
+
+    def owns(self, pod: JobPod) -> bool:
+        """For a pod of this name's job, which may be an earlier job's."""
+        return self.adopted if pod.adopted else pod.group_uid == self.uid
+
+    @property
+    def vetted(self) -> list[str]:
+        """Hashes of the specs that pods may be made from, the newest first."""
+        return self.annotations.get(VETTED, self.annotations[SPEC_HASH]).split(",")
+
+    @property
+    def finished(self) -> bool:
+        return self.status.phase.final
+
+    @property
+    def expires_at(self) -> float | None:
+        if not self.status.finished_at or self.adoption.borrowed:
+            return None
+        return self.status.finished_at.timestamp() + int(self.annotations[TTL])
+
+    @property
+    def progress(self) -> str:
+        """Changes exactly when a dependency on this job could."""
+        status = self.status
+        return status.phase if self.finished else "Started" if status.started_at else "Waiting"
+
+    @property
+    def basis(self) -> tuple[object, ...]:
+        """Everything that a scheduling decision about this job rests on."""
+        request = self.request.model_copy(update={"revision": 0})
+        stored = (self.annotations.get(name) for name in (GANG, ALLOCATION))
+        return self.uid, self.finished, self.deleting, request, *stored
+
+    def owner_reference(self) -> Json:
+        return {
+            "apiVersion": self.raw["apiVersion"],
+            "kind": "PodGroup",
+            "name": self.name,
+            "uid": self.uid,
+            "controller": True,
+        }
+
+
+@dataclass
+class Edit:
+    """The parts of a record to replace."""
+
+    allocation: Allocation | None = None
+    request: Request | None = None
+    status: JobStatus | None = None
+    gang: Job | None = None
+    applied: int | None = None
+    spec: Json | None = None
+    vetted: list[str] | None = None
+    adoption: Adoption | None = None
+
+    def annotations(self) -> dict[str, str]:
+        parts = {
+            ALLOCATION: self.allocation,
+            REQUEST: self.request,
+            STATUS: self.status,
+            GANG: self.gang,
+            ADOPTION: self.adoption,
+        }
+        encoded = {name: pack(part) for name, part in parts.items() if part is not None}
+        if self.vetted:
+            encoded[VETTED] = ",".join(self.vetted)
+        return encoded if self.applied is None else {**encoded, APPLIED: str(self.applied)}
+
+
+_GROUP_PHASES = {
+    Phase.HELD: "Pending",
+    Phase.QUEUED: "Pending",
+    Phase.ADMITTED: "Inqueue",
+    Phase.RUNNING: "Running",
+    Phase.STOPPING: "Running",
+}
+
+
+def group_status(status: JobStatus, adopted: bool = False) -> Json:
+    """The job's status in Volcano's words, for people with kubectl. Muster never reads it."""
+    condition = {
+        "type": "Unschedulable" if status.phase is Phase.QUEUED else status.phase.value,
+        "status": "True",
+        "reason": status.reason,
+        "message": status.message,
+    }
+    if status.timeline:
+        condition["lastTransitionTime"] = f"{status.timeline[-1].time:%Y-%m-%dT%H:%M:%SZ}"
+    phase = _GROUP_PHASES.get(status.phase, "Completed")
+    return {
+        # Operators stop creating pods for a PodGroup that goes back to Pending.
+        "phase": "Inqueue" if adopted and phase == "Pending" else phase,
+        "conditions": [condition],
+        "running": status.pods.running,
+        "succeeded": status.pods.succeeded,
+        "failed": status.pods.failed,
+    }

@@ -1,0 +1,1 @@
+"""What the jobs of each namespace may use."""

@@ -1,0 +1,1 @@
+"""The workflow of a job that Muster runs. Start at `lifecycle.py`."""

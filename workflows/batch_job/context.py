@@ -1,0 +1,119 @@
+"""What the steps of one workflow run share: the job, its state, and how to sleep and report."""
+
+import math
+from types import NoneType
+
+from temporalio import workflow
+
+from activities.payloads import MonitorInput, PreemptInput, Report, Seen, Ticket
+from muster.models.job import Job
+from muster.models.status import Phase
+from workflows.batch_job.deadlines import time_limits
+from workflows.batch_job.reporter import Reporter
+from workflows.batch_job.round_pods import Gang
+from workflows.batch_job.state import JobState, Outcome
+from workflows.common import calls
+from workflows.common.timer import Alarm
+
+DELETED = "Its PodGroup was deleted."
+SAFETY_SECONDS = 600.0
+_EVENTS_BEFORE_HANDOVER = 2000
+
+
+class Handover(Exception):
+    """The history is long enough: continue as new."""
+
+
+class Run:
+    def __init__(self, job: Job, state: JobState, reporter: Reporter) -> None:
+        assert state.ticket
+        self.job = job
+        self.state = state
+        self.reporter = reporter
+        self.gang = self.new_gang()
+        self.woken = state.generation > 0
+        self.busy = True
+        """False only while it sleeps, which is when a handler may change the job."""
+        self.paused = False
+        self.ticket: Ticket = state.ticket
+        self._alarm = Alarm()
+        self.checked_at = workflow.time()
+        self._looked_at = workflow.time()
+
+    def report(self) -> Report:
+        return self.reporter.report(self.gang, self.eligible())
+
+    def eligible(self) -> bool:
+        state = self.state
+        open_phase = state.status.phase in (Phase.QUEUED, Phase.ADMITTED, Phase.RUNNING)
+        return open_phase and state.step != "stopping" and workflow.time() >= state.tally.not_before
+
+    def interruption(self) -> Outcome | None:
+        """What ends the round from outside: its user, or a time limit."""
+        state = self.state
+        if state.cancelled:
+            return Outcome(phase=Phase.CANCELLED, reason="Cancelled", message=state.cancelled)
+        for time, outcome in time_limits(self.job, state):
+            if time <= workflow.time():
+                return outcome
+        if state.ending:
+            return None
+        if state.held and state.status.phase is not Phase.HELD:
+            return Outcome(phase=Phase.HELD, reason="Held", message="Held until it is released.")
+        if state.requeue_asked and state.step == "running":
+            return Outcome(phase=Phase.QUEUED, reason="Requeued", message="Requeued on request.")
+        return None
+
+    def owes_epilogue(self, outcome: Outcome) -> bool:
+        ran = self.state.status.started_at is not None and outcome.phase is not Phase.CANCELLED
+        return bool(self.job.post_exec) and ran and not self.state.ending
+
+    def new_gang(self) -> Gang:
+        return Gang(self.job, self.state.round, self.state.tally, self.state.ending is not None)
+
+    async def store_news(self) -> None:
+        if self.reporter.is_news(report := self.report()):
+            await calls.local("report", report, NoneType)
+            self.mark_stored(report)
+
+    def mark_stored(self, report: Report) -> None:
+        self.gang.surrendered = {}
+        self.reporter.stored(report.request, report.status)
+
+    async def sleep(self, *times: float) -> None:
+        """Until a signal, the first of `times` that is still ahead, or a time limit."""
+        info = workflow.info()
+        long = info.get_current_history_length() > _EVENTS_BEFORE_HANDOVER
+        if (long or info.is_continue_as_new_suggested()) and not self.state.cancelled:
+            raise Handover
+        until = min((time for time in times if time > self._looked_at), default=math.inf)
+        if self.state.step != "stopping":
+            until = min([until, *(time for time, _ in time_limits(self.job, self.state))])
+        self.reporter.show()
+        self.busy = False
+        await self._alarm.wait(lambda: self.woken, until)
+        await workflow.wait_condition(lambda: not self.paused)
+        self.busy, self._looked_at = True, workflow.time()
+
+    async def monitor(self) -> Seen:
+        state, now = self.state, workflow.time()
+        if state.step != "waiting":
+            self.woken = False
+        thorough = now >= self.checked_at + SAFETY_SECONDS
+        if thorough:
+            self.checked_at = now
+        watched = MonitorInput(
+            ticket=self.ticket,
+            round=state.round_number,
+            pods={name: run.seen for name, run in state.round.pods.items()},
+            pods_version=state.pods_version,
+            thorough=thorough,
+        )
+        seen = await calls.local("monitor", watched, Seen)
+        self.woken = self.woken or seen.more
+        return seen
+
+    async def call_preempt(self, order: PreemptInput, what: str) -> None:
+        fence = await calls.ordinary("preempt", order, int, f"Stop {what}")
+        self.state.pods_version = max(self.state.pods_version, fence)
+        self.mark_stored(order.report)

@@ -1,0 +1,79 @@
+"""What keeps a job out of the queue: its user, its begin time, or the jobs that it waits for."""
+
+from activities.payloads import Dependencies, Dependency, DependencyInput
+from muster.models import dependencies
+from muster.models.dependencies import Verdict
+from muster.models.job import Job
+from muster.models.status import Phase
+from workflows.batch_job.state import JobState, Outcome
+from workflows.common import calls
+
+_NAMED_IN_MESSAGE = 5
+
+
+def current_hold(job: Job, state: JobState, now: float) -> tuple[str, str] | None:
+    """The reason and message of the first thing that holds the job."""
+    if state.held:
+        return "Held", "Held until it is released."
+    if job.begin_time and now < job.begin_time.timestamp():
+        return "BeginTime", f"Held until its begin time, {job.begin_time.isoformat()}."
+    if job.depends_on and not state.dependencies_met:
+        return "Dependency", f"Waits for {job.depends_on}. {_standing(state)}".strip()
+    return None
+
+
+async def check_dependencies(job: Job, state: JobState) -> Outcome | None:
+    """Look the awaited jobs up. Returns the job's failure if it can never start."""
+    if state.dependencies_met or not job.depends_on:
+        return None
+    assert state.ticket
+    condition = dependencies.parse(job.depends_on)
+    # A job that has ended is remembered, since its TTL may pass before the others end.
+    known = {key: seen for key, seen in state.dependencies.items() if _ended(seen)}
+    wanted = sorted(condition.jobs(job.namespace) - known.keys())
+    asked = DependencyInput(ticket=state.ticket, jobs=wanted)
+    found = await calls.local("read_dependencies", asked, Dependencies, "Check its dependencies")
+    deleted = {
+        key: Dependency(progress=Phase.CANCELLED, phase=Phase.CANCELLED)
+        for key, seen in state.dependencies.items()
+        if seen.phase and key in found.jobs and not found.jobs[key].phase
+    }
+    state.dependencies = known | found.jobs | deleted
+    states = {
+        key: dependencies.JobState(seen.phase, seen.started, seen.exit_code)
+        for key, seen in state.dependencies.items()
+        if seen.phase
+    }
+    verdict = condition.evaluate(states, job.namespace)
+    if verdict is Verdict.MET:
+        state.dependencies_met, state.dependencies = True, {}
+    elif verdict is Verdict.NEVER:
+        message = f"Its dependency {job.depends_on} can no longer be met. {_standing(state)}"
+        return Outcome(phase=Phase.FAILED, reason="DependencyNeverMet", message=message)
+    elif found.cycle:
+        message = f"These jobs wait only for each other: {', '.join(found.cycle)}."
+        return Outcome(phase=Phase.FAILED, reason="DependencyCycle", message=message)
+    return None
+
+
+def awaited_progress(state: JobState) -> dict[str, str]:
+    """What the leader is to watch for this job."""
+    return {key: seen.progress for key, seen in state.dependencies.items() if not _ended(seen)}
+
+
+def _ended(job: Dependency) -> bool:
+    return bool(job.phase and job.phase.final)
+
+
+def _standing(state: JobState) -> str:
+    words = {"Missing": "has not been submitted", "Waiting": "has not started"}
+    jobs = sorted(state.dependencies.items(), key=lambda item: item[1].phase is Phase.SUCCEEDED)
+    parts = [
+        f"{key} {words.get(job.progress, f'has {job.progress.lower()}')}".replace(
+            "has cancelled", "was cancelled"
+        )
+        for key, job in jobs[:_NAMED_IN_MESSAGE]
+    ]
+    if len(jobs) > _NAMED_IN_MESSAGE:
+        parts.append(f"and {len(jobs) - _NAMED_IN_MESSAGE} more")
+    return f"Now {'; '.join(parts)}." if parts else ""

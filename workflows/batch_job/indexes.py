@@ -1,0 +1,134 @@
+"""Which of a job's indexes are done, which run next, and what it therefore needs."""
+
+import heapq
+from collections.abc import Iterable
+
+from muster.models.job import Job, Task
+from muster.models.status import Counts, PodResult
+from muster.values.ranges import format_ranges
+from scheduler.protocol import TaskDemand
+from workflows.batch_job.state import Tally, TaskProgress
+
+_RESULTS_BYTES = 64 * 1024
+_RESULT_OVERHEAD_BYTES = 80
+
+
+class Ledger:
+    def __init__(self, job: Job, tally: Tally, running: Iterable[tuple[str, int]]) -> None:
+        self._job = job
+        self._tally = tally
+        self._sizes = {task.name: len(job.indexes(task)) for task in job.tasks}
+        self._results_bytes = sum(map(_size, tally.results))
+        self._waiting: dict[str, list[int]] = {}
+        busy = set(running)
+        for task in job.tasks:
+            progress = tally.tasks.setdefault(task.name, TaskProgress())
+            self._waiting[task.name] = [
+                index
+                for index in job.indexes(task)
+                if not (index in progress.succeeded or index in progress.failed)
+                and (task.name, index) not in busy
+            ]
+
+    def of(self, task: str) -> TaskProgress:
+        return self._tally.tasks[task]
+
+    def is_pool(self, task: Task) -> bool:
+        """In a pool any slot runs any index. Otherwise slot n runs index n."""
+        return bool(self._job.sweep) or self._sizes[task.name] != task.replicas
+
+    def lists_work(self, task: Task) -> bool:
+        """Whether its indexes are pieces of work that stay done, and not members of a gang."""
+        return bool(self._job.sweep) or task.completions is not None
+
+    def unfinished(self, task: str) -> int:
+        return self._sizes[task] - len(self.of(task).succeeded) - len(self.of(task).failed)
+
+    def counts(self, running: int) -> Counts:
+        tasks = self._tally.tasks.values()
+        return Counts(
+            total=sum(self._sizes.values()),
+            running=running,
+            succeeded=sum(len(task.succeeded) for task in tasks),
+            failed=sum(len(task.failed) for task in tasks),
+        )
+
+    def failed_indexes(self) -> str:
+        """Only a job with one task has one range of indexes."""
+        tasks = self._job.tasks
+        return format_ranges(self.of(tasks[0].name).failed) if len(tasks) == 1 else ""
+
+    def take(self, task: Task, free_slots: set[int], now: float) -> list[tuple[int, int]]:
+        """Pair waiting indexes with free slots, lowest first, as (index, slot)."""
+        waiting, not_before = self._waiting[task.name], self.of(task.name).not_before
+        for index in [index for index, time in not_before.items() if time <= now]:
+            del not_before[index]
+        if not self.is_pool(task):
+            ready = free_slots.intersection(waiting).difference(not_before)
+            if ready:
+                waiting[:] = sorted(index for index in waiting if index not in ready)
+            return [(index, index) for index in sorted(ready)]
+        indexes: list[int] = []
+        paused: list[int] = []
+        while waiting and len(indexes) < len(free_slots):
+            index = heapq.heappop(waiting)
+            (paused if index in not_before else indexes).append(index)
+        for index in paused:
+            heapq.heappush(waiting, index)
+        return list(zip(indexes, sorted(free_slots), strict=False))
+
+    def put_back(self, task: str, index: int) -> None:
+        heapq.heappush(self._waiting[task], index)
+
+    def finish(self, result: PodResult) -> None:
+        progress = self.of(result.task)
+        (progress.succeeded if result.succeeded else progress.failed).add(result.index)
+        if self.lists_work(self._job.task(result.task)):  # Its finished indexes never run again.
+            progress.launches.pop(result.index, None)
+        progress.retries.pop(result.index, None)
+        self.keep_result(result)
+
+    def keep_result(self, result: PodResult) -> None:
+        """Keep the table within its size. A failure displaces successes, the latest first."""
+        results = self._tally.results
+        results.append(result)
+        self._results_bytes += _size(result)
+        while self._results_bytes > _RESULTS_BYTES:
+            successes = (at for at in reversed(range(len(results))) if results[at].succeeded)
+            self._results_bytes -= _size(results.pop(next(successes, -1)))
+            self._tally.results_omitted += 1
+
+    def restart(self, task: Task) -> None:
+        """Run a task's finished indexes again, unless it works through a list of them."""
+        if self.lists_work(task):
+            return
+        progress = self.of(task.name)
+        for index in sorted(progress.succeeded | progress.failed):
+            self.put_back(task.name, index)
+        progress.succeeded, progress.failed = set(), set()
+        self._tally.results = [row for row in self._tally.results if row.task != task.name]
+        self._results_bytes = sum(map(_size, self._tally.results))
+
+    def demand(self, task: Task, busy: set[int], held: set[int]) -> TaskDemand:
+        """The slots that a task could use. A pool prefers those that it has."""
+        progress, minimum = self.of(task.name), self._job.task_minimum(task)
+        if not self.is_pool(task):
+            slots = set(range(task.replicas)) - progress.succeeded - progress.failed
+            return TaskDemand(slots=slots, minimum=max(minimum - task.replicas + len(slots), 0))
+        wanted = min(task.replicas, self.unfinished(task.name))
+        slots = set(busy)
+        for slot in (*sorted(held), *range(task.replicas)):
+            if len(slots) >= wanted:
+                break
+            slots.add(slot)
+        return TaskDemand(slots=slots, minimum=min(minimum, wanted))
+
+    def minimum(self) -> int:
+        """The gang's minimum, less the members that have finished and need no room."""
+        wanted = sum(min(task.replicas, self.unfinished(task.name)) for task in self._job.tasks)
+        return min(max(self._job.minimum - (self._job.size - wanted), 1), wanted)
+
+
+def _size(result: PodResult) -> int:
+    text = result.task + result.pod + (result.message or "")
+    return _RESULT_OVERHEAD_BYTES + len(text.encode())

@@ -1,0 +1,154 @@
+"""Keeps a job's status, and tells it to Kubernetes, Temporal UI and the operator's webhook."""
+
+import asyncio
+from datetime import timedelta
+from typing import Literal
+
+from temporalio import workflow
+from temporalio.common import RetryPolicy, SearchAttributeKey
+from temporalio.exceptions import ActivityError
+
+from activities.payloads import Notice, Report
+from muster.models.job import Job
+from muster.models.status import JobStatus, Phase, Transition
+from scheduler.protocol import Request
+from workflows.batch_job.holds import awaited_progress
+from workflows.batch_job.round_pods import Gang
+from workflows.batch_job.state import JobState
+from workflows.common.calls import EVENTS_PER_RUN
+from workflows.common.visibility import details
+
+PHASE = SearchAttributeKey.for_keyword("MusterPhase")
+QUEUE = SearchAttributeKey.for_keyword("MusterQueue")
+NAMESPACE = SearchAttributeKey.for_keyword("MusterNamespace")
+JOB = SearchAttributeKey.for_keyword("MusterJob")
+SEARCH_ATTRIBUTES = (PHASE, QUEUE, NAMESPACE, JOB)
+
+_TIMELINE_LENGTH = 24
+_MESSAGE_LENGTH = 1500
+_FAILED_INDEXES_LENGTH = 40_000
+
+
+class Reporter:
+    def __init__(self, state: JobState) -> None:
+        self._state = state
+        self._notices: list[asyncio.Task[None]] = []
+        self._stored: object = None
+
+    def enter(self, phase: Phase, reason: str, message: str) -> None:
+        status = self._state.status
+        changed = (phase, reason) != (status.phase, status.reason)
+        status.phase, status.reason, status.message = phase, reason, message[:_MESSAGE_LENGTH]
+        if changed:
+            self.note(message, reason)
+
+    def note(self, message: str, reason: str) -> None:
+        status = self._state.status
+        entry = Transition(
+            time=workflow.now(), phase=status.phase, reason=reason, message=message[:400]
+        )
+        status.timeline = [*status.timeline, entry][-_TIMELINE_LENGTH:]
+
+    def warn(self, warning: str) -> None:
+        if warning not in self._state.status.warnings:
+            self._state.status.warnings.append(warning)
+
+    def status(self, gang: Gang) -> JobStatus:
+        status, tally = self._state.status, self._state.tally
+        if self._state.step == "finished":
+            return status
+        status.pods = gang.ledger.counts(gang.running)
+        status.retries, status.failure = tally.retries, tally.failure
+        status.results = sorted(tally.results, key=lambda row: (row.task, row.index))
+        status.results_omitted = tally.results_omitted
+        failed = gang.ledger.failed_indexes()
+        if len(failed) > _FAILED_INDEXES_LENGTH:
+            failed = failed[: failed.rindex(",", 0, _FAILED_INDEXES_LENGTH)]
+            self.warn("failedIndexes: too many to list; it holds only the first of them")
+        status.failed_indexes = failed or None
+        return status
+
+    def revision(self) -> int:
+        events = workflow.info().get_current_history_length()
+        return self._state.generation * EVENTS_PER_RUN + events
+
+    def request(self, gang: Gang, eligible: bool) -> Request:
+        state, status = self._state, self._state.status
+        assert status.submitted_at
+        request = Request(
+            revision=self.revision(),
+            round=state.round_number,
+            submitted_at=status.submitted_at.timestamp(),
+            eligible=eligible,
+            avoid=state.tally.avoid,
+            preemptions=status.preemptions,
+            preempted_seconds=state.preempted_seconds,
+            awaits=awaited_progress(state),
+        )
+        unfinished = (gang.ledger.unfinished(task.name) < task.replicas for task in gang.job.tasks)
+        if gang.epilogue or any(unfinished):
+            request.demand, request.minimum = gang.demand(), gang.minimum()
+        return request
+
+    def report(self, gang: Gang, eligible: bool) -> Report:
+        """The caller is to store it. The table of results is stored only at the end."""
+        assert self._state.ticket
+        status = self.status(gang)
+        if not status.phase.final:
+            status = status.model_copy(update={"results": [], "results_omitted": 0})
+        return Report(
+            ticket=self._state.ticket,
+            request=self.request(gang, eligible),
+            status=status,
+            release=gang.surrendered,
+            pods_version=self._state.pods_version,
+        )
+
+    def is_news(self, report: Report) -> bool:
+        return bool(report.release) or _substance(report.request, report.status) != self._stored
+
+    def stored(self, request: Request, status: JobStatus) -> None:
+        self._stored = _substance(request, status)
+
+    def show(self) -> None:
+        """Update Temporal UI. Called only before a wait, so passing phases cost no events."""
+        status, ticket = self._state.status, self._state.ticket
+        workflow.set_current_details(details(status))
+        if not (ticket and ticket.search_attributes):
+            return
+        values = (status.phase.value, status.queue, status.namespace, status.name)
+        current = workflow.info().typed_search_attributes
+        updates = [
+            key.value_set(value)
+            for key, value in zip(SEARCH_ATTRIBUTES, values, strict=True)
+            if value and current.get(key) != value
+        ]
+        if updates:
+            workflow.upsert_search_attributes(updates)
+
+    def notify(self, job: Job, event: Literal["start", "end"]) -> None:
+        """Send a notice in the background: a slow webhook must not hold up the job."""
+        if job.notify and (job.notify.on_start if event == "start" else job.notify.on_end):
+            status = self._state.status.model_copy(deep=True)
+            notice = Notice(event=event, recipient=job.notify.recipient, status=status)
+            self._notices.append(asyncio.create_task(self._send(notice)))
+
+    async def drain(self) -> None:
+        while self._notices:
+            await self._notices.pop()
+
+    async def _send(self, notice: Notice) -> None:
+        try:
+            await workflow.execute_activity(
+                "notify",
+                notice,
+                start_to_close_timeout=timedelta(seconds=15),
+                retry_policy=RetryPolicy(maximum_attempts=4),
+                summary=f"Send the {notice.event} notice",
+            )
+        except ActivityError as error:
+            self.warn(f"notify: the {notice.event} notice was not delivered: {error.cause}")
+
+
+def _substance(request: Request, status: JobStatus) -> object:
+    return request.model_dump(exclude={"revision"}), status.model_dump()

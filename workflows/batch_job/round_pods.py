@@ -1,0 +1,179 @@
+"""One round's slots and pods: what to launch, what to stop, and what to ask for."""
+
+from collections.abc import Callable
+from typing import Literal
+
+from activities.payloads import Launch, Sighting
+from muster.models.job import Job, Task
+from scheduler.protocol import Fate, Slots, TaskDemand
+from workflows.batch_job.indexes import Ledger
+from workflows.batch_job.state import PodRun, Round, Tally
+
+
+class Gang:
+    def __init__(self, job: Job, this_round: Round, tally: Tally, epilogue: bool) -> None:
+        """In the `epilogue` the gang has ended, and the round runs only the postExec pod."""
+        self.job = job
+        self.round = this_round
+        self.epilogue = epilogue
+        members = (run.launch for run in this_round.pods.values() if not run.launch.hook)
+        self.ledger = Ledger(job, tally, ((launch.task, launch.index) for launch in members))
+        self.doomed: list[str] = []
+        """Pods that the next preempt step is to delete."""
+        self.surrendered: Slots = {}
+        """Slots that the next write gives back."""
+
+    @property
+    def active(self) -> list[PodRun]:
+        return [run for run in self.round.pods.values() if not run.stopping]
+
+    @property
+    def running(self) -> int:
+        return sum(run.seen.fate is Fate.RUNNING for run in self.active)
+
+    def demand(self) -> dict[str, TaskDemand]:
+        if self.epilogue:
+            host = self._hook_host().name
+            return {
+                task.name: TaskDemand(slots={0} if task.name == host else set(), minimum=0)
+                for task in self.job.tasks
+            }
+        busy: Slots = {task.name: set() for task in self.job.tasks}
+        for run in self.active:
+            busy[run.launch.task].add(run.launch.slot)
+        return {
+            task.name: self.ledger.demand(task, busy[task.name], self._held(task.name))
+            for task in self.job.tasks
+        }
+
+    def minimum(self) -> int:
+        return 1 if self.epilogue else self.ledger.minimum()
+
+    def below_minimum(self) -> bool:
+        demand = self.demand()
+        held = {task: len(self._held(task) & wanted.slots) for task, wanted in demand.items()}
+        short = any(held[task] < wanted.minimum for task, wanted in demand.items())
+        return short or sum(held.values()) < self.minimum()
+
+    def surrender_idle_slots(self) -> None:
+        for task, wanted in self.demand().items():
+            for slot in self._held(task) - wanted.slots:
+                self._surrender(task, slot)
+
+    def launch(self, attempt: int, now: float) -> list[Launch]:
+        """Take on every pod that can be created or started now."""
+        if self.epilogue or (self.job.pre_exec and not self.round.prepared):
+            launches = self._hook("post" if self.epilogue else "pre", attempt)
+        else:
+            launches = self._released() + self._members(attempt, now)
+        for launch in launches:
+            self.round.pods[launch.pod_name(self.job.name)] = PodRun(launch=launch, since=now)
+        return launches
+
+    def stop(self, run: PodRun, keep_slot: bool) -> None:
+        """Delete a pod, and run its index again once it has gone."""
+        if not keep_slot:
+            self._surrender(run.launch.task, run.launch.slot)
+        if not run.stopping:
+            run.stopping = True
+            if run.seen.alive:
+                self.doomed.append(run.launch.pod_name(self.job.name))
+
+    def shrink(self, draining: Slots) -> None:
+        for task, slots in draining.items():
+            for slot in slots:
+                self._surrender(task, slot)
+        for run in self.active:
+            if run.launch.slot in draining.get(run.launch.task, ()):
+                self.stop(run, keep_slot=False)
+
+    def forget_stopped(self) -> None:
+        for name, run in list(self.round.pods.items()):
+            if run.stopping and not run.seen.alive:
+                del self.round.pods[name]
+                task, index = run.launch.task, run.launch.index
+                if not (run.launch.hook or index in self.ledger.of(task).failed):
+                    self.ledger.put_back(task, index)
+
+    def has_started(self, gang_scheduled: bool) -> bool:
+        """Whether enough members have started for the job to count as running."""
+        bound = [run for run in self.active if not run.launch.deferred]
+        started = sum(run.seen.fate is not Fate.PENDING for run in bound)
+        needed = min(self.minimum(), len(bound)) if gang_scheduled else 1
+        return started > 0 and started >= needed
+
+    def stranded_task(self) -> Task | None:
+        """A task whose pods wait for tasks that have lost too many pods ever to be ready."""
+        deferred = {run.launch.task for run in self.active if run.launch.deferred}
+        waiting = (task for task in self.job.tasks if task.name in deferred)
+        return next((task for task in waiting if not _awaited(task, self._can_be_ready)), None)
+
+    def stuck_pod(self) -> tuple[str, Sighting] | None:
+        runs = self.round.pods.items()
+        return next(((n, r.seen) for n, r in runs if r.seen.problem and not r.stopping), None)
+
+    def _held(self, task: str) -> set[int]:
+        return self.round.slots.get(task, set())
+
+    def _surrender(self, task: str, slot: int) -> None:
+        self._held(task).discard(slot)
+        self.surrendered.setdefault(task, set()).add(slot)
+
+    def _hook_host(self) -> Task:
+        return next(task for task in self.job.tasks if task.replicas)
+
+    def _hook(self, stage: Literal["pre", "post"], attempt: int) -> list[Launch]:
+        """A hook borrows a member's slot, so it never needs room of its own."""
+        host = next((task.name for task in self.job.tasks if self._held(task.name)), None)
+        if self.round.pods or host is None:
+            return []
+        slot = min(self._held(host))
+        return [Launch(task=host, index=0, slot=slot, hook=stage, suffix=_suffix(attempt, 0))]
+
+    def _members(self, attempt: int, now: float) -> list[Launch]:
+        occupied = {(run.launch.task, run.launch.slot) for run in self.round.pods.values()}
+        launches = []
+        for task in self.job.tasks:
+            free = {slot for slot in self._held(task.name) if (task.name, slot) not in occupied}
+            counts = self.ledger.of(task.name).launches
+            deferred = bool(free) and not self._may_start(task)
+            for index, slot in self.ledger.take(task, free, now):
+                suffix = _suffix(attempt, counts.get(index, 0))
+                counts[index] = counts.get(index, 0) + 1
+                launches.append(
+                    Launch(task=task.name, index=index, slot=slot, suffix=suffix, deferred=deferred)
+                )
+        return launches
+
+    def _released(self) -> list[Launch]:
+        deferred = [run.launch for run in self.active if run.launch.deferred]
+        free = {t.name for t in self.job.tasks if deferred and self._may_start(t)}
+        return [one.model_copy(update={"deferred": False}) for one in deferred if one.task in free]
+
+    def _may_start(self, task: Task) -> bool:
+        return _awaited(task, self._is_ready)
+
+    def _is_ready(self, name: str) -> bool:
+        ready = sum(run.seen.ready for run in self.active if run.launch.task == name)
+        return ready >= self._yet_to_be_ready(name)
+
+    def _can_be_ready(self, name: str) -> bool:
+        return self.ledger.unfinished(name) >= self._yet_to_be_ready(name)
+
+    def _yet_to_be_ready(self, name: str) -> int:
+        task = self.job.task(name)
+        needed = min(self.job.task_minimum(task) or 1, task.replicas)
+        return needed - len(self.ledger.of(name).succeeded)
+
+
+def _awaited(task: Task, test: Callable[[str], bool]) -> bool:
+    """Whether `test` holds of the tasks that this one depends on."""
+    if not task.depends_on:
+        return True
+    combine = any if task.depends_on.iteration == "any" else all
+    return combine(map(test, task.depends_on.name))
+
+
+def _suffix(attempt: int, earlier_pods: int) -> str:
+    """Every pod of a job has a name of its own, so a name never stands for two runs."""
+    return (f"-a{attempt}" if attempt > 1 else "") + (f"-r{earlier_pods}" if earlier_pods else "")

@@ -1,0 +1,74 @@
+"""Turns a workflow's argument into a job that owns its name, or follows the one that does."""
+
+from datetime import timedelta
+
+from temporalio import workflow
+from temporalio.exceptions import ApplicationError
+
+from activities.payloads import FollowInput, Queued, QueueInput
+from muster.errors import InvalidJob
+from muster.manifests import read_job
+from muster.models.job import Job
+from muster.models.status import JobStatus, Phase
+from scheduler.protocol import WAITING, Owner
+from workflows.batch_job import holds
+from workflows.batch_job.reporter import Reporter
+from workflows.batch_job.round_pods import Gang
+from workflows.batch_job.state import JobState
+from workflows.common import calls
+
+WARNINGS_MEMO = "musterWarnings"
+"""What the API was told while it read the job's manifest."""
+
+_MOST_WARNINGS = 20
+
+
+def read_argument(arguments: tuple[object, ...]) -> tuple[Job, list[str]]:
+    try:
+        if len(arguments) != 1:
+            raise InvalidJob(f"BatchJob takes one argument, the job; it got {len(arguments)}")
+        # Long enough that a schedule's runs never meet: a second would only follow the first.
+        job, warnings = read_job(arguments[0], suffix=workflow.uuid4().hex[:8])
+    except InvalidJob as error:
+        raise ApplicationError(str(error), type="InvalidJob", non_retryable=True) from None
+    earlier = workflow.memo_value(WARNINGS_MEMO, None)
+    if isinstance(earlier, list):
+        warnings = list(dict.fromkeys([*map(str, earlier), *warnings]))
+    if len(warnings) > _MOST_WARNINGS:
+        warnings[_MOST_WARNINGS:] = [f"and {len(warnings) - _MOST_WARNINGS} more warnings"]
+    return job, [warning[:400] for warning in warnings]
+
+
+async def queue(job: Job, state: JobState, reporter: Reporter) -> Queued:
+    info = workflow.info()
+    hold = holds.current_hold(job, state, workflow.time())
+    reporter.enter(Phase.HELD if hold else Phase.QUEUED, *(hold or WAITING))
+    gang = Gang(job, state.round, state.tally, epilogue=False)
+    wanted = QueueInput(
+        job=job.to_json(),
+        owner=Owner(
+            namespace=info.namespace,
+            workflow_id=info.workflow_id,
+            run_id=info.run_id,
+            first_run_id=info.first_execution_run_id,
+        ),
+        # A profile may add a hold, which the workflow has yet to see.
+        request=reporter.request(gang, eligible=not hold and not job.profile),
+        status=reporter.status(gang),
+    )
+    queued = await calls.local("queue", wanted, Queued, f"Queue {job.key}")
+    if queued.owned:
+        # After a crash the record may be ahead of this run, so only what was resolved is taken.
+        for field in ("queue", "priority", "mode", "warnings"):
+            setattr(state.status, field, getattr(queued.status, field))
+        reporter.stored(wanted.request, queued.status)
+    return queued
+
+
+async def follow(state: JobState, queued: Queued) -> JobStatus:
+    state.status = queued.status
+    while not state.status.phase.final:
+        followed = FollowInput(ticket=queued.ticket, known=state.status)
+        summary = "Follow the workflow that runs this job already"
+        state.status = await calls.ordinary("follow", followed, JobStatus, summary, timedelta(7))
+    return state.status

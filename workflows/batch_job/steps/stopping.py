@@ -1,0 +1,108 @@
+"""The steps that end a round: stop its pods, then requeue or finish the job."""
+
+from types import NoneType
+
+from temporalio import workflow
+
+from activities.payloads import LogInput, PreemptInput
+from muster.models.status import Phase
+from scheduler.protocol import EVICTION_REASONS
+from workflows.batch_job.context import SAFETY_SECONDS, Run
+from workflows.batch_job.state import Outcome, Round
+from workflows.common import calls
+
+
+async def preempt(run: Run, outcome: Outcome) -> None:
+    """Stop the round's pods, and wait until they have gone: attempts never overlap."""
+    state = run.state
+    if state.step != "stopping":
+        alive = any(run.seen.alive for run in state.round.pods.values())
+        admitted = state.step == "running"
+        await _read_log_tail(run, outcome)
+        if admitted and not alive and _ends_quietly(run, outcome):
+            return
+        state.step, state.round.pods = "stopping", {}
+        if admitted:
+            run.reporter.enter(Phase.STOPPING, outcome.reason, outcome.message)
+        lists_work = any(map(run.gang.ledger.lists_work, run.job.tasks))
+        keep = outcome.phase.final or lists_work or state.ending is not None
+        order = PreemptInput(report=run.report(), keep_ended=keep and not state.cancelled)
+        await run.call_preempt(order, f"the gang: {outcome.reason}")
+    pause = 5.0
+    while (seen := await run.monitor()).lingering:
+        if outcome.blames_pod and seen.dead_nodes and run.job.rerunnable is not False:
+            _blame_node(run, outcome, seen.dead_nodes[0])
+        pause = min(pause * 2, SAFETY_SECONDS)
+        await run.sleep(workflow.time() + pause)
+
+
+def _ends_quietly(run: Run, outcome: Outcome) -> bool:
+    ended = outcome.phase in (Phase.SUCCEEDED, Phase.FAILED)
+    return ended and not run.owes_epilogue(outcome)
+
+
+def _blame_node(run: Run, outcome: Outcome, node: str) -> None:
+    """Members crash when a peer's node dies, well before Kubernetes reports the node."""
+    run.state.tally.retries -= outcome.used_retry
+    run.state.tally.failure = None
+    outcome.phase, outcome.reason, outcome.pause = Phase.QUEUED, "NodeLost", 0.0
+    outcome.message, outcome.blames_pod = f"Node {node} was lost.", False
+
+
+async def _read_log_tail(run: Run, outcome: Outcome) -> None:
+    failure = run.state.tally.failure
+    if outcome.phase is Phase.SUCCEEDED or run.state.ending:
+        return
+    if failure and not failure.log_tail:
+        wanted = LogInput(ticket=run.ticket, pod=failure.pod, container=failure.container)
+        failure.log_tail = await calls.local(
+            "read_log_tail", wanted, str, "Keep the failed pod's log"
+        )
+
+
+async def requeue(run: Run, outcome: Outcome) -> None:
+    state, now = run.state, workflow.time()
+    if outcome.phase.final:
+        state.ending, state.ending_at = outcome, now
+        run.reporter.enter(Phase.QUEUED, "PostExec", "Its postExec pod waits for room.")
+    elif not (outcome.phase is Phase.HELD and state.status.phase is Phase.HELD):
+        run.reporter.enter(outcome.phase, outcome.reason, outcome.message)
+    if outcome.reason in EVICTION_REASONS:
+        state.status.preemptions += 1
+        state.preempted_at = now
+    if not state.ending:
+        for task in run.job.tasks:
+            run.gang.ledger.restart(task)
+    for progress in state.tally.tasks.values():
+        progress.launches, progress.not_before = {}, {}
+    if outcome.phase is Phase.HELD and state.eligible_since is not None:
+        state.eligible_seconds += now - state.eligible_since
+        state.eligible_since = None
+    state.held = state.held or outcome.reason == "Aborted"
+    state.tally.not_before, state.requeue_asked = now + outcome.pause, False
+    state.step, state.outcome, state.round = "waiting", None, Round()
+    state.round_number += 1
+    run.gang = run.new_gang()
+    report = run.report()
+    await calls.local("requeue", report, NoneType, f"Back to the queue: {outcome.reason}")
+    run.mark_stored(report)
+
+
+async def finish(run: Run, outcome: Outcome) -> None:
+    state = run.state
+    if state.ending and outcome.phase is not Phase.CANCELLED:
+        if outcome.phase is Phase.FAILED:
+            run.reporter.warn(f"postExec: {outcome.message}")
+        outcome = state.ending
+    if outcome.phase is Phase.SUCCEEDED:
+        state.tally.failure = None
+    message, failure = outcome.message, state.tally.failure
+    if outcome.reason == "PodFailed" and failure and failure.pod not in message:
+        code = failure.exit_code
+        ending = "failed" if code is None else f"exited with code {code}"
+        message += f" Pod {failure.pod} {ending}."
+    run.reporter.enter(outcome.phase, outcome.reason, message)
+    state.status.finished_at, state.round.pods = workflow.now(), {}
+    report = run.report()
+    state.step = "finished"
+    await calls.local("finish", report, NoneType, f"End as {outcome.phase}")
