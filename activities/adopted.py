@@ -22,7 +22,7 @@ from scheduler.adoption.reconciler import Review
 from scheduler.concurrency import map_concurrently
 from scheduler.core.model.plan import Slot
 from scheduler.kube import kinds
-from scheduler.kube.client import ApiError
+from scheduler.kube.errors import ApiError
 from scheduler.protocol import Step
 from scheduler.records.pods import JobPod
 from scheduler.records.record import Edit, JobRecord

@@ -20,8 +20,8 @@ from scheduler.concurrency import map_concurrently
 from scheduler.core import pod_requests, scheduling_view
 from scheduler.core.model.plan import Place, Slot
 from scheduler.kube import kinds
-from scheduler.kube.client import ApiError, version_of
-from scheduler.kube.errors import exceeds_quota, is_permanent
+from scheduler.kube.client import version_of
+from scheduler.kube.errors import ApiError, exceeds_quota, is_permanent
 from scheduler.protocol import Mode
 from scheduler.records.pods import GATE, NO_NEWS, ROUND, read_job_pod
 from scheduler.records.record import Edit, JobRecord

@@ -16,11 +16,11 @@ from activities.payloads import (
     Seen,
     Sighting,
 )
-from activities.teardown import list_pods
+from activities.pods.stop import list_pods
 from muster.values.base import Json
 from scheduler.concurrency import map_concurrently
 from scheduler.kube import kinds
-from scheduler.kube.client import ApiError
+from scheduler.kube.errors import ApiError
 from scheduler.live.view import ClusterView
 from scheduler.live.waker import MISSING
 from scheduler.protocol import Fate

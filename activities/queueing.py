@@ -5,17 +5,16 @@ from temporalio import activity
 from activities.context import Context, expected, heartbeating, not_yet, reported
 from activities.payloads import FollowInput, ModifyInput, Queued, QueueInput, Report, Ticket
 from activities.podgroups.build import group_spec, new_pod_group
+from activities.podgroups.cleanup import abandon
 from activities.podgroups.offers import first_offer_came
 from activities.podgroups.owners import owner_has_closed
 from activities.pods.companions import create_companions
-from activities.teardown import abandon
 from activities.validation.validator import Vetted, Vetting, spec_hash
 from muster.errors import InvalidJob, JobConflict
 from muster.models.job import Job
 from muster.models.status import JobStatus, Phase
 from scheduler.kube import kinds
-from scheduler.kube.client import ApiError
-from scheduler.kube.errors import exceeds_quota, is_permanent
+from scheduler.kube.errors import ApiError, exceeds_quota, is_permanent
 from scheduler.records.record import SPEC_HASH, Edit, JobRecord, group_status
 
 

@@ -1,18 +1,13 @@
-"""Stops a job's pods and closes its record, for a workflow or in place of one that is gone."""
+"""Stops a job's pods and closes its record."""
 
 import time
-from datetime import UTC, datetime
 
 from temporalio import activity
 
 from activities.context import Context, heartbeating, reported
 from activities.payloads import PreemptInput, Report
-from muster.models.status import Phase, Transition
-from scheduler.concurrency import map_concurrently
-from scheduler.kube import kinds
-from scheduler.kube.client import KubeClient, version_of
+from activities.pods.stop import delete_pods, list_pods
 from scheduler.records.allocation import slots_of
-from scheduler.records.pods import JOB_LABEL, JobPod, read_job_pod
 from scheduler.records.record import Edit, JobRecord
 
 
@@ -76,59 +71,3 @@ class Teardown:
             return edit
 
         await self._context.update(report.ticket, change)
-
-
-async def list_pods(kube: KubeClient, record: JobRecord) -> list[JobPod]:
-    selector = {"labelSelector": f"{JOB_LABEL}={record.name}"}
-    items, _ = await kube.list(kinds.POD, record.namespace, selector)
-    return [pod for pod in map(read_job_pod, items) if pod and pod.group_uid == record.uid]
-
-
-async def delete_pods(kube: KubeClient, pods: list[JobPod], grace: int | None = None) -> int:
-    """Returns the highest version among the pods."""
-
-    async def delete(pod: JobPod) -> int:
-        if pod.deleting and grace is None:
-            return version_of(pod.raw)
-        namespace = pod.raw["metadata"]["namespace"]
-        return version_of(
-            await kube.delete(kinds.POD, namespace, pod.name, pod.uid, grace) or pod.raw
-        )
-
-    return max(await map_concurrently(delete, pods), default=0)
-
-
-async def abandon(context: Context, record: JobRecord, cause: str) -> bool:
-    """Take one step in clearing a job that has no workflow. Returns True when it is cleared."""
-
-    def enter(phase: Phase, current: JobRecord) -> Edit | None:
-        if current.finished or (current.status.phase, current.status.reason) == (
-            phase,
-            "Abandoned",
-        ):
-            return None
-        now, status = datetime.now(UTC), current.status.model_copy(deep=True)
-        status.phase, status.reason, status.message = (
-            phase,
-            "Abandoned",
-            f"Cleared because {cause}.",
-        )
-        status.timeline.append(
-            Transition(time=now, phase=phase, reason=status.reason, message=status.message)
-        )
-        if not phase.final:
-            return Edit(status=status, allocation=current.allocation.stopped(time.time()))
-        status.finished_at, status.pods.running = now, 0
-        return Edit(status=status, allocation=current.allocation.cleared())
-
-    stopping = await context.store.update(
-        record.key, record.uid, lambda r: enter(Phase.STOPPING, r)
-    )
-    if stopping.finished:
-        return True
-    pods = await list_pods(context.kube, record)
-    await delete_pods(context.kube, pods)
-    if any(pod.alive for pod in pods):
-        return False
-    await context.store.update(record.key, record.uid, lambda r: enter(Phase.CANCELLED, r))
-    return True

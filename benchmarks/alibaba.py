@@ -15,7 +15,7 @@ import numpy as np
 from muster.models.job import Job
 from scheduler.core import Config, PlacementConfig, gang_of
 from scheduler.core.placement import Cluster, Request
-from scheduler.core.placement.filters.interface import Candidates, NodeScore
+from scheduler.core.placement.scores.interface import Candidates, NodeScore
 from scheduler.plugins import SCORES
 from scheduler.simulator import simulate, workload_of
 

@@ -25,10 +25,12 @@ from orchestrator.settings import Settings
 from orchestrator.setup import missing_search_attributes
 from orchestrator.telemetry.activity_calls import interceptors
 from orchestrator.telemetry.tracing import Tracing, exporting
-from orchestrator.temporal.client import build_worker, connect
+from orchestrator.temporal.client import connect
+from orchestrator.worker import build_worker
 from scheduler.core import Config, PlacementConfig, Scheduler
 from scheduler.kube import kinds
-from scheduler.kube.client import ApiError, KubeClient
+from scheduler.kube.client import KubeClient
+from scheduler.kube.errors import ApiError
 from scheduler.kube.lease import Election
 from scheduler.live.store import JobStore
 from scheduler.live.view import ClusterView

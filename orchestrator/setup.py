@@ -20,7 +20,8 @@ from muster.values.base import Json
 from orchestrator.settings import Settings
 from orchestrator.temporal.client import connect
 from scheduler.kube import kinds
-from scheduler.kube.client import ApiError, KubeClient
+from scheduler.kube.client import KubeClient
+from scheduler.kube.errors import ApiError
 from scheduler.kube.kinds import Kind
 from workflows.batch_job.reporter import SEARCH_ATTRIBUTES
 

@@ -15,11 +15,13 @@ from scheduler.core.actions import Action
 from scheduler.core.context.job_iterator import Turn
 from scheduler.core.cycle import Cycle
 from scheduler.core.jobs import Entry
+from scheduler.core.model.node import Node
 from scheduler.core.orders import Order
-from scheduler.core.placement.filters.interface import Candidates, NodeFilter, NodeScore, Pod
-from scheduler.core.placement.nodes.table import Floats, Node
+from scheduler.core.placement.filters.interface import NodeFilter, Pod
+from scheduler.core.placement.nodes.table import Floats
 from scheduler.core.placement.scores.builtin import BinPack, Spread
 from scheduler.core.placement.scores.fragmentation import Fragmentation
+from scheduler.core.placement.scores.interface import Candidates, NodeScore
 
 __all__ = [
     "SCORES",

@@ -5,7 +5,7 @@ from collections import Counter
 from activities.context import Context
 from activities.payloads import Launch, Ticket
 from activities.podgroups.build import group_spec
-from activities.teardown import list_pods
+from activities.pods.stop import list_pods
 from muster.values.base import Json
 from scheduler.protocol import Fate
 from scheduler.records.pods import JobPod

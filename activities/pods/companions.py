@@ -4,7 +4,8 @@ from activities.rendering import build_companions
 from muster.models.job import Job
 from muster.values.base import Json
 from scheduler.kube import kinds
-from scheduler.kube.client import ApiError, KubeClient
+from scheduler.kube.client import KubeClient
+from scheduler.kube.errors import ApiError
 from scheduler.kube.kinds import Kind
 from scheduler.records.record import JobRecord
 

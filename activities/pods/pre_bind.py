@@ -11,8 +11,8 @@ from activities.payloads import Setback
 from activities.pods.volume_binder import VolumeBinder, VolumeError, claims_of
 from muster.values.base import Json
 from scheduler.concurrency import map_concurrently
+from scheduler.core.model.node import read_node
 from scheduler.core.model.node_affinity import read_constraints
-from scheduler.core.placement.nodes.table import read_node
 from scheduler.kube import kinds
 from scheduler.records.record import JobRecord
 

@@ -5,11 +5,13 @@ from datetime import UTC, datetime
 from muster.values.base import Json
 from scheduler.adoption.members import seat_of
 from scheduler.adoption.spec import LSF_GPU_ALLOC, marks, uses_lsf
+from scheduler.concurrency import map_concurrently
 from scheduler.core.model.plan import Slot
 from scheduler.kube import kinds
-from scheduler.kube.client import ApiError, KubeClient, version_of
+from scheduler.kube.client import KubeClient, version_of
+from scheduler.kube.errors import ApiError
 from scheduler.protocol import Order
-from scheduler.records.pods import ADOPTED, ASSIGNED_GPUS, SLOT, JobPod
+from scheduler.records.pods import ADOPTED, ASSIGNED_GPUS, JOB_LABEL, SLOT, JobPod, read_job_pod
 from scheduler.records.record import JobRecord
 
 WITHDRAWN = "muster.sh/withdrawn"
@@ -89,3 +91,23 @@ async def patch_status(kube: KubeClient, pod: Json, change: Json) -> None:
 def unchanged(obj: Json) -> Json:
     """The metadata that makes a write fail if the object has changed."""
     return {part: obj["metadata"][part] for part in ("uid", "resourceVersion")}
+
+
+async def list_pods(kube: KubeClient, record: JobRecord) -> list[JobPod]:
+    selector = {"labelSelector": f"{JOB_LABEL}={record.name}"}
+    items, _ = await kube.list(kinds.POD, record.namespace, selector)
+    return [pod for pod in map(read_job_pod, items) if pod and pod.group_uid == record.uid]
+
+
+async def delete_pods(kube: KubeClient, pods: list[JobPod], grace: int | None = None) -> int:
+    """Returns the highest version among the pods."""
+
+    async def delete(pod: JobPod) -> int:
+        if pod.deleting and grace is None:
+            return version_of(pod.raw)
+        namespace = pod.raw["metadata"]["namespace"]
+        return version_of(
+            await kube.delete(kinds.POD, namespace, pod.name, pod.uid, grace) or pod.raw
+        )
+
+    return max(await map_concurrently(delete, pods), default=0)

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from muster.values.base import Json
 from scheduler.concurrency import map_concurrently
+from scheduler.core.model.node import Node, read_node
 from scheduler.core.model.storage import (
     SELECTED_NODE,
     Claim,
@@ -12,9 +13,9 @@ from scheduler.core.model.storage import (
     read_storage_class,
     read_volume,
 )
-from scheduler.core.placement.nodes.table import Node, read_node
 from scheduler.kube import kinds
-from scheduler.kube.client import ApiError, KubeClient
+from scheduler.kube.client import KubeClient
+from scheduler.kube.errors import ApiError
 
 
 class VolumeError(Exception):

@@ -12,7 +12,7 @@ from scheduler.adoption.members import Census, controller_of
 from scheduler.adoption.spec import Terms, marks, read_terms, uses_lsf
 from scheduler.core import gang_of, scheduling_view
 from scheduler.kube import kinds
-from scheduler.kube.client import ApiError
+from scheduler.kube.errors import ApiError
 from scheduler.kube.kinds import Kind
 from scheduler.protocol import Order
 from scheduler.records.pods import JobPod

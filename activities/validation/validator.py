@@ -18,8 +18,8 @@ from scheduler.compression import pack
 from scheduler.concurrency import map_concurrently
 from scheduler.core import gang_of, scheduling_view
 from scheduler.kube import kinds
-from scheduler.kube.client import ApiError, version_of
-from scheduler.kube.errors import exceeds_quota, is_permanent
+from scheduler.kube.client import version_of
+from scheduler.kube.errors import ApiError, exceeds_quota, is_permanent
 from scheduler.live.view import NAMED_KINDS
 from scheduler.protocol import Mode
 

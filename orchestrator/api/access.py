@@ -14,7 +14,8 @@ from muster.models.wire import Forbidden, Unauthorized
 from muster.values.base import Json
 from orchestrator.api.rates import RateLimit
 from scheduler.concurrency import map_concurrently
-from scheduler.kube.client import ApiError, KubeClient
+from scheduler.kube.client import KubeClient
+from scheduler.kube.errors import ApiError
 from scheduler.kube.kinds import Kind
 
 _TOKEN_REVIEW = Kind("authentication.k8s.io/v1", "TokenReview", "tokenreviews")

@@ -16,6 +16,7 @@ from temporalio.exceptions import ApplicationError, WorkflowAlreadyStartedError
 from temporalio.service import RPCError, RPCStatusCode
 
 from activities.context import Context
+from activities.podgroups.cleanup import purge
 from activities.podgroups.owners import RPC_TIMEOUT, owner_has_closed
 from activities.queueing import name_conflict
 from activities.validation.validator import Vetting
@@ -26,7 +27,6 @@ from muster.models.reports import NodeReport, QueueReport
 from muster.models.status import JobStatus, Phase
 from muster.values.base import Json
 from orchestrator.backend.redaction import redact
-from orchestrator.controllers.janitor import purge
 from scheduler.core import Scheduler
 from scheduler.kube.lease import Election
 from scheduler.protocol import WAITING, Mode

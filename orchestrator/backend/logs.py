@@ -10,7 +10,7 @@ from muster.errors import JobNotFound, Unavailable
 from muster.models.status import JobStatus
 from muster.models.wire import BadRequest
 from muster.values.base import Json
-from scheduler.kube.client import ApiError
+from scheduler.kube.errors import ApiError
 from scheduler.kube.kinds import POD
 from scheduler.records.pods import JobPod, container_statuses
 

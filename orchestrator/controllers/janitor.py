@@ -11,8 +11,9 @@ from temporalio.service import RPCError
 
 from activities.context import Context
 from activities.monitoring import node_is_ready
+from activities.podgroups.cleanup import purge
 from activities.podgroups.owners import owner_has_closed
-from activities.teardown import delete_pods, list_pods
+from activities.pods.stop import delete_pods
 from muster.errors import Unavailable
 from muster.values.base import Json
 from scheduler.concurrency import map_concurrently
@@ -26,13 +27,6 @@ log = logging.getLogger(__name__)
 
 _PERIOD_SECONDS = 1.0
 _OUT_OF_SERVICE = "node.kubernetes.io/out-of-service"
-
-
-async def purge(context: Context, record: JobRecord) -> None:
-    """Remove a finished job. The garbage collector takes its Services, Secrets and claims."""
-    if not record.adopted:
-        await delete_pods(context.kube, await list_pods(context.kube, record))
-    await context.store.delete(record)
 
 
 class Janitor(Observer):

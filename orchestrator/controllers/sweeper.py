@@ -8,8 +8,8 @@ from datetime import UTC, datetime
 from temporalio.service import RPCError, RPCStatusCode
 
 from activities.context import Context
+from activities.podgroups.cleanup import abandon
 from activities.podgroups.owners import RPC_TIMEOUT, owner_has_closed
-from activities.teardown import abandon
 from muster.errors import JobNotFound, Unavailable
 from scheduler.concurrency import map_concurrently
 from scheduler.live.view import Observer

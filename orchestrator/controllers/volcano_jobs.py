@@ -17,7 +17,8 @@ from muster.values.base import Json
 from orchestrator.backend.jobs import Jobs
 from orchestrator.controllers.volcano_status import FINAL_PHASES, in_state, volcano_status
 from scheduler.kube import kinds
-from scheduler.kube.client import ApiError, key_of
+from scheduler.kube.client import key_of
+from scheduler.kube.errors import ApiError
 from scheduler.kube.watch import Watch
 from scheduler.live.view import Observer
 from scheduler.records.record import JobRecord

@@ -9,7 +9,8 @@ from muster.errors import MusterError
 from orchestrator.doctor import cluster, permissions, services
 from orchestrator.doctor.finding import Finding, Status
 from orchestrator.settings import Settings
-from scheduler.kube.client import ApiError, KubeClient
+from scheduler.kube.client import KubeClient
+from scheduler.kube.errors import ApiError
 
 _PATIENCE_SECONDS = 60
 _OF_THE_CLUSTER = ("crds", "tenancy", "permissions", "leader", "queues")

@@ -10,7 +10,8 @@ from orchestrator.doctor.finding import Finding, some
 from orchestrator.settings import Settings
 from scheduler.core import Scheduler
 from scheduler.kube import kinds
-from scheduler.kube.client import ApiError, KubeClient, key_of
+from scheduler.kube.client import KubeClient, key_of
+from scheduler.kube.errors import ApiError
 from scheduler.kube.kinds import Kind
 from scheduler.kube.lease import LEASE_NAME
 from scheduler.protocol import Mode

@@ -8,7 +8,8 @@ from orchestrator.doctor.cluster import namespace_names
 from orchestrator.doctor.finding import Finding, some
 from orchestrator.settings import Settings
 from scheduler.concurrency import map_concurrently
-from scheduler.kube.client import ApiError, KubeClient
+from scheduler.kube.client import KubeClient
+from scheduler.kube.errors import ApiError
 from scheduler.kube.kinds import Kind
 from scheduler.tenancy.policy import Tenancy
 

@@ -16,8 +16,9 @@ import aiohttp
 import orjson
 from yarl import URL
 
-from muster.errors import MusterError, Unavailable
+from muster.errors import MusterError
 from muster.values.base import Json
+from scheduler.kube.errors import ApiError
 from scheduler.kube.kinds import Kind
 
 Params = Mapping[str, str | int]
@@ -26,24 +27,6 @@ UNCHECKED: Params = {"fieldValidation": "Ignore"}
 _REQUEST = aiohttp.ClientTimeout(sock_connect=5, sock_read=30)
 _CREDENTIAL_LIFE = 60.0
 _PAGE = 2000
-
-
-class ApiError(Unavailable):
-    """A request failed. `code` is 0 when no answer came, so its effect is unknown."""
-
-    def __init__(self, code: int, message: str, reason: str = "") -> None:
-        super().__init__(message)
-        self.code = code
-        self.reason = reason
-
-    @property
-    def transient(self) -> bool:
-        return self.code in (0, 401, 408, 429) or self.code >= 500
-
-    @property
-    def object_missing(self) -> bool:
-        """A bare 404 comes from a proxy or a server still starting, and says nothing of it."""
-        return self.code == 404 and self.reason == "NotFound" and "not found" in str(self)
 
 
 def version_of(obj: Json) -> int:

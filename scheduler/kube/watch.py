@@ -9,7 +9,8 @@ from contextlib import suppress
 import orjson
 
 from muster.values.base import Json
-from scheduler.kube.client import ApiError, KubeClient, key_of, version_of
+from scheduler.kube.client import KubeClient, key_of, version_of
+from scheduler.kube.errors import ApiError
 from scheduler.kube.kinds import Kind
 
 log = logging.getLogger(__name__)

@@ -14,7 +14,8 @@ from muster.values.base import Json
 from scheduler.concurrency import run_together
 from scheduler.core import Scheduler
 from scheduler.kube import kinds
-from scheduler.kube.client import ApiError, KubeClient
+from scheduler.kube.client import KubeClient
+from scheduler.kube.errors import ApiError
 from scheduler.live.store import JobStore
 from scheduler.live.view import ClusterView, Observer
 from scheduler.records.record import JobRecord, group_status

@@ -14,7 +14,7 @@ from scheduler.concurrency import map_concurrently
 from scheduler.core import Scheduler
 from scheduler.core.model.plan import Eviction, Grant, Hold, Plan
 from scheduler.kube import kinds
-from scheduler.kube.client import ApiError
+from scheduler.kube.errors import ApiError
 from scheduler.kube.lease import Election
 from scheduler.live.store import JobStore
 from scheduler.live.view import ClusterView, Observer

@@ -9,7 +9,8 @@ import orjson
 from muster.models.reports import QueueReport
 from muster.values.base import Json
 from scheduler.kube import kinds
-from scheduler.kube.client import ApiError, KubeClient
+from scheduler.kube.client import KubeClient
+from scheduler.kube.errors import ApiError
 from scheduler.live.view import ClusterView
 
 log = logging.getLogger(__name__)

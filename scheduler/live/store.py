@@ -5,7 +5,8 @@ from collections.abc import Callable
 from muster.errors import JobNotFound
 from muster.models.status import JobStatus, Phase
 from muster.values.base import Json
-from scheduler.kube.client import ApiError, KubeClient
+from scheduler.kube.client import KubeClient
+from scheduler.kube.errors import ApiError
 from scheduler.kube.kinds import POD_GROUP
 from scheduler.live.view import ClusterView
 from scheduler.protocol import Mode

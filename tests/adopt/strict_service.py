@@ -4,7 +4,8 @@ import json
 import os
 
 from orchestrator.cli import main
-from scheduler.kube.client import ApiError, KubeClient
+from scheduler.kube.client import KubeClient
+from scheduler.kube.errors import ApiError
 
 send = KubeClient.request
 

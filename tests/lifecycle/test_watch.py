@@ -4,7 +4,8 @@ import asyncio
 
 import pytest
 
-from scheduler.kube.client import ApiError, KubeClient
+from scheduler.kube.client import KubeClient
+from scheduler.kube.errors import ApiError
 from scheduler.kube.kinds import CONFIG_MAP, Kind
 from scheduler.kube.watch import Watch
 from tests.support.waiting import async_wait_for

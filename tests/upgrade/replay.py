@@ -2,7 +2,8 @@
 
 from temporalio.worker import Replayer
 
-from orchestrator.temporal.client import DATA_CONVERTER, WORKFLOWS, workflow_runner
+from orchestrator.temporal.converter import DATA_CONVERTER
+from orchestrator.worker import WORKFLOWS, workflow_runner
 
 
 async def replay(history):

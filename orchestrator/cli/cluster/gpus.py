@@ -94,7 +94,8 @@ def _smi(*arguments: str) -> str:
 
 async def _write(node: str, gpus: list[Json]) -> None:
     from scheduler.kube import kinds
-    from scheduler.kube.client import ApiError, KubeClient
+    from scheduler.kube.client import KubeClient
+    from scheduler.kube.errors import ApiError
 
     kube = await KubeClient.connect(os.environ.get("KUBECONFIG") or None)
     change = {"metadata": {"annotations": {_ANNOTATION: json.dumps(gpus)}}}

@@ -8,7 +8,8 @@ from pathlib import Path
 from muster.errors import MusterError
 from muster.local_sandbox import LocalSandbox, running_sandbox
 from muster.values.base import Json
-from scheduler.kube.client import ApiError, KubeClient
+from scheduler.kube.client import KubeClient
+from scheduler.kube.errors import ApiError
 from scheduler.kube.kinds import Kind
 
 # As with `kubectl apply`, the file wins over whoever set a field before.

@@ -21,7 +21,7 @@ from scheduler.adoption.members import Census, controller_of
 from scheduler.adoption.spec import gives_size, marks
 from scheduler.concurrency import map_concurrently
 from scheduler.kube import kinds
-from scheduler.kube.client import ApiError
+from scheduler.kube.errors import ApiError
 from scheduler.live.view import Observer
 from scheduler.live.waker import Signal, Waker
 from scheduler.protocol import WAITING, WAKE_SIGNAL, Order, Step, Wake

@@ -13,7 +13,7 @@ from muster.values.base import Json
 from muster.values.quantity import parse_quantity
 from scheduler.adoption.spec import marks
 from scheduler.kube import kinds
-from scheduler.kube.client import ApiError
+from scheduler.kube.errors import ApiError
 from scheduler.live.view import Observer
 from scheduler.protocol import Order
 from scheduler.records.record import FORMAT

@@ -12,7 +12,7 @@ from orchestrator.controllers.adoption.adopter import Adopter
 from scheduler.adoption.spec import LSF_PENDING_REASON, marks, uses_lsf
 from scheduler.concurrency import map_concurrently
 from scheduler.core import Scheduler
-from scheduler.kube.client import ApiError
+from scheduler.kube.errors import ApiError
 from scheduler.live.view import Observer
 from scheduler.protocol import WAITING, Order
 from scheduler.records.pods import JobPod

@@ -5,8 +5,8 @@ from functools import cached_property
 from typing import NamedTuple
 
 from muster.values.base import Json
+from scheduler.core.model.node import Node, Taint
 from scheduler.core.model.selectors import Selector, matches, read_expressions, read_labels
-from scheduler.core.placement.nodes.table import Node, Taint
 
 REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
 PREFERRED = "preferredDuringSchedulingIgnoredDuringExecution"

@@ -4,10 +4,10 @@ from typing import NamedTuple
 
 from muster.models.job import Job
 from muster.values.base import Json
+from scheduler.core.model.node import Node
 from scheduler.core.model.node_affinity import NodeTerm, NodeTerms, read_node_terms
 from scheduler.core.model.resources import parse_amount
 from scheduler.core.model.selectors import Requirement, Selector, matches, read_selector
-from scheduler.core.placement.nodes.table import Node
 
 SELECTED_NODE = "volume.kubernetes.io/selected-node"
 _OLD_CLASS = "volume.beta.kubernetes.io/storage-class"

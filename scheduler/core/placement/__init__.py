@@ -9,7 +9,7 @@ from scheduler.core.model.pod_shape import (
     template_labels,
 )
 from scheduler.core.placement.cluster import Changes, Cluster
-from scheduler.core.placement.filters.inventory import PlacementConfig
+from scheduler.core.placement.config import PlacementConfig
 from scheduler.core.placement.nodes.capacity import Room
 from scheduler.core.placement.nodes.load import Load
 from scheduler.core.placement.request import Ask, Fence, NodeSet, Placement, Request

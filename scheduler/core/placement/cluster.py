@@ -11,18 +11,20 @@ import numpy as np
 from muster.models.reports import NodeReport
 from muster.values.base import Json
 from scheduler.core.model.gpus import INVENTORY, read_inventory
+from scheduler.core.model.node import Node, read_node
 from scheduler.core.model.plan import Place
 from scheduler.core.model.pod_affinity import NAMESPACE, NAMESPACE_NAME
 from scheduler.core.model.pod_shape import Shape, member_labels, read_foreign
 from scheduler.core.model.resources import GPU, GPU_MEMORY, Amounts, format_amounts, plus
+from scheduler.core.placement.config import PlacementConfig
 from scheduler.core.placement.filters.inter_pod import capacity, open_nodes
-from scheduler.core.placement.filters.inventory import PlacementConfig, Site
+from scheduler.core.placement.filters.inventory import Site
 from scheduler.core.placement.filters.topology import domains_of, label_of
 from scheduler.core.placement.nodes.affinity_index import Tenant, Tenants
 from scheduler.core.placement.nodes.capacity import Room
 from scheduler.core.placement.nodes.load import Load, load_of
 from scheduler.core.placement.nodes.pods_by_node import Residents
-from scheduler.core.placement.nodes.table import Ints, Node, read_node
+from scheduler.core.placement.nodes.table import Ints
 from scheduler.core.placement.nodes.volumes import Storage
 from scheduler.core.placement.request import Ask, NodeSet, Placement, Request, Run
 from scheduler.core.placement.search import verify

@@ -4,13 +4,13 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import NamedTuple
 
+from scheduler.core.model.node import Node
 from scheduler.core.model.plan import Place
 from scheduler.core.model.pod_affinity import Stance
 from scheduler.core.model.pod_shape import Rules, Shape
 from scheduler.core.model.resources import Amounts, plus
 from scheduler.core.model.selectors import Selector, matches
 from scheduler.core.placement.nodes.load import Load
-from scheduler.core.placement.nodes.table import Node
 
 Placement = list[list[Place]]
 """The places found for each ask, in the order of the asks."""

@@ -2,8 +2,8 @@
 
 from collections.abc import Hashable
 
+from scheduler.core.model.node import Node
 from scheduler.core.placement.filters.interface import NodeFilter, Pod
-from scheduler.core.placement.nodes.table import Node
 
 
 class NodeConstraints(NodeFilter):

@@ -4,11 +4,12 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
+from scheduler.core.model.node import Node
 from scheduler.core.model.pod_affinity import JOB_LABEL, Neighbours, Spread, Stance, Term
 from scheduler.core.model.selectors import Requirement
 from scheduler.core.placement.filters.inventory import Site
 from scheduler.core.placement.nodes.capacity import Room
-from scheduler.core.placement.nodes.table import Floats, Ints, Mask, Node
+from scheduler.core.placement.nodes.table import Floats, Ints, Mask
 from scheduler.core.placement.request import Ask, Request
 
 AFFINITY = "does not match the pod affinity"

@@ -1,17 +1,13 @@
-"""The interfaces for node filters and scores, which built-in policies and plugins share."""
+"""The interface of a node filter, which built-in filters and plugins share."""
 
 from collections.abc import Hashable, Mapping
-from dataclasses import dataclass
 from typing import TYPE_CHECKING, NamedTuple
 
-from numpy.typing import ArrayLike
-
+from scheduler.core.model.node import Node
 from scheduler.core.model.pod_shape import Shape
-from scheduler.core.placement.nodes.capacity import Room
-from scheduler.core.placement.nodes.table import Ints, Node
 
 if TYPE_CHECKING:
-    from scheduler.core.placement.filters.inventory import Site
+    pass
 
 
 class Pod(NamedTuple):
@@ -42,36 +38,3 @@ class NodeFilter:
     def kind(self, pod: Pod) -> Hashable:
         """Pods of one kind share their answers. None if the filter has nothing against the pod."""
         return pod
-
-
-@dataclass(slots=True)
-class Candidates:
-    """The nodes that have room for a pod. Every array and list has them in the same order."""
-
-    pod: Pod
-    site: "Site"
-    room: Room
-    rows: Ints
-
-    @property
-    def nodes(self) -> list[Node]:
-        return [node for row in self.rows.tolist() if (node := self.site.table.nodes[row])]
-
-    def free(self, resource: str) -> Ints:
-        return self.room.column(resource).take(self.rows)
-
-    def allocatable(self, resource: str) -> Ints:
-        return self.site.empty.column(resource).take(self.rows)
-
-
-class NodeScore:
-    name: str
-    labels: tuple[str, ...] = ()
-    """The pod labels that it reads."""
-    weight = 1.0
-    spreads = False
-    """Whether a gang takes the best nodes one pod at a time, instead of filling each."""
-
-    def score(self, candidates: Candidates) -> ArrayLike:
-        """A number from 0 to 1 for each node. Higher is better."""
-        raise NotImplementedError

@@ -1,34 +1,22 @@
 """What placement knows of the cluster besides its rooms, and the policies that it follows."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 
 import numpy as np
 
+from scheduler.core.model.node import LARGEST, Node
 from scheduler.core.model.plan import Place
 from scheduler.core.model.pod_shape import Shape
-from scheduler.core.placement.filters.builtin import GpuKind, NodeConstraints
-from scheduler.core.placement.filters.interface import NodeFilter, NodeScore, Pod
+from scheduler.core.placement.config import PlacementConfig
+from scheduler.core.placement.filters.interface import NodeFilter, Pod
 from scheduler.core.placement.nodes.capacity import Room
 from scheduler.core.placement.nodes.devices import Devices
 from scheduler.core.placement.nodes.load import Load, load_of
 from scheduler.core.placement.nodes.pods_by_node import Residents
-from scheduler.core.placement.nodes.table import LARGEST, Ints, Mask, Node, NodeTable
+from scheduler.core.placement.nodes.table import Ints, Mask, NodeTable
 from scheduler.core.placement.nodes.volumes import Storage
 from scheduler.core.placement.request import Ask, Request
-from scheduler.core.placement.scores.fragmentation import Fragmentation
 from scheduler.core.placement.scores.workload_mix import Mix
-
-
-@dataclass(frozen=True, slots=True)
-class PlacementConfig:
-    filters: tuple[NodeFilter, ...] = (NodeConstraints(), GpuKind())
-    scores: tuple[NodeScore, ...] = (Fragmentation(),)
-    """Added up, each times its weight."""
-    levels: tuple[str, ...] = ()
-    """The topology's node labels, tightest first. Default: any named like rack, block, zone."""
-    gates_lift: bool = False
-    """Whether a scheduling gate could be lifted once the pod exists. If not, it gets no room."""
 
 
 class Site:

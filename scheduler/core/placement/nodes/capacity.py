@@ -6,9 +6,10 @@ from contextlib import contextmanager
 
 import numpy as np
 
+from scheduler.core.model.node import LARGEST
 from scheduler.core.placement.nodes.load import Load
 from scheduler.core.placement.nodes.pods_by_node import Residents
-from scheduler.core.placement.nodes.table import LARGEST, Ints
+from scheduler.core.placement.nodes.table import Ints
 
 
 class Room:

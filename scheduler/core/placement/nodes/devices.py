@@ -6,9 +6,10 @@ from collections.abc import Sequence
 import numpy as np
 
 from scheduler.core.model.gpus import WHOLE, Gpu, GpuNeed
+from scheduler.core.model.node import Node
 from scheduler.core.model.plan import Place
 from scheduler.core.placement.nodes.capacity import Room
-from scheduler.core.placement.nodes.table import Ints, Mask, Node, NodeTable
+from scheduler.core.placement.nodes.table import Ints, Mask, NodeTable
 
 Rows = Ints | slice
 ALL = slice(None)

@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 
 from muster.values.base import Json
 from scheduler.core.model import storage
+from scheduler.core.model.node import LARGEST, Node
 from scheduler.core.model.storage import Claim, ClaimUse, StorageClass, Volume
-from scheduler.core.placement.nodes.table import LARGEST, Node
 
 _MOST_RESOLVED = 4096
 

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from scheduler.core.placement.filters.interface import Candidates, NodeScore
 from scheduler.core.placement.nodes.table import Floats
+from scheduler.core.placement.scores.interface import Candidates, NodeScore
 
 
 class BinPack(NodeScore):

@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from scheduler.core.placement.filters.interface import Candidates, NodeScore
 from scheduler.core.placement.nodes.table import Floats
 from scheduler.core.placement.scores.builtin import fullness
+from scheduler.core.placement.scores.interface import Candidates, NodeScore
 
 _TIE_BREAK = 1e-4
 

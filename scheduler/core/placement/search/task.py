@@ -9,12 +9,13 @@ import numpy as np
 from scheduler.core.model.plan import Place
 from scheduler.core.model.pod_shape import Within
 from scheduler.core.placement.filters.inter_pod import Company, capacity
-from scheduler.core.placement.filters.interface import Candidates, Pod
+from scheduler.core.placement.filters.interface import Pod
 from scheduler.core.placement.filters.inventory import Site
 from scheduler.core.placement.filters.topology import Group
 from scheduler.core.placement.nodes.capacity import Room
 from scheduler.core.placement.nodes.table import Floats, Ints, Mask
 from scheduler.core.placement.request import Ask, Request
+from scheduler.core.placement.scores.interface import Candidates
 from scheduler.core.placement.scores.preferences import preferences
 
 _SCORE_STEPS = 1 << 30

@@ -7,6 +7,7 @@ from itertools import chain
 
 import numpy as np
 
+from scheduler.core.model.node import LARGEST
 from scheduler.core.model.plan import Place
 from scheduler.core.model.pod_shape import Within
 from scheduler.core.model.resources import format_amount
@@ -16,7 +17,7 @@ from scheduler.core.placement.filters.inventory import Site
 from scheduler.core.placement.filters.topology import label_of, required_nodes
 from scheduler.core.placement.nodes.capacity import Room
 from scheduler.core.placement.nodes.load import Load
-from scheduler.core.placement.nodes.table import LARGEST, Mask
+from scheduler.core.placement.nodes.table import Mask
 from scheduler.core.placement.request import Ask, Placement, Request
 from scheduler.core.placement.search.gang import GangPlacer, is_plain
 

@@ -1,0 +1,70 @@
+"""Builds the Temporal worker that runs Muster's workflows and activities."""
+
+from collections.abc import Callable
+from datetime import timedelta
+from typing import Any
+
+from temporalio.worker import UnsandboxedWorkflowRunner, Worker
+from temporalio.worker.workflow_sandbox import SandboxedWorkflowRunner, SandboxRestrictions
+
+from activities.admission import Admission
+from activities.adopted import AdoptedSteps
+from activities.binding import Binding
+from activities.context import Context
+from activities.monitoring import Monitoring
+from activities.notifications import Notices
+from activities.queueing import Queueing
+from activities.teardown import Teardown
+from activities.validation.validator import Vetting
+from orchestrator.settings import Settings
+from workflows.batch_job.workflow import BatchJob
+from workflows.pod_gang import PodGang
+
+WORKFLOWS = [PodGang, BatchJob]
+
+
+def workflow_runner() -> SandboxedWorkflowRunner:
+    """Muster's own modules keep no global state, so each workflow need not import them anew."""
+    return SandboxedWorkflowRunner(SandboxRestrictions.default.with_passthrough_all_modules())
+
+
+def build_worker(
+    settings: Settings, context: Context, vetting: Vetting, *more_activities: Callable[..., Any]
+) -> Worker:
+    queueing, monitoring, teardown = (
+        Queueing(context, vetting),
+        Monitoring(context),
+        Teardown(context),
+    )
+    return Worker(
+        context.temporal,
+        task_queue=settings.task_queue,
+        workflows=WORKFLOWS,
+        activities=[
+            queueing.queue,
+            Admission(context).admit_gang,
+            Binding(context).bind,
+            monitoring.monitor,
+            teardown.preempt,
+            queueing.requeue,
+            teardown.finish,
+            queueing.modify,
+            queueing.follow,
+            monitoring.report,
+            monitoring.read_log_tail,
+            monitoring.read_dependencies,
+            Notices(context).notify,
+            *AdoptedSteps(context).activities,
+            *more_activities,
+        ],
+        # The replay tests run the same code in the SDK's sandbox, which is too dear for every task.
+        workflow_runner=UnsandboxedWorkflowRunner(),
+        # Followers hold a slot for as long as their job runs, and cost nothing meanwhile.
+        max_concurrent_activities=10_000,
+        max_concurrent_workflow_tasks=64,
+        # How long a killed replica keeps its workflows from the others.
+        sticky_queue_schedule_to_start_timeout=timedelta(seconds=3),
+        # A cancel request comes with a heartbeat, and the agent hub sets no heartbeat timeout.
+        default_heartbeat_throttle_interval=timedelta(seconds=2),
+        graceful_shutdown_timeout=timedelta(seconds=3),
+    )
