@@ -11,14 +11,14 @@ from temporalio import activity
 
 from activities.admission import Admission
 from activities.context import Context, heartbeating, not_yet
-from activities.payloads import Progress, Turn
-from activities.pods.stop import bind_pod, stop_pod
+from activities.payloads import AdoptedStepInput, Progress
+from activities.pods.adopted import bind_pod, stop_pod
 from activities.pods.volume_binder import VolumeBinder, VolumeError, claims_of
-from activities.validation.adopted_spec import TermsReader
+from activities.validation.adopted_spec import AdoptedSpecReader
 from muster.models.status import JobStatus
 from muster.values.base import Json
-from scheduler.adoption.members import Census, slot_of
-from scheduler.adoption.reconciler import Review
+from scheduler.adoption.members import GangMembers, slot_of
+from scheduler.adoption.reconciler import AdoptedReconciler
 from scheduler.concurrency import map_concurrently
 from scheduler.core.model.plan import Slot
 from scheduler.kube import kinds
@@ -31,7 +31,7 @@ _CATCH_UP_SECONDS = 2.0
 _TRIES_BEFORE_LASTING = 5
 _VOLUME_PATIENCE_SECONDS = 600.0
 
-Act = Callable[[Review, JobRecord], None]
+Act = Callable[[AdoptedReconciler, JobRecord], None]
 
 
 class AdoptedSteps:
@@ -39,8 +39,8 @@ class AdoptedSteps:
         self._context = context
         self._pods = context.view.watches[kinds.POD]
         self._nodes = context.view.objects[kinds.NODE]
-        self.terms = TermsReader(context)
-        self.by_name: dict[Step, Callable[[Turn], Awaitable[Progress]]] = {
+        self.terms = AdoptedSpecReader(context)
+        self.by_name: dict[Step, Callable[[AdoptedStepInput], Awaitable[Progress]]] = {
             Step.MONITOR: self.monitor_adopted,
             Step.ADMIT: self.admit_adopted,
             Step.BIND: self.bind_adopted,
@@ -49,12 +49,12 @@ class AdoptedSteps:
         self.activities = list(self.by_name.values())
 
     @activity.defn(name="monitor_adopted")
-    async def monitor_adopted(self, turn: Turn) -> Progress:
+    async def monitor_adopted(self, turn: AdoptedStepInput) -> Progress:
         """Bring the record's demand and status in line with the pods."""
         return await self._review(turn, await self._known(turn))
 
     @activity.defn(name="admit_adopted")
-    async def admit_adopted(self, turn: Turn) -> Progress:
+    async def admit_adopted(self, turn: AdoptedStepInput) -> Progress:
         """Claim the current leader's offer, and name the pod that takes each of its slots."""
         context = self._context
         checked = await context.read(turn.ticket)
@@ -66,14 +66,14 @@ class AdoptedSteps:
             return progress
         suits = bool(checked.allocation.offered) and await Admission(context).suits(checked)
 
-        def answer(review: Review, record: JobRecord) -> None:
+        def answer(review: AdoptedReconciler, record: JobRecord) -> None:
             if record.allocation == checked.allocation:
                 (review.claim if suits else review.decline)()
 
         return await self._review(turn, checked, answer)
 
     @activity.defn(name="bind_adopted")
-    async def bind_adopted(self, turn: Turn) -> Progress:
+    async def bind_adopted(self, turn: AdoptedStepInput) -> Progress:
         """Bind the seated pods. A lasting failure gives their slots up, or rolls the gang back."""
         async with heartbeating():
             record, failed = await self._known(turn), dict[Slot, str]()
@@ -91,14 +91,14 @@ class AdoptedSteps:
                 await asyncio.sleep(0.1 * 2**tried)
         seats = record.adoption.seats
 
-        def give_up(review: Review, current: JobRecord) -> None:
+        def give_up(review: AdoptedReconciler, current: JobRecord) -> None:
             if failed and current.adoption.seats == seats:
                 review.set_back(set(failed), "BindFailed", next(iter(failed.values())))
 
         return await self._review(turn, record, give_up)
 
     @activity.defn(name="preempt_adopted")
-    async def preempt_adopted(self, turn: Turn) -> Progress:
+    async def preempt_adopted(self, turn: AdoptedStepInput) -> Progress:
         """Stop the ordered pods with their grace period. Their owner replaces them."""
         async with heartbeating():
             record = await self._context.read(turn.ticket)
@@ -111,30 +111,32 @@ class AdoptedSteps:
             )
         fence = max([census.version, *versions])
 
-        def hand_over(review: Review, current: JobRecord) -> None:
+        def hand_over(review: AdoptedReconciler, current: JobRecord) -> None:
             # A call that runs late may meet a later order for slots with the same numbers.
             if current.allocation.number == record.allocation.number:
                 review.hand_over(slots, fence)
 
-        return await self._review(Turn(ticket=turn.ticket, pods_version=fence), record, hand_over)
+        return await self._review(
+            AdoptedStepInput(ticket=turn.ticket, pods_version=fence), record, hand_over
+        )
 
-    def census(self, key: str) -> Census:
-        return Census(self._context.view.pods_of(key).values(), self._pods.newest)
+    def census(self, key: str) -> GangMembers:
+        return GangMembers(self._context.view.pods_of(key).values(), self._pods.newest)
 
     async def is_behind(self, record: JobRecord) -> bool:
         """Whether a look at the gang would change anything. It writes nothing."""
         census = self.census(record.key)
         terms = await self.terms.read(record.key, record.raw, census)
-        review = Review(record, census, terms, time.time())
+        review = AdoptedReconciler(record, census, terms, time.time())
         return bool(review.conclude() or review.step or review.again_at)
 
-    async def _known(self, turn: Turn) -> JobRecord:
+    async def _known(self, turn: AdoptedStepInput) -> JobRecord:
         cached = self._context.view.jobs.get(turn.ticket.key)
         if cached and cached.uid == turn.ticket.uid and not cached.finished:
             return cached
         return await self._context.read(turn.ticket)
 
-    async def _census(self, turn: Turn, record: JobRecord) -> Census:
+    async def _census(self, turn: AdoptedStepInput, record: JobRecord) -> GangMembers:
         needed = max(turn.pods_version, record.adoption.seen_pods, record.allocation.fence)
         if not await self._pods.reach(needed, _CATCH_UP_SECONDS):
             raise not_yet("this replica's view of pods is behind")
@@ -142,17 +144,19 @@ class AdoptedSteps:
         census.version = max(census.version, needed)
         return census
 
-    async def _review(self, turn: Turn, known: JobRecord, act: Act | None = None) -> Progress:
+    async def _review(
+        self, turn: AdoptedStepInput, known: JobRecord, act: Act | None = None
+    ) -> Progress:
         census = await self._census(turn, known)
         terms = await self.terms.read(known.key, known.raw, census)
-        reviews: list[Review] = []
+        reviews: list[AdoptedReconciler] = []
 
         def change(record: JobRecord) -> Edit | None:
             if record.adoption.seen_pods > census.version or record.raw.get(
                 "spec"
             ) != known.raw.get("spec"):
                 raise not_yet("the gang changed meanwhile")
-            reviews.append(review := Review(record, census, terms, time.time()))
+            reviews.append(review := AdoptedReconciler(record, census, terms, time.time()))
             if act:
                 act(review, record)
             return review.conclude()
@@ -165,7 +169,7 @@ class AdoptedSteps:
             again_at=review.again_at,
         )
 
-    async def _await_volumes(self, turn: Turn, record: JobRecord) -> Progress | None:
+    async def _await_volumes(self, turn: AdoptedStepInput, record: JobRecord) -> Progress | None:
         """No pod is bound until every claim is. It never blocks: the leader serves lone pods."""
         users: dict[str, list[Json]] = {}
         seated = _seated(record, await self._census(turn, record))
@@ -185,7 +189,7 @@ class AdoptedSteps:
         except VolumeError as error:
             cause = str(error)
 
-            def give_up(review: Review, current: JobRecord) -> None:
+            def give_up(review: AdoptedReconciler, current: JobRecord) -> None:
                 if current.adoption.seats == record.adoption.seats:
                     review.set_back(set(seated), "VolumeUnavailable", cause)
 
@@ -195,7 +199,7 @@ class AdoptedSteps:
             progress.step, progress.again_at = None, time.time() + min(0.2 + waited / 2, 10)
         return progress
 
-    async def _bind(self, record: JobRecord, census: Census) -> dict[Slot, tuple[str, bool]]:
+    async def _bind(self, record: JobRecord, census: GangMembers) -> dict[Slot, tuple[str, bool]]:
         """Returns what went wrong by slot, and whether it may pass."""
         context, seated = self._context, _seated(record, census)
         intact = len(seated) == len(record.adoption.seats) and not record.allocation.draining
@@ -228,13 +232,13 @@ class AdoptedSteps:
         return errors
 
 
-def _seated(record: JobRecord, census: Census) -> dict[Slot, JobPod]:
+def _seated(record: JobRecord, census: GangMembers) -> dict[Slot, JobPod]:
     seats = record.adoption.seats.items()
     return {
         slot_of(seat): census.by_seat_id[uid] for seat, uid in seats if uid in census.by_seat_id
     }
 
 
-def _brief(review: Review) -> JobStatus:
+def _brief(review: AdoptedReconciler) -> JobStatus:
     """Every step's result is kept in history, and the record has the timeline."""
     return review.status.model_copy(update={"timeline": []})

@@ -11,7 +11,7 @@ from activities.payloads import BindInput, Bound, Setback
 from activities.podgroups.volcano import prepare_group
 from activities.pods.companions import create_companions, create_owned
 from activities.pods.members import member_pod, slot_of, template_of
-from activities.pods.pre_bind import Clearance, needs_clearance
+from activities.pods.pre_bind import PreBind, needs_clearance
 from activities.validation.validator import spec_hash
 from muster.errors import InvalidJob
 from muster.models.job import Job
@@ -189,7 +189,7 @@ class _Bind:
         def withdrawn() -> bool:
             return bool(self._withdrawn(self._context.view.jobs.get(record.key, record)))
 
-        setback = await Clearance(self._context, record, withdrawn).obtain(waiting)
+        setback = await PreBind(self._context, record, withdrawn).obtain(waiting)
         return self._withdrawn(await self._context.read(self._wanted.ticket)) or setback
 
     async def _start(self, position: int, pod: Json, record: JobRecord) -> ApiError | None:

@@ -12,9 +12,9 @@ from activities.payloads import (
     DependencyInput,
     LogInput,
     MonitorInput,
+    PodObservation,
     Report,
     Seen,
-    Sighting,
 )
 from activities.pods.stop import list_pods
 from muster.values.base import Json
@@ -31,7 +31,7 @@ from scheduler.records.record import Edit, JobRecord
 _VIEW_PATIENCE_SECONDS = 2.0
 _LARGEST_RESULT_BYTES = 200_000
 _LOG_TAIL_LINES, _LOG_TAIL_BYTES = 40, 4096
-_GONE = Sighting(fate=Fate.EVICTED, alive=False, problem="it was deleted")
+_GONE = PodObservation(fate=Fate.EVICTED, alive=False, problem="it was deleted")
 
 
 class Monitoring:
@@ -149,8 +149,8 @@ def _lingers(pod: JobPod, dead_nodes: set[str]) -> bool:
     return (pod.alive and (pod.place is not None or not pod.deleting)) or not stuck
 
 
-def _sight(pod: JobPod) -> Sighting:
-    sighting = Sighting(
+def _sight(pod: JobPod) -> PodObservation:
+    sighting = PodObservation(
         fate=pod.fate,
         alive=pod.alive,
         node=pod.place.node if pod.place else None,

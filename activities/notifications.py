@@ -8,7 +8,7 @@ from activities.context import Context
 from activities.payloads import Notice
 
 
-class Notices:
+class Notifications:
     def __init__(self, context: Context) -> None:
         self._url = context.notify_url
 

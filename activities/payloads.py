@@ -6,7 +6,7 @@ from pydantic import Field
 
 from muster.models.status import JobStatus, Phase
 from muster.values.base import Json, Model
-from scheduler.protocol import Fate, Mode, Order, Owner, Request, Slots, Step
+from scheduler.protocol import Fate, Mode, Owner, SchedulingRequest, Slots, Step, StopOrder
 
 JOB_ENDED = "JobEnded"
 """The type of the error, carrying a status, that says that the record is final or deleted."""
@@ -26,7 +26,7 @@ class Ticket(Model):
 class QueueInput(Model):
     job: Json
     owner: Owner
-    request: Request
+    request: SchedulingRequest
     status: JobStatus
 
 
@@ -45,7 +45,7 @@ class Report(Model):
     """The workflow's side of the record."""
 
     ticket: Ticket
-    request: Request
+    request: SchedulingRequest
     status: JobStatus
     release: Slots = Field(default_factory=dict)
     pods_version: int = 0
@@ -102,7 +102,7 @@ class Bound(Model):
     """An earlier run started some of the pods, so their wake-ups may have come and gone."""
 
 
-class Sighting(Model):
+class PodObservation(Model):
     """What is known of a pod. The defaults are those of one that has just been created."""
 
     fate: Fate = Fate.PENDING
@@ -119,14 +119,14 @@ class Sighting(Model):
 class MonitorInput(Model):
     ticket: Ticket
     round: int
-    pods: dict[str, Sighting]
+    pods: dict[str, PodObservation]
     pods_version: int
     thorough: bool = False
     """Ask the API server, and not the watch-fed view."""
 
 
 class Seen(Model):
-    changes: dict[str, Sighting] = Field(default_factory=dict)
+    changes: dict[str, PodObservation] = Field(default_factory=dict)
     more: bool = False
     """The changes were cut short to keep the result small."""
     lingering: int = 0
@@ -136,7 +136,7 @@ class Seen(Model):
     draining: Slots = Field(default_factory=dict)
     offered: bool = False
     stopping: bool = False
-    order: Order | None = None
+    order: StopOrder | None = None
     deleted: bool = False
 
 
@@ -188,7 +188,7 @@ class Notice(Model):
     status: JobStatus
 
 
-class Turn(Model):
+class AdoptedStepInput(Model):
     ticket: Ticket
     pods_version: int = 0
 

@@ -9,7 +9,7 @@ from activities.podgroups.cleanup import abandon
 from activities.podgroups.offers import first_offer_came
 from activities.podgroups.owners import owner_has_closed
 from activities.pods.companions import create_companions
-from activities.validation.validator import Vetted, Vetting, spec_hash
+from activities.validation.validator import JobValidator, ValidatedJob, spec_hash
 from muster.errors import InvalidJob, JobConflict
 from muster.models.job import Job
 from muster.models.status import JobStatus, Phase
@@ -31,7 +31,7 @@ def name_conflict(job: Job, holder: JobRecord) -> JobConflict | None:
 
 
 class Queueing:
-    def __init__(self, context: Context, vetting: Vetting) -> None:
+    def __init__(self, context: Context, vetting: JobValidator) -> None:
         self._context = context
         self._vetting = vetting
 
@@ -142,7 +142,7 @@ class Queueing:
             raise conflict
         return Queued(ticket=self._ticket(holder), status=holder.status, owned=False)
 
-    async def _create(self, job: Job, queued: QueueInput, vetted: Vetted) -> JobRecord:
+    async def _create(self, job: Job, queued: QueueInput, vetted: ValidatedJob) -> JobRecord:
         context = self._context
         status = _placed(queued.status, vetted)
         status.mode, status.warnings = context.mode, [*status.warnings, *vetted.warnings]
@@ -182,5 +182,5 @@ def _also_vetted(record: JobRecord, job: Job) -> list[str]:
     return list(dict.fromkeys([spec_hash(job), *record.vetted]))[:16]
 
 
-def _placed(status: JobStatus, vetted: Vetted) -> JobStatus:
+def _placed(status: JobStatus, vetted: ValidatedJob) -> JobStatus:
     return status.model_copy(update={"queue": vetted.gang.queue, "priority": vetted.gang.priority})

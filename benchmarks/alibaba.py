@@ -14,7 +14,7 @@ import numpy as np
 
 from muster.models.job import Job
 from scheduler.core import Config, PlacementConfig, gang_of
-from scheduler.core.placement import Cluster, Request
+from scheduler.core.placement import Cluster, PlacementRequest
 from scheduler.core.placement.scores.interface import Candidates, NodeScore
 from scheduler.plugins import SCORES
 from scheduler.simulator import simulate, workload_of
@@ -119,7 +119,7 @@ def allocation_direct(pods: list[Row], nodes: list[Row], score: NodeScore) -> fl
             gangs[kind] = gang_of(Job.model_validate(job_of(pod, number)))
         key, gang = f"default/pod-{number}", gangs[kind]
         cluster.enrol(key, gang.roles)
-        request = Request((cluster.ask(key, "main", 1, [0], {}),), 1, gang.rules)
+        request = PlacementRequest((cluster.ask(key, "main", 1, [0], {}),), 1, gang.rules)
         if kind not in blocked and (found := cluster.place(request, [cluster.now])):
             cluster.now.charge(cluster.load(key, "main", found[0]))
             started += thousandths(pod)

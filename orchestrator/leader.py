@@ -12,7 +12,7 @@ from orchestrator.telemetry.meter import Meter
 from scheduler.concurrency import run_together
 from scheduler.kube import kinds
 from scheduler.kube.lease import Election
-from scheduler.live.events import Narrator
+from scheduler.live.events import EventRecorder
 from scheduler.live.loop import SchedulerLoop
 from scheduler.live.queue_status import load_usage, publish_queue_status, save_usage
 
@@ -36,7 +36,7 @@ async def lead(context: Context, election: Election, settings: Settings, jobs: J
         adopter,
         PodNotes(context, adopter),
         GroupGate(context),
-        Narrator(kube, view, context.store, lambda text, own: redact(text, view, [own])),
+        EventRecorder(kube, view, context.store, lambda text, own: redact(text, view, [own])),
         Janitor(context, waker, settings.force_delete_after),
     )
     duties = [part.run() for part in parts]

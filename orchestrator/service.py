@@ -14,7 +14,7 @@ from temporalio.service import RPCError
 from temporalio.worker import Worker
 
 from activities.context import Context
-from activities.validation.validator import Vetting
+from activities.validation.validator import JobValidator
 from muster.errors import MusterError
 from orchestrator.backend.advice.advisor import Advisor
 from orchestrator.backend.jobs import Jobs
@@ -86,7 +86,7 @@ async def running(settings: Settings) -> AsyncIterator[Service]:
         identity = f"{socket.gethostname()}-{uuid.uuid4().hex[:8]}"
         election = Election(kube, settings.system_namespace, identity, settings.lease_seconds)
         context = await _context(settings, kube, client, election)
-        vetting = Vetting(context)
+        vetting = JobValidator(context)
         tasks: list[asyncio.Task[None]] = []
 
         def start(task: asyncio.Task[None]) -> None:

@@ -12,10 +12,10 @@ from activities.adopted import AdoptedSteps
 from activities.binding import Binding
 from activities.context import Context
 from activities.monitoring import Monitoring
-from activities.notifications import Notices
+from activities.notifications import Notifications
 from activities.queueing import Queueing
 from activities.teardown import Teardown
-from activities.validation.validator import Vetting
+from activities.validation.validator import JobValidator
 from orchestrator.settings import Settings
 from workflows.batch_job.workflow import BatchJob
 from workflows.pod_gang import PodGang
@@ -29,7 +29,10 @@ def workflow_runner() -> SandboxedWorkflowRunner:
 
 
 def build_worker(
-    settings: Settings, context: Context, vetting: Vetting, *more_activities: Callable[..., Any]
+    settings: Settings,
+    context: Context,
+    vetting: JobValidator,
+    *more_activities: Callable[..., Any],
 ) -> Worker:
     queueing, monitoring, teardown = (
         Queueing(context, vetting),
@@ -53,7 +56,7 @@ def build_worker(
             monitoring.report,
             monitoring.read_log_tail,
             monitoring.read_dependencies,
-            Notices(context).notify,
+            Notifications(context).notify,
             *AdoptedSteps(context).activities,
             *more_activities,
         ],

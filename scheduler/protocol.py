@@ -55,7 +55,7 @@ class TaskDemand(Model):
     minimum: int
 
 
-class Request(Model):
+class SchedulingRequest(Model):
     """What a job asks of the scheduler. Only its workflow writes this."""
 
     revision: int = 0
@@ -74,7 +74,7 @@ class Request(Model):
     """The jobs that it depends on, each with the progress that the workflow last saw."""
 
 
-class Order(Model):
+class StopOrder(Model):
     """Why slots are being taken away."""
 
     reason: str

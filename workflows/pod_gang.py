@@ -5,13 +5,13 @@ import math
 from temporalio import workflow
 from temporalio.exceptions import ApplicationError
 
-from activities.payloads import Progress, Turn
+from activities.payloads import AdoptedStepInput, Progress
 from muster.models.status import JobStatus, Phase
 from scheduler.protocol import WAKE_SIGNAL, Step, Wake
 from workflows.batch_job.reporter import Reporter
-from workflows.batch_job.state import JobState
+from workflows.batch_job.state import WorkflowState
 from workflows.common import calls
-from workflows.common.timer import Alarm
+from workflows.common.timer import WakeTimer
 
 _LARGEST_LOCAL_STEP = 64
 _EVENTS_BEFORE_HANDOVER = 2000
@@ -25,16 +25,16 @@ class PodGang:
     """
 
     @workflow.init
-    def __init__(self, turn: Turn) -> None:
+    def __init__(self, turn: AdoptedStepInput) -> None:
         namespace, name = turn.ticket.key.split("/")
         status = JobStatus(name=name, namespace=namespace, phase=Phase.QUEUED)
-        self._state = JobState(status=status, ticket=turn.ticket)
+        self._state = WorkflowState(status=status, ticket=turn.ticket)
         self._turn = turn
         self._woken = False
 
     @workflow.run
-    async def run(self, turn: Turn) -> JobStatus:
-        alarm, step = Alarm(), Step.MONITOR
+    async def run(self, turn: AdoptedStepInput) -> JobStatus:
+        alarm, step = WakeTimer(), Step.MONITOR
         while True:
             self._woken = False
             progress = await self._take(step)

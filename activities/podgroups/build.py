@@ -5,7 +5,7 @@ from collections import Counter
 import orjson
 
 from activities.payloads import QueueInput
-from activities.validation.validator import Vetted, gang_topology
+from activities.validation.validator import ValidatedJob, gang_topology
 from muster.models.job import Job
 from muster.models.status import JobStatus
 from muster.values.base import Json
@@ -38,7 +38,12 @@ def group_spec(gang: Job) -> Json:
 
 
 def new_pod_group(
-    queued: QueueInput, vetted: Vetted, status: JobStatus, mode: Mode, spec_hash: str, ttl: int
+    queued: QueueInput,
+    vetted: ValidatedJob,
+    status: JobStatus,
+    mode: Mode,
+    spec_hash: str,
+    ttl: int,
 ) -> Json:
     job, spec = vetted.job, group_spec(vetted.gang)
     if mode is Mode.VOLCANO and (topology := gang_topology(job)):

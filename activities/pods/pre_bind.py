@@ -26,7 +26,7 @@ def needs_clearance(pod: Json) -> bool:
     return bool(pod["spec"].get("schedulingGates")) or any(claims_of(pod))
 
 
-class Clearance:
+class PreBind:
     def __init__(self, context: Context, record: JobRecord, withdrawn: Callable[[], bool]) -> None:
         self._context, self._namespace, self._withdrawn = context, record.namespace, withdrawn
         unhurried = activity.in_activity() and not activity.info().is_local

@@ -1,96 +1,10 @@
-"""The three things that Muster does to another controller's pod: bind, fence off and evict."""
+"""Finds and deletes the pods that Muster created for a job."""
 
-from datetime import UTC, datetime
-
-from muster.values.base import Json
-from scheduler.adoption.members import seat_of
-from scheduler.adoption.spec import LSF_GPU_ALLOC, marks, uses_lsf
 from scheduler.concurrency import map_concurrently
-from scheduler.core.model.plan import Slot
 from scheduler.kube import kinds
 from scheduler.kube.client import KubeClient, version_of
-from scheduler.kube.errors import ApiError
-from scheduler.protocol import Order
-from scheduler.records.pods import ADOPTED, ASSIGNED_GPUS, JOB_LABEL, SLOT, JobPod, read_job_pod
+from scheduler.records.pods import JOB_LABEL, JobPod, read_job_pod
 from scheduler.records.record import JobRecord
-
-WITHDRAWN = "muster.sh/withdrawn"
-
-
-async def bind_pod(kube: KubeClient, record: JobRecord, slot: Slot, pod: JobPod) -> None:
-    """Bind exactly the version of the pod that was seen. Kubernetes copies the annotations."""
-    place = record.allocation.active[slot]
-    gpus = ",".join(map(str, place.gpus))
-    annotations = {ADOPTED: f"{record.name}/{pod.uid}", SLOT: seat_of(slot)}
-    if gpus or ASSIGNED_GPUS in marks(pod.raw):
-        annotations[ASSIGNED_GPUS] = gpus
-    if gpus and (record.adoption.lsf or uses_lsf(marks(pod.raw))):
-        annotations[LSF_GPU_ALLOC] = gpus
-    binding = {
-        "apiVersion": "v1",
-        "kind": "Binding",
-        "metadata": {"name": pod.name, "annotations": annotations, **unchanged(pod.raw)},
-        "target": {"kind": "Node", "name": place.node},
-    }
-    await kube.request("POST", kinds.POD.path(record.namespace, pod.name, "binding"), binding)
-
-
-async def stop_pod(kube: KubeClient, record: JobRecord, known: JobPod) -> int:
-    """Evict it if it is bound, and else see that no bind under way can land.
-
-    Returns a version that shows the result.
-    """
-    namespace, pod = record.namespace, known.raw
-    while not pod["spec"].get("nodeName"):
-        mark = {WITHDRAWN: f"{record.allocation.number}.{version_of(pod)}"}
-        change = {"metadata": {"annotations": mark, **unchanged(pod)}}
-        try:
-            return version_of(await kube.patch(kinds.POD, namespace, known.name, change))
-        except ApiError as error:
-            if error.code not in (404, 409, 422):
-                raise
-            current = await kube.get(kinds.POD, namespace, known.name)
-            if current is None or current["metadata"]["uid"] != known.uid:
-                return version_of(pod)
-            if version_of(current) == version_of(pod):
-                raise
-            pod = current
-    if known.deleting or not known.alive:
-        return version_of(pod)
-    await _mark_disrupted(kube, pod, record.allocation.order)
-    return version_of(await kube.delete(kinds.POD, namespace, known.name, known.uid) or pod)
-
-
-async def _mark_disrupted(kube: KubeClient, pod: Json, order: Order | None) -> None:
-    """As kube-scheduler does, so that a Job's podFailurePolicy can tell this from a failure."""
-    message = f"muster: {order.message}" if order else "muster"
-    condition = pod_condition("DisruptionTarget", "True", "PreemptionByScheduler", message)
-    change = {"metadata": {"uid": pod["metadata"]["uid"]}, "status": {"conditions": [condition]}}
-    try:
-        await patch_status(kube, pod, change)
-    except ApiError as error:
-        if error.transient:
-            raise
-
-
-def pod_condition(kind: str, status: str, reason: str, message: str) -> Json:
-    return {
-        "type": kind,
-        "status": status,
-        "reason": reason,
-        "message": message,
-        "lastTransitionTime": f"{datetime.now(UTC):%Y-%m-%dT%H:%M:%SZ}",
-    }
-
-
-async def patch_status(kube: KubeClient, pod: Json, change: Json) -> None:
-    path = kinds.POD.path(pod["metadata"]["namespace"], pod["metadata"]["name"], "status")
-    await kube.request("PATCH", path, change, media="application/strategic-merge-patch+json")
-
-
-def unchanged(obj: Json) -> Json:
-    """The metadata that makes a write fail if the object has changed."""
-    return {part: obj["metadata"][part] for part in ("uid", "resourceVersion")}
 
 
 async def list_pods(kube: KubeClient, record: JobRecord) -> list[JobPod]:

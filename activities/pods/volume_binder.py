@@ -7,8 +7,8 @@ from scheduler.concurrency import map_concurrently
 from scheduler.core.model.node import Node, read_node
 from scheduler.core.model.storage import (
     SELECTED_NODE,
-    Claim,
-    Volume,
+    PersistentVolume,
+    VolumeClaim,
     read_claim,
     read_storage_class,
     read_volume,
@@ -87,7 +87,7 @@ class VolumeBinder:
         await self._kube.patch(kinds.VOLUME_CLAIM, self._namespace, name, change)
         self._selected.add(name)
 
-    async def _promise_volume(self, obj: Json, claim: Claim, nodes: Sequence[Node]) -> bool:
+    async def _promise_volume(self, obj: Json, claim: VolumeClaim, nodes: Sequence[Node]) -> bool:
         """Point the smallest volume that serves at the claim. Kubernetes completes the binding."""
         if self._volumes is None:
             listed, _ = await self._kube.list(kinds.VOLUME)
@@ -101,7 +101,7 @@ class VolumeBinder:
         if not free:
             return False
 
-        def rank(volume: Volume) -> tuple[int, Volume]:
+        def rank(volume: PersistentVolume) -> tuple[int, PersistentVolume]:
             return sum(not volume.reaches(node) for node in nodes), volume
 
         chosen = self._volumes.pop(min(free, key=rank).name)["metadata"]

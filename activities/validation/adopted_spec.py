@@ -8,13 +8,13 @@ from activities.context import Context
 from muster.errors import InvalidJob
 from muster.models.job import Job, Task
 from muster.values.base import Json
-from scheduler.adoption.members import Census, controller_of
-from scheduler.adoption.spec import Terms, marks, read_terms, uses_lsf
+from scheduler.adoption.members import GangMembers, controller_of
+from scheduler.adoption.spec import AdoptedSpec, marks, read_adopted_spec, uses_lsf
 from scheduler.core import gang_of, scheduling_view
 from scheduler.kube import kinds
 from scheduler.kube.errors import ApiError
 from scheduler.kube.kinds import Kind
-from scheduler.protocol import Order
+from scheduler.protocol import StopOrder
 from scheduler.records.pods import JobPod
 
 _OWNER_KINDS = {
@@ -30,7 +30,7 @@ _REMEMBER_SECONDS = 5.0
 _PREEMPTABLE = "volcano.sh/preemptable"
 
 
-class TermsReader:
+class AdoptedSpecReader:
     def __init__(self, context: Context) -> None:
         self._context = context
         self._owners: dict[str, tuple[float, Json | None]] = {}
@@ -58,17 +58,19 @@ class TermsReader:
         self._owners[reference["uid"]] = now + _REMEMBER_SECONDS, owner
         return owner
 
-    async def read(self, key: str, group: Json | None, census: Census | None = None) -> Terms:
+    async def read(
+        self, key: str, group: Json | None, census: GangMembers | None = None
+    ) -> AdoptedSpec:
         """What is wrong with them comes back as their `refusal`."""
         pods = (census.live or census.pods) if census else []
         # The gang ranks as its most important pod does.
         pod = max((p.raw for p in pods), key=lambda p: p["spec"].get("priority", 0), default=None)
         namespace, name = key.split("/")
         view, tenancy = self._context.view, self._context.tenancy
-        terms, owner = Terms(Job(name=name, namespace=namespace, tasks=[])), None
+        terms, owner = AdoptedSpec(Job(name=name, namespace=namespace, tasks=[])), None
         try:
             owner = await self.owner_of(pod) if pod else None
-            terms = read_terms(key, group, owner, pod)
+            terms = read_adopted_spec(key, group, owner, pod)
             job = scheduling_view(terms.job.model_copy(update={"tasks": _ranks(pods)}))
             tenancy.check_job(job, view.objects[kinds.PRIORITY_CLASS].values())
             gang = gang_of(job)
@@ -77,7 +79,7 @@ class TermsReader:
         except InvalidJob as error:
             field, _, _ = str(error).partition(":")
             reason = "InvalidQueue" if field == "queue" else "InvalidGang"
-            refusal = Order(reason=reason, message=str(error))
+            refusal = StopOrder(reason=reason, message=str(error))
             job = terms.job.model_copy(update={"topology": None})
             lsf = uses_lsf(marks(owner) | marks(pod))
             return replace(terms, job=job, lsf=lsf, refusal=refusal)

@@ -35,7 +35,7 @@ def spec_hash(job: Job) -> str:
 
 
 @dataclass(frozen=True)
-class Vetted:
+class ValidatedJob:
     job: Job
     """With its profile applied."""
     gang: Job
@@ -43,12 +43,12 @@ class Vetted:
     warnings: list[str]
 
 
-class Vetting:
+class JobValidator:
     def __init__(self, context: Context) -> None:
         self._context = context
-        self._recent: dict[tuple[str, bool, Mode], tuple[float, Vetted]] = {}
+        self._recent: dict[tuple[str, bool, Mode], tuple[float, ValidatedJob]] = {}
 
-    async def vet(self, job: Job, mode: Mode) -> Vetted:
+    async def vet(self, job: Job, mode: Mode) -> ValidatedJob:
         """Raises InvalidJob. The API and then the workflow both ask, so a yes is kept briefly."""
         self._context.tenancy.check_room(job, self._context.view.jobs.values())
         key, now = (spec_hash(job), bool(job.hold), mode), time.monotonic()
@@ -59,11 +59,11 @@ class Vetting:
             self._recent[key] = time.monotonic() + _REMEMBER_SECONDS, vetted
         return self._recent[key][1]
 
-    async def revet(self, job: Job, mode: Mode) -> Vetted:
+    async def revet(self, job: Job, mode: Mode) -> ValidatedJob:
         """For a job whose profile has been applied already."""
         return await self._vet(job, mode)
 
-    async def _vet(self, job: Job, mode: Mode) -> Vetted:
+    async def _vet(self, job: Job, mode: Mode) -> ValidatedJob:
         warnings = [] if mode is Mode.MUSTER else _unhonoured_without_core(job, mode)
         if job.notify and not self._context.notify_url:
             warnings.append("notify: ignored, because the operator has not set MUSTER_NOTIFY_URL")
@@ -77,7 +77,7 @@ class Vetting:
             self._context.tenancy.check_queue(job.namespace, gang.queue or "default")
         if len(pack(gang)) > _LARGEST_GANG_BYTES:
             raise InvalidJob("tasks: their constraints are too large to store on a PodGroup")
-        return Vetted(job, gang, warnings)
+        return ValidatedJob(job, gang, warnings)
 
     async def _check_policy(self, gang: Job) -> None:
         classes = self._context.view.objects[kinds.PRIORITY_CLASS].values()

@@ -14,7 +14,7 @@ from muster.bsub.options import (
     refusal,
     split_line,
 )
-from muster.bsub.translation import Caller, Translation, read_text
+from muster.bsub.translation import BsubCaller, Translation, read_text
 from muster.errors import InvalidJob
 from muster.lsf.request import shell
 from muster.manifests import Bundle
@@ -30,7 +30,7 @@ _TAKES_A_PROGRAM = re.compile(r"(ba|da|k|z|a)?sh|python[0-9.]*")
 _COMMAND_LINE_ONLY = ("-pack", "--output", "--dry-run")
 
 
-def read_submission(arguments: Arguments, caller: Caller) -> tuple[Bundle, bool]:
+def read_submission(arguments: Arguments, caller: BsubCaller) -> tuple[Bundle, bool]:
     """The jobs, and whether -K asks to wait for them. With no command, stdin holds a script."""
     documents: list[tuple[str, Json]] = []
     warnings = []

@@ -9,7 +9,7 @@ from datetime import datetime
 from muster.bsub.options import refusal
 from muster.lsf import units
 from muster.lsf.gpus import request_gpus
-from muster.lsf.request import Request, exit_codes, shell
+from muster.lsf.request import LsfRequest, exit_codes, shell
 from muster.lsf.requirements import HOSTNAME, require, require_nodes
 from muster.manifests.checks.names import legal_name
 from muster.manifests.files import read_file
@@ -23,7 +23,7 @@ DEFAULT_IMAGE = "python:3.11-slim"
 
 
 @dataclass(frozen=True)
-class Caller:
+class BsubCaller:
     """Where `bsub` was run."""
 
     environment: Mapping[str, str] = field(default_factory=dict)
@@ -75,9 +75,9 @@ _FIELDS: dict[str, tuple[tuple[str, ...], Callable[[str], object]]] = {
 class Translation:
     """`name` is the job's name if -J gives none, and `command` its container's."""
 
-    def __init__(self, name: str, command: list[str], caller: Caller) -> None:
+    def __init__(self, name: str, command: list[str], caller: BsubCaller) -> None:
         self._caller = caller
-        self._request = Request({"name": name, "plugins": {"lsf": []}})
+        self._request = LsfRequest({"name": name, "plugins": {"lsf": []}})
         self._replicas = 1
         self._hosts: list[tuple[str, int]] = []
         self._container = first_container(self._request.template)

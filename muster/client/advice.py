@@ -3,7 +3,7 @@
 import json
 from urllib.parse import quote
 
-from muster.client.operations import Request, Scope, Steps, _document, job_path, parse
+from muster.client.operations import HttpRequest, Scope, Steps, _document, job_path, parse
 from muster.errors import MusterError
 from muster.models.advice import Advice, AdviceReply
 from muster.models.job import Job
@@ -14,7 +14,7 @@ from muster.values.base import Json
 def dry_run(scope: Scope, job: Job | Json) -> Steps[Advice]:
     """What submitting now would do. Takes a job, a manifest, or `replicas` and a `template`."""
     body, params = json.dumps(_document(job)).encode(), {"namespace": scope.namespace}
-    return _advice((yield Request("POST", f"{API_ROOT}/scheduling/dryrun", params, body)))
+    return _advice((yield HttpRequest("POST", f"{API_ROOT}/scheduling/dryrun", params, body)))
 
 
 def why(scope: Scope, name: str, workload_type: str = "job") -> Steps[Advice]:
@@ -23,12 +23,12 @@ def why(scope: Scope, name: str, workload_type: str = "job") -> Steps[Advice]:
         raise BadRequest(f"{workload_type!r} is not a workload type, such as job or pod")
     *_, namespace, name = job_path(scope, name).split("/")
     path = f"{API_ROOT}/scheduling/reason/{namespace}/{quote(workload_type)}/{name}"
-    return _advice((yield Request("GET", path)))
+    return _advice((yield HttpRequest("GET", path)))
 
 
 def snapshot(scope: Scope) -> Steps[Json]:
     """The live cluster as a `List` that `muster simulate` reads."""
-    reply = yield Request("GET", f"{API_ROOT}/snapshot", extra_seconds=120)
+    reply = yield HttpRequest("GET", f"{API_ROOT}/snapshot", extra_seconds=120)
     try:
         cluster: Json = json.loads(reply)
     except ValueError as error:

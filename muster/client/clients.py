@@ -11,7 +11,7 @@ import httpx
 
 from muster.client import advice, operations
 from muster.client.connection import Connection
-from muster.client.operations import Request, Scope, Steps
+from muster.client.operations import HttpRequest, Scope, Steps
 from muster.errors import MusterError
 
 P = ParamSpec("P")
@@ -41,7 +41,7 @@ class _Base:
     def _open(self, options: dict[str, Any]) -> None:
         raise NotImplementedError
 
-    def _arguments(self, request: Request) -> dict[str, Any]:
+    def _arguments(self, request: HttpRequest) -> dict[str, Any]:
         extra = request.extra_seconds
         read = None if extra is None else self._timeout + extra
         return {
@@ -59,7 +59,7 @@ class _Base:
         return response.content
 
 
-def _resume(steps: Steps[Any], reply: bytes | MusterError) -> Request:
+def _resume(steps: Steps[Any], reply: bytes | MusterError) -> HttpRequest:
     return steps.throw(reply) if isinstance(reply, MusterError) else steps.send(reply)
 
 
@@ -98,7 +98,7 @@ def _awaitable(
 
 
 def _blocking_stream(
-    build: Callable[Concatenate[Scope, P], Request],
+    build: Callable[Concatenate[Scope, P], HttpRequest],
 ) -> Callable[Concatenate["Client", P], Iterator[str]]:
     @wraps(build)
     def method(client: "Client", /, *args: P.args, **kwargs: P.kwargs) -> Iterator[str]:
@@ -113,7 +113,7 @@ def _blocking_stream(
 
 
 def _awaitable_stream(
-    build: Callable[Concatenate[Scope, P], Request],
+    build: Callable[Concatenate[Scope, P], HttpRequest],
 ) -> Callable[Concatenate["AsyncClient", P], AsyncIterator[str]]:
     @wraps(build)
     async def method(
@@ -166,7 +166,7 @@ class Client(_Base):
     def _open(self, options: dict[str, Any]) -> None:
         self._http = httpx.Client(**options)
 
-    def _send(self, request: Request) -> bytes | MusterError:
+    def _send(self, request: HttpRequest) -> bytes | MusterError:
         time.sleep(request.delay)
         try:
             with self._connection.failures():
@@ -211,7 +211,7 @@ class AsyncClient(_Base):
         # No cap on connections: each job that is waited for keeps one.
         self._http = httpx.AsyncClient(**options, limits=httpx.Limits(max_connections=None))
 
-    async def _send(self, request: Request) -> bytes | MusterError:
+    async def _send(self, request: HttpRequest) -> bytes | MusterError:
         await asyncio.sleep(request.delay)
         try:
             with self._connection.failures():

@@ -41,7 +41,7 @@ class WaitTimeout(MusterError):
 
 
 @dataclass(frozen=True)
-class Request:
+class HttpRequest:
     method: str
     path: str
     params: Mapping[str, Any] = field(default_factory=dict)
@@ -52,7 +52,7 @@ class Request:
     delay: float = 0
 
 
-Steps = Generator[Request, bytes, T]
+Steps = Generator[HttpRequest, bytes, T]
 
 
 class Scope(Protocol):
@@ -72,7 +72,9 @@ def submit_all(scope: Scope, jobs: Iterable[Job | Json] | str | bytes) -> Steps[
         documents = [_document(job) for job in jobs]
         body, media_type = json.dumps(documents).encode(), "application/json"
     params = {"namespace": scope.namespace, "list": True}
-    reply = yield Request("POST", f"{API_ROOT}/jobs", params, body, media_type, extra_seconds=300)
+    reply = yield HttpRequest(
+        "POST", f"{API_ROOT}/jobs", params, body, media_type, extra_seconds=300
+    )
     return parse(SubmittedJobs, reply)
 
 
@@ -96,7 +98,7 @@ def jobs(
     found: list[JobStatus] = []
     cursor = None
     while True:
-        reply = yield Request("GET", f"{API_ROOT}/jobs", {**filters, "cursor": cursor})
+        reply = yield HttpRequest("GET", f"{API_ROOT}/jobs", {**filters, "cursor": cursor})
         page = parse(JobPage, reply)
         found += page.items
         if not (cursor := page.next):
@@ -105,12 +107,12 @@ def jobs(
 
 def status(scope: Scope, name: str) -> Steps[JobStatus]:
     """A job's status. Here and elsewhere, `name` may be `namespace/name`."""
-    return parse(JobStatus, (yield Request("GET", job_path(scope, name))))
+    return parse(JobStatus, (yield HttpRequest("GET", job_path(scope, name))))
 
 
 def spec(scope: Scope, name: str) -> Steps[Job]:
     """The job in its native form."""
-    return parse(Job, (yield Request("GET", job_path(scope, name, "spec"))))
+    return parse(Job, (yield HttpRequest("GET", job_path(scope, name, "spec"))))
 
 
 def wait(scope: Scope, name: str, timeout: float | None = None) -> Steps[JobStatus]:
@@ -124,7 +126,7 @@ def wait(scope: Scope, name: str, timeout: float | None = None) -> Steps[JobStat
             raise WaitTimeout(latest)
         path, params = job_path(scope, name, "wait"), {"timeout": seconds}
         try:
-            reply = yield Request("GET", path, params, extra_seconds=seconds, delay=delay)
+            reply = yield HttpRequest("GET", path, params, extra_seconds=seconds, delay=delay)
         except Unavailable:
             if time.monotonic() - answered > _OUTAGE_PATIENCE_SECONDS:
                 raise
@@ -159,36 +161,36 @@ def log_request(
     container: str | None = None,
     tail: int | None = None,
     prefix: bool | None = None,
-) -> Request:
+) -> HttpRequest:
     """The job's logs in pieces as they come, by default until the job ends."""
     params = {"follow": follow, "pod": pod, "container": container, "tail": tail, "prefix": prefix}
     extra_seconds = None if follow else 60
-    return Request("GET", job_path(scope, name, "logs"), params, extra_seconds=extra_seconds)
+    return HttpRequest("GET", job_path(scope, name, "logs"), params, extra_seconds=extra_seconds)
 
 
 def cancel(scope: Scope, name: str) -> Steps[JobStatus]:
     """Stop the job and keep its status."""
-    return parse(JobStatus, (yield Request("DELETE", job_path(scope, name))))
+    return parse(JobStatus, (yield HttpRequest("DELETE", job_path(scope, name))))
 
 
 def delete(scope: Scope, name: str) -> Steps[None]:
     """Cancel the job if need be, then remove it and its logs, which frees its name."""
-    yield Request("POST", job_path(scope, name, "purge"), extra_seconds=300)
+    yield HttpRequest("POST", job_path(scope, name, "purge"), extra_seconds=300)
 
 
 def hold(scope: Scope, name: str) -> Steps[JobStatus]:
     """Hold the job until it is released. If it is running, its pods stop."""
-    return parse(JobStatus, (yield Request("POST", job_path(scope, name, "hold"))))
+    return parse(JobStatus, (yield HttpRequest("POST", job_path(scope, name, "hold"))))
 
 
 def release(scope: Scope, name: str) -> Steps[JobStatus]:
     """Let a held job start."""
-    return parse(JobStatus, (yield Request("POST", job_path(scope, name, "release"))))
+    return parse(JobStatus, (yield HttpRequest("POST", job_path(scope, name, "release"))))
 
 
 def requeue(scope: Scope, name: str) -> Steps[JobStatus]:
     """Stop the job's pods and return it to its queue."""
-    return parse(JobStatus, (yield Request("POST", job_path(scope, name, "requeue"))))
+    return parse(JobStatus, (yield HttpRequest("POST", job_path(scope, name, "requeue"))))
 
 
 def modify(
@@ -202,17 +204,17 @@ def modify(
     """Change a waiting job. `resources` is by task: `{"worker": {"requests": {"cpu": "2"}}}`."""
     fields = {"queue": queue, "priority": priority, "resources": resources}
     body = json.dumps({key: value for key, value in fields.items() if value is not None})
-    return parse(JobStatus, (yield Request("PATCH", job_path(scope, name), body=body.encode())))
+    return parse(JobStatus, (yield HttpRequest("PATCH", job_path(scope, name), body=body.encode())))
 
 
 def queues(scope: Scope) -> Steps[list[QueueReport]]:
     """Every queue's settings and use."""
-    return parse(QueueList, (yield Request("GET", f"{API_ROOT}/queues"))).items
+    return parse(QueueList, (yield HttpRequest("GET", f"{API_ROOT}/queues"))).items
 
 
 def nodes(scope: Scope) -> Steps[list[NodeReport]]:
     """Every node's size and use."""
-    return parse(NodeList, (yield Request("GET", f"{API_ROOT}/nodes"))).items
+    return parse(NodeList, (yield HttpRequest("GET", f"{API_ROOT}/nodes"))).items
 
 
 def job_path(scope: Scope, name: str, *rest: str) -> str:

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from muster.lsf import units
 from muster.lsf.gpus import request_gpus
-from muster.lsf.request import Request, exit_codes, shell
+from muster.lsf.request import LsfRequest, exit_codes, shell
 from muster.lsf.requirements import require
 from muster.values.pod_templates import section, set_resource
 
@@ -42,7 +42,7 @@ _ALTERNATIVES = {
 }
 
 
-def read_parameter(request: Request, name: str, value: str) -> None:
+def read_parameter(request: LsfRequest, name: str, value: str) -> None:
     """Raises ValueError for a bad value, or a parameter that Muster cannot honour."""
     if name in _FIELDS:
         path, read = _FIELDS[name]

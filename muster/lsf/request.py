@@ -14,7 +14,7 @@ _VARIABLE = re.compile(
 
 
 @dataclass
-class Request:
+class LsfRequest:
     fields: Json = field(default_factory=dict)
     """Native job fields."""
     template: Json = field(default_factory=dict)

@@ -4,7 +4,7 @@ import re
 
 from muster.lsf import units
 from muster.lsf.gpus import request_gpus
-from muster.lsf.request import Request
+from muster.lsf.request import LsfRequest
 from muster.values.base import Json
 from muster.values.pod_templates import first_container, section, set_resource
 
@@ -19,7 +19,7 @@ _MAX_LENGTH = 4096
 _MAX_TERMS = 64
 
 
-def require(request: Request, text: str) -> None:
+def require(request: LsfRequest, text: str) -> None:
     """Add the string's requirements to those already made. Raises ValueError."""
     if len(text) > _MAX_LENGTH:
         raise ValueError(f"is longer than {_MAX_LENGTH} characters")
@@ -52,7 +52,7 @@ def require_nodes(template: Json, alternatives: list[Json]) -> None:
     ]
 
 
-def _select(request: Request, text: str) -> None:
+def _select(request: LsfRequest, text: str) -> None:
     branches = _unwrap(text).split("||")
     terms = []
     for branch in branches:
@@ -93,7 +93,7 @@ def _rule(negated: bool, key: str, comparison: str | None, value: str) -> Json:
     return {"key": key, "operator": "Gt" if ">" in comparison else "Lt", "values": [str(bound)]}
 
 
-def _rusage(request: Request, text: str) -> None:
+def _rusage(request: LsfRequest, text: str) -> None:
     for part in re.split("[,:]", text):
         key, _, value = (word.strip() for word in part.partition("="))
         value = value.removesuffix("/task")
@@ -105,7 +105,7 @@ def _rusage(request: Request, text: str) -> None:
             raise ValueError(f"rusage[{key[:60]}] is not supported; use mem, tmp or ngpus_physical")
 
 
-def _span(request: Request, text: str) -> None:
+def _span(request: LsfRequest, text: str) -> None:
     key, _, value = text.replace(" ", "").partition("=")
     if key == "ptile":
         request.per_node = units.whole(value, 1)

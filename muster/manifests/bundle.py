@@ -8,7 +8,7 @@ from muster.errors import InvalidJob
 from muster.manifests.checks.rules import find_cycle
 from muster.manifests.kinds import JOB_READERS, kind_of, read_object
 from muster.manifests.parsing import limits
-from muster.manifests.parsing.problems import Problem, Reading, printable
+from muster.manifests.parsing.problems import FieldError, Reading, printable
 from muster.manifests.parsing.values import tidy
 from muster.manifests.readers.native import TOO_LARGE, finish, read_native
 from muster.manifests.readers.podgroup import group_name, merge_group
@@ -63,7 +63,7 @@ def read_documents(
         with reading.locate():
             if not isinstance(raw, dict):
                 given = "nothing" if raw is None else f"a {type(raw).__name__}"
-                raise Problem("", f"expected a job or manifest, which is a mapping, not {given}")
+                raise FieldError("", f"expected a job or manifest, which is a mapping, not {given}")
             document = tidy(raw, _MAX_DOCUMENT, TOO_LARGE)
             kind = kind_of(document)
             if kind is None or kind in JOB_READERS:
@@ -108,11 +108,13 @@ def _finish_jobs(bundle: Bundle, drafts: list[tuple[Job, bool, Reading]]) -> Non
                 group = groups.get((job.namespace, name))
                 if group and members.setdefault(id(group), job.name) != job.name:
                     cause = f"the PodGroup {name} also holds {members[id(group)]}"
-                    raise Problem("", f"{cause}; write a gang of several roles as one job's tasks")
+                    raise FieldError(
+                        "", f"{cause}; write a gang of several roles as one job's tasks"
+                    )
                 merge_group(job, group, reading)
             job = finish(job, reading)
             if job.key in sources:
-                raise Problem("name", f"{job.key} is also in {sources[job.key] or 'this input'}")
+                raise FieldError("name", f"{job.key} is also in {sources[job.key] or 'this input'}")
             sources[job.key] = reading.source
             bundle.jobs.append(job)
     bundle.objects = [each for each in bundle.objects if id(each) not in members]

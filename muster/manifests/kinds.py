@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from muster.manifests.checks.conform import conform_fields
 from muster.manifests.checks.shapes import parse_fields
-from muster.manifests.parsing.problems import Problem, Reading, nearest
+from muster.manifests.parsing.problems import FieldError, Reading, nearest
 from muster.manifests.parsing.values import resolve
 from muster.manifests.readers.batch import read_batch_job
 from muster.manifests.readers.jobset import read_jobset
@@ -98,8 +98,8 @@ def kind_of(document: Json) -> tuple[str, str] | None:
     for field in ("apiVersion", "kind"):
         if not isinstance(document.get(field), str):
             if field not in document and (close := nearest(field, document, 0.7)):
-                raise Problem(close, f"unknown field; did you mean {field!r}?")
-            raise Problem(field, "is required, as text, in a manifest")
+                raise FieldError(close, f"unknown field; did you mean {field!r}?")
+            raise FieldError(field, "is required, as text, in a manifest")
     return document["apiVersion"], document["kind"]
 
 
@@ -107,7 +107,7 @@ def read_object(document: Json, version: str, kind: str, reading: Reading) -> Js
     """Check an object that is not a job, and give it the default namespace."""
     known = _OBJECTS.get((version.rpartition("/")[0], kind))
     if known is None:
-        raise Problem("kind", _refusal(version, kind))
+        raise FieldError("kind", _refusal(version, kind))
     if kind == "Queue":
         _nest_guarantee(document.get("spec"))
     unchecked = {} if known.fields else dict.fromkeys(document, "any")
@@ -115,11 +115,11 @@ def read_object(document: Json, version: str, kind: str, reading: Reading) -> Js
     result: Json = resolve(conform_fields(document, fields, "", reading))
     metadata = result.get("metadata", {})
     if not metadata.get("name"):
-        raise Problem("metadata.name", "is required")
+        raise FieldError("metadata.name", "is required")
     if known.namespaced and reading.namespace and not metadata.get("namespace"):
         metadata["namespace"] = reading.namespace
     if kind == "PriorityClass" and "value" not in result:
-        raise Problem("value", "is required")
+        raise FieldError("value", "is required")
     if kind == "Profile":
         result["spec"] = parse_profile(document, reading).stored
     return result

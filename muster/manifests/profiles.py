@@ -6,7 +6,7 @@ from typing import Any
 from muster.manifests import read_job
 from muster.manifests.checks.templates import check_complete
 from muster.manifests.parsing import limits
-from muster.manifests.parsing.problems import Problem, Reading
+from muster.manifests.parsing.problems import FieldError, Reading
 from muster.manifests.parsing.values import tidy
 from muster.manifests.readers.profile import Profile, parse_profile
 from muster.models.job import Job
@@ -32,7 +32,7 @@ def read_profile(document: object) -> Profile:
     with reading.locate():
         tidied = tidy(document, 2 * limits.MAX_JOB_BYTES, "is too large")
         if not isinstance(tidied, dict):
-            raise Problem("", "expected a mapping")
+            raise FieldError("", "expected a mapping")
         return parse_profile(tidied, reading)
 
 
@@ -42,7 +42,7 @@ def apply_profile(job: Job, profile: Profile) -> Job:
         size = 1 if job.sweep else job.size
         if profile.sizes and size not in profile.sizes:
             allowed = ", ".join(map(str, profile.sizes))
-            raise Problem("tasks", f"a job has {allowed} pods, not {size}")
+            raise FieldError("tasks", f"a job has {allowed} pods, not {size}")
         document = job.to_json()
         if not job.max_retry:  # It is 0, not absent, in a job that says nothing.
             del document["maxRetry"]

@@ -23,7 +23,7 @@ _MAX_LENGTH = 16_384
 _MAX_DEPTH = 32
 
 
-class Verdict(Enum):
+class Truth(Enum):
     """Ordered so that `and` is the least of its parts and `or` the greatest."""
 
     NEVER = -1
@@ -32,7 +32,7 @@ class Verdict(Enum):
 
 
 @dataclass(frozen=True, slots=True)
-class JobState:
+class DependencyState:
     phase: Phase
     started: bool = False
     exit_code: int | None = None
@@ -45,7 +45,7 @@ class Condition:
         """The `namespace/name` of every job that it mentions."""
         return {test.key(default_namespace) for test in self._tests()}
 
-    def evaluate(self, states: Mapping[str, JobState], default_namespace: str) -> Verdict:
+    def evaluate(self, states: Mapping[str, DependencyState], default_namespace: str) -> Truth:
         """A job that is missing from `states` has not been submitted yet."""
         raise NotImplementedError
 
@@ -66,15 +66,15 @@ class _Test(Condition):
     def key(self, default_namespace: str) -> str:
         return self.job if "/" in self.job else f"{default_namespace}/{self.job}"
 
-    def evaluate(self, states: Mapping[str, JobState], default_namespace: str) -> Verdict:
+    def evaluate(self, states: Mapping[str, DependencyState], default_namespace: str) -> Truth:
         state = states.get(self.key(default_namespace))
         if state is None:
-            return Verdict.WAITING
+            return Truth.WAITING
         if self._holds(state):
-            return Verdict.MET
-        return Verdict.NEVER if state.phase.final else Verdict.WAITING
+            return Truth.MET
+        return Truth.NEVER if state.phase.final else Truth.WAITING
 
-    def _holds(self, state: JobState) -> bool:
+    def _holds(self, state: DependencyState) -> bool:
         if self.test == "started":
             return state.started or state.phase in (Phase.RUNNING, Phase.SUCCEEDED)
         if self.test == "done":
@@ -101,11 +101,11 @@ class _Operation(Condition):
     symbol: str
     parts: tuple[Condition, ...]
 
-    def evaluate(self, states: Mapping[str, JobState], default_namespace: str) -> Verdict:
+    def evaluate(self, states: Mapping[str, DependencyState], default_namespace: str) -> Truth:
         values = [part.evaluate(states, default_namespace).value for part in self.parts]
         if self.symbol == "!":
-            return Verdict(-values[0])
-        return Verdict(min(values) if self.symbol == "&&" else max(values))
+            return Truth(-values[0])
+        return Truth(min(values) if self.symbol == "&&" else max(values))
 
     def spell(self, rename: Callable[[str], str] = str) -> str:
         parts = [

@@ -19,7 +19,7 @@ from activities.context import Context
 from activities.podgroups.cleanup import purge
 from activities.podgroups.owners import RPC_TIMEOUT, owner_has_closed
 from activities.queueing import name_conflict
-from activities.validation.validator import Vetting
+from activities.validation.validator import JobValidator
 from muster.errors import InvalidJob, JobConflict, JobNotFound, MusterError, Unavailable
 from muster.models.changes import JobChange
 from muster.models.job import Job
@@ -47,7 +47,7 @@ _REFUSALS: dict[str | None, type[MusterError]] = {
 
 class Jobs:
     def __init__(
-        self, context: Context, vetting: Vetting, election: Election, task_queue: str
+        self, context: Context, vetting: JobValidator, election: Election, task_queue: str
     ) -> None:
         self._context = context
         self._view = context.view

@@ -8,7 +8,7 @@ from contextlib import suppress
 from datetime import datetime
 
 from activities.context import Context
-from activities.pods.stop import unchanged
+from activities.pods.adopted import unchanged
 from muster.errors import InvalidJob, JobConflict, JobNotFound, Unavailable
 from muster.manifests import read_job
 from muster.manifests.checks.names import legal_name

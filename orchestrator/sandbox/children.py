@@ -12,13 +12,13 @@ from pathlib import Path
 
 from orchestrator.sandbox.errors import SandboxError
 from orchestrator.sandbox.files import tail
-from orchestrator.sandbox.process_registry import Ledger, signal_group
+from orchestrator.sandbox.process_registry import ProcessRegistry, signal_group
 
 _MAX_OLD_LOG_BYTES = 16 << 20
 
 
 @dataclass(frozen=True)
-class Launch:
+class Command:
     """How to run a program."""
 
     command: Sequence[str]
@@ -32,17 +32,17 @@ class Launch:
     leftovers: Sequence[Path] = ()
 
 
-def python_module(module: str, *arguments: str) -> Launch:
+def python_module(module: str, *arguments: str) -> Command:
     """Runs a module of this copy of Muster, whether or not it is the installed one."""
     root = Path(__file__).parents[2]
     env = {}
     if root.name not in ("site-packages", "dist-packages"):
         env["PYTHONPATH"] = os.pathsep.join(filter(None, [str(root), os.getenv("PYTHONPATH")]))
-    return Launch([sys.executable, "-P", "-m", module, *arguments], env)
+    return Command([sys.executable, "-P", "-m", module, *arguments], env)
 
 
 class Child:
-    def __init__(self, name: str, launch: Launch, log: Path, ledger: Ledger) -> None:
+    def __init__(self, name: str, launch: Command, log: Path, ledger: ProcessRegistry) -> None:
         self.name = name
         self.launch = launch
         self.log = log

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import httpx
 
-from orchestrator.sandbox.children import Launch, python_module
+from orchestrator.sandbox.children import Command, python_module
 from orchestrator.sandbox.credentials import Credentials
 from orchestrator.sandbox.files import private_directory, write_private
 from orchestrator.sandbox.nodes import NodeSpec
@@ -52,17 +52,17 @@ class Components:
     def api_url(self) -> str:
         return f"https://127.0.0.1:{self.ports.port('kube-apiserver')}"
 
-    def launches(self) -> dict[str, Launch]:
+    def launches(self) -> dict[str, Command]:
         return {
             "temporal": self._temporal(),
             "etcd": self._etcd(),
             "kube-apiserver": self._api_server(),
             "kube-controller-manager": self._controller_manager(),
-            "kube-scheduler": Launch(self._controller_command("kube-scheduler"), grace=0),
+            "kube-scheduler": Command(self._controller_command("kube-scheduler"), grace=0),
             "agent": self._agent(),
         }
 
-    def _temporal(self) -> Launch:
+    def _temporal(self) -> Command:
         ui_port = self.ports.port("temporal-ui")
         command = [
             str(self.programs["temporal"]),
@@ -79,7 +79,7 @@ class Components:
             *(f"--dynamic-config-value={setting}" for setting in _TEMPORAL_DYNAMIC_CONFIG),
         ]
         namespace_url = f"http://127.0.0.1:{ui_port}/api/v1/namespaces/{TEMPORAL_NAMESPACE}"
-        return Launch(
+        return Command(
             command,
             env={"GOGC": "400"},
             cwd=private_directory(self.directory / "temporal"),
@@ -87,7 +87,7 @@ class Components:
             grace=3,
         )
 
-    def _etcd(self) -> Launch:
+    def _etcd(self) -> Command:
         home = private_directory(self.directory / "etcd")
         client, peer = (home / url.removeprefix("unix://") for url in (_ETCD_CLIENT, _ETCD_PEER))
         command = [
@@ -101,9 +101,9 @@ class Components:
             "--logger=zap",
             "--log-level=error",
         ]
-        return Launch(command, cwd=home, ready=client.exists, grace=3, leftovers=[client, peer])
+        return Command(command, cwd=home, ready=client.exists, grace=3, leftovers=[client, peer])
 
-    def _api_server(self) -> Launch:
+    def _api_server(self) -> Command:
         keys = self.credentials
         command = [
             str(self.programs["kube-apiserver"]),
@@ -126,7 +126,7 @@ class Components:
             f"--kubelet-client-certificate={keys.client_certificate}",
             f"--kubelet-client-key={keys.client_key}",
         ]
-        return Launch(
+        return Command(
             command,
             cwd=self.directory / "etcd",
             ready=lambda: self._get_api("/readyz") is not None,
@@ -134,7 +134,7 @@ class Components:
             grace=0,
         )
 
-    def _controller_manager(self) -> Launch:
+    def _controller_manager(self) -> Command:
         command = [
             *self._controller_command("kube-controller-manager"),
             f"--service-account-private-key-file={self.credentials.service_account_key}",
@@ -147,9 +147,9 @@ class Components:
             "--node-startup-grace-period=1h",
         ]
         account = "/api/v1/namespaces/default/serviceaccounts/default"
-        return Launch(command, ready=lambda: self._get_api(account) is not None, grace=0)
+        return Command(command, ready=lambda: self._get_api(account) is not None, grace=0)
 
-    def _agent(self) -> Launch:
+    def _agent(self) -> Command:
         port = self.ports.port("agent")
         config = {
             "api_url": self.api_url,

@@ -18,7 +18,7 @@ import psutil
 _DEATH_PATIENCE_SECONDS = 10
 
 
-class Ledger:
+class ProcessRegistry:
     """The process groups of one owner. Opening it ends those that earlier owners left."""
 
     def __init__(self, directory: Path) -> None:

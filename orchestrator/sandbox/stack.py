@@ -12,7 +12,7 @@ from types import FrameType
 from typing import NoReturn, Self
 
 from orchestrator.sandbox import discovery
-from orchestrator.sandbox.children import Child, Launch
+from orchestrator.sandbox.children import Child, Command
 from orchestrator.sandbox.components import (
     COMPONENTS,
     KUBERNETES_STAGES,
@@ -24,7 +24,7 @@ from orchestrator.sandbox.errors import SandboxError
 from orchestrator.sandbox.files import private_directory
 from orchestrator.sandbox.nodes import NodeSpec, node_specs
 from orchestrator.sandbox.ports import PortBook
-from orchestrator.sandbox.process_registry import Ledger
+from orchestrator.sandbox.process_registry import ProcessRegistry
 from orchestrator.sandbox.programs import find_programs
 
 _READY_TIMEOUT_SECONDS = 240
@@ -132,7 +132,7 @@ class Sandbox:
             raise SandboxError(f"The sandbox already runs a program called {name!r}")
         if name in self._children:
             self.stop_component(name)
-        self._add(name, Launch(command, {**self.env, **(env or {})}, ready=ready, grace=grace))
+        self._add(name, Command(command, {**self.env, **(env or {})}, ready=ready, grace=grace))
         self.start_component(name)
         return self._children[name]
 
@@ -184,7 +184,7 @@ class Sandbox:
 
     def _prepare(self) -> None:
         self._cleanup.callback(discovery.withdraw, self.directory)
-        self._ledger = Ledger(self.directory / "processes")
+        self._ledger = ProcessRegistry(self.directory / "processes")
         self._cleanup.callback(self._ledger.close)
         self.programs = find_programs()
         self._ports = PortBook(self.directory / "ports.json")
@@ -200,7 +200,7 @@ class Sandbox:
         for name, launch in components.launches().items():
             self._add(name, replace(launch, command=[*launch.command, *self._flags.get(name, ())]))
 
-    def _add(self, name: str, launch: Launch) -> None:
+    def _add(self, name: str, launch: Command) -> None:
         log = private_directory(self.directory / "logs") / f"{name.replace(os.sep, '-')}.log"
         self._children[name] = Child(name, launch, log, self._ledger)
 

@@ -4,8 +4,8 @@ from collections import Counter
 from itertools import count, islice
 
 from muster.models.job import Task
-from scheduler.adoption.members import Census, Shapes, count_roles, role_of_task, seat_id
-from scheduler.adoption.spec import Terms
+from scheduler.adoption.members import GangMembers, Shapes, count_roles, role_of_task, seat_id
+from scheduler.adoption.spec import AdoptedSpec
 from scheduler.protocol import TaskDemand
 from scheduler.records.allocation import Allocation, numbers_by_task
 
@@ -15,8 +15,8 @@ class Need:
 
     def __init__(
         self,
-        census: Census,
-        terms: Terms,
+        census: GangMembers,
+        terms: AdoptedSpec,
         shapes: Shapes,
         allocation: Allocation,
         seated: set[str],

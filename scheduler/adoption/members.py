@@ -12,14 +12,14 @@ from muster.lsf.gpus import request_gpus
 from muster.manifests.checks.names import is_name
 from muster.models.job import Job, Task
 from muster.values.base import Json
-from scheduler.adoption.spec import LSF_GPU, TASK_SPEC, Terms, marks
+from scheduler.adoption.spec import LSF_GPU, TASK_SPEC, AdoptedSpec, marks
 from scheduler.core import gang_of, pod_requests, scheduling_view
 from scheduler.core.model.plan import Slot
 from scheduler.protocol import Fate
 from scheduler.records.pods import NO_SLOT, JobPod
 
 
-class Census:
+class GangMembers:
     """Every list is oldest first."""
 
     def __init__(self, pods: Iterable[JobPod], version: int) -> None:
@@ -53,7 +53,7 @@ class Census:
 class Shapes:
     """The gang's tasks: those that have slots already, and one for each new shape that waits."""
 
-    def __init__(self, census: Census, terms: Terms, kept: list[Task]) -> None:
+    def __init__(self, census: GangMembers, terms: AdoptedSpec, kept: list[Task]) -> None:
         self.templates = {task.name: task.template for task in kept}
         self.waiting: dict[str, list[JobPod]] = {}
         self.refused: list[str] = []

@@ -5,12 +5,12 @@ from datetime import UTC, datetime
 from muster.models.job import Job
 from muster.models.status import Counts, Phase, Transition
 from scheduler.adoption.demand import Need
-from scheduler.adoption.members import Census, Shapes, seat_id, seat_of, slot_of
-from scheduler.adoption.spec import Terms
+from scheduler.adoption.members import GangMembers, Shapes, seat_id, seat_of, slot_of
+from scheduler.adoption.spec import AdoptedSpec
 from scheduler.compression import pack
 from scheduler.core import scheduling_view
 from scheduler.core.model.plan import Slot
-from scheduler.protocol import EVICTION_REASONS, WAITING, Fate, Order, Step
+from scheduler.protocol import EVICTION_REASONS, WAITING, Fate, Step, StopOrder
 from scheduler.records.pods import JobPod
 from scheduler.records.record import Edit, JobRecord
 
@@ -23,10 +23,12 @@ _TIMELINE_LENGTH = 24
 _LINGER_AFTER_SUCCESS, _LINGER = 2.0, 90.0
 
 
-class Review:
+class AdoptedReconciler:
     """A draft of the record's next version. Call what applies, then `conclude`."""
 
-    def __init__(self, record: JobRecord, census: Census, terms: Terms, now: float) -> None:
+    def __init__(
+        self, record: JobRecord, census: GangMembers, terms: AdoptedSpec, now: float
+    ) -> None:
         self._record, self._census, self._terms, self._now = record, census, terms, now
         self._allocation = record.allocation
         self._adoption = record.adoption.model_copy(deep=True)
@@ -79,7 +81,7 @@ class Review:
         if self._short(len(allocation.active) - len(failed)):
             starting = self.status.phase is not Phase.RUNNING
             failed |= allocation.active.keys() if starting else set(map(slot_of, adoption.seats))
-        order = Order(reason=reason, message=message[:1000])
+        order = StopOrder(reason=reason, message=message[:1000])
         self._allocation = allocation.with_eviction(failed, order, self._now)
 
     def hand_over(self, slots: set[Slot], fence: int) -> None:
@@ -102,7 +104,7 @@ class Review:
         gang, refusal = self._gang(need), self._terms.refusal
         if len(pack(gang)) > _LARGEST_GANG_BYTES:
             cause = f"Its pods have {len(gang.tasks)} shapes, too many to store on a PodGroup."
-            gang, refusal = record.gang, Order(reason="TooManyShapes", message=cause)
+            gang, refusal = record.gang, StopOrder(reason="TooManyShapes", message=cause)
         else:
             self._request.demand, self._request.minimum = need.demand, need.minimum
         self._request.eligible = self._eligible(need) and not refusal
@@ -211,7 +213,7 @@ class Review:
         elif self._allocation.offered:
             self.step = Step.ADMIT
 
-    def _describe(self, need: Need, shapes: Shapes, refusal: Order | None) -> None:
+    def _describe(self, need: Need, shapes: Shapes, refusal: StopOrder | None) -> None:
         census, status, allocation = self._census, self.status, self._allocation
         adoption, order = self._adoption, allocation.order
         running, failed = census.count(Fate.RUNNING), census.count(Fate.FAILED, Fate.REJECTED)

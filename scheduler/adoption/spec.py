@@ -7,7 +7,7 @@ from muster.manifests.readers.annotations import apply_annotations
 from muster.manifests.readers.podgroup import merge_group
 from muster.models.job import Job, Task
 from muster.values.base import Json
-from scheduler.protocol import Order
+from scheduler.protocol import StopOrder
 
 LSF = "lsf.ibm.com/"
 LSF_GPU = "lsf.ibm.com/gpu"
@@ -21,7 +21,7 @@ _CHOICES = ("queue", "priorityClassName", "minMember", "networkTopology", "subGr
 
 
 @dataclass(frozen=True)
-class Terms:
+class AdoptedSpec:
     job: Job
     """Everything but its tasks."""
     role_minima: dict[str, int] = field(default_factory=dict)
@@ -29,7 +29,7 @@ class Terms:
     """The owner's `lsf.ibm.com/gpu`, for pods that have none."""
     lsf: bool = False
     warnings: tuple[str, ...] = ()
-    refusal: Order | None = None
+    refusal: StopOrder | None = None
     """Why no pod of it can be scheduled."""
 
     @property
@@ -47,7 +47,9 @@ def gives_size(found: dict[str, str]) -> bool:
     return any(map(found.get, _SIZE_KEYS)) or found.get(TASK_SPEC, "").lstrip().startswith("{")
 
 
-def read_terms(key: str, group: Json | None, owner: Json | None, pod: Json | None) -> Terms:
+def read_adopted_spec(
+    key: str, group: Json | None, owner: Json | None, pod: Json | None
+) -> AdoptedSpec:
     """The PodGroup's spec wins; then the owner's marks, the pod's and the PodGroup's.
 
     Raises InvalidJob.
@@ -83,7 +85,7 @@ def read_terms(key: str, group: Json | None, owner: Json | None, pod: Json | Non
     job.tasks, job.annotations, job.labels = [], None, None
     job.run_limit = job.active_deadline = job.profile = None
     minima: dict[str, int] = spec.get("minTaskMember") or {}
-    return Terms(
+    return AdoptedSpec(
         job=job,
         # As in Volcano, the roles' minima hold only if the gang's covers them.
         role_minima=minima if sum(minima.values()) <= (job.min_available or 1) else {},

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from scheduler.core.model.resources import Amounts, plus, total
-from scheduler.core.placement import Load, Room
+from scheduler.core.placement import NodeCapacity, PlacedPodSet
 
 Usage = tuple[tuple[Hashable, Amounts], ...]
 """Amounts by account. An account is a queue's key, a `QuotaAccount` or a `GroupAccount`."""
@@ -18,13 +18,13 @@ _WORTH_SUMMING = 32
 class Charge(NamedTuple):
     """Everything that some of a job's pods take."""
 
-    loads: tuple[Load, ...]
+    loads: tuple[PlacedPodSet, ...]
     usage: Usage
     amounts: Amounts
 
 
 @dataclass(slots=True)
-class Ledger:
+class AccountUsage:
     """Use by account. Amounts are replaced, never edited, so copies can share them."""
 
     used: dict[Hashable, Amounts]
@@ -41,11 +41,11 @@ class Ledger:
 
 
 @dataclass(slots=True)
-class World(Ledger):
-    room: Room
+class ResourceState(AccountUsage):
+    room: NodeCapacity
 
-    def copy(self) -> "World":
-        return World(dict(self.used), self.room.copy())
+    def copy(self) -> "ResourceState":
+        return ResourceState(dict(self.used), self.room.copy())
 
     def charge(self, charge: Charge) -> None:
         for load in charge.loads:

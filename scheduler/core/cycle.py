@@ -5,29 +5,29 @@ from collections.abc import Callable, Hashable
 from dataclasses import replace
 from typing import Any, TypeVar
 
-from scheduler.core.accounting import World
+from scheduler.core.accounting import ResourceState
 from scheduler.core.actions.allocate import start
-from scheduler.core.backfill.reserved_starts import Claims
-from scheduler.core.cache.cache import State
+from scheduler.core.backfill.reserved_starts import ReservedStarts
+from scheduler.core.cache.cache import SchedulerCache
 from scheduler.core.cache.unschedulable import unpark
 from scheduler.core.cache.usage import dominant_share
-from scheduler.core.context.context import Outlook
-from scheduler.core.context.job_iterator import Lineup, Turn
-from scheduler.core.context.limits import trim
+from scheduler.core.context.context import SchedulingContext
+from scheduler.core.context.job_iterator import JobIterator, Turn
+from scheduler.core.context.limits import clamp_to_limits
 from scheduler.core.jobs import Entry, GroupAccount
 from scheduler.core.model.plan import Eviction, Grant, Hold, Members, Plan
-from scheduler.core.placement import Placement, Request
+from scheduler.core.placement import Placement, PlacementRequest
 
 T = TypeVar("T")
 
 
-class Cycle(Outlook):
+class Cycle(SchedulingContext):
     """What an action is given: the outlook, and the means to grant, hold and evict."""
 
-    def __init__(self, state: State, now: float) -> None:
+    def __init__(self, state: SchedulerCache, now: float) -> None:
         super().__init__(state, now)
         self.plan = Plan()
-        self.claims = Claims(self)
+        self.claims = ReservedStarts(self)
         self.grants: dict[str, int] = {}
         """Where each job's grant stands in the plan."""
         self.borrowers: list[str] = []
@@ -128,7 +128,9 @@ class Cycle(Outlook):
             else:
                 self.hold(job, {})
 
-    def _suits(self, job: Entry, request: Request, held: Placement, world: World) -> bool:
+    def _suits(
+        self, job: Entry, request: PlacementRequest, held: Placement, world: ResourceState
+    ) -> bool:
         counts = [len(places) for places in held]
         if sum(counts) < request.minimum or not all(
             ask.minimum <= count <= ask.maximum
@@ -138,7 +140,7 @@ class Cycle(Outlook):
         exact = replace(request.capped(counts), minimum=sum(counts))
         return (
             job.want is not None
-            and trim(job.want, exact, self.budgets(job, [world])) is not None
+            and clamp_to_limits(job.want, exact, self.budgets(job, [world])) is not None
             and self.cluster.objection(request, held, world.room) is None
         )
 
@@ -148,7 +150,7 @@ class Cycle(Outlook):
         if not awake:
             return
         parked = [c for c in cohorts if c.no_room and c.no_victims]
-        lineup, actions = Lineup(self, awake, parked), self.state.config.actions
+        lineup, actions = JobIterator(self, awake, parked), self.state.config.actions
         for turn in lineup:
             self._keep_awake = False
             for action in actions:

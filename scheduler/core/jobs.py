@@ -6,13 +6,13 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, NamedTuple
 
 from scheduler.core.accounting import Charge
-from scheduler.core.model.gang import Gang, Role
+from scheduler.core.model.gang import Gang, GangTask
 from scheduler.core.model.plan import Members, Place, Slot, Standing
-from scheduler.core.placement import Cluster, Fence, Placement, Request
-from scheduler.core.policy.policies import Problem
+from scheduler.core.placement import Cluster, NodeRestrictions, Placement, PlacementRequest
+from scheduler.core.policy.policies import AdmissionFailure
 
 if TYPE_CHECKING:
-    from scheduler.core.cache.pending import Cohort
+    from scheduler.core.cache.pending import EquivalenceClass
 
 
 class GroupAccount(NamedTuple):
@@ -28,16 +28,16 @@ class Filing(NamedTuple):
     may_preempt: bool
     group: GroupAccount | None
     sla: float | None
-    fence: Fence
+    fence: NodeRestrictions
     order: str
-    problem: Problem | None
+    problem: AdmissionFailure | None
 
 
 class Want(NamedTuple):
     """The slots that a job could be granted. Roles and slots line up with the request's asks."""
 
-    request: Request
-    roles: tuple[Role, ...]
+    request: PlacementRequest
+    roles: tuple[GangTask, ...]
     slots: tuple[Collection[int], ...]
     surplus: bool
     """It runs and has its minimum, so it may grow but never evicts or reserves."""
@@ -59,7 +59,7 @@ class Entry:
     running: Charge | None = None
     leaving: Charge | None = None
     want: Want | None = None
-    cohort: "Cohort | None" = None
+    cohort: "EquivalenceClass | None" = None
     length: float = math.inf
     """How long backfill may count on an attempt to last."""
     arrival: tuple[float, int, str] = field(init=False)
@@ -85,7 +85,7 @@ class Entry:
     def minimum(self) -> int:
         return self.gang.minimum if self.standing.minimum is None else self.standing.minimum
 
-    def role_minimum(self, role: Role) -> int:
+    def role_minimum(self, role: GangTask) -> int:
         demand = self.standing.demand
         if demand is None:
             return role.minimum
@@ -128,7 +128,7 @@ class Entry:
             return None
         missing = min(self.minimum - sum(map(len, taken.values())), sum(map(len, slots)))
         missing = max(missing, sum(ask.minimum for ask in asks))
-        request = Request(
+        request = PlacementRequest(
             asks=tuple(asks),
             minimum=max(1, missing),
             rules=self.gang.rules,

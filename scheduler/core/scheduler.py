@@ -5,17 +5,17 @@ import math
 from muster.errors import InvalidJob, JobNotFound
 from muster.models.reports import Explanation, NodeReport, QueueReport
 from muster.values.base import Json
-from scheduler.core.cache.cache import State
+from scheduler.core.cache.cache import SchedulerCache
 from scheduler.core.config import Config
-from scheduler.core.context.context import Outlook
+from scheduler.core.context.context import SchedulingContext
 from scheduler.core.cycle import Cycle
 from scheduler.core.explain.reports import node_reports, queue_reports
 from scheduler.core.explain.waiting import explain
 from scheduler.core.jobs import Entry, GroupAccount
 from scheduler.core.model.gang import MALFORMED, Gang
 from scheduler.core.model.plan import Checked, Members, Plan, Standing
-from scheduler.core.placement import Request
-from scheduler.core.snapshot import Identity, Scene, Stored, remember
+from scheduler.core.placement import PlacementRequest
+from scheduler.core.snapshot import Identity, Snapshot, Stored, remember
 
 _USAGE_VERSION = 1
 
@@ -24,7 +24,7 @@ class Scheduler:
     """Single-threaded. Objects and jobs may come in any order, and more than once."""
 
     def __init__(self, config: Config | None = None) -> None:
-        self._state = State(config or Config())
+        self._state = SchedulerCache(config or Config())
         self._stored: dict[Identity, Stored] = {}
 
     @property
@@ -76,7 +76,7 @@ class Scheduler:
             asks.append(state.cluster.ask(key, task, len(new), new.keys(), has))
             places.append(list(new.values()))
         placed = state.charge_of(job, staying).loads
-        request = Request(
+        request = PlacementRequest(
             tuple(asks), len(members), job.gang.rules, job.filing.fence, placed=placed
         )
         with room.trial():
@@ -85,18 +85,18 @@ class Scheduler:
             return state.cluster.objection(request, places, room)
 
     def explain(self, key: str, now: float) -> Explanation:
-        return explain(Outlook(self._state, now), self._job(key))
+        return explain(SchedulingContext(self._state, now), self._job(key))
 
     def queues(self) -> list[QueueReport]:
-        return queue_reports(Outlook(self._state, -math.inf))
+        return queue_reports(SchedulingContext(self._state, -math.inf))
 
     def nodes(self) -> list[NodeReport]:
         return node_reports(self._state)
 
-    def scene(self, now: float) -> Scene:
+    def scene(self, now: float) -> Snapshot:
         """All that it has been told, for a `Twin` to load."""
         jobs = {key: (job.gang, job.standing) for key, job in self._state.jobs.items()}
-        return Scene(
+        return Snapshot(
             self._state.config,
             dict(self._stored),
             jobs,
@@ -107,7 +107,7 @@ class Scheduler:
 
     def export_usage(self, now: float) -> Json:
         """What the core has learnt that Kubernetes does not hold, as JSON."""
-        use = Outlook(self._state, now).past_use
+        use = SchedulingContext(self._state, now).past_use
         return {
             "version": _USAGE_VERSION,
             "time": now,

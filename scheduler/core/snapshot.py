@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from muster.values.base import Json
 from scheduler.core.model.gang import Gang
 from scheduler.core.model.plan import Standing
-from scheduler.core.placement import Learnt
+from scheduler.core.placement import WorkloadMixState
 
 if TYPE_CHECKING:
     from scheduler.core.config import Config
@@ -18,7 +18,7 @@ Stored = Json | bytes
 
 
 @dataclass(frozen=True, slots=True)
-class Scene:
+class Snapshot:
     """Two scenes are equal if only time has passed between them."""
 
     config: "Config"
@@ -26,7 +26,7 @@ class Scene:
     jobs: Mapping[str, tuple[Gang, Standing]]
     usage: Json = field(compare=False)
     now: float = field(compare=False)
-    learnt: Learnt = field(compare=False)
+    learnt: WorkloadMixState = field(compare=False)
 
     def objects(self) -> Iterator[Json]:
         return map(thawed, self.stored.values())

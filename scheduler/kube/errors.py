@@ -3,6 +3,24 @@
 from muster.errors import Unavailable
 
 
+class ApiError(Unavailable):
+    """A request failed. `code` is 0 when no answer came, so its effect is unknown."""
+
+    def __init__(self, code: int, message: str, reason: str = "") -> None:
+        super().__init__(message)
+        self.code = code
+        self.reason = reason
+
+    @property
+    def transient(self) -> bool:
+        return self.code in (0, 401, 408, 429) or self.code >= 500
+
+    @property
+    def object_missing(self) -> bool:
+        """A bare 404 comes from a proxy or a server still starting, and says nothing of it."""
+        return self.code == 404 and self.reason == "NotFound" and "not found" in str(self)
+
+
 def exceeds_quota(error: ApiError) -> bool:
     """Room in a ResourceQuota comes back. A missing request ("failed quota") never does."""
     return error.code == 403 and "exceeded quota" in str(error)
@@ -24,21 +42,3 @@ def is_permanent(error: ApiError) -> bool:
     return not (
         error.transient or starting or settling or exceeds_quota(error) or error.code == 409
     )
-
-
-class ApiError(Unavailable):
-    """A request failed. `code` is 0 when no answer came, so its effect is unknown."""
-
-    def __init__(self, code: int, message: str, reason: str = "") -> None:
-        super().__init__(message)
-        self.code = code
-        self.reason = reason
-
-    @property
-    def transient(self) -> bool:
-        return self.code in (0, 401, 408, 429) or self.code >= 500
-
-    @property
-    def object_missing(self) -> bool:
-        """A bare 404 comes from a proxy or a server still starting, and says nothing of it."""
-        return self.code == 404 and self.reason == "NotFound" and "not found" in str(self)

@@ -40,7 +40,7 @@ _WARNINGS = ("Preempted", "Reclaimed", "OutranEstimate")
 _CLOCK_BOUND = re.compile(r"\b(?:in|waited) (?:\d+[hms])+\b| \(As of [^)]*\)$")
 
 
-class Narrator(Observer):
+class EventRecorder(Observer):
     def __init__(
         self, kube: KubeClient, view: ClusterView, store: JobStore, redact: Redact
     ) -> None:

@@ -18,7 +18,7 @@ from scheduler.kube.errors import ApiError
 from scheduler.kube.lease import Election
 from scheduler.live.store import JobStore
 from scheduler.live.view import ClusterView, Observer
-from scheduler.protocol import Order
+from scheduler.protocol import StopOrder
 from scheduler.records.allocation import Allocation
 from scheduler.records.record import Edit, JobRecord
 
@@ -28,13 +28,13 @@ _BATCH_SECONDS, _LONGEST_REST_SECONDS = 0.005, 0.1
 _AFTER_ERROR_SECONDS = 1.0
 
 
-def order_for(eviction: Eviction, beneficiary: str) -> Order:
+def order_for(eviction: Eviction, beneficiary: str) -> StopOrder:
     """Kubernetes and Temporal show it to the victim's tenant, so it names no other's objects."""
     message, namespace = eviction.message, beneficiary.partition("/")[0]
     if namespace != eviction.job.partition("/")[0]:
         message = message.replace(f"for {beneficiary}:", "for a job in another namespace:")
         message = re.sub(rf"queue {re.escape(namespace)}/\S+", "its queue", message)
-    return Order(reason=eviction.reason, message=message)
+    return StopOrder(reason=eviction.reason, message=message)
 
 
 class SchedulerLoop(Observer):
@@ -125,7 +125,7 @@ class SchedulerLoop(Observer):
         stored = await _for_each(list(gains), store_gains)
 
         # Nobody is ordered out until the room that they leave is held for someone.
-        losses: dict[str, list[tuple[Eviction, Order]]] = defaultdict(list)
+        losses: dict[str, list[tuple[Eviction, StopOrder]]] = defaultdict(list)
         for decision in plan.decisions:
             if isinstance(decision, Hold) and stored[decision.job]:
                 for eviction in decision.evictions:

@@ -7,7 +7,7 @@ from pydantic import ConfigDict, Field, PlainSerializer, PlainValidator
 
 from muster.values.base import Model
 from scheduler.core.model.plan import Members, Place, Slot
-from scheduler.protocol import Order, Slots
+from scheduler.protocol import Slots, StopOrder
 
 
 def _encode(members: Members) -> dict[str, list[list[Any]]]:
@@ -64,7 +64,7 @@ class Allocation(Model):
     """This round has been admitted, so it may have pods."""
     stopping: bool = False
     """This round is over. Nothing more is granted until the job is requeued."""
-    order: Order | None = None
+    order: StopOrder | None = None
     started_at: float | None = None
     hold_since: float | None = None
     draining_since: float | None = None
@@ -97,7 +97,7 @@ class Allocation(Model):
     def with_claim(self) -> "Allocation":
         return self.changed(active=self.members, offered={}, claimed=True)
 
-    def with_eviction(self, slots: Iterable[Slot], order: Order, now: float) -> "Allocation":
+    def with_eviction(self, slots: Iterable[Slot], order: StopOrder, now: float) -> "Allocation":
         """An offer that nobody has claimed has no pods, so it simply vanishes."""
         taken = set(slots)
         ordered = {slot: place for slot, place in self.active.items() if slot in taken}

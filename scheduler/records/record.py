@@ -10,7 +10,7 @@ from muster.models.status import JobStatus, Phase
 from muster.values.base import Json, Model
 from scheduler.compression import pack, unpack
 from scheduler.kube.client import key_of, version_of
-from scheduler.protocol import Mode, Owner, Request
+from scheduler.protocol import Mode, Owner, SchedulingRequest
 from scheduler.records.allocation import Allocation
 from scheduler.records.pods import JobPod
 
@@ -82,8 +82,8 @@ class JobRecord:
         return Job.model_validate_json(unpack(self.annotations[GANG]))
 
     @cached_property
-    def request(self) -> Request:
-        return Request.model_validate_json(unpack(self.annotations[REQUEST]))
+    def request(self) -> SchedulingRequest:
+        return SchedulingRequest.model_validate_json(unpack(self.annotations[REQUEST]))
 
     @cached_property
     def allocation(self) -> Allocation:
@@ -144,7 +144,7 @@ class Edit:
     """The parts of a record to replace."""
 
     allocation: Allocation | None = None
-    request: Request | None = None
+    request: SchedulingRequest | None = None
     status: JobStatus | None = None
     gang: Job | None = None
     applied: int | None = None

@@ -18,7 +18,7 @@ from scheduler.core import Config, Eviction, Grant, Members, Scheduler, Slot, St
 from scheduler.core.model.resources import Amounts, parse_amounts, plus, total
 from scheduler.simulator.head_start import USAGE, HeadStart
 from scheduler.simulator.result import Result
-from scheduler.simulator.run import Run
+from scheduler.simulator.run import SimulatedJob
 from scheduler.simulator.workload import Workload
 
 _FRESH = HeadStart()
@@ -51,8 +51,10 @@ class _Simulation:
         self._agenda: list[tuple[float, int, Callable[[], None]]] = []
         self._serial = count()
         self._events: list[Json] = []
-        self._runs = {each.gang.key: Run(each, n) for n, each in enumerate(workload.submissions)}
-        self._dependents: dict[str, list[Run]] = defaultdict(list)
+        self._runs = {
+            each.gang.key: SimulatedJob(each, n) for n, each in enumerate(workload.submissions)
+        }
+        self._dependents: dict[str, list[SimulatedJob]] = defaultdict(list)
         self._submitted = 0
         for run in self._runs.values():
             self._at(run.submission.submit, self._submit, run)
@@ -80,7 +82,7 @@ class _Simulation:
         return self._result(end)
 
     @property
-    def _all(self) -> Collection[Run]:
+    def _all(self) -> Collection[SimulatedJob]:
         return self._runs.values()
 
     def _at(self, time: float, action: Callable[..., None], *arguments: object) -> None:
@@ -94,7 +96,7 @@ class _Simulation:
         except (KeyError, TypeError, ValueError):
             self._warnings.append("ConfigMap muster-usage is malformed, so past use starts at 0")
 
-    def _standing(self, run: Run) -> Standing:
+    def _standing(self, run: SimulatedJob) -> Standing:
         """Where a job stands as it joins its queue."""
         before = run.submission.head_start or _FRESH
         return Standing(
@@ -105,7 +107,7 @@ class _Simulation:
             sequence=run.sequence,
         )
 
-    def _resume(self, run: Run, before: HeadStart) -> bool:
+    def _resume(self, run: SimulatedJob, before: HeadStart) -> bool:
         """Put a snapshot's running job back where it was, unless one of its nodes has gone."""
         if gone := {pods.node for pods in before.running} - self._nodes:
             self._warnings.append(f"job {run.key} starts again: there is no node {min(gone)}")
@@ -117,7 +119,7 @@ class _Simulation:
         self._start(run, members, before.ran)
         return True
 
-    def _submit(self, run: Run) -> None:
+    def _submit(self, run: SimulatedJob) -> None:
         job, before = run.submission.job, run.submission.head_start
         self._submitted += 1
         if before and before.running and self._resume(run, before):
@@ -135,7 +137,7 @@ class _Simulation:
         else:
             self._await_dependencies(run)
 
-    def _await_dependencies(self, run: Run) -> None:
+    def _await_dependencies(self, run: SimulatedJob) -> None:
         job = run.submission.job
         if job.depends_on:
             run.blocked_by = f"It waits for {job.depends_on}."
@@ -143,31 +145,31 @@ class _Simulation:
                 self._dependents[key].append(run)
         self._enqueue(run)
 
-    def _enqueue(self, run: Run) -> None:
+    def _enqueue(self, run: SimulatedJob) -> None:
         job = run.submission.job
         if run.phase is not Phase.HELD:
             return
         if job.depends_on:
             condition = dependencies.parse(job.depends_on)
             states = {
-                key: dependencies.JobState(other.phase, other.first_start is not None)
+                key: dependencies.DependencyState(other.phase, other.first_start is not None)
                 for key in condition.jobs(job.namespace)
                 if (other := self._runs.get(key))
             }
-            if condition.evaluate(states, job.namespace) is not dependencies.Verdict.MET:
+            if condition.evaluate(states, job.namespace) is not dependencies.Truth.MET:
                 return
         run.phase, run.blocked_by = Phase.QUEUED, None
         self._core.set_job(run.submission.gang, self._standing(run))
 
-    def _change(self, run: Run, **changes: Any) -> None:
+    def _change(self, run: SimulatedJob, **changes: Any) -> None:
         self._core.set_job(run.submission.gang, replace(self._core.standing(run.key), **changes))
 
-    def _enter(self, run: Run, phase: Phase) -> None:
+    def _enter(self, run: SimulatedJob, phase: Phase) -> None:
         run.phase = phase
         for dependent in self._dependents.get(run.key, ()):
             self._at(self._now, self._enqueue, dependent)
 
-    def _start(self, run: Run, members: Members, ran: float = 0.0) -> None:
+    def _start(self, run: SimulatedJob, members: Members, ran: float = 0.0) -> None:
         job, now = run.submission.job, self._now
         self._account(run, members, 1)
         if run.pending is not None:
@@ -188,7 +190,7 @@ class _Simulation:
             stop = min(stop, max(now, run.first_start + job.active_deadline))
         self._at(max(now, min(done, stop)), self._finish, run, run.attempt, stop < done)
 
-    def _start_indexes(self, run: Run, members: Members) -> None:
+    def _start_indexes(self, run: SimulatedJob, members: Members) -> None:
         assert run.pending is not None
         job, runtime = run.submission.job, run.submission.runtime
         if job.sweep and job.run_limit is not None and job.run_limit < runtime:
@@ -199,7 +201,7 @@ class _Simulation:
         started = {slot: run.indexes[slot] for slot in members}
         self._at(self._now + runtime, self._finish_indexes, run, started)
 
-    def _finish_indexes(self, run: Run, started: dict[Slot, tuple[int, float]]) -> None:
+    def _finish_indexes(self, run: SimulatedJob, started: dict[Slot, tuple[int, float]]) -> None:
         if run.pending is None or run.phase is not Phase.RUNNING:
             return
         members = self._core.standing(run.key).members
@@ -217,7 +219,7 @@ class _Simulation:
         staying = {slot: place for slot, place in members.items() if slot not in done}
         self._change(run, members=staying, demand=run.demand())
 
-    def _finish(self, run: Run, attempt: int, timed_out: bool) -> None:
+    def _finish(self, run: SimulatedJob, attempt: int, timed_out: bool) -> None:
         if run.attempt != attempt or run.phase is not Phase.RUNNING:
             return
         standing = self._core.standing(run.key)
@@ -230,7 +232,7 @@ class _Simulation:
         else:
             self._core.remove_job(run.key)
 
-    def _evict(self, run: Run, eviction: Eviction, preemptor: Run) -> None:
+    def _evict(self, run: SimulatedJob, eviction: Eviction, preemptor: SimulatedJob) -> None:
         standing = self._core.standing(run.key)
         going = {slot: standing.leaving[slot] for slot in eviction.slots}
         details = {"for": preemptor.submission.name, "reason": eviction.reason}
@@ -243,7 +245,7 @@ class _Simulation:
             run.phase, run.stopped_at = Phase.QUEUED, self._now
             self._change(run, preemptions=standing.preemptions + 1)
 
-    def _exit(self, run: Run, slots: Members) -> None:
+    def _exit(self, run: SimulatedJob, slots: Members) -> None:
         standing = self._core.standing(run.key)
         self._account(run, slots, -1)
         if run.pending is not None:
@@ -256,14 +258,14 @@ class _Simulation:
             since = standing.leaving_since if leaving else None
             self._change(run, leaving=leaving, leaving_since=since, demand=run.demand())
 
-    def _account(self, run: Run, slots: Collection[Slot], sign: int) -> None:
+    def _account(self, run: SimulatedJob, slots: Collection[Slot], sign: int) -> None:
         counts = Counter([slot.task for slot in slots])
         amounts: Amounts = {}
         for role in run.submission.gang.roles:
             amounts = plus(amounts, role.shape.amounts, sign * counts[role.name])
         run.use.append((self._now, sign * len(slots), amounts))
 
-    def _record(self, run: Run, event: str, members: Members, **details: object) -> None:
+    def _record(self, run: SimulatedJob, event: str, members: Members, **details: object) -> None:
         time = int(self._now) if self._now.is_integer() else self._now
         pods = {run.pod_name(slot): place.node for slot, place in members.items()}
         record: Json = {"time": time, "job": run.submission.name, "event": event, "pods": pods}

@@ -10,7 +10,7 @@ from matplotlib.collections import LineCollection
 from matplotlib.figure import Figure
 
 from scheduler.simulator.result import Result
-from scheduler.simulator.run import Run
+from scheduler.simulator.run import SimulatedJob
 
 _NAMED_JOBS = 40
 _SAMPLES = 1500
@@ -39,7 +39,7 @@ def draw(result: Result, path: Path) -> None:
         figure.savefig(path, dpi=110)
 
 
-def _running_spans(run: Run, end: float) -> list[tuple[float, float]]:
+def _running_spans(run: SimulatedJob, end: float) -> list[tuple[float, float]]:
     spans, pods, since = [], 0, 0.0
     for time, change, _ in run.use:
         since = since if pods else time
@@ -54,7 +54,7 @@ def _draw_timeline(axes: Axes, result: Result, colours: dict[str, Colour], secon
     rows = {run.submission.name: row for row, run in enumerate(runs)}
     width = min(14.0, max(0.5, 250 / max(1, len(runs))))
 
-    def bar(run: Run, start: float, end: float) -> list[tuple[float, float]]:
+    def bar(run: SimulatedJob, start: float, end: float) -> list[tuple[float, float]]:
         return [(time / seconds, rows[run.submission.name]) for time in (start, end)]
 
     waits = [

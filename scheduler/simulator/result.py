@@ -9,7 +9,7 @@ from statistics import fmean
 
 from muster.values.base import Json, Model
 from scheduler.core.model.resources import Amounts
-from scheduler.simulator.run import Run
+from scheduler.simulator.run import SimulatedJob
 
 _SHORTEST_RUN = 10.0
 """Bounded slowdown counts no run as shorter, or the briefest jobs would decide the mean."""
@@ -39,7 +39,7 @@ class Summary(Figures):
 class Result:
     events: list[Json]
     waiting: dict[str, str]
-    runs: list[Run]
+    runs: list[SimulatedJob]
     capacity: Amounts
     end: float
     warnings: list[str]
@@ -49,7 +49,7 @@ class Result:
         return min((run.submission.submit for run in self.runs), default=0.0)
 
     @cached_property
-    def by_queue(self) -> dict[str, list[Run]]:
+    def by_queue(self) -> dict[str, list[SimulatedJob]]:
         runs = defaultdict(list)
         for run in self.runs:
             if run.queue:
@@ -64,7 +64,7 @@ class Result:
     def to_json(self) -> Json:
         return {"events": self.events, "waiting": self.waiting, "summary": self.summary.to_json()}
 
-    def _figures(self, runs: Sequence[Run]) -> Figures:
+    def _figures(self, runs: Sequence[SimulatedJob]) -> Figures:
         waits = sorted(
             run.first_start - run.submission.submit for run in runs if run.first_start is not None
         )
@@ -96,6 +96,6 @@ class Result:
         )
 
 
-def _ran(run: Run) -> float:
+def _ran(run: SimulatedJob) -> float:
     """The length of its last attempt."""
     return (run.ended_at or 0.0) - run.last_start

@@ -10,7 +10,7 @@ from scheduler.simulator.workload import Submission
 
 
 @dataclass(slots=True, eq=False)
-class Run:
+class SimulatedJob:
     submission: Submission
     sequence: int
     queue: str = ""

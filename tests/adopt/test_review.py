@@ -8,13 +8,13 @@ import pytest
 
 from muster.models.job import Job
 from muster.models.status import JobStatus, Phase
-from scheduler.adoption.members import Census, seat_id, slot_of
-from scheduler.adoption.reconciler import Review
-from scheduler.adoption.spec import read_terms
+from scheduler.adoption.members import GangMembers, seat_id, slot_of
+from scheduler.adoption.reconciler import AdoptedReconciler
+from scheduler.adoption.spec import read_adopted_spec
 from scheduler.compression import pack
 from scheduler.core import Grant, Scheduler
 from scheduler.live.mirror import JobSnapshot, Mirror
-from scheduler.protocol import Owner, Request, Step
+from scheduler.protocol import Owner, SchedulingRequest, Step
 from scheduler.records import record
 from scheduler.records.pods import ADOPTED, SLOT, read_adopted_pod
 from scheduler.records.record import Adoption, Edit, JobRecord
@@ -36,7 +36,7 @@ class World:
         queue = {"apiVersion": "scheduling.volcano.sh/v1beta1", "kind": "Queue", "spec": {}}
         self.mirror.update([(node, False), (queue | {"metadata": {"name": "default"}}, False)], [])
         blank = Edit(
-            request=Request(submitted_at=0),
+            request=SchedulingRequest(submitted_at=0),
             status=JobStatus(name="gang", namespace="ns", phase=Phase.QUEUED),
             gang=Job(name="gang", namespace="ns", tasks=[]),
             adoption=Adoption(),
@@ -78,11 +78,11 @@ class World:
 
     def census(self):
         pods = [read_adopted_pod(copy.deepcopy(pod), ["muster"]) for pod in self.pods.values()]
-        return Census(pods, next(self._serial))
+        return GangMembers(pods, next(self._serial))
 
     def review(self, act=None):
-        review = Review(
-            self.record, self.census(), read_terms(KEY, self.group, None, None), self.now
+        review = AdoptedReconciler(
+            self.record, self.census(), read_adopted_spec(KEY, self.group, None, None), self.now
         )
         if act:
             act(review)
@@ -117,7 +117,7 @@ class World:
     def step(self):
         step = self.review()
         if step is Step.ADMIT:
-            self.review(Review.claim)
+            self.review(AdoptedReconciler.claim)
         elif step is Step.BIND:
             self.bind()
         elif step is Step.PREEMPT:

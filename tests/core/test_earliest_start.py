@@ -7,7 +7,7 @@ import pytest
 
 from scheduler.core import Place, Slot
 from scheduler.core.backfill import earliest_start
-from scheduler.core.backfill.earliest_start import Horizons
+from scheduler.core.backfill.earliest_start import EarliestStartFinder
 from scheduler.core.placement.filters import inter_pod
 from tests.core.builders import Core, job, node, nodes, queue
 from tests.core.referee import Machine, Part, Referee, Team, Work
@@ -37,14 +37,14 @@ def some_stream(dice):
 
 
 def test_a_recalled_start_is_the_one_that_a_fresh_search_finds(monkeypatch):
-    recall, recalled = Horizons._recall, []
+    recall, recalled = EarliestStartFinder._recall, []
 
     def checked(self, waiting, view, fits, pins):
         found = recall(self, waiting, view, fits, pins)
         if found:
             with monkeypatch.context() as patch:
-                patch.setattr(Horizons, "_recall", lambda *_: None)
-                patch.setattr(Horizons, "_keep", lambda *_: None)
+                patch.setattr(EarliestStartFinder, "_recall", lambda *_: None)
+                patch.setattr(EarliestStartFinder, "_keep", lambda *_: None)
                 if view.gone:
                     fresh = self.earliest(waiting, fits)
                 else:
@@ -56,7 +56,7 @@ def test_a_recalled_start_is_the_one_that_a_fresh_search_finds(monkeypatch):
         return found
 
     monkeypatch.setattr(earliest_start, "WORTH_KEEPING", 0)
-    monkeypatch.setattr(Horizons, "_recall", checked)
+    monkeypatch.setattr(EarliestStartFinder, "_recall", checked)
     dice = random.Random(0)
     for _ in range(6):
         play_with_upsets(dice, some_stream(dice))

@@ -12,7 +12,7 @@ from muster.models.advice import Verdict
 from scheduler.core import Scheduler, gang_of
 from scheduler.core.whatif.dry_run import dry_run
 from scheduler.core.whatif.forecast import forecast
-from scheduler.core.whatif.shadow import Twin
+from scheduler.core.whatif.shadow import ShadowScheduler
 from tests.core.builders import Outcome, job, node, queue, quota, reservation, task
 
 seeded = settings(
@@ -26,7 +26,7 @@ seeded = settings(
 )
 seeds = st.integers(0, 2**32)
 ASKED_AT = 305
-TWIN = Twin()
+TWIN = ShadowScheduler()
 """One for all examples, as in the service, so that whatever a question leaves behind shows."""
 
 

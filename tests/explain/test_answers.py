@@ -11,7 +11,7 @@ from orchestrator.backend.advice import shadow_runner
 from scheduler.core import gang_of
 from scheduler.core.whatif.dry_run import advise, dry_run
 from scheduler.core.whatif.forecast import forecast
-from scheduler.core.whatif.shadow import Twin
+from scheduler.core.whatif.shadow import ShadowScheduler
 from scheduler.live.events import _timeless
 from tests.core.builders import Core, Outcome, job, node, nodes, pod, queue, quota
 
@@ -23,7 +23,7 @@ def scene_of(*items, now=10):
 
 
 def ask(scene, new):
-    return dry_run(Twin(), scene, gang_of(new))
+    return dry_run(ShadowScheduler(), scene, gang_of(new))
 
 
 def test_a_quota_that_is_in_use_is_busy_and_one_that_is_too_small_never_fits():
@@ -45,7 +45,7 @@ def test_a_job_that_fair_share_puts_behind_is_told_so():
     core = Core(*nodes(1), shared, job("a", cpu=4, namespace="greedy"))
     core.schedule(0)
     core.add(job("b", namespace="greedy", at=1), job("c", namespace="modest", at=2))
-    advice = advise(Twin(), core.scene(100), "greedy/b")
+    advice = advise(ShadowScheduler(), core.scene(100), "greedy/b")
     assert advice.position == 2
     assert "greedy has had 100% of the queue's recent use" in advice.notes[0]
 
@@ -53,7 +53,7 @@ def test_a_job_that_fair_share_puts_behind_is_told_so():
 def test_an_estimate_says_why_it_is_unknown():
     def estimate(*items, **options):
         scene = scene_of(*nodes(1), *items, job("z", cpu=4))
-        return forecast(Twin(), scene, **options).estimate("default/z")
+        return forecast(ShadowScheduler(), scene, **options).estimate("default/z")
 
     assert "1 job has no run limit or estimate (default/a)" in estimate(job("a")).message
     assert "1 job has no run limit" in estimate(job("a", runningEstimate=5)).message

@@ -3,14 +3,15 @@
 import asyncio
 import time
 
-from activities.validation.validator import Vetting
+from activities.validation.validator import JobValidator
 from muster.models.advice import Verdict
 from orchestrator.backend.advice.advisor import Advisor
 from orchestrator.service import _context
 from orchestrator.settings import Settings
+from orchestrator.temporal.client import connect
 from scheduler.kube.client import KubeClient
 from scheduler.kube.lease import Election
-from scheduler.live.events import Narrator
+from scheduler.live.events import EventRecorder
 from scheduler.live.store import JobStore
 from scheduler.live.view import Observer
 from tests.api.jobs import job, reach
@@ -30,7 +31,7 @@ async def test_it_answers_with_no_leader_and_a_status_write_is_no_change(
     view, watching = context.view, asyncio.create_task(context.view.run())
     try:
         await view.ready.wait()
-        advisor = Advisor(context, Vetting(context), election)
+        advisor = Advisor(context, JobValidator(context), election)
         advice = await advisor.reason(view.jobs[key])
         assert (advice.verdict, advice.reason) == (Verdict.NEVER_FITS, "NoLeader")
         assert advice.bad_nodes == client.why("huge").bad_nodes
@@ -45,7 +46,9 @@ async def test_it_answers_with_no_leader_and_a_status_write_is_no_change(
         assert key not in changed
 
         def narrator(volcano_installed):
-            told = Narrator(api, view, JobStore(api, view, volcano_installed), lambda text, _: text)
+            told = EventRecorder(
+                api, view, JobStore(api, view, volcano_installed), lambda text, _: text
+            )
             told.job_changed(None, view.jobs[key])
             told._unchecked[key] = None
             return bool(told._untold), bool(told._due(time.time() + 60))

@@ -9,7 +9,7 @@ from muster.models.advice import Verdict
 from scheduler.core import gang_of
 from scheduler.core.whatif.dry_run import dry_run
 from scheduler.core.whatif.node_fit import dry_run_outside
-from scheduler.core.whatif.shadow import Twin
+from scheduler.core.whatif.shadow import ShadowScheduler
 from tests.core.builders import Core
 from tests.placement.builders import apart, job, near, node, places, term
 
@@ -24,7 +24,7 @@ def test_a_tried_job_selects_its_own_pods_by_its_name(ask, label):
     scene, own = Core(node("n1"), node("n2")).scene(0), term(**{label: "a"})
 
     def verdict(count, affinity):
-        return ask(Twin(), scene, tried(job("a", count, affinity=affinity))).verdict
+        return ask(ShadowScheduler(), scene, tried(job("a", count, affinity=affinity))).verdict
 
     assert verdict(2, apart(own)) is Verdict.FITS
     assert verdict(3, apart(own)) is Verdict.NEVER_FITS
@@ -33,7 +33,7 @@ def test_a_tried_job_selects_its_own_pods_by_its_name(ask, label):
 
 
 def test_a_dry_run_chooses_the_cores_gpus_after_jobs_have_ended_and_others_were_tried():
-    rng, twin = random.Random(0), Twin()
+    rng, twin = random.Random(0), ShadowScheduler()
     core = Core(*(node(f"n{n}", rng.choice([8, 16]), rng.choice([2, 4])) for n in range(6)))
 
     def some_job(name, shares):

@@ -10,11 +10,11 @@ import pytest
 
 from muster.bsub.options import parse_arguments
 from muster.bsub.submission import read_submission
-from muster.bsub.translation import Caller
+from muster.bsub.translation import BsubCaller
 from muster.errors import InvalidJob
 from tests.formats.builders import batch, env_of, read
 
-CALLER = Caller({"TOKEN": "a$(b)", "SECRET": "x"}, datetime(2030, 12, 31, 12, 0, tzinfo=UTC))
+CALLER = BsubCaller({"TOKEN": "a$(b)", "SECRET": "x"}, datetime(2030, 12, 31, 12, 0, tzinfo=UTC))
 HOSTNAME = "kubernetes.io/hostname"
 
 

@@ -2,17 +2,17 @@
 
 import pytest
 
-from muster.models.dependencies import JobState, Verdict, parse
+from muster.models.dependencies import DependencyState, Truth, parse
 from muster.models.status import Phase
 
-MET, WAITING, NEVER = Verdict.MET, Verdict.WAITING, Verdict.NEVER
+MET, WAITING, NEVER = Truth.MET, Truth.WAITING, Truth.NEVER
 STATES = {
-    "ns/good": JobState(Phase.SUCCEEDED, True, 0),
-    "ns/bad": JobState(Phase.FAILED, True, 3),
-    "ns/running": JobState(Phase.RUNNING, True, None),
-    "ns/queued": JobState(Phase.QUEUED, False, None),
-    "ns/requeued": JobState(Phase.QUEUED, True, 3),
-    "other/dropped": JobState(Phase.CANCELLED, False, None),
+    "ns/good": DependencyState(Phase.SUCCEEDED, True, 0),
+    "ns/bad": DependencyState(Phase.FAILED, True, 3),
+    "ns/running": DependencyState(Phase.RUNNING, True, None),
+    "ns/queued": DependencyState(Phase.QUEUED, False, None),
+    "ns/requeued": DependencyState(Phase.QUEUED, True, 3),
+    "other/dropped": DependencyState(Phase.CANCELLED, False, None),
 }
 
 

@@ -7,7 +7,7 @@ import pytest
 from muster.models.status import JobStatus
 from scheduler.core import Place, Slot
 from scheduler.live.waker import Waker
-from scheduler.protocol import Request
+from scheduler.protocol import SchedulingRequest
 from scheduler.records.allocation import Allocation
 from scheduler.records.record import MODE, Edit, JobRecord
 from tests.support.waiting import async_wait_for
@@ -33,7 +33,7 @@ def test_the_job_whose_wait_closes_a_cycle_is_woken():
 def record(allocation=None):
     edit = Edit(
         allocation=allocation,
-        request=Request(submitted_at=0),
+        request=SchedulingRequest(submitted_at=0),
         status=JobStatus(name="a", namespace="n", phase="Queued"),
     )
     annotations = {MODE: "muster", **edit.annotations()}

@@ -17,7 +17,7 @@ from orchestrator.settings import Settings
 from orchestrator.setup import run_setup
 from scheduler.compression import pack
 from scheduler.core.model.plan import Place, Slot
-from scheduler.protocol import Owner, Request
+from scheduler.protocol import Owner, SchedulingRequest
 from scheduler.records import record
 from scheduler.records.allocation import Allocation
 from tests.support.batch import job, task
@@ -54,7 +54,7 @@ def pod_group(index):
     change = {"phase": phase, "reason": phase, "message": ""}
     edit = record.Edit(
         gang=Job.model_validate(job(name, task(cpu=str(cpu)), queue=queue)),
-        request=Request(submitted_at=submitted, eligible=phase != "Held"),
+        request=SchedulingRequest(submitted_at=submitted, eligible=phase != "Held"),
         allocation=Allocation(active=place, claimed=True, started_at=submitted)
         if phase == "Running"
         else None,

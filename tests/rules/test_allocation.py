@@ -2,10 +2,10 @@
 
 from scheduler.compression import pack, unpack
 from scheduler.core import Place, Slot
-from scheduler.protocol import Order
+from scheduler.protocol import StopOrder
 from scheduler.records.allocation import Allocation
 
-ORDER = Order(reason="Preempted", message="")
+ORDER = StopOrder(reason="Preempted", message="")
 
 
 def members(*numbers):

@@ -5,14 +5,14 @@ from muster.models.status import JobStatus, Phase
 from scheduler.core import gang_of, scheduling_view
 from tests.support.batch import job, task
 from workflows.batch_job.deadlines import time_limits
-from workflows.batch_job.state import JobState, Outcome
+from workflows.batch_job.state import Outcome, WorkflowState
 
 
 def test_a_post_exec_pod_has_a_limit_even_if_the_job_has_none():
     spec, _ = read_job(job("j", postExec={"command": ["true"]}), suffix="")
     status = JobStatus(name="j", namespace="default", phase=Phase.QUEUED)
     ended = Outcome(phase=Phase.SUCCEEDED, reason="Completed", message="")
-    limits = time_limits(spec, JobState(status=status, ending=ended, ending_at=100))
+    limits = time_limits(spec, WorkflowState(status=status, ending=ended, ending_at=100))
     assert [(time, outcome.reason) for time, outcome in limits] == [(21_700, "PostExecFailed")]
 
 

@@ -2,24 +2,24 @@
 
 import pytest
 
-from activities.payloads import Seen, Setback, Sighting
+from activities.payloads import PodObservation, Seen, Setback
 from muster.errors import InvalidJob
 from muster.manifests import read_job
 from scheduler.compression import pack, unpack
-from scheduler.protocol import Fate, Order
+from scheduler.protocol import Fate, StopOrder
 from tests.support.batch import job, task
-from workflows.batch_job.pod_events import Reactions
-from workflows.batch_job.round_pods import Gang
+from workflows.batch_job.pod_events import PodEventHandler
+from workflows.batch_job.round_pods import RoundPods
 from workflows.batch_job.state import Round, Tally
 
-RUNNING = Sighting(fate=Fate.RUNNING, node="n1", ready=True)
-DONE = Sighting(fate=Fate.SUCCEEDED, alive=False, exit_codes={"main": 0})
-EVICTED = Sighting(fate=Fate.EVICTED, problem="it was deleted")
-GONE = Sighting(fate=Fate.EVICTED, alive=False)
+RUNNING = PodObservation(fate=Fate.RUNNING, node="n1", ready=True)
+DONE = PodObservation(fate=Fate.SUCCEEDED, alive=False, exit_codes={"main": 0})
+EVICTED = PodObservation(fate=Fate.EVICTED, problem="it was deleted")
+GONE = PodObservation(fate=Fate.EVICTED, alive=False)
 
 
 def failed(code=1):
-    return Sighting(fate=Fate.FAILED, alive=False, exit_codes={"main": code})
+    return PodObservation(fate=Fate.FAILED, alive=False, exit_codes={"main": code})
 
 
 class Admitted:
@@ -29,12 +29,14 @@ class Admitted:
         self.job, _ = read_job(job("j", *tasks, **fields), suffix="")
         self.tally, self.now = Tally(), 0.0
         slots = {role.name: set(range(role.replicas)) for role in self.job.tasks}
-        self.gang = Gang(self.job, Round(slots=slots), self.tally, epilogue=False)
+        self.gang = RoundPods(self.job, Round(slots=slots), self.tally, epilogue=False)
         self.first = self.gang.launch(1, self.now)
 
     def see(self, changes=None, **seen):
         changes = {f"j-{name}": sighting for name, sighting in (changes or {}).items()}
-        outcome = Reactions(self.gang, self.tally, self.now).to_pods(Seen(changes=changes, **seen))
+        outcome = PodEventHandler(self.gang, self.tally, self.now).to_pods(
+            Seen(changes=changes, **seen)
+        )
         return outcome and (outcome.phase, outcome.reason)
 
     def launch(self, after=0):
@@ -49,7 +51,7 @@ def test_losing_a_member_outranks_the_crash_of_its_peers():
 
 
 def test_a_job_that_has_finished_ignores_a_late_preemption():
-    order = Order(reason="Preempted", message="")
+    order = StopOrder(reason="Preempted", message="")
     assert Admitted().see({"main-0": DONE}, stopping=True, order=order)[0] == "Succeeded"
     assert Admitted().see({"main-0": failed()}, stopping=True, order=order)[1] == "Preempted"
 
@@ -71,7 +73,7 @@ def test_a_failed_bind_rolls_back_the_gang_only_below_its_minimum():
     setback = Setback(reason="BindFailed", message="", launches={2}, nodes=["n3"])
     for minimum, requeued in ((3, True), (2, False)):
         run = Admitted(task(replicas=3), minAvailable=minimum)
-        outcome = Reactions(run.gang, run.tally, 0).to_setback(setback, run.first)
+        outcome = PodEventHandler(run.gang, run.tally, 0).to_setback(setback, run.first)
         assert (bool(outcome), run.gang.doomed, run.tally.avoid) == (requeued, ["j-main-2"], ["n3"])
 
 
@@ -202,7 +204,7 @@ def test_a_sweep_that_is_not_rerunnable_loses_only_the_element():
 
 
 def test_a_job_that_is_not_rerunnable_is_requeued_when_volcano_preempts_it():
-    preempted = Sighting(fate=Fate.EVICTED, problem="Preempted: by Volcano")
+    preempted = PodObservation(fate=Fate.EVICTED, problem="Preempted: by Volcano")
     assert Admitted(rerunnable=False).see({"main-0": preempted}) == ("Queued", "Preempted")
 
 
@@ -224,4 +226,7 @@ def test_resume_job_is_no_answer_to_a_failed_pod():
 
 def test_a_rejected_hook_requeues_even_an_elastic_job():
     run = Admitted(sweep={"count": 3}, preExec={"command": ["true"]})
-    assert run.see({"pre": Sighting(fate=Fate.REJECTED, alive=False)}) == ("Queued", "PodRejected")
+    assert run.see({"pre": PodObservation(fate=Fate.REJECTED, alive=False)}) == (
+        "Queued",
+        "PodRejected",
+    )

@@ -9,7 +9,7 @@ import pytest
 
 from orchestrator.sandbox import NodeSpec, Sandbox, SandboxError
 from orchestrator.sandbox.ports import PortBook
-from orchestrator.sandbox.process_registry import Ledger
+from orchestrator.sandbox.process_registry import ProcessRegistry
 from orchestrator.sandbox.programs import PACKAGES, installed, on_path
 
 TEMPORAL, ETCD, KUBERNETES, _ = PACKAGES
@@ -64,12 +64,12 @@ def test_a_port_is_kept_unless_someone_else_has_taken_it(tmp_path):
 
 def test_a_new_ledger_ends_leftovers_but_no_stranger_with_a_recorded_id(tmp_path):
     left, stranger = (subprocess.Popen(["sleep", "600"], start_new_session=True) for _ in range(2))
-    earlier = Ledger(tmp_path)
+    earlier = ProcessRegistry(tmp_path)
     try:
         earlier.add(left.pid)
         (record,) = tmp_path.glob(f"*/{left.pid}")
         record.with_name(str(stranger.pid)).write_text(record.read_text() + "0")
-        Ledger(tmp_path).close()
+        ProcessRegistry(tmp_path).close()
         assert (left.wait(30), stranger.poll()) == (-9, None)
     finally:
         earlier.close()

@@ -9,7 +9,7 @@ import httpx
 import pytest
 
 from orchestrator.sandbox.agent.runtime import logs
-from orchestrator.sandbox.agent.runtime.logs import Log, LogQuery
+from orchestrator.sandbox.agent.runtime.logs import Log, LogOptions
 from tests.sandbox.pods import shell
 from tests.support.stack import KubeError
 
@@ -51,7 +51,7 @@ def test_the_agent_answers_nobody_without_the_api_servers_certificate(sandbox):
 
 
 async def collect(log, **query):
-    return b"".join([block async for block in log.read(LogQuery(**query))])
+    return b"".join([block async for block in log.read(LogOptions(**query))])
 
 
 async def test_lines_survive_any_split_into_writes_and_blocks(tmp_path, monkeypatch):

@@ -10,22 +10,22 @@ from muster.models.job import Job
 from muster.models.status import Phase
 from workflows.batch_job.deadlines import time_limits
 from workflows.batch_job.reporter import Reporter
-from workflows.batch_job.round_pods import Gang
-from workflows.batch_job.state import JobState, Outcome
+from workflows.batch_job.round_pods import RoundPods
+from workflows.batch_job.state import Outcome, WorkflowState
 from workflows.common import calls
-from workflows.common.timer import Alarm
+from workflows.common.timer import WakeTimer
 
 DELETED = "Its PodGroup was deleted."
 SAFETY_SECONDS = 600.0
 _EVENTS_BEFORE_HANDOVER = 2000
 
 
-class Handover(Exception):
+class ContinueAsNew(Exception):
     """The history is long enough: continue as new."""
 
 
-class Run:
-    def __init__(self, job: Job, state: JobState, reporter: Reporter) -> None:
+class JobContext:
+    def __init__(self, job: Job, state: WorkflowState, reporter: Reporter) -> None:
         assert state.ticket
         self.job = job
         self.state = state
@@ -36,7 +36,7 @@ class Run:
         """False only while it sleeps, which is when a handler may change the job."""
         self.paused = False
         self.ticket: Ticket = state.ticket
-        self._alarm = Alarm()
+        self._alarm = WakeTimer()
         self.checked_at = workflow.time()
         self._looked_at = workflow.time()
 
@@ -68,8 +68,10 @@ class Run:
         ran = self.state.status.started_at is not None and outcome.phase is not Phase.CANCELLED
         return bool(self.job.post_exec) and ran and not self.state.ending
 
-    def new_gang(self) -> Gang:
-        return Gang(self.job, self.state.round, self.state.tally, self.state.ending is not None)
+    def new_gang(self) -> RoundPods:
+        return RoundPods(
+            self.job, self.state.round, self.state.tally, self.state.ending is not None
+        )
 
     async def store_news(self) -> None:
         if self.reporter.is_news(report := self.report()):
@@ -85,7 +87,7 @@ class Run:
         info = workflow.info()
         long = info.get_current_history_length() > _EVENTS_BEFORE_HANDOVER
         if (long or info.is_continue_as_new_suggested()) and not self.state.cancelled:
-            raise Handover
+            raise ContinueAsNew
         until = min((time for time in times if time > self._looked_at), default=math.inf)
         if self.state.step != "stopping":
             until = min([until, *(time for time, _ in time_limits(self.job, self.state))])

@@ -3,13 +3,13 @@
 from muster.models.job import Job
 from muster.models.status import Phase
 from muster.values.duration import format_duration
-from workflows.batch_job.state import JobState, Outcome
+from workflows.batch_job.state import Outcome, WorkflowState
 
 _EPILOGUE_SECONDS = 6 * 3600.0
 """A postExec pod that never starts or ends must not withhold the job's result for ever."""
 
 
-def time_limits(job: Job, state: JobState) -> list[tuple[float, Outcome]]:
+def time_limits(job: Job, state: WorkflowState) -> list[tuple[float, Outcome]]:
     status, limits = state.status, []
 
     def limit(start: float | None, seconds: float | None, reason: str, name: str) -> None:

@@ -2,16 +2,16 @@
 
 from activities.payloads import Dependencies, Dependency, DependencyInput
 from muster.models import dependencies
-from muster.models.dependencies import Verdict
+from muster.models.dependencies import Truth
 from muster.models.job import Job
 from muster.models.status import Phase
-from workflows.batch_job.state import JobState, Outcome
+from workflows.batch_job.state import Outcome, WorkflowState
 from workflows.common import calls
 
 _NAMED_IN_MESSAGE = 5
 
 
-def current_hold(job: Job, state: JobState, now: float) -> tuple[str, str] | None:
+def current_hold(job: Job, state: WorkflowState, now: float) -> tuple[str, str] | None:
     """The reason and message of the first thing that holds the job."""
     if state.held:
         return "Held", "Held until it is released."
@@ -22,7 +22,7 @@ def current_hold(job: Job, state: JobState, now: float) -> tuple[str, str] | Non
     return None
 
 
-async def check_dependencies(job: Job, state: JobState) -> Outcome | None:
+async def check_dependencies(job: Job, state: WorkflowState) -> Outcome | None:
     """Look the awaited jobs up. Returns the job's failure if it can never start."""
     if state.dependencies_met or not job.depends_on:
         return None
@@ -40,14 +40,14 @@ async def check_dependencies(job: Job, state: JobState) -> Outcome | None:
     }
     state.dependencies = known | found.jobs | deleted
     states = {
-        key: dependencies.JobState(seen.phase, seen.started, seen.exit_code)
+        key: dependencies.DependencyState(seen.phase, seen.started, seen.exit_code)
         for key, seen in state.dependencies.items()
         if seen.phase
     }
     verdict = condition.evaluate(states, job.namespace)
-    if verdict is Verdict.MET:
+    if verdict is Truth.MET:
         state.dependencies_met, state.dependencies = True, {}
-    elif verdict is Verdict.NEVER:
+    elif verdict is Truth.NEVER:
         message = f"Its dependency {job.depends_on} can no longer be met. {_standing(state)}"
         return Outcome(phase=Phase.FAILED, reason="DependencyNeverMet", message=message)
     elif found.cycle:
@@ -56,7 +56,7 @@ async def check_dependencies(job: Job, state: JobState) -> Outcome | None:
     return None
 
 
-def awaited_progress(state: JobState) -> dict[str, str]:
+def awaited_progress(state: WorkflowState) -> dict[str, str]:
     """What the leader is to watch for this job."""
     return {key: seen.progress for key, seen in state.dependencies.items() if not _ended(seen)}
 
@@ -65,7 +65,7 @@ def _ended(job: Dependency) -> bool:
     return bool(job.phase and job.phase.final)
 
 
-def _standing(state: JobState) -> str:
+def _standing(state: WorkflowState) -> str:
     words = {"Missing": "has not been submitted", "Waiting": "has not started"}
     jobs = sorted(state.dependencies.items(), key=lambda item: item[1].phase is Phase.SUCCEEDED)
     parts = [

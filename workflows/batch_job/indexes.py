@@ -13,7 +13,7 @@ _RESULTS_BYTES = 64 * 1024
 _RESULT_OVERHEAD_BYTES = 80
 
 
-class Ledger:
+class IndexTracker:
     def __init__(self, job: Job, tally: Tally, running: Iterable[tuple[str, int]]) -> None:
         self._job = job
         self._tally = tally

@@ -1,12 +1,12 @@
 """A job's life: queue, admit gang, bind, monitor, preempt, requeue, finish."""
 
-from workflows.batch_job.context import Run
+from workflows.batch_job.context import JobContext
 from workflows.batch_job.steps.running import bind_and_monitor
 from workflows.batch_job.steps.stopping import finish, preempt, requeue
 from workflows.batch_job.steps.waiting import wait_for_admission
 
 
-async def live(run: Run) -> None:
+async def live(run: JobContext) -> None:
     """Take a queued job to its end, one round at a time.
 
     Each step can be entered afresh from the state, which is how continue-as-new resumes.

@@ -5,7 +5,7 @@ from muster.models.policies import Action, Event
 from muster.models.status import Failure, Phase, PodResult
 from scheduler.protocol import EVICTION_REASONS, Fate
 from workflows.batch_job import policies
-from workflows.batch_job.round_pods import Gang
+from workflows.batch_job.round_pods import RoundPods
 from workflows.batch_job.state import DelayedAction, Outcome, PodRun, Tally
 
 _NODES_TO_AVOID = 16
@@ -13,10 +13,10 @@ _DEFAULT_MAX_REQUEUE = 100
 _DEFAULT_TASK_RESTARTS = 3
 
 
-class Reactions:
+class PodEventHandler:
     """Changes the gang and the tally. The first reaction to end the round sets `outcome`."""
 
-    def __init__(self, gang: Gang, tally: Tally, now: float) -> None:
+    def __init__(self, gang: RoundPods, tally: Tally, now: float) -> None:
         self._gang = gang
         self._job = gang.job
         self._ledger = gang.ledger
@@ -341,7 +341,7 @@ class Reactions:
         return run.launch.pod_name(self._job.name)
 
 
-def pending_timeouts(gang: Gang) -> list[tuple[PodRun, Action, float]]:
+def pending_timeouts(gang: RoundPods) -> list[tuple[PodRun, Action, float]]:
     """Each pending pod that a PodPending policy covers, with its action and when that is due."""
     if not (gang.job.policies or any(task.policies for task in gang.job.tasks)):
         return []

@@ -1,22 +1,22 @@
 """Finds the policy that answers an event, and judges a job whose pods have all ended."""
 
-from activities.payloads import Sighting
+from activities.payloads import PodObservation
 from muster.models.job import Job, Task
 from muster.models.policies import Action, Event, Policy
 from muster.models.status import Phase
-from workflows.batch_job.indexes import Ledger
+from workflows.batch_job.indexes import IndexTracker
 from workflows.batch_job.state import Outcome
 
 _LONGEST_RETRY_PAUSE = 300.0
 _LONGEST_SETBACK_PAUSE = 60.0
 
 
-def policy_for(job: Job, task: Task, event: Event, pod: Sighting) -> Policy | None:
+def policy_for(job: Job, task: Task, event: Event, pod: PodObservation) -> Policy | None:
     policies = [*(task.policies or ()), *(job.policies or ())]
     return next((policy for policy in policies if _matches(policy, event, pod)), None)
 
 
-def _matches(policy: Policy, event: Event, pod: Sighting) -> bool:
+def _matches(policy: Policy, event: Event, pod: PodObservation) -> bool:
     events = {policy.event, *(policy.events or ())}
     if event is Event.POD_PENDING and policy.timeout is None:
         return False  # Every pod is pending at first.
@@ -55,7 +55,7 @@ def setback_pause(setbacks: int) -> float:
     return min(2.0 ** min(setbacks - 1, 30), _LONGEST_SETBACK_PAUSE)
 
 
-def judge(job: Job, ledger: Ledger) -> Outcome | None:
+def judge(job: Job, ledger: IndexTracker) -> Outcome | None:
     """The job's end, if its pods' results have decided it."""
     counts = ledger.counts(0)
     tally = f"{counts.succeeded} of {counts.total} pod{'s' * (counts.total != 1)} succeeded"

@@ -11,10 +11,10 @@ from temporalio.exceptions import ActivityError
 from activities.payloads import Notice, Report
 from muster.models.job import Job
 from muster.models.status import JobStatus, Phase, Transition
-from scheduler.protocol import Request
+from scheduler.protocol import SchedulingRequest
 from workflows.batch_job.holds import awaited_progress
-from workflows.batch_job.round_pods import Gang
-from workflows.batch_job.state import JobState
+from workflows.batch_job.round_pods import RoundPods
+from workflows.batch_job.state import WorkflowState
 from workflows.common.calls import EVENTS_PER_RUN
 from workflows.common.visibility import details
 
@@ -30,7 +30,7 @@ _FAILED_INDEXES_LENGTH = 40_000
 
 
 class Reporter:
-    def __init__(self, state: JobState) -> None:
+    def __init__(self, state: WorkflowState) -> None:
         self._state = state
         self._notices: list[asyncio.Task[None]] = []
         self._stored: object = None
@@ -53,7 +53,7 @@ class Reporter:
         if warning not in self._state.status.warnings:
             self._state.status.warnings.append(warning)
 
-    def status(self, gang: Gang) -> JobStatus:
+    def status(self, gang: RoundPods) -> JobStatus:
         status, tally = self._state.status, self._state.tally
         if self._state.step == "finished":
             return status
@@ -72,10 +72,10 @@ class Reporter:
         events = workflow.info().get_current_history_length()
         return self._state.generation * EVENTS_PER_RUN + events
 
-    def request(self, gang: Gang, eligible: bool) -> Request:
+    def request(self, gang: RoundPods, eligible: bool) -> SchedulingRequest:
         state, status = self._state, self._state.status
         assert status.submitted_at
-        request = Request(
+        request = SchedulingRequest(
             revision=self.revision(),
             round=state.round_number,
             submitted_at=status.submitted_at.timestamp(),
@@ -90,7 +90,7 @@ class Reporter:
             request.demand, request.minimum = gang.demand(), gang.minimum()
         return request
 
-    def report(self, gang: Gang, eligible: bool) -> Report:
+    def report(self, gang: RoundPods, eligible: bool) -> Report:
         """The caller is to store it. The table of results is stored only at the end."""
         assert self._state.ticket
         status = self.status(gang)
@@ -107,7 +107,7 @@ class Reporter:
     def is_news(self, report: Report) -> bool:
         return bool(report.release) or _substance(report.request, report.status) != self._stored
 
-    def stored(self, request: Request, status: JobStatus) -> None:
+    def stored(self, request: SchedulingRequest, status: JobStatus) -> None:
         self._stored = _substance(request, status)
 
     def show(self) -> None:
@@ -150,5 +150,5 @@ class Reporter:
             self.warn(f"notify: the {notice.event} notice was not delivered: {error.cause}")
 
 
-def _substance(request: Request, status: JobStatus) -> object:
+def _substance(request: SchedulingRequest, status: JobStatus) -> object:
     return request.model_dump(exclude={"revision"}), status.model_dump()

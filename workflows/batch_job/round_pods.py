@@ -3,21 +3,21 @@
 from collections.abc import Callable
 from typing import Literal
 
-from activities.payloads import Launch, Sighting
+from activities.payloads import Launch, PodObservation
 from muster.models.job import Job, Task
 from scheduler.protocol import Fate, Slots, TaskDemand
-from workflows.batch_job.indexes import Ledger
+from workflows.batch_job.indexes import IndexTracker
 from workflows.batch_job.state import PodRun, Round, Tally
 
 
-class Gang:
+class RoundPods:
     def __init__(self, job: Job, this_round: Round, tally: Tally, epilogue: bool) -> None:
         """In the `epilogue` the gang has ended, and the round runs only the postExec pod."""
         self.job = job
         self.round = this_round
         self.epilogue = epilogue
         members = (run.launch for run in this_round.pods.values() if not run.launch.hook)
-        self.ledger = Ledger(job, tally, ((launch.task, launch.index) for launch in members))
+        self.ledger = IndexTracker(job, tally, ((launch.task, launch.index) for launch in members))
         self.doomed: list[str] = []
         """Pods that the next preempt step is to delete."""
         self.surrendered: Slots = {}
@@ -108,7 +108,7 @@ class Gang:
         waiting = (task for task in self.job.tasks if task.name in deferred)
         return next((task for task in waiting if not _awaited(task, self._can_be_ready)), None)
 
-    def stuck_pod(self) -> tuple[str, Sighting] | None:
+    def stuck_pod(self) -> tuple[str, PodObservation] | None:
         runs = self.round.pods.items()
         return next(((n, r.seen) for n, r in runs if r.seen.problem and not r.stopping), None)
 

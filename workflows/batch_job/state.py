@@ -4,7 +4,7 @@ from typing import Literal
 
 from pydantic import Field
 
-from activities.payloads import Dependency, Launch, Sighting, Ticket
+from activities.payloads import Dependency, Launch, PodObservation, Ticket
 from muster.models.policies import Action, Event
 from muster.models.status import Failure, JobStatus, Phase, PodResult
 from muster.values.base import Model
@@ -26,7 +26,7 @@ class Outcome(Model):
 class PodRun(Model):
     launch: Launch
     since: float
-    seen: Sighting = Field(default_factory=Sighting)
+    seen: PodObservation = Field(default_factory=PodObservation)
     stopping: bool = False
     """Its end no longer counts: its index runs again once it has gone."""
 
@@ -79,7 +79,7 @@ class Tally(Model):
     results_omitted: int = 0
 
 
-class JobState(Model):
+class WorkflowState(Model):
     status: JobStatus
     ticket: Ticket | None = None
     step: Literal["waiting", "running", "stopping", "finished"] = "waiting"

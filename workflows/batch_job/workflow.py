@@ -16,10 +16,10 @@ from muster.models.status import JobStatus, Phase
 from muster.values.base import Json
 from scheduler.compression import pack, unpack
 from scheduler.protocol import WAKE_SIGNAL, Wake
-from workflows.batch_job.context import Handover, Run
+from workflows.batch_job.context import ContinueAsNew, JobContext
 from workflows.batch_job.lifecycle import live
 from workflows.batch_job.reporter import Reporter
-from workflows.batch_job.state import JobState
+from workflows.batch_job.state import WorkflowState
 from workflows.batch_job.steps import intake
 from workflows.common import calls
 
@@ -37,9 +37,9 @@ class BatchJob:
             workflow_id=info.workflow_id,
             submitted_at=info.workflow_start_time,
         )
-        self._state = JobState(status=status)
+        self._state = WorkflowState(status=status)
         self._job: Job | None = None
-        self._life: Run | None = None
+        self._life: JobContext | None = None
         self._started = False
         self._living: asyncio.Task[JobStatus | None] | None = None
         self._following = False
@@ -81,7 +81,7 @@ class BatchJob:
         resumed = workflow.info().continued_run_id is not None and len(arguments) == 2
         if resumed:
             job, cancelled = Job.model_validate(arguments[0]), self._state.cancelled
-            self._state = JobState.model_validate_json(unpack(arguments[1]))
+            self._state = WorkflowState.model_validate_json(unpack(arguments[1]))
             self._state.cancelled = self._state.cancelled or cancelled
         else:
             job, self._state.status.warnings = intake.read_argument(arguments)
@@ -102,10 +102,10 @@ class BatchJob:
                 if queued.job:
                     self._job = Job.model_validate(queued.job)
                     state.held = state.held or (bool(self._job.hold) and not job.hold)
-            self._life = Run(self._job, state, reporter)
+            self._life = JobContext(self._job, state, reporter)
             self._life.woken = self._life.woken or self._woken_early
             await live(self._life)
-        except Handover:
+        except ContinueAsNew:
             state.generation += 1
             await reporter.drain()
             return None
@@ -228,7 +228,7 @@ class BatchJob:
         """Messages that arrive with the first task must not be lost when the state is restored."""
         await workflow.wait_condition(lambda: self._started or self._closed)
 
-    async def _controllable(self) -> Run:
+    async def _controllable(self) -> JobContext:
         await workflow.wait_condition(lambda: bool(self._life) or self._following or self._closed)
         if self._following:
             raise self._conflict(f"workflow {self._state.status.workflow_id} runs it")

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from temporalio import workflow
 
 
-class Alarm:
+class WakeTimer:
     """A timer is replaced only by an earlier one, so a busy job does not start one per wait."""
 
     def __init__(self) -> None:

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from muster.manifests.checks.shapes import SHAPES
-from muster.manifests.parsing.problems import Problem, Reading, join, nearest
+from muster.manifests.parsing.problems import FieldError, Reading, join, nearest
 from muster.manifests.parsing.values import resolve
 from muster.values.base import Json
 from muster.values.quantity import parse_quantity
@@ -59,11 +59,11 @@ def conform_fields(
         if home and name == "imagePullPolicy":
             reading.warn(where, f"ignored, since it belongs {home}")
         elif home:
-            raise Problem(where, f"unknown field here; it belongs {home}")
+            raise FieldError(where, f"unknown field here; it belongs {home}")
         elif close := nearest(name, fields, _MISSPELT) or _one_slip_from(name, fields):
-            raise Problem(where, f"unknown field; did you mean {close!r}?")
+            raise FieldError(where, f"unknown field; did you mean {close!r}?")
         elif not re.fullmatch(r"[a-z][A-Za-z0-9]*", name) or fields is SHAPES["Resources"]:
-            raise Problem(where, f"unknown field; expected one of {', '.join(fields)}")
+            raise FieldError(where, f"unknown field; expected one of {', '.join(fields)}")
         else:
             reading.warn(where, "is not a field that Muster knows, so Kubernetes will judge it")
             result[name] = resolve(item)
@@ -84,20 +84,20 @@ def _expect(value: Any, expected: type, words: str, path: str) -> Any:
     if isinstance(value, expected):
         return value
     given = {dict: "a mapping", list: "a list", type(None): "nothing"}.get(type(value))
-    raise Problem(path, f"expected {words}, not {given or repr(value)[:60]}")
+    raise FieldError(path, f"expected {words}, not {given or repr(value)[:60]}")
 
 
 def _integer(value: Any, path: str) -> int:
     if not isinstance(value, dict | list) and re.fullmatch(r"-?[0-9]{1,18}(\.0)?", str(value)):
         return int(str(value).removesuffix(".0"))
-    raise Problem(path, f"expected a whole number, not {value!r:.60}")
+    raise FieldError(path, f"expected a whole number, not {value!r:.60}")
 
 
 def _quantity(text: str, path: str) -> str:
     try:
         amount = parse_quantity(text)
     except ValueError as error:
-        raise Problem(path, str(error)) from None
+        raise FieldError(path, str(error)) from None
     if not 0 <= amount < 2**63:
-        raise Problem(path, f"{text} " + ("is negative" if amount < 0 else "is too large"))
+        raise FieldError(path, f"{text} " + ("is negative" if amount < 0 else "is too large"))
     return text

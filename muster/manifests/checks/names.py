@@ -4,7 +4,7 @@ import hashlib
 import re
 from collections.abc import Mapping
 
-from muster.manifests.parsing.problems import Problem, join
+from muster.manifests.parsing.problems import FieldError, join
 
 MAX_NAME = 63
 _LABEL = "[a-z0-9](?:[-a-z0-9]*[a-z0-9])?"
@@ -35,7 +35,7 @@ def _likeness(text: str, length: int) -> str:
 
 def check_name(text: str, path: str) -> None:
     if not is_name(text):
-        raise Problem(
+        raise FieldError(
             path,
             f"{text[:80]!r} is not a legal name: use up to {MAX_NAME} lower-case letters, digits "
             f"and inner hyphens, such as {_likeness(text, MAX_NAME)!r}",
@@ -52,14 +52,14 @@ def check_key(key: str, path: str) -> None:
     prefix, slash, name = key.rpartition("/")
     legal_prefix = not slash or (len(prefix) <= 253 and _DOTTED_NAME.fullmatch(prefix))
     if not legal_prefix or not _VALUE.fullmatch(name):
-        raise Problem(path, f"{key[:80]!r} is not a legal key, such as example.com/team")
+        raise FieldError(path, f"{key[:80]!r} is not a legal key, such as example.com/team")
 
 
 def check_labels(labels: Mapping[str, str] | None, path: str) -> None:
     for key, value in (labels or {}).items():
         check_key(key, path)
         if not is_label_value(value):
-            raise Problem(
+            raise FieldError(
                 join(path, key),
                 f"{value[:80]!r} is not a legal label: use up to 63 letters, digits, -, _ and .",
             )

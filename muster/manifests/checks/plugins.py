@@ -4,7 +4,7 @@ import re
 from functools import lru_cache
 
 from muster.manifests.checks.names import is_name
-from muster.manifests.parsing.problems import Problem, Reading, join, suggest
+from muster.manifests.parsing.problems import FieldError, Reading, join, suggest
 from muster.models.job import Job
 
 Options = dict[str, str]
@@ -104,7 +104,7 @@ def check_plugins(job: Job, reading: Reading) -> None:
         roles = _NEEDED_ROLES.get(name, ())
         if roles and not any(options[role] in tasks for role in roles):
             cause = f"no task is named {options[roles[0]]!r}; name one with --{roles[0]}=TASK"
-            raise Problem(path, cause)
+            raise FieldError(path, cause)
         if options.get("wait-master-enabled") == "true":
             reading.warn(path, "--wait-master-* is ignored; workers wait for the master themselves")
         if name == "mpi" and options["port"] not in ("22", plugin_options(job)["ssh"]["ssh-port"]):
@@ -118,23 +118,23 @@ def _options(name: str, arguments: tuple[str, ...]) -> Options:
     """Read arguments as Go's flag package does: `--name=value`, `-name value`, or a switch."""
     path = join("plugins", name)
     if name not in _DEFAULTS:
-        raise Problem(path, f"unknown plugin; {suggest(name, _DEFAULTS)}")
+        raise FieldError(path, f"unknown plugin; {suggest(name, _DEFAULTS)}")
     defaults = _DEFAULTS[name]
     options = dict(defaults)
     remaining = list(reversed(arguments))
     while remaining:
         key, equals, value = remaining.pop().lstrip("-").partition("=")
         if key in _KEY_OPTIONS:
-            raise Problem(path, f"--{key} would put a key in the job's history; leave it out")
+            raise FieldError(path, f"--{key} would put a key in the job's history; leave it out")
         if key not in defaults:
-            raise Problem(path, f"unknown option --{key[:60]}; {suggest(key, defaults)}")
+            raise FieldError(path, f"unknown option --{key[:60]}; {suggest(key, defaults)}")
         if defaults[key] in ("true", "false"):
             value = value.lower() if equals else "true"
             value = {"1": "true", "t": "true", "0": "false", "f": "false"}.get(value, value)
         elif not equals and remaining:
             value = remaining.pop()
         if expected := _expected(key, value, defaults[key]):
-            raise Problem(path, f"--{key} must be {expected}, not {value[:60]!r}")
+            raise FieldError(path, f"--{key} must be {expected}, not {value[:60]!r}")
         options[key] = value
     return options
 

@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 
 from muster.manifests.checks import names
 from muster.manifests.parsing import limits
-from muster.manifests.parsing.problems import Problem, join, suggest
+from muster.manifests.parsing.problems import FieldError, join, suggest
 from muster.models import dependencies
 from muster.models.controls import Sweep, Topology
 from muster.models.job import Job, Task
@@ -22,13 +22,13 @@ def check_job(job: Job) -> None:
     _check_counts(job)
     check_policies(job.policies, "policies", job.tasks)
     if job.on_pod_failure is Action.RESUME_JOB:
-        raise Problem("onPodFailure", "ResumeJob does nothing for a failed pod; use Continue")
+        raise FieldError("onPodFailure", "ResumeJob does nothing for a failed pod; use Continue")
     for position, task in enumerate(job.tasks):
         check_policies(task.policies, f"tasks[{position}].policies", [task])
         _check_topology(task.topology, f"tasks[{position}].topology")
     _check_topology(job.topology, "topology")
     if job.topology and job.topology.partition:
-        raise Problem("topology.partition", "belongs in a task's topology")
+        raise FieldError("topology.partition", "belongs in a task's topology")
     _check_task_order(job)
     _check_dependencies(job)
     _check_times(job)
@@ -48,7 +48,7 @@ def _check_names(job: Job) -> None:
         if name is not None:
             names.check_reference(name, path)
     if job.candidate_nodes == []:
-        raise Problem("candidateNodes", "must not be empty")
+        raise FieldError("candidateNodes", "must not be empty")
     names.check_labels(job.labels, "labels")
     for key in job.annotations or ():
         names.check_key(key.lower(), "annotations")
@@ -57,40 +57,42 @@ def _check_names(job: Job) -> None:
         path = f"tasks[{position}].name"
         names.check_name(task.name, path)
         if task.name in seen:
-            raise Problem(path, f"duplicate task name {task.name!r}")
+            raise FieldError(path, f"duplicate task name {task.name!r}")
         if task.name in ("pre-exec", "post-exec"):
-            raise Problem(path, f"{task.name!r} is kept for the pods around the gang")
+            raise FieldError(path, f"{task.name!r} is kept for the pods around the gang")
         seen.add(task.name)
 
 
 def _check_counts(job: Job) -> None:
     if not 1 <= job.size <= limits.MAX_PODS:
         cause = f"replicas add up to {job.size:,}; a job has 1 to {limits.MAX_PODS:,} pods at once"
-        raise Problem("tasks", cause)
+        raise FieldError("tasks", cause)
     for position, task in enumerate(job.tasks):
         path = f"tasks[{position}]"
         if (task.min_available or 0) > task.replicas:
             cause = f"{task.min_available} is more than the task's {task.replicas} replicas"
-            raise Problem(f"{path}.minAvailable", cause)
+            raise FieldError(f"{path}.minAvailable", cause)
         if task.completions and not 1 <= task.replicas <= task.completions:
             cause = f"must be from 1 to the task's {task.completions} completions"
-            raise Problem(f"{path}.replicas", cause)
+            raise FieldError(f"{path}.replicas", cause)
         if (task.max_retry or 0) < -1:
-            raise Problem(f"{path}.maxRetry", "must be -1 or more")
+            raise FieldError(f"{path}.maxRetry", "must be -1 or more")
         if task.topology and (part := task.topology.partition) and task.replicas % part.size:
             cause = f"{task.replicas} replicas do not split into parts of {part.size}"
-            raise Problem(f"{path}.topology.partition", cause)
+            raise FieldError(f"{path}.topology.partition", cause)
     if job.minimum > job.size:
-        raise Problem("minAvailable", f"{job.minimum} is more than the job's {job.size} replicas")
+        raise FieldError(
+            "minAvailable", f"{job.minimum} is more than the job's {job.size} replicas"
+        )
     if job.minimum < (floor := sum(task.min_available or 0 for task in job.tasks)):
-        raise Problem("minAvailable", f"{job.minimum} is below the tasks' own minima, {floor}")
+        raise FieldError("minAvailable", f"{job.minimum} is below the tasks' own minima, {floor}")
     if job.minimum < 1:
-        raise Problem("minAvailable", "must be at least 1")
+        raise FieldError("minAvailable", "must be at least 1")
     total = count_elements(job.sweep) if job.sweep else sum(task.total for task in job.tasks)
     if total > limits.MAX_ELEMENTS:
-        raise Problem("tasks", f"{total:,} completions; the limit is {limits.MAX_ELEMENTS:,}")
+        raise FieldError("tasks", f"{total:,} completions; the limit is {limits.MAX_ELEMENTS:,}")
     if (job.min_success or 0) > total:
-        raise Problem("minSuccess", f"{job.min_success} is more than the job's {total} pods")
+        raise FieldError("minSuccess", f"{job.min_success} is more than the job's {total} pods")
 
 
 def count_elements(sweep: Sweep) -> int:
@@ -98,27 +100,27 @@ def count_elements(sweep: Sweep) -> int:
     grid = sweep.count
     if sweep.parameters is not None:
         if grid is not None:
-            raise Problem("sweep", "give count or parameters, not both")
+            raise FieldError("sweep", "give count or parameters, not both")
         for name, values in sweep.parameters.items():
             path = join("sweep.parameters", name)
             if not re.fullmatch("[A-Za-z_][A-Za-z0-9_]*", name) or name.startswith("MUSTER_"):
-                raise Problem(path, "must be a variable's name that does not start with MUSTER_")
+                raise FieldError(path, "must be a variable's name that does not start with MUSTER_")
             if not values:
-                raise Problem(path, "must not be empty")
+                raise FieldError(path, "must not be empty")
         grid = math.prod(map(len, sweep.parameters.values())) if sweep.parameters else None
     count = grid
     if sweep.indexes is not None:
         try:
             indexes = parse_ranges(sweep.indexes)
         except ValueError as error:
-            raise Problem("sweep.indexes", str(error)) from None
+            raise FieldError("sweep.indexes", str(error)) from None
         if indexes and grid is not None and indexes[-1] >= grid:
-            raise Problem("sweep.indexes", f"{indexes[-1]} is past the last element, {grid - 1}")
+            raise FieldError("sweep.indexes", f"{indexes[-1]} is past the last element, {grid - 1}")
         count = len(indexes)
     if not count:
-        raise Problem("sweep", "has no elements; give count, parameters or indexes")
+        raise FieldError("sweep", "has no elements; give count, parameters or indexes")
     if count > limits.MAX_ELEMENTS:
-        raise Problem("sweep", f"has more than {limits.MAX_ELEMENTS:,} elements")
+        raise FieldError("sweep", f"has more than {limits.MAX_ELEMENTS:,} elements")
     return count
 
 
@@ -132,21 +134,21 @@ def check_policies(policies: Sequence[Policy] | None, path: str, tasks: Sequence
         codes = [*single, *(policy.exit_codes or ())]
         by_code = bool(codes) or policy.exit_codes_except is not None
         if events and by_code:
-            raise Problem(where, "give an event or an exit code, not both")
+            raise FieldError(where, "give an event or an exit code, not both")
         if not events and not by_code:
-            raise Problem(where, "needs an event, events or an exitCode")
+            raise FieldError(where, "needs an event, events or an exitCode")
         if codes and policy.exit_codes_except is not None:
-            raise Problem(where, "give exit codes or exitCodesExcept, not both")
+            raise FieldError(where, "give exit codes or exitCodesExcept, not both")
         if 0 in codes:
-            raise Problem(f"{where}.exitCode", "0 is success, not an error code")
+            raise FieldError(f"{where}.exitCode", "0 is success, not an error code")
         for trigger in (*events, *single):
             if (trigger, policy.container) in seen:
                 what = "exitCode" if isinstance(trigger, int) else "event"
-                raise Problem(where, f"duplicate {what} {trigger}: an earlier policy has it")
+                raise FieldError(where, f"duplicate {what} {trigger}: an earlier policy has it")
             seen.add((trigger, policy.container))
         if containers and (name := policy.container) is not None and name not in containers:
             cause = f"no container is named {name[:60]!r}; {suggest(name, containers)}"
-            raise Problem(f"{where}.container", cause)
+            raise FieldError(f"{where}.container", cause)
 
 
 def _container_names(tasks: Sequence[Task]) -> dict[str, None]:
@@ -180,9 +182,9 @@ def _check_task_order(job: Job) -> None:
         for name in waits_for[task.name]:
             if name not in waits_for:
                 cause = f"no task is named {name[:60]!r}; {suggest(name, waits_for)}"
-                raise Problem(f"tasks[{position}].dependsOn.name", cause)
+                raise FieldError(f"tasks[{position}].dependsOn.name", cause)
     if cycle := find_cycle(waits_for):
-        raise Problem("tasks", f"dependsOn forms a cycle: {cycle}")
+        raise FieldError("tasks", f"dependsOn forms a cycle: {cycle}")
 
 
 def _check_dependencies(job: Job) -> None:
@@ -191,24 +193,24 @@ def _check_dependencies(job: Job) -> None:
     try:
         keys = dependencies.parse(job.depends_on).jobs(job.namespace)
     except ValueError as error:
-        raise Problem("dependsOn", str(error)) from None
+        raise FieldError("dependsOn", str(error)) from None
     for key in sorted(keys):
         for name in key.split("/"):
             names.check_name(name, "dependsOn")
     if job.key in keys:
-        raise Problem("dependsOn", f"a cycle: {job.name} waits for itself")
+        raise FieldError("dependsOn", f"a cycle: {job.name} waits for itself")
 
 
 def _check_times(job: Job) -> None:
     for field in _POSITIVE_DURATIONS:
         if getattr(job, field) == 0:
             path = Job.model_fields[field].alias or field
-            raise Problem(path, "must be above 0; leave it out for no limit")
+            raise FieldError(path, "must be above 0; leave it out for no limit")
     for path, time in (("beginTime", job.begin_time), ("deadline", job.deadline)):
         if time and not 1970 <= time.year <= 9000:
-            raise Problem(path, f"the year {time.year} is out of range")
+            raise FieldError(path, f"the year {time.year} is out of range")
     if job.begin_time and job.deadline and job.deadline <= job.begin_time:
-        raise Problem("deadline", "must be after beginTime")
+        raise FieldError("deadline", "must be after beginTime")
 
 
 def _check_volumes(job: Job) -> None:
@@ -216,7 +218,7 @@ def _check_volumes(job: Job) -> None:
     for position, volume in enumerate(job.volumes or ()):
         path = f"volumes[{position}]"
         if not volume.mount_path or volume.mount_path in seen:
-            raise Problem(f"{path}.mountPath", "must be a path that no other volume has")
+            raise FieldError(f"{path}.mountPath", "must be a path that no other volume has")
         seen.add(volume.mount_path)
         if volume.volume_claim_name is not None:
             names.check_reference(volume.volume_claim_name, f"{path}.volumeClaimName")

@@ -2,7 +2,7 @@
 
 from muster.manifests.checks import names
 from muster.manifests.checks.conform import conform
-from muster.manifests.parsing.problems import Problem, Reading, join, nearest, suggest
+from muster.manifests.parsing.problems import FieldError, Reading, join, nearest, suggest
 from muster.values.base import Json
 from muster.values.quantity import parse_quantity
 
@@ -19,18 +19,18 @@ def read_template(template: object, path: str, reading: Reading) -> Json:
         names.check_key(key.lower(), f"{path}.metadata.annotations")
     kept = {key: metadata[key] for key in ("labels", "annotations") if metadata.get(key)}
     if metadata.get("finalizers"):
-        raise Problem(f"{path}.metadata.finalizers", "would keep Muster from removing the pods")
+        raise FieldError(f"{path}.metadata.finalizers", "would keep Muster from removing the pods")
     spec = result.get("spec", {})
     if (policy := spec.get("restartPolicy", "Never")) not in _RESTART_POLICIES:
         cause = f"{policy!r} is not supported; {suggest(policy, _RESTART_POLICIES)}"
-        raise Problem(f"{path}.spec.restartPolicy", cause)
+        raise FieldError(f"{path}.spec.restartPolicy", cause)
     names.check_labels(spec.get("nodeSelector"), f"{path}.spec.nodeSelector")
     _check_resources(spec.get("resources", {}), f"{path}.spec.resources", reading)
     for where, container in _containers(spec, path):
         _check_resources(container.get("resources", {}), f"{where}.resources", reading)
         for position, variable in enumerate(container.get("env", ())):
             if not variable.get("name"):
-                raise Problem(f"{where}.env[{position}].name", "is required")
+                raise FieldError(f"{where}.env[{position}].name", "is required")
     return {"metadata": kept, **result} if kept else result
 
 
@@ -38,15 +38,15 @@ def check_complete(template: Json, path: str) -> None:
     """Check that a template from `read_template` has all that a pod needs."""
     spec = template.get("spec", {})
     if not spec.get("containers"):
-        raise Problem(f"{path}.spec.containers" if template else path, "is required")
+        raise FieldError(f"{path}.spec.containers" if template else path, "is required")
     seen = set()
     for where, container in _containers(spec, path):
         for field in ("name", "image"):
             if not container.get(field):
-                raise Problem(f"{where}.{field}", "is required")
+                raise FieldError(f"{where}.{field}", "is required")
         names.check_name(container["name"], f"{where}.name")
         if container["name"] in seen:
-            raise Problem(f"{where}.name", f"two containers are named {container['name']!r}")
+            raise FieldError(f"{where}.name", f"two containers are named {container['name']!r}")
         seen.add(container["name"])
 
 
@@ -68,10 +68,10 @@ def _check_resources(resources: Json, path: str, reading: Reading) -> None:
             if "/" not in name and name not in _PLAIN_RESOURCES and name[:10] != "hugepages-":
                 close = nearest(name, _PLAIN_RESOURCES, 0.7)
                 hint = f"did you mean {close!r}?" if close else "name it in full: nvidia.com/gpu"
-                raise Problem(where, f"unknown resource; {hint}")
+                raise FieldError(where, f"unknown resource; {hint}")
             if "/" in name and "kubernetes.io/" not in name and amount.denominator != 1:
-                raise Problem(where, f"{text} must be a whole number")
+                raise FieldError(where, f"{text} must be a whole number")
             if side == "requests" and name in limits and amount > parse_quantity(limits[name]):
-                raise Problem(where, f"{text} is above its limit, {limits[name]}")
+                raise FieldError(where, f"{text} is above its limit, {limits[name]}")
             if name == "memory" and text.endswith("m"):
                 reading.warn(where, f"{text} is in thousandths of a byte; did you mean Mi?")

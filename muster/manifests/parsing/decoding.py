@@ -9,7 +9,7 @@ from typing import Any
 import yaml
 
 from muster.manifests.parsing import limits
-from muster.manifests.parsing.problems import Problem
+from muster.manifests.parsing.problems import FieldError
 from muster.manifests.parsing.values import Unquoted
 
 _LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
@@ -29,12 +29,12 @@ _CORE_TAG = "tag:yaml.org,2002:"
 def decode_text(data: bytes) -> str:
     """Decode UTF-8, UTF-16 or UTF-32, with or without a byte-order mark, and unify line ends."""
     if len(data) > limits.MAX_INPUT_BYTES:
-        raise Problem("", f"is larger than {limits.MAX_INPUT_BYTES // 2**20} MiB")
+        raise FieldError("", f"is larger than {limits.MAX_INPUT_BYTES // 2**20} MiB")
     try:
         text = data.decode(json.detect_encoding(data))
     except UnicodeDecodeError as error:
         line = data.count(b"\n", 0, error.start) + 1
-        raise Problem(f"line {line}", "is not UTF-8 or UTF-16 text; save it as UTF-8") from None
+        raise FieldError(f"line {line}", "is not UTF-8 or UTF-16 text; save it as UTF-8") from None
     # Files joined with `cat` keep their marks, and DOS tools end a file with Ctrl-Z.
     return re.sub(r"\r\n?", "\n", text).replace("\n\ufeff", "\n").lstrip("\ufeff").rstrip("\x1a")
 
@@ -47,7 +47,7 @@ def load_documents(data: bytes) -> list[Any]:
         try:
             return list(_json_documents(text))
         except json.JSONDecodeError as error:  # It may be YAML in flow style.
-            json_problem = Problem(f"line {error.lineno}", f"not valid JSON: {error.msg}")
+            json_problem = FieldError(f"line {error.lineno}", f"not valid JSON: {error.msg}")
     try:
         return [document for document in _Yaml(text).documents() if document is not None]
     except yaml.YAMLError as error:
@@ -63,13 +63,13 @@ def _json_documents(text: str) -> Iterator[Any]:
         try:
             document, position = decoder.raw_decode(text, gap.end())
         except RecursionError:
-            raise Problem("", f"is nested more than {limits.MAX_DEPTH} deep") from None
+            raise FieldError("", f"is nested more than {limits.MAX_DEPTH} deep") from None
         yield document
 
 
 def _json_integer(text: str) -> int:
     if len(text) > 30:
-        raise Problem("", f"the number {text[:20]}... is too large")
+        raise FieldError("", f"the number {text[:20]}... is too large")
     return int(text)
 
 
@@ -77,14 +77,14 @@ def _unique_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     mapping: dict[str, Any] = {}
     for key, value in pairs:
         if key in mapping:
-            raise Problem("", f"the key {key[:80]!r} appears twice in one object")
+            raise FieldError("", f"the key {key[:80]!r} appears twice in one object")
         mapping[key] = value
     return mapping
 
 
-def _explain(error: yaml.YAMLError, text: str) -> Problem:
+def _explain(error: yaml.YAMLError, text: str) -> FieldError:
     if not isinstance(error, yaml.MarkedYAMLError) or error.problem_mark is None:
-        return Problem("", f"not valid YAML: {str(error).splitlines()[0]}")
+        return FieldError("", f"not valid YAML: {str(error).splitlines()[0]}")
     number = error.problem_mark.line
     # The parser may notice a fault only on the line after it.
     near = text.split("\n")[max(number - 1, 0) : number + 1]
@@ -100,7 +100,7 @@ def _explain(error: yaml.YAMLError, text: str) -> Problem:
         cause += "; a comment starts with #, and JSON has none"
     elif line.rstrip().endswith(" *"):
         cause += '; write "*" in quotes'
-    return Problem(f"line {number + 1}", cause)
+    return FieldError(f"line {number + 1}", cause)
 
 
 class _Yaml:
@@ -174,8 +174,8 @@ class _Yaml:
             yield event
 
 
-def _at(event: Any, cause: str) -> Problem:
-    return Problem(f"line {event.start_mark.line + 1}", cause)
+def _at(event: Any, cause: str) -> FieldError:
+    return FieldError(f"line {event.start_mark.line + 1}", cause)
 
 
 def _unquoted(text: str) -> Any:

@@ -23,7 +23,7 @@ _CAUSES = {
 }
 
 
-class Problem(InvalidJob):
+class FieldError(InvalidJob):
     """One field's fault. `Reading.locate` adds the source."""
 
     def __init__(self, path: str, cause: str) -> None:
@@ -50,14 +50,14 @@ class Reading:
     def warn(self, path: str, cause: str) -> None:
         self.warned += 1
         if self.warned > MAX_WARNINGS:
-            raise Problem(path, f"{cause}; and over {MAX_WARNINGS} other warnings came before")
+            raise FieldError(path, f"{cause}; and over {MAX_WARNINGS} other warnings came before")
         self.warnings.append(self._describe(path, cause))
 
     @contextmanager
     def locate(self) -> Iterator[None]:
         try:
             yield
-        except Problem as problem:
+        except FieldError as problem:
             raise InvalidJob(self._describe(problem.path, problem.cause)) from None
 
     def _describe(self, path: str, cause: str) -> str:
@@ -119,7 +119,7 @@ def validate(model: type[_M], data: object, path: str = "") -> _M:
             cause += f" (got {given!r:.60})"
     if kind != "missing":
         location = _written_part(location, data)
-    raise Problem(join(path, *location), cause)
+    raise FieldError(join(path, *location), cause)
 
 
 def _written_part(location: Sequence[str | int], data: Any) -> tuple[str | int, ...]:

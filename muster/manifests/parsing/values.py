@@ -4,7 +4,7 @@ import math
 from typing import Any
 
 from muster.manifests.parsing.limits import MAX_DEPTH, VALUE_BYTES
-from muster.manifests.parsing.problems import Problem, join
+from muster.manifests.parsing.problems import FieldError, join
 
 
 class Unquoted(str):
@@ -29,8 +29,8 @@ def tidy(document: object, budget: int, too_large: str) -> Any:
     """Return a copy without null fields, which Kubernetes reads as absent."""
     trail: list[str | int] = []
 
-    def fault(cause: str) -> Problem:
-        return Problem(join("", *trail[:8]), cause)
+    def fault(cause: str) -> FieldError:
+        return FieldError(join("", *trail[:8]), cause)
 
     def child(key: str | int, value: object) -> Any:
         trail.append(key)
@@ -42,7 +42,7 @@ def tidy(document: object, budget: int, too_large: str) -> Any:
         nonlocal budget
         budget -= VALUE_BYTES + (len(value) if isinstance(value, str) else 0)
         if budget < 0:
-            raise Problem("", too_large)
+            raise FieldError("", too_large)
         if isinstance(value, str):
             if not value.isascii() and any("\ud800" <= each <= "\udfff" for each in value):
                 raise fault("holds half of a surrogate pair, which is not text")

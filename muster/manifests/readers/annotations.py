@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from muster.lsf.gpus import request_gpus
 from muster.manifests.checks import names
 from muster.manifests.parsing.limits import MAX_MARKS
-from muster.manifests.parsing.problems import Problem, Reading, join, nearest
+from muster.manifests.parsing.problems import FieldError, Reading, join, nearest
 from muster.models.controls import Partition, Preemption, Topology
 from muster.models.job import Job, Task
 from muster.values.duration import parse_duration
@@ -98,7 +98,7 @@ class Mark(NamedTuple):
         try:
             return parse(self.value.strip())
         except ValueError as error:
-            raise Problem(self.path, str(error)) from None
+            raise FieldError(self.path, str(error)) from None
 
 
 def marks_of(job: Job, tasks: list[Task] | None = None) -> dict[str, Mark]:
@@ -106,7 +106,7 @@ def marks_of(job: Job, tasks: list[Task] | None = None) -> dict[str, Mark]:
     marks: dict[str, Mark] = {}
     for path, mapping in _mappings(job, job.tasks if tasks is None else tasks):
         if len(mapping or ()) > MAX_MARKS:
-            raise Problem(path, f"has more than {MAX_MARKS:,} entries")
+            raise FieldError(path, f"has more than {MAX_MARKS:,} entries")
         for key, value in (mapping or {}).items():
             if value and key not in marks:
                 marks[key] = Mark(path, key, value)
@@ -158,7 +158,7 @@ def _fill(job: Job, field: str, value: object) -> None:
 
 def _check_mark(key: str, mark: Mark, reading: Reading) -> None:
     if key in _UNSUPPORTED:
-        raise Problem(mark.path, "is not supported")
+        raise FieldError(mark.path, "is not supported")
     if key == "volcano.sh/numa-topology-policy":
         check_numa(mark.value, mark.path, reading)
     elif key in _PREFERENCES:
@@ -167,7 +167,7 @@ def _check_mark(key: str, mark: Mark, reading: Reading) -> None:
         prefix, _, name = key.partition("/")
         siblings = [each.partition("/")[2] for each in _KNOWN if each.startswith(prefix)]
         if close := nearest(name, siblings, 0.85):
-            raise Problem(mark.path, f"unknown key; did you mean '{prefix}/{close}'?")
+            raise FieldError(mark.path, f"unknown key; did you mean '{prefix}/{close}'?")
         if prefix == "lsf.ibm.com":
             reading.warn(mark.path, "is not an LSF option that Muster knows, and is ignored")
 
@@ -176,7 +176,9 @@ def check_numa(policy: str, path: str, reading: Reading) -> None:
     if policy == "best-effort":
         reading.warn(path, "is left to the kubelet; Muster does not place by NUMA node")
     elif policy != "none":
-        raise Problem(path, f"{policy[:60]!r} is not supported: Muster does not place by NUMA node")
+        raise FieldError(
+            path, f"{policy[:60]!r} is not supported: Muster does not place by NUMA node"
+        )
 
 
 def apply_podset(task: Task, marks: dict[str, Mark], slice_size: int | None = None) -> None:
@@ -189,7 +191,7 @@ def apply_podset(task: Task, marks: dict[str, Mark], slice_size: int | None = No
         if size := marks.get(f"{_PODSET}slice-size"):
             slice_size = size.read(whole_number)
         if slice_size is None:
-            raise Problem(level.path, f"needs {_PODSET}slice-size beside it")
+            raise FieldError(level.path, f"needs {_PODSET}slice-size beside it")
         topology.partition = Partition(size=slice_size, required=level.value)
     if task.topology is None and topology.to_json():
         task.topology = topology

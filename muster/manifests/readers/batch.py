@@ -5,7 +5,7 @@ from typing import Literal
 from pydantic import Field
 
 from muster.manifests.checks.templates import read_template
-from muster.manifests.parsing.problems import Problem, Reading
+from muster.manifests.parsing.problems import FieldError, Reading
 from muster.manifests.readers.envelope import is_held, open_manifest
 from muster.models.job import Job, Task
 from muster.models.policies import Action, Event, Policy
@@ -83,7 +83,7 @@ class JobSpec(Spec):
             replicas=min(self.parallelism, self.completions or self.parallelism),
         )
         if task.template.get("spec", {}).get("restartPolicy") == "Always":
-            raise Problem(f"{path}.template.spec.restartPolicy", "must be Never or OnFailure")
+            raise FieldError(f"{path}.template.spec.restartPolicy", "must be Never or OnFailure")
         if (self.completions or 0) > task.replicas:
             task.completions = self.completions
         task.policies = self._policies(f"{path}.podFailurePolicy.rules", reading) or None
@@ -96,9 +96,9 @@ class JobSpec(Spec):
         for position, rule in enumerate(rules):
             where, policy = f"{path}[{position}]", Policy(action=_ACTIONS[rule.action])
             if bool(rule.on_exit_codes) == bool(rule.on_pod_conditions):
-                raise Problem(where, "needs either onExitCodes or onPodConditions")
+                raise FieldError(where, "needs either onExitCodes or onPodConditions")
             if rule.action == "FailIndex" and self.backoff_limit_per_index is None:
-                raise Problem(f"{where}.action", "FailIndex needs backoffLimitPerIndex")
+                raise FieldError(f"{where}.action", "FailIndex needs backoffLimitPerIndex")
             if codes := rule.on_exit_codes:
                 policy.container = codes.container_name
                 field = "exit_codes" if codes.operator == "In" else "exit_codes_except"
@@ -136,19 +136,19 @@ def read_batch_job(document: Json, reading: Reading) -> Job:
     job.max_retry = DEFAULT_BACKOFF_LIMIT if spec.backoff_limit is None else spec.backoff_limit
     if spec.backoff_limit_per_index is not None:
         if not indexed:
-            raise Problem("spec.backoffLimitPerIndex", "needs completionMode: Indexed")
+            raise FieldError("spec.backoffLimitPerIndex", "needs completionMode: Indexed")
         if (spec.backoff_limit or 2**31 - 1) < 2**31 - 1:
             reading.warn("spec.backoffLimit", "is ignored beside backoffLimitPerIndex")
         job.max_retry, job.retry_per_index = spec.backoff_limit_per_index, True
     elif spec.max_failed_indexes is not None:
-        raise Problem("spec.maxFailedIndexes", "needs backoffLimitPerIndex")
+        raise FieldError("spec.maxFailedIndexes", "needs backoffLimitPerIndex")
     job.max_failed_indexes = spec.max_failed_indexes
     if restarts_in_place(job.tasks[0]):
         job.restart_limit = job.max_retry
     for position, rule in enumerate(spec.success_policy.rules if spec.success_policy else ()):
         if rule.succeeded_indexes is not None or rule.succeeded_count is None:
             cause = "succeededIndexes is not supported; give succeededCount alone"
-            raise Problem(f"spec.successPolicy.rules[{position}]", cause)
+            raise FieldError(f"spec.successPolicy.rules[{position}]", cause)
         job.min_success = min(job.min_success or rule.succeeded_count, rule.succeeded_count)
     job.active_deadline = spec.active_deadline_seconds
     job.ttl_seconds_after_finished = spec.ttl_seconds_after_finished

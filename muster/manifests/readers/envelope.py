@@ -7,7 +7,7 @@ from pydantic import BaseModel
 
 from muster.manifests.checks import names
 from muster.manifests.checks.conform import conform
-from muster.manifests.parsing.problems import Problem, Reading, validate
+from muster.manifests.parsing.problems import FieldError, Reading, validate
 from muster.manifests.readers.annotations import KUEUE_QUEUE, marks_of
 from muster.manifests.readers.native import generate_name
 from muster.models.job import Job
@@ -31,7 +31,7 @@ def open_manifest(document: Json, spec: type[_M], reading: Reading) -> tuple[Job
     envelope = validate(_Envelope, document)
     metadata = conform(envelope.metadata, "Metadata", "metadata", reading)
     for unknown in metadata.keys() & spec.model_fields.keys():
-        raise Problem(f"metadata.{unknown}", "unknown field here; it belongs under spec")
+        raise FieldError(f"metadata.{unknown}", "unknown field here; it belongs under spec")
     annotations = metadata.get("annotations", {})
     annotations.pop(_LAST_APPLIED, None)
     job = Job(
@@ -47,7 +47,7 @@ def open_manifest(document: Json, spec: type[_M], reading: Reading) -> tuple[Job
 
 def _name(metadata: Json, reading: Reading) -> str:
     if not metadata.get("name") and not metadata.get("generateName"):
-        raise Problem("metadata.name", "is required")
+        raise FieldError("metadata.name", "is required")
     name: str = metadata.get("name") or generate_name(metadata["generateName"], reading)
     if names.is_name(name) or not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,252}", name):
         return name

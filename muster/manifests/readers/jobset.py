@@ -6,7 +6,7 @@ from pydantic import Field
 
 from muster.manifests.checks.conform import conform
 from muster.manifests.parsing.limits import MAX_TASKS
-from muster.manifests.parsing.problems import Problem, Reading, suggest
+from muster.manifests.parsing.problems import FieldError, Reading, suggest
 from muster.manifests.readers.annotations import apply_podset, marks_of
 from muster.manifests.readers.batch import DEFAULT_BACKOFF_LIMIT, JobSpec, restarts_in_place
 from muster.manifests.readers.envelope import is_held, open_manifest
@@ -55,7 +55,9 @@ class _Targeted(Spec):
         known = [task.name for task in job.tasks]
         for name in self.target_replicated_jobs or ():
             if name not in known:
-                raise Problem(f"{path}.targetReplicatedJobs", f"{name!r}: {suggest(name, known)}")
+                raise FieldError(
+                    f"{path}.targetReplicatedJobs", f"{name!r}: {suggest(name, known)}"
+                )
         return [task for task in job.tasks if task.name in (self.target_replicated_jobs or known)]
 
 
@@ -125,7 +127,7 @@ def read_jobset(document: Json, reading: Reading) -> Job:
     _set_ending(job, spec)
     limits = {child.template.spec.active_deadline_seconds for child in spec.replicated_jobs}
     if len(limits) > 1:
-        raise Problem("spec.replicatedJobs", "activeDeadlineSeconds must be the same in all")
+        raise FieldError("spec.replicatedJobs", "activeDeadlineSeconds must be the same in all")
     job.run_limit = limits.pop()
     job.ttl_seconds_after_finished = spec.ttl_seconds_after_finished
     job.hold = is_held(job, spec.suspend)
@@ -137,7 +139,7 @@ def _task(child: _ReplicatedJob, path: str, reading: Reading) -> Task:
     for field in _UNSUPPORTED_IN_CHILDREN:
         if getattr(spec, field) is not None:
             alias = JobSpec.model_fields[field].alias
-            raise Problem(f"{where}.{alias}", "is not supported in a JobSet")
+            raise FieldError(f"{where}.{alias}", "is not supported in a JobSet")
     ignored = {
         f"{path}.groupName": child.group_name not in (None, "default"),
         f"{where}.suspend": spec.suspend,
@@ -147,7 +149,7 @@ def _task(child: _ReplicatedJob, path: str, reading: Reading) -> Task:
         reading.warn(field, "is ignored: a JobSet runs as one job")
     task = spec.read_task(child.name, where, reading)
     if task.completions and child.replicas != 1:
-        raise Problem(f"{where}.completions", "must equal parallelism unless replicas is 1")
+        raise FieldError(f"{where}.completions", "must equal parallelism unless replicas is 1")
     # There are no child Job objects, so what was said of them is said of their pods.
     metadata = conform(child.template.metadata, "Metadata", f"{path}.template.metadata", reading)
     for key, value in metadata.get("annotations", {}).items():
@@ -170,7 +172,7 @@ def _set_failures(job: Job, spec: _Spec, reading: Reading) -> None:
     for position, rule in enumerate(spec.failure_policy.rules or ()):
         path = f"spec.failurePolicy.rules[{position}]"
         if rule.on_job_failure_reasons or rule.on_job_failure_message_patterns:
-            raise Problem(path, "onJobFailureReasons and message patterns are not supported")
+            raise FieldError(path, "onJobFailureReasons and message patterns are not supported")
         for task in rule.targets(job, path):
             actions.setdefault(task.name, rule.action)
     for task, child in zip(job.tasks, spec.replicated_jobs, strict=True):
@@ -192,11 +194,13 @@ def _set_ending(job: Job, spec: _Spec) -> None:
     if policy.operator == "All" and len(targets) == len(job.tasks):
         return
     if policy.operator == "All" and len(targets) > 1:
-        raise Problem(path, "All is supported for one replicated job, or for every one")
+        raise FieldError(path, "All is supported for one replicated job, or for every one")
     replicated = {child.name for child in spec.replicated_jobs if child.replicas > 1}
     for task in targets:
         if policy.operator == "Any" and task.name in replicated:
-            raise Problem(path, f"Any is not supported for {task.name}, which has several replicas")
+            raise FieldError(
+                path, f"Any is not supported for {task.name}, which has several replicas"
+            )
         _add_policy(task, Event.TASK_COMPLETED, Action.COMPLETE_JOB)
 
 

@@ -8,7 +8,7 @@ from muster.manifests.checks.conform import conform
 from muster.manifests.checks.plugins import check_plugins, plugin_options
 from muster.manifests.checks.templates import check_complete, read_template
 from muster.manifests.parsing import limits
-from muster.manifests.parsing.problems import Problem, Reading, validate
+from muster.manifests.parsing.problems import FieldError, Reading, validate
 from muster.manifests.readers.annotations import apply_annotations
 from muster.models.job import Job
 from muster.values.base import Json
@@ -36,7 +36,7 @@ def read_native(document: Json, reading: Reading) -> Job:
 
 def _check_task_count(tasks: Sized) -> None:
     if not 1 <= len(tasks) <= limits.MAX_TASKS:
-        raise Problem("tasks", f"a job has 1 to {limits.MAX_TASKS} tasks, not {len(tasks)}")
+        raise FieldError("tasks", f"a job has 1 to {limits.MAX_TASKS} tasks, not {len(tasks)}")
 
 
 def generate_name(prefix: str, reading: Reading) -> str:
@@ -65,7 +65,7 @@ def finish(job: Job, reading: Reading) -> Job:
     _settle_peers(job, reading)
     text = json.dumps(job.to_json(), separators=(",", ":"), sort_keys=True)
     if len(text) > limits.MAX_JOB_BYTES:
-        raise Problem("", TOO_LARGE)
+        raise FieldError("", TOO_LARGE)
     return validate(Job, json.loads(text))
 
 
@@ -73,14 +73,14 @@ def _size_sweep(job: Job) -> None:
     if job.sweep is None:
         return
     if len(job.tasks) > 1:
-        raise Problem("sweep", f"a sweep has one task, not {len(job.tasks)}")
+        raise FieldError("sweep", f"a sweep has one task, not {len(job.tasks)}")
     task, sweep = job.tasks[0], job.sweep
     if task.completions is not None:
-        raise Problem("tasks[0].completions", "a sweep's elements already say how many pods run")
+        raise FieldError("tasks[0].completions", "a sweep's elements already say how many pods run")
     if task.replicas > (sweep.max_parallel or 1):
-        raise Problem("tasks[0].replicas", "each element is one pod; use sweep.maxParallel")
+        raise FieldError("tasks[0].replicas", "each element is one pod; use sweep.maxParallel")
     if max(job.min_available or 1, task.min_available or 1) > 1:
-        raise Problem("minAvailable", "must be 1 in a sweep, whose elements start one by one")
+        raise FieldError("minAvailable", "must be 1 in a sweep, whose elements start one by one")
     sweep.max_parallel = sweep.max_parallel or limits.DEFAULT_MAX_PARALLEL
     task.replicas = min(sweep.max_parallel, rules.count_elements(sweep))
     job.min_available = 1
@@ -90,11 +90,11 @@ def _settle_peers(job: Job, reading: Reading) -> None:
     """Peer names are DNS labels. Where they cannot be, a job that did not ask goes without."""
     needing = job.plugins_needing_peers
     if needing and job.peers is False:
-        raise Problem("peers", f"the {needing[0]} plugin needs peer names")
+        raise FieldError("peers", f"the {needing[0]} plugin needs peer names")
     if not job.has_peers:
         return
     if job.sweep:
-        raise Problem("plugins" if needing else "peers", "a sweep's elements have no peers")
+        raise FieldError("plugins" if needing else "peers", "a sweep's elements have no peers")
     longest = max((f"{job.name}-{task.name}-{task.total}" for task in job.tasks), key=len)
     spare = len("-0") if "jobset" in (job.plugins or ()) else 0
     if len(longest) + spare > names.MAX_NAME:
@@ -105,7 +105,7 @@ def _settle_peers(job: Job, reading: Reading) -> None:
         _check_host_lists(job, len(longest) + len(job.name) + len('.:65535",'))
         return
     if needing or job.peers:
-        raise Problem("name", cause)
+        raise FieldError("name", cause)
     job.peers = False
     reading.warn("name", f"pods get no peer names, since {cause}")
 
@@ -118,6 +118,8 @@ def _check_host_lists(job: Job, host_length: int) -> None:
         in_variables.append("svc")
     if in_variables and size > _MAX_VARIABLE:
         hint = "; give svc the option --inject-hosts-env=false" if in_variables == ["svc"] else ""
-        raise Problem("plugins", f"{in_variables[0]} lists more hosts than a variable holds{hint}")
+        raise FieldError(
+            "plugins", f"{in_variables[0]} lists more hosts than a variable holds{hint}"
+        )
     if "svc" in plugins and size > _MAX_HOST_FILES:
-        raise Problem("plugins", "svc lists more hosts than a ConfigMap holds")
+        raise FieldError("plugins", "svc lists more hosts than a ConfigMap holds")

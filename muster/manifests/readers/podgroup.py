@@ -6,7 +6,7 @@ from fractions import Fraction
 from typing import Any, Literal
 
 from muster.manifests.checks.conform import conform
-from muster.manifests.parsing.problems import Problem, Reading, join, validate
+from muster.manifests.parsing.problems import FieldError, Reading, join, validate
 from muster.manifests.parsing.values import tidy
 from muster.manifests.readers.annotations import marks_of
 from muster.models.controls import Topology
@@ -31,7 +31,7 @@ class NetworkTopology(Spec):
 
     def read(self, path: str) -> Topology:
         if self.highest_tier_name:
-            raise Problem(f"{path}.highestTierName", "is not supported; use highestTierAllowed")
+            raise FieldError(f"{path}.highestTierName", "is not supported; use highestTierAllowed")
         if self.mode == "hard":
             return Topology(required=self.highest_tier_allowed)
         return Topology(preferred=self.highest_tier_allowed)
@@ -72,13 +72,15 @@ def merge_group(job: Job, group: Json | None, reading: Reading) -> None:
 def _load(text: str) -> Any:
     try:
         return tidy(json.loads(text), 2**16, "is too large")
-    except (ValueError, RecursionError, Problem) as error:
+    except (ValueError, RecursionError, FieldError) as error:
         raise ValueError(f"is not valid JSON: {error}") from None
 
 
 def _merge(job: Job, spec: GroupSpec, path: str, reading: Reading) -> None:
     if spec.sub_group_policy:
-        raise Problem(f"{path}.subGroupPolicy", "is not supported; use a task's topology.partition")
+        raise FieldError(
+            f"{path}.subGroupPolicy", "is not supported; use a task's topology.partition"
+        )
     if spec.min_task_member:
         reading.warn(f"{path}.minTaskMember", "is ignored, since the job has one task")
     if spec.schedule_timeout_seconds:

@@ -6,10 +6,10 @@ from typing import Any
 from pydantic import Field
 
 from muster.lsf.application import read_parameter
-from muster.lsf.request import Request
+from muster.lsf.request import LsfRequest
 from muster.manifests.checks.conform import conform
 from muster.manifests.checks.templates import read_template
-from muster.manifests.parsing.problems import Problem, Reading, join, suggest, validate
+from muster.manifests.parsing.problems import FieldError, Reading, join, suggest, validate
 from muster.models.job import Job
 from muster.values.base import Json, Spec
 from muster.values.scalars import Count, Positive, Text
@@ -42,22 +42,22 @@ class Profile(_Spec):
 def parse_profile(document: Json, reading: Reading) -> Profile:
     metadata = conform(document.get("metadata", {}), "Metadata", "metadata", reading)
     for field in sorted(document.keys() - {"apiVersion", "kind", "metadata", "spec", "status"}):
-        raise Problem(join("", field), f"unknown field; {suggest(field, ['spec'])}")
+        raise FieldError(join("", field), f"unknown field; {suggest(field, ['spec'])}")
     spec = validate(_Spec, document.get("spec", {}), "spec")
     pod = {key: value for key, value in spec.template.items() if key not in ("apiVersion", "kind")}
     template = read_template(_without_placeholders(pod), "spec.template", reading)
-    request = Request(template=template)
+    request = LsfRequest(template=template)
     for name, value in spec.lsf.items():
         try:
             read_parameter(request, name, value)
         except ValueError as error:
-            raise Problem(join("spec.lsf", name), str(error)) from None
+            raise FieldError(join("spec.lsf", name), str(error)) from None
     for warning in request.warnings:
         reading.warn("spec.lsf", warning)
     for name in spec.defaults:
         if name not in _DEFAULTS:
             cause = f"is not a field that a profile can default; {suggest(name, _DEFAULTS)}"
-            raise Problem(join("spec.defaults", name), cause)
+            raise FieldError(join("spec.defaults", name), cause)
     cap = request.fields.pop("maxRequeue", None)
     defaults = request.fields | spec.defaults
     for name, value in request.fields.items():

@@ -6,7 +6,7 @@ from pydantic import Field
 
 from muster.manifests.checks.templates import read_template
 from muster.manifests.parsing.limits import MAX_TASKS
-from muster.manifests.parsing.problems import Problem, Reading
+from muster.manifests.parsing.problems import FieldError, Reading
 from muster.manifests.readers.annotations import check_numa
 from muster.manifests.readers.envelope import open_manifest
 from muster.manifests.readers.podgroup import NetworkTopology
@@ -103,7 +103,9 @@ def _task(spec: _Task, path: str, reading: Reading) -> Task:
     if policy := spec.partition_policy:
         path += ".partitionPolicy"
         if policy.total_partitions * policy.partition_size != task.replicas:
-            raise Problem(path, f"totalPartitions x partitionSize must be {task.replicas} replicas")
+            raise FieldError(
+                path, f"totalPartitions x partitionSize must be {task.replicas} replicas"
+            )
         if policy.min_partitions:
             task.min_available = policy.min_partitions * policy.partition_size
         if policy.network_topology:

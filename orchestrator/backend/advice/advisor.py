@@ -10,16 +10,16 @@ from datetime import UTC, datetime
 import orjson
 
 from activities.context import Context
-from activities.validation.validator import Vetting, spec_hash
+from activities.validation.validator import JobValidator, spec_hash
 from muster.errors import InvalidJob
 from muster.models import dependencies
 from muster.models.advice import Advice, Estimate, Verdict
 from muster.models.job import Job
 from muster.models.status import Phase
 from muster.values.base import Json
-from orchestrator.backend.advice.shadow_runner import Bench, Estimator
+from orchestrator.backend.advice.shadow_runner import Estimator, ShadowRunner
 from scheduler.core import gang_of
-from scheduler.core.snapshot import Scene
+from scheduler.core.snapshot import Snapshot
 from scheduler.core.whatif.dry_run import advise, dry_run
 from scheduler.core.whatif.node_fit import counted, dry_run_outside
 from scheduler.kube import kinds
@@ -34,15 +34,15 @@ _PROBLEMS_SHOWN = 3
 
 
 class Advisor:
-    def __init__(self, context: Context, vetting: Vetting, election: Election) -> None:
+    def __init__(self, context: Context, vetting: JobValidator, election: Election) -> None:
         self._context = context
         self._view = context.view
         self._vetting = vetting
         self._election = election
-        self._bench = Bench("dry-run")
+        self._bench = ShadowRunner("dry-run")
         self._estimator = Estimator()
 
-    async def scene(self) -> Scene:
+    async def scene(self) -> Snapshot:
         scene = await self._view.ask(lambda core: core.scene(time.time()))
         if self._election.leading:
             return scene
@@ -129,7 +129,7 @@ class Advisor:
             advice.estimated_start = Estimate(message=f"Its pods are placed by {scheduler}.")
         return advice
 
-    async def _time_the_wait(self, advice: Advice, record: JobRecord, scene: Scene) -> None:
+    async def _time_the_wait(self, advice: Advice, record: JobRecord, scene: Snapshot) -> None:
         if record.status.reason != WAITING[0]:
             advice.notes.insert(0, record.status.message)
         if self._election.leader is None:
@@ -151,11 +151,13 @@ class Advisor:
             for key in condition.jobs(job.namespace) & self._view.jobs.keys():
                 status = self._view.jobs[key].status
                 code = status.failure.exit_code if status.failure else None
-                states[key] = dependencies.JobState(status.phase, bool(status.started_at), code)
+                states[key] = dependencies.DependencyState(
+                    status.phase, bool(status.started_at), code
+                )
             verdict = condition.evaluate(states, job.namespace)
-            if verdict is dependencies.Verdict.NEVER:
+            if verdict is dependencies.Truth.NEVER:
                 return "DependencyNeverMet", f"It would fail: {job.depends_on} cannot be met."
-            if verdict is not dependencies.Verdict.MET:
+            if verdict is not dependencies.Truth.MET:
                 return "Dependency", f"It would wait for {job.depends_on}."
         return None
 

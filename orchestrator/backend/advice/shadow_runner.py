@@ -9,9 +9,9 @@ from typing import NamedTuple, TypeVar
 from muster.errors import Unavailable
 from muster.models.advice import Estimate
 from scheduler.core import Gang
-from scheduler.core.snapshot import Scene
+from scheduler.core.snapshot import Snapshot
 from scheduler.core.whatif.forecast import Forecast, forecast
-from scheduler.core.whatif.shadow import Twin
+from scheduler.core.whatif.shadow import ShadowScheduler
 
 T = TypeVar("T")
 
@@ -23,18 +23,18 @@ _REST_FACTOR = 10
 _FORECASTS_KEPT = 16
 
 
-class Bench:
+class ShadowRunner:
     def __init__(self, name: str) -> None:
         self._thread = ThreadPoolExecutor(1, name)
-        self._twin: Twin | None = None
+        self._twin: ShadowScheduler | None = None
         self.waiting = 0
 
-    async def run(self, scene: Scene, question: Callable[[Twin], T]) -> T:
+    async def run(self, scene: Snapshot, question: Callable[[ShadowScheduler], T]) -> T:
         if self.waiting >= _MOST_WAITING:
             raise Unavailable(f"{self.waiting} questions are waiting for an answer already")
 
         def answer() -> T:
-            twin, self._twin = self._twin or Twin(scene.config), None
+            twin, self._twin = self._twin or ShadowScheduler(scene.config), None
             result = question(twin)
             self._twin = twin  # One that failed half way is not used again.
             return result
@@ -47,11 +47,11 @@ class Bench:
 
 
 class _Kept(NamedTuple):
-    scene: Scene
+    scene: Snapshot
     forecast: Forecast
     cost: float
 
-    def serves(self, scene: Scene, key: str) -> bool:
+    def serves(self, scene: Snapshot, key: str) -> bool:
         age = scene.now - self.scene.now
         if self.scene.jobs.get(key) != scene.jobs.get(key):
             return False
@@ -64,19 +64,21 @@ class Estimator:
     """One forecast serves every waiting job. A job that is only tried needs its own."""
 
     def __init__(self) -> None:
-        self._bench = Bench("forecast")
+        self._bench = ShadowRunner("forecast")
         self._kept: dict[str, _Kept] = {}
 
-    async def of_waiting(self, scene: Scene, key: str) -> Estimate:
+    async def of_waiting(self, scene: Snapshot, key: str) -> Estimate:
         return await self._estimate(scene, key, "", None)
 
-    async def of_newcomer(self, scene: Scene, gang: Gang, spec_hash: str) -> Estimate:
+    async def of_newcomer(self, scene: Snapshot, gang: Gang, spec_hash: str) -> Estimate:
         if self._bench.waiting > 4:
             return Estimate(message="Too many estimates are being worked out; ask again.")
         return await self._estimate(scene, gang.key, spec_hash, gang)
 
-    async def _estimate(self, scene: Scene, key: str, slot: str, newcomer: Gang | None) -> Estimate:
-        def work_out(twin: Twin) -> Estimate:
+    async def _estimate(
+        self, scene: Snapshot, key: str, slot: str, newcomer: Gang | None
+    ) -> Estimate:
+        def work_out(twin: ShadowScheduler) -> Estimate:
             kept = self._kept.pop(slot, None)
             if kept is None or not kept.serves(scene, key):
                 began = time.thread_time()

@@ -11,7 +11,7 @@ from muster.values.duration import format_duration
 from scheduler.core import Standing
 from scheduler.core.placement import reduce_template
 from scheduler.core.policy.reservations import parse_time
-from scheduler.core.snapshot import Scene
+from scheduler.core.snapshot import Snapshot
 from scheduler.live.mirror import is_stand_in
 from scheduler.records.record import JobRecord
 from scheduler.simulator.head_start import ANNOTATION, USAGE, HeadStart
@@ -43,7 +43,7 @@ _FIELDS = {
 }
 
 
-def snapshot(scene: Scene, records: Iterable[JobRecord]) -> Json:
+def snapshot(scene: Snapshot, records: Iterable[JobRecord]) -> Json:
     """A `List` of the cluster's objects, then its unfinished jobs, oldest first."""
     objects = filter(None, (_object(obj, scene.now) for obj in scene.objects()))
     items = sorted(objects, key=lambda obj: (obj["kind"], *map(str, obj["metadata"].values())))

@@ -46,7 +46,7 @@ def bsub(ctx: typer.Context) -> None:
     """
     from muster.bsub.options import parse_arguments
     from muster.bsub.submission import read_submission
-    from muster.bsub.translation import Caller
+    from muster.bsub.translation import BsubCaller
 
     arguments = parse_arguments(ctx.meta["muster.bsub"])
     options = arguments.options
@@ -55,7 +55,7 @@ def bsub(ctx: typer.Context) -> None:
         return
     if (output := options.get("--output", "text")) not in list(Format):
         raise InvalidJob(f"--output is text or json, not {output!r}")
-    bundle, waits = read_submission(arguments, Caller(os.environ))
+    bundle, waits = read_submission(arguments, BsubCaller(os.environ))
     print_warnings(bundle.warnings)
     if "--dry-run" in options:
         print_json(bundle.jobs)

@@ -10,21 +10,21 @@ from temporalio.service import RPCError
 
 from activities.adopted import AdoptedSteps
 from activities.context import Context
-from activities.payloads import JOB_ENDED, Ticket, Turn
+from activities.payloads import JOB_ENDED, AdoptedStepInput, Ticket
 from activities.podgroups.owners import RPC_TIMEOUT
 from muster.errors import InvalidJob, Unavailable
 from muster.manifests.readers.podgroup import GROUP_KEYS
 from muster.models.status import Phase
 from muster.values.base import Json
 from orchestrator.controllers.adoption.records import open_record
-from scheduler.adoption.members import Census, controller_of
+from scheduler.adoption.members import GangMembers, controller_of
 from scheduler.adoption.spec import gives_size, marks
 from scheduler.concurrency import map_concurrently
 from scheduler.kube import kinds
 from scheduler.kube.errors import ApiError
 from scheduler.live.view import Observer
 from scheduler.live.waker import Signal, Waker
-from scheduler.protocol import WAITING, WAKE_SIGNAL, Order, Step, Wake
+from scheduler.protocol import WAITING, WAKE_SIGNAL, Step, StopOrder, Wake
 from scheduler.records.pods import JobPod, name_after, named_group
 from scheduler.records.record import FORMAT, JobRecord
 
@@ -54,7 +54,7 @@ class Adopter(Observer):
         self._signal_job = signal_job
         self._steps = AdoptedSteps(context)
         self.waker = Waker(context.view, self._signal)
-        self.obstacles: dict[str, Order] = {}
+        self.obstacles: dict[str, StopOrder] = {}
         """Why pods that wait have no record."""
         self._missing_since: dict[str, float] = {}
         self._due: set[str] = set()
@@ -140,14 +140,18 @@ class Adopter(Observer):
         try:
             obstacle = await self._adopt(key)
         except InvalidJob as error:
-            obstacle = Order(reason="InvalidGang", message=str(error))
+            obstacle = StopOrder(reason="InvalidGang", message=str(error))
         except ApiError as error:
             if error.transient or error.code in (404, 409):
                 return self._after(key, 0.2 if error.code else _PERIOD_SECONDS)
-            obstacle = Order(reason="PodGroupRefused", message=f"Kubernetes refuses it: {error}")
+            obstacle = StopOrder(
+                reason="PodGroupRefused", message=f"Kubernetes refuses it: {error}"
+            )
         except Exception:  # One owner's odd pod must not stop the scheduler.
             log.exception("cannot adopt %s", key)
-            obstacle = Order(reason="InvalidGang", message="Muster cannot read it; see its log.")
+            obstacle = StopOrder(
+                reason="InvalidGang", message="Muster cannot read it; see its log."
+            )
         if obstacle:
             self.obstacles[key] = obstacle
         else:
@@ -155,7 +159,7 @@ class Adopter(Observer):
             self._missing_since.pop(key, None)
         return None
 
-    async def _adopt(self, key: str) -> Order | None:
+    async def _adopt(self, key: str) -> StopOrder | None:
         if not any(pod.adopted for pod in self._view.live_pods_of(key).values()):
             return None
         record, census = self._view.jobs.get(key), self._steps.census(key)
@@ -167,15 +171,19 @@ class Adopter(Observer):
         self._context.tenancy.policy(key.split("/")[0])
         group = record.raw if record else self._view.other_groups.get(key)
         if group and FORMAT in marks(group) and not (record and record.adopted):
-            return Order(reason="PodGroupTaken", message=f"PodGroup {name} is a Muster job's.")
+            return StopOrder(reason="PodGroupTaken", message=f"PodGroup {name} is a Muster job's.")
         if group and "deletionTimestamp" in group["metadata"]:
-            return Order(reason="PodGroupNotFound", message=f"PodGroup {name} is being deleted.")
+            return StopOrder(
+                reason="PodGroupNotFound", message=f"PodGroup {name} is being deleted."
+            )
         pod = census.live[0]
         owner = await self._steps.terms.owner_of(pod.raw)
         named = named_group(pod.raw["metadata"])
         if named != name and not pod.place:
             if named:
-                return Order(reason="InvalidGang", message=f"{named!r} is no name for a PodGroup.")
+                return StopOrder(
+                    reason="InvalidGang", message=f"{named!r} is no name for a PodGroup."
+                )
             if gang := _gang_name(pod, owner):
                 await self._enrol(pod, gang)
                 return None
@@ -188,7 +196,7 @@ class Adopter(Observer):
         self.waker.pod_changed(key, bool(named) or changed)
         return None
 
-    def _await_group(self, key: str, census: Census, owner: Json | None) -> Order | None:
+    def _await_group(self, key: str, census: GangMembers, owner: Json | None) -> StopOrder | None:
         """Muster makes a missing PodGroup only if annotations say what it would."""
         pod, name = census.live[0].raw, key.split("/")[1]
         if gives_size(marks(pod) | marks(owner)):
@@ -199,7 +207,7 @@ class Adopter(Observer):
             if (left := since + _GROUP_PATIENCE_SECONDS - time.monotonic()) <= 0:
                 return None
             self._after(key, left)
-        return Order(reason="PodGroupNotFound", message=f"There is no PodGroup {name} yet.")
+        return StopOrder(reason="PodGroupNotFound", message=f"There is no PodGroup {name} yet.")
 
     async def _enrol(self, pod: JobPod, gang: str) -> None:
         """Name the group on the pod, as Volcano does, so that every replica can tell."""
@@ -222,7 +230,7 @@ class Adopter(Observer):
             return await self._signal_job(record, wake)
         indexed = self._context.search_attributes
         ticket = Ticket(key=record.key, uid=record.uid, mode=record.mode, search_attributes=indexed)
-        turn = Turn(ticket=ticket, pods_version=wake.pods_version)
+        turn = AdoptedStepInput(ticket=ticket, pods_version=wake.pods_version)
         if not record.owner.workflow_id:
             return await self._serve_lone_pod(turn)
         try:
@@ -240,7 +248,7 @@ class Adopter(Observer):
             raise Unavailable(str(error)) from error
         return None
 
-    async def _serve_lone_pod(self, turn: Turn) -> None:
+    async def _serve_lone_pod(self, turn: AdoptedStepInput) -> None:
         step: Step | None = Step.MONITOR
         try:
             while step:

@@ -7,15 +7,15 @@ from contextlib import suppress
 from fractions import Fraction
 
 from activities.context import Context
-from activities.pods.stop import unchanged
-from activities.validation.adopted_spec import TermsReader
+from activities.pods.adopted import unchanged
+from activities.validation.adopted_spec import AdoptedSpecReader
 from muster.values.base import Json
 from muster.values.quantity import parse_quantity
 from scheduler.adoption.spec import marks
 from scheduler.kube import kinds
 from scheduler.kube.errors import ApiError
 from scheduler.live.view import Observer
-from scheduler.protocol import Order
+from scheduler.protocol import StopOrder
 from scheduler.records.record import FORMAT
 
 log = logging.getLogger(__name__)
@@ -31,7 +31,7 @@ class GroupGate(Observer):
     def __init__(self, context: Context) -> None:
         self._context = context
         self._view = context.view
-        self._terms = TermsReader(context)
+        self._terms = AdoptedSpecReader(context)
         self._changed = asyncio.Event()
 
     async def run(self) -> None:
@@ -76,7 +76,7 @@ class GroupGate(Observer):
         except Exception:
             log.exception("cannot read PodGroup %s", key)
 
-    def _beyond_limits(self, group: Json, queue: str) -> Order | None:
+    def _beyond_limits(self, group: Json, queue: str) -> StopOrder | None:
         namespace, needs = group["metadata"]["namespace"], _needs(group)
         for name, capability in self._capabilities(namespace, queue):
             for resource, limit in capability.items():
@@ -140,5 +140,7 @@ def _needs(group: Json) -> dict[str, Fraction]:
     return {resource: parse_quantity(amount) for resource, amount in _asked(group).items()}
 
 
-def _too_big(reason: str, group: Json, resource: str, cause: str) -> Order:
-    return Order(reason=reason, message=f"It needs {_asked(group)[resource]} {resource}; {cause}.")
+def _too_big(reason: str, group: Json, resource: str, cause: str) -> StopOrder:
+    return StopOrder(
+        reason=reason, message=f"It needs {_asked(group)[resource]} {resource}; {cause}."
+    )

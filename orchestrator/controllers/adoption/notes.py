@@ -5,7 +5,7 @@ import logging
 import time
 
 from activities.context import Context
-from activities.pods.stop import patch_status, pod_condition, unchanged
+from activities.pods.adopted import patch_status, pod_condition, unchanged
 from muster.values.base import Json
 from orchestrator.backend.redaction import redact
 from orchestrator.controllers.adoption.adopter import Adopter
@@ -14,7 +14,7 @@ from scheduler.concurrency import map_concurrently
 from scheduler.core import Scheduler
 from scheduler.kube.errors import ApiError
 from scheduler.live.view import Observer
-from scheduler.protocol import WAITING, Order
+from scheduler.protocol import WAITING, StopOrder
 from scheduler.records.pods import JobPod
 from scheduler.records.record import JobRecord
 
@@ -82,7 +82,7 @@ class PodNotes(Observer):
 
         await map_concurrently(write, changes, limit=8)
 
-    async def _reason(self, key: str, record: JobRecord | None) -> Order | None:
+    async def _reason(self, key: str, record: JobRecord | None) -> StopOrder | None:
         if record is None or not record.adopted or record.finished:
             return self._adopter.obstacles.get(key)
         status, allocation = record.status, record.allocation
@@ -91,15 +91,15 @@ class PodNotes(Observer):
         aside = "".join(f" {warning}." for warning in status.warnings if warning.startswith("Pod "))
         if not record.request.eligible and status.reason != WAITING[0]:
             extra = aside if allocation.active else ""
-            return Order(reason=status.reason, message=status.message + extra)
+            return StopOrder(reason=status.reason, message=status.message + extra)
 
-        def explain(core: Scheduler) -> Order | None:
+        def explain(core: Scheduler) -> StopOrder | None:
             if key not in self._view.mirror.records:
                 return None
             found = core.explain(key, time.time())
             reason = "WaitingToGrow" if found.reason == "Running" else found.reason
             message = redact(found.message, self._view, [record.namespace])
-            return Order(reason=reason, message=message + aside)
+            return StopOrder(reason=reason, message=message + aside)
 
         return await self._view.ask(explain)
 
@@ -107,7 +107,7 @@ class PodNotes(Observer):
 _ERASE = {"metadata": {"annotations": {PENDING_REASON: None, LSF_PENDING_REASON: None}}}
 
 
-def _note(pod: JobPod, why: Order, lsf: bool) -> Json | None:
+def _note(pod: JobPod, why: StopOrder, lsf: bool) -> Json | None:
     text, found = f"{why.reason}: {why.message}", marks(pod.raw)
     annotations = {PENDING_REASON: text}
     if lsf or uses_lsf(found):

@@ -8,18 +8,24 @@ from activities.context import Context
 from muster.models.job import Job
 from muster.models.status import JobStatus, Phase
 from muster.values.base import Json
-from scheduler.adoption.members import Census, controller_of
-from scheduler.adoption.reconciler import Review
-from scheduler.adoption.spec import Terms
+from scheduler.adoption.members import GangMembers, controller_of
+from scheduler.adoption.reconciler import AdoptedReconciler
+from scheduler.adoption.spec import AdoptedSpec
 from scheduler.compression import pack
-from scheduler.protocol import Mode, Owner, Request
+from scheduler.protocol import Mode, Owner, SchedulingRequest
 from scheduler.records import record
 from scheduler.records.allocation import Allocation
 from scheduler.records.record import Adoption, Edit, JobRecord, group_status, is_job
 
 
 async def open_record(
-    context: Context, key: str, group: Json | None, census: Census, terms: Terms, *, lone: bool
+    context: Context,
+    key: str,
+    group: Json | None,
+    census: GangMembers,
+    terms: AdoptedSpec,
+    *,
+    lone: bool,
 ) -> JobRecord:
     """On the PodGroup, which is made if there is none. One whose job has ended starts afresh."""
     namespace, name = key.split("/")
@@ -30,7 +36,7 @@ async def open_record(
     workflow_id = "" if lone else f"{key}/{uuid.uuid4().hex[:8]}"
     blank = Edit(
         allocation=earlier.allocation.cleared() if earlier else Allocation(),
-        request=Request(submitted_at=submitted),
+        request=SchedulingRequest(submitted_at=submitted),
         status=JobStatus(
             name=name,
             namespace=namespace,
@@ -54,7 +60,7 @@ async def open_record(
     }
     identity = {"name": name, "namespace": namespace}
     draft = JobRecord({"metadata": {**identity, "uid": "", "annotations": annotations}})
-    review = Review(draft, census, terms, now)
+    review = AdoptedReconciler(draft, census, terms, now)
     annotations |= (review.conclude() or blank).annotations()
     others = [
         f
@@ -72,7 +78,7 @@ async def open_record(
     return await context.store.create(change | {"spec": _spec(terms)})
 
 
-def _owners(census: Census, lone: bool) -> list[Json]:
+def _owners(census: GangMembers, lone: bool) -> list[Json]:
     """The PodGroup goes when these have."""
     pod = census.live[0].raw
     owners = [controller_of(each.raw) for each in census.live]
@@ -83,7 +89,7 @@ def _owners(census: Census, lone: bool) -> list[Json]:
     return [{part: owner[part] for part in parts} for owner in unique.values()]
 
 
-def _spec(terms: Terms) -> Json:
+def _spec(terms: AdoptedSpec) -> Json:
     """Refused terms stay out of it, so that a corrected annotation takes effect."""
     if terms.refusal:
         return {}

@@ -12,7 +12,7 @@ from pathlib import Path
 
 from orchestrator.sandbox.agent.api import Api, RefusedError
 from orchestrator.sandbox.agent.network import Network
-from orchestrator.sandbox.agent.node import OWN_NODE_LABEL, Node
+from orchestrator.sandbox.agent.node import OWN_NODE_LABEL, NodeAgent
 from orchestrator.sandbox.agent.objects import Json
 from orchestrator.sandbox.agent.pod import Host
 from orchestrator.sandbox.agent.roster import Roster
@@ -20,7 +20,7 @@ from orchestrator.sandbox.agent.server import serve
 from orchestrator.sandbox.credentials import Credentials
 from orchestrator.sandbox.files import private_directory
 from orchestrator.sandbox.nodes import NodeSpec
-from orchestrator.sandbox.process_registry import Ledger
+from orchestrator.sandbox.process_registry import ProcessRegistry
 
 _OPEN_FILES = 10240
 
@@ -31,13 +31,13 @@ class _ShutDownError(Exception):
 
 async def run(directory: Path, config: Json) -> None:
     async with AsyncExitStack() as cleanup:
-        ledger = Ledger(directory / "processes")
+        ledger = ProcessRegistry(directory / "processes")
         cleanup.callback(ledger.close)
         credentials = Credentials(Path(config["credentials"]))
         tls = ssl.create_default_context(cafile=credentials.ca)
         api = Api(config["api_url"], credentials.token, tls)
         cleanup.push_async_callback(api.close)
-        nodes = [Node(NodeSpec(**spec), api, config["port"]) for spec in config["nodes"]]
+        nodes = [NodeAgent(NodeSpec(**spec), api, config["port"]) for spec in config["nodes"]]
         await _register(api, nodes)
 
         host = Host(api, Network(api), ledger, private_directory(directory / "pods"))
@@ -60,7 +60,7 @@ async def run(directory: Path, config: Json) -> None:
             pass
 
 
-async def _register(api: Api, nodes: list[Node]) -> None:
+async def _register(api: Api, nodes: list[NodeAgent]) -> None:
     wanted = {node.name for node in nodes}
     for earlier in await api.items("/api/v1/nodes", labelSelector=OWN_NODE_LABEL):
         if (name := earlier["metadata"]["name"]) not in wanted:

@@ -21,7 +21,7 @@ _HEALTH_TAINTS = ("node.kubernetes.io/not-ready", "node.kubernetes.io/unreachabl
 log = logging.getLogger(__name__)
 
 
-class Node:
+class NodeAgent:
     def __init__(self, spec: NodeSpec, api: Api, port: int) -> None:
         self.name = spec.name
         self.allocatable: dict[str, str] = {}
@@ -80,7 +80,11 @@ class Node:
         return node
 
     def _manifest(self, **metadata: object) -> Json:
-        return {"apiVersion": "v1", "kind": "Node", "metadata": {"name": self.name, **metadata}}
+        return {
+            "apiVersion": "v1",
+            "kind": "Node",
+            "metadata": {"name": self.name, **metadata},
+        }
 
     async def _report_ready(self) -> None:
         now = timestamp()

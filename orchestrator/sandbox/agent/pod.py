@@ -9,21 +9,21 @@ from pathlib import Path
 
 from orchestrator.sandbox.agent.api import Api, RefusedError
 from orchestrator.sandbox.agent.network import Network
-from orchestrator.sandbox.agent.node import Node
+from orchestrator.sandbox.agent.node import NodeAgent
 from orchestrator.sandbox.agent.objects import Json, core_path, has_ended, is_sidecar, timestamp
 from orchestrator.sandbox.agent.runtime.container import Container
 from orchestrator.sandbox.agent.runtime.invocation import Invocation, prepare, warnings
 from orchestrator.sandbox.agent.runtime.sources import Sources
-from orchestrator.sandbox.agent.status import Failure, PodStatus, StatusWriter
-from orchestrator.sandbox.process_registry import Ledger
+from orchestrator.sandbox.agent.status import PodFailure, PodStatus, StatusWriter
+from orchestrator.sandbox.process_registry import ProcessRegistry
 
-SHUTDOWN = Failure(
+SHUTDOWN = PodFailure(
     "Terminated", "Pod was terminated in response to imminent node shutdown.", disruption=True
 )
-LOST = Failure(
+LOST = PodFailure(
     "Terminated", "Pod was lost: its node shut down while it was running.", disruption=True
 )
-DEADLINE = Failure(
+DEADLINE = PodFailure(
     "DeadlineExceeded", "Pod was active on the node longer than the specified deadline"
 )
 
@@ -36,12 +36,12 @@ class Host:
 
     api: Api
     network: Network
-    ledger: Ledger
+    ledger: ProcessRegistry
     pods_directory: Path
 
 
-class Pod:
-    def __init__(self, manifest: Json, node: Node, host: Host) -> None:
+class PodRunner:
+    def __init__(self, manifest: Json, node: NodeAgent, host: Host) -> None:
         metadata, spec, reported = manifest["metadata"], manifest["spec"], manifest["status"]
         self.uid: str = metadata["uid"]
         self.key: tuple[str, str] = (metadata["namespace"], metadata["name"])
@@ -74,7 +74,7 @@ class Pod:
             except Exception as error:
                 # One pod's trouble, such as a full disk, must not take the other pods down.
                 log.exception("Pod %s/%s failed in the agent", *self.key)
-                self._status.failure = Failure("SandboxError", f"The sandbox failed: {error!r}")
+                self._status.failure = PodFailure("SandboxError", f"The sandbox failed: {error!r}")
             await self._report_end()
         self.reported.set()
         await self._deleting.wait()
@@ -106,7 +106,7 @@ class Pod:
         self._deleting.set()
         self._gone.set()
 
-    def stop(self, grace: float | None = None, failure: Failure | None = None) -> None:
+    def stop(self, grace: float | None = None, failure: PodFailure | None = None) -> None:
         """SIGTERM now, sidecars last; SIGKILL after `grace` seconds, by default the pod's own."""
         if self._status.ended:
             return
@@ -134,7 +134,7 @@ class Pod:
         elif self._stopping:
             return
         elif rejection := await self.node.admit(self._manifest):
-            self._status.failure, self._status.rejected = Failure(*rejection), True
+            self._status.failure, self._status.rejected = PodFailure(*rejection), True
             await self._warn(*rejection)
         else:
             self._home.mkdir()
@@ -151,7 +151,7 @@ class Pod:
                     "the host and ignores images, so it cannot use an entrypoint: set `command`."
                 )
                 container.fail_to_start(message)
-                self._status.failure = Failure("NoCommand", message)
+                self._status.failure = PodFailure("NoCommand", message)
                 return False
         return True
 

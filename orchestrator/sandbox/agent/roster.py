@@ -5,21 +5,21 @@ import shutil
 from contextlib import suppress
 from functools import partial
 
-from orchestrator.sandbox.agent.node import Node
+from orchestrator.sandbox.agent.node import NodeAgent
 from orchestrator.sandbox.agent.objects import Json
-from orchestrator.sandbox.agent.pod import SHUTDOWN, Host, Pod
+from orchestrator.sandbox.agent.pod import SHUTDOWN, Host, PodRunner
 
 _SHUTDOWN_GRACE_SECONDS = 2
 _SHUTDOWN_PATIENCE_SECONDS = 5
 
 
 class Roster:
-    def __init__(self, host: Host, nodes: list[Node], tasks: asyncio.TaskGroup) -> None:
+    def __init__(self, host: Host, nodes: list[NodeAgent], tasks: asyncio.TaskGroup) -> None:
         self._host = host
         self._nodes = nodes
         self._tasks = tasks
-        self._by_uid: dict[str, Pod] = {}
-        self._by_name: dict[tuple[str, str], Pod] = {}
+        self._by_uid: dict[str, PodRunner] = {}
+        self._by_name: dict[tuple[str, str], PodRunner] = {}
         self._listed = {node.name: asyncio.Event() for node in nodes}
         self._shutting_down = False
 
@@ -39,7 +39,7 @@ class Roster:
             if home.name not in self._by_uid:
                 await asyncio.to_thread(shutil.rmtree, home, ignore_errors=True)
 
-    def find(self, namespace: str, name: str) -> Pod | None:
+    def find(self, namespace: str, name: str) -> PodRunner | None:
         return self._by_name.get((namespace, name))
 
     async def shut_down(self) -> None:
@@ -53,7 +53,7 @@ class Roster:
                 for pod in pods:
                     await pod.reported.wait()
 
-    def _on_list(self, node: Node, manifests: list[Json]) -> None:
+    def _on_list(self, node: NodeAgent, manifests: list[Json]) -> None:
         present = {manifest["metadata"]["uid"] for manifest in manifests}
         for pod in list(self._by_uid.values()):
             if pod.node is node and pod.uid not in present:
@@ -62,7 +62,7 @@ class Roster:
             self._on_event(node, "MODIFIED", manifest)
         self._listed[node.name].set()
 
-    def _on_event(self, node: Node, kind: str, manifest: Json) -> None:
+    def _on_event(self, node: NodeAgent, kind: str, manifest: Json) -> None:
         pod = self._by_uid.get(manifest["metadata"]["uid"])
         if kind == "DELETED":
             if pod:
@@ -70,11 +70,11 @@ class Roster:
         elif pod:
             pod.update(manifest)
         elif not self._shutting_down:
-            pod = Pod(manifest, node, self._host)
+            pod = PodRunner(manifest, node, self._host)
             self._by_uid[pod.uid] = self._by_name[pod.key] = pod
             self._tasks.create_task(pod.live())
 
-    def _remove(self, pod: Pod) -> None:
+    def _remove(self, pod: PodRunner) -> None:
         del self._by_uid[pod.uid]
         if self._by_name.get(pod.key) is pod:
             del self._by_name[pod.key]

@@ -8,13 +8,13 @@ from datetime import UTC, datetime, timedelta
 from aiohttp import web
 
 from orchestrator.sandbox.agent.node import NODE_ADDRESS
-from orchestrator.sandbox.agent.pod import Pod
-from orchestrator.sandbox.agent.runtime.logs import LogQuery
+from orchestrator.sandbox.agent.pod import PodRunner
+from orchestrator.sandbox.agent.runtime.logs import LogOptions
 from orchestrator.sandbox.credentials import Credentials
 
 
 async def serve(
-    port: int, credentials: Credentials, find_pod: Callable[[str, str], Pod | None]
+    port: int, credentials: Credentials, find_pod: Callable[[str, str], PodRunner | None]
 ) -> web.AppRunner:
     async def container_logs(request: web.Request) -> web.StreamResponse:
         names = request.match_info
@@ -35,7 +35,7 @@ async def serve(
     return runner
 
 
-async def _stream(request: web.Request, pod: Pod | None) -> web.StreamResponse:
+async def _stream(request: web.Request, pod: PodRunner | None) -> web.StreamResponse:
     pod_name, name = request.match_info["pod"], request.match_info["container"]
     if pod is None or name not in pod.containers:
         raise web.HTTPNotFound(text=f'pod "{pod_name}" does not exist')
@@ -62,13 +62,13 @@ async def _stream(request: web.Request, pod: Pod | None) -> web.StreamResponse:
     return response
 
 
-def _query(options: Mapping[str, str]) -> LogQuery:
+def _query(options: Mapping[str, str]) -> LogOptions:
     since = None
     if "sinceSeconds" in options:
         since = datetime.now(UTC) - timedelta(seconds=int(options["sinceSeconds"]))
     elif "sinceTime" in options:
         since = datetime.fromisoformat(options["sinceTime"]).astimezone(UTC)
-    return LogQuery(
+    return LogOptions(
         follow=options.get("follow") == "true",
         tail_lines=int(options["tailLines"]) if "tailLines" in options else None,
         timestamps=options.get("timestamps") == "true",

@@ -17,7 +17,7 @@ _GATHER_SECONDS = 0.1
 
 
 @dataclass(frozen=True)
-class Failure:
+class PodFailure:
     """Why the node ended a pod, whatever its containers' exit codes."""
 
     reason: str
@@ -29,7 +29,7 @@ class PodStatus:
     def __init__(
         self, pod: Json, address: str, inits: list[Container], mains: list[Container]
     ) -> None:
-        self.failure: Failure | None = None
+        self.failure: PodFailure | None = None
         self.rejected = False
         self.ended = False
         self.initialized = not inits or any(container.has_run for container in mains)

@@ -4,11 +4,11 @@ import math
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from scheduler.core.backfill.reserved_starts import Claim
+from scheduler.core.backfill.reserved_starts import ReservedStart
 from scheduler.core.context.context import want_of
 from scheduler.core.context.job_iterator import Turn
-from scheduler.core.context.limits import Budget, trim
-from scheduler.core.placement import Request
+from scheduler.core.context.limits import Headroom, clamp_to_limits
+from scheduler.core.placement import PlacementRequest
 
 if TYPE_CHECKING:
     from scheduler.core.cycle import Cycle
@@ -27,7 +27,7 @@ class Allocate:
             return False
         if (cohort.want.surplus or request.maximum > request.minimum) and cycle.contested:
             # Other queues get their turns before this one borrows beyond its share.
-            fair = trim(want_of(job), request, _shares_left(cycle, turn))
+            fair = clamp_to_limits(want_of(job), request, _shares_left(cycle, turn))
             if fair is not request:
                 cycle.borrowers.append(job.key)
                 if fair is None and cohort.want.surplus:
@@ -37,7 +37,12 @@ class Allocate:
 
 
 def start(
-    cycle: "Cycle", turn: Turn, request: Request, *, surplus: bool = True, whole: bool = True
+    cycle: "Cycle",
+    turn: Turn,
+    request: PlacementRequest,
+    *,
+    surplus: bool = True,
+    whole: bool = True,
 ) -> bool:
     """Grant what fits of the request, which is `whole` if it is all that the job wants."""
     job, cohort, claims = turn.job, turn.cohort, cycle.claims
@@ -47,7 +52,7 @@ def start(
         outlasted = claims.outlasted_by(job, claims.made)
         if not all(claim.has_spare(request) for claim in outlasted):
             return _wait_behind(cycle, turn, outlasted)
-    allowed = trim(want_of(job), request, cycle.budgets(job, worlds))
+    allowed = clamp_to_limits(want_of(job), request, cycle.budgets(job, worlds))
     found = None
     if allowed and covered:
         found = cycle.cluster.place(allowed, [world.room for world in worlds], surplus=surplus)
@@ -72,7 +77,7 @@ def start(
     return True
 
 
-def _wait_behind(cycle: "Cycle", turn: Turn, claims: Sequence[Claim]) -> bool:
+def _wait_behind(cycle: "Cycle", turn: Turn, claims: Sequence[ReservedStart]) -> bool:
     if turn.job.length < math.inf:
         turn.shorter_than = max(claim.not_before for claim in claims) - cycle.now
     for claim in claims:
@@ -85,11 +90,11 @@ def _wait_behind(cycle: "Cycle", turn: Turn, claims: Sequence[Claim]) -> bool:
     return False
 
 
-def _shares_left(cycle: "Cycle", turn: Turn) -> list[Budget]:
+def _shares_left(cycle: "Cycle", turn: Turn) -> list[Headroom]:
     left = []
     for queue in cycle.queue_of(turn.job).lineage[:-1]:
         share = {name: int(amount) for name, amount in cycle.shares.deserved[queue].items()}
         used = queue.usage(cycle.settled)
         unused = {name: amount - used.get(name, 0) for name, amount in share.items()}
-        left.append(Budget("Share", queue.key, share, unused))
+        left.append(Headroom("Share", queue.key, share, unused))
     return left

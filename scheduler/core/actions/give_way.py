@@ -6,7 +6,7 @@ from muster.values.duration import format_duration
 from scheduler.core.context.job_iterator import Turn
 from scheduler.core.jobs import Entry
 from scheduler.core.preemption.evict import evict_for, may_evict
-from scheduler.core.preemption.victims import Ground
+from scheduler.core.preemption.victims import EvictionBasis
 
 if TYPE_CHECKING:
     from scheduler.core.cycle import Cycle
@@ -22,7 +22,7 @@ class GiveWay:
         return ground is not None and evict_for(cycle, turn, [ground])
 
 
-def _outrunners(cycle: "Cycle", job: Entry) -> Ground | None:
+def _outrunners(cycle: "Cycle", job: Entry) -> EvictionBasis | None:
     """Jobs that backfilled ahead of this one and have run past their estimates."""
     state = cycle.state
     late = [
@@ -39,10 +39,10 @@ def _outrunners(cycle: "Cycle", job: Entry) -> Ground | None:
             f"this job backfilled on an estimate of {format_duration(victim.length)} and outran it"
         )
 
-    return Ground("OutranEstimate", late, explain) if late else None
+    return EvictionBasis("OutranEstimate", late, explain) if late else None
 
 
-def _outsiders(cycle: "Cycle", job: Entry) -> Ground | None:
+def _outsiders(cycle: "Cycle", job: Entry) -> EvictionBasis | None:
     """Jobs that are still on the nodes of this one's advance reservation."""
     reservations = cycle.state.policies.reservations
     own = reservations.get(job.gang.reservation or "")
@@ -56,4 +56,4 @@ def _outsiders(cycle: "Cycle", job: Entry) -> Ground | None:
         and any(cycle.cluster.is_in(at.node, own.nodes) for at in other.standing.members.values())
     ]
     message = f"reservation {own.name} has begun on this job's nodes"
-    return Ground("Preempted", outsiders, lambda _: message) if outsiders else None
+    return EvictionBasis("Preempted", outsiders, lambda _: message) if outsiders else None

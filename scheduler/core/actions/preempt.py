@@ -2,11 +2,11 @@
 
 from typing import TYPE_CHECKING
 
-from scheduler.core.actions.reclaim import Right
+from scheduler.core.actions.reclaim import ReclaimScope
 from scheduler.core.context.job_iterator import Turn
 from scheduler.core.jobs import Entry
 from scheduler.core.preemption.evict import evict_for, may_preempt
-from scheduler.core.preemption.victims import Ground
+from scheduler.core.preemption.victims import EvictionBasis
 
 if TYPE_CHECKING:
     from scheduler.core.cycle import Cycle
@@ -33,14 +33,14 @@ class Preempt:
         def explain(victim: Entry) -> str:
             return f"its priority is {priority}, and this job's is {victim.filing.priority}"
 
-        ground = Ground(
+        ground = EvictionBasis(
             "Preempted", [e for e in lower if e not in spared] if spared else lower, explain
         )
         key = (queue, "preempt", priority, spared)
         if evict_for(cycle, turn, [ground], same_for=key):
             return True
         # The room that it needs may be partly its own queue's and partly borrowed by others.
-        right = Right(cycle, job)
+        right = ReclaimScope(cycle, job)
         return bool(right.levels) and evict_for(
             cycle, turn, [right.ground(), ground], same_for=(key, right.key), accepts=right.accepts
         )

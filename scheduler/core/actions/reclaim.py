@@ -4,14 +4,14 @@ from collections import defaultdict
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
-from scheduler.core.accounting import Charge, Ledger, World
+from scheduler.core.accounting import AccountUsage, Charge, ResourceState
 from scheduler.core.context.context import want_of
 from scheduler.core.context.job_iterator import Turn
 from scheduler.core.jobs import Entry
 from scheduler.core.model.resources import Amounts, format_amount, plus, total
 from scheduler.core.policy.queues import Queue
 from scheduler.core.preemption.evict import evict_for, may_preempt
-from scheduler.core.preemption.victims import Ground, Victim
+from scheduler.core.preemption.victims import EvictionBasis, VictimCandidate
 
 if TYPE_CHECKING:
     from scheduler.core.cycle import Cycle
@@ -24,7 +24,7 @@ class Reclaim:
         if not cycle.state.overuse or not may_preempt(cycle, turn):
             return False
         job, turn.hopeless = turn.job, False
-        right = Right(cycle, job)
+        right = ReclaimScope(cycle, job)
         if right.could_suffice(want_of(job).request.least) and evict_for(
             cycle, turn, [right.ground()], same_for=right.key, accepts=right.accepts
         ):
@@ -38,7 +38,7 @@ class Reclaim:
         return False
 
 
-class Right:
+class ReclaimScope:
     """A job's right to reclaim.
 
     Between two queues only the branches below their common ancestor count: the job's must stay
@@ -66,8 +66,8 @@ class Right:
         room = self._cycle.settled.room
         return bool(most) and all(room.total(r) + most.get(r, 0) >= n for r, n in need.items())
 
-    def ground(self) -> Ground:
-        return Ground("Reclaimed", self._jobs(), self._explain, self._allows)
+    def ground(self) -> EvictionBasis:
+        return EvictionBasis("Reclaimed", self._jobs(), self._explain, self._allows)
 
     def _levels(self, amounts: Amounts) -> int:
         shares, world, lineage = self._cycle.shares, self._cycle.settled, self._queue.lineage[:-1]
@@ -112,12 +112,12 @@ class Right:
                     most[name] += min(amount, excess * rate + largest)
         return most
 
-    def _allows(self, victim: Victim, world: World) -> bool:
+    def _allows(self, victim: VictimCandidate, world: ResourceState) -> bool:
         freed = victim.charge.amounts
         # A job stopped only for having grown would reclaim its minimum, grow, and be stopped again.
-        lean: Ledger = world
+        lean: AccountUsage = world
         if not victim.role and (surplus := self._surplus(victim.job)):
-            lean = Ledger(dict(world.used))
+            lean = AccountUsage(dict(world.used))
             lean.book(((victim.job.filing.queue, surplus),), -1)
         for queue in self._branch(self._cycle.queue_of(victim.job)):
             used = queue.usage(world)

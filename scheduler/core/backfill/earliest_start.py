@@ -11,7 +11,7 @@ from collections.abc import Callable, Collection, Hashable, Sequence
 from itertools import chain
 from typing import NamedTuple
 
-from scheduler.core.accounting import Charge, World
+from scheduler.core.accounting import Charge, ResourceState
 from scheduler.core.backfill.end_times import (
     Ending,
     end_of,
@@ -19,23 +19,23 @@ from scheduler.core.backfill.end_times import (
     release_until,
     unknown_endings,
 )
-from scheduler.core.cache.projections import Future, Turn
-from scheduler.core.context.context import Outlook
+from scheduler.core.cache.projections import EndRank, Projection
+from scheduler.core.context.context import SchedulingContext
 from scheduler.core.jobs import Entry
 from scheduler.core.model.resources import Amounts
 
-Fits = Callable[[World], bool]
+Fits = Callable[[ResourceState], bool]
 
 WORTH_KEEPING = 128
 """Fewer endings than this are simply imagined again."""
 
 _KNOWN_ENDS = "known ends"
-_AFTER_KNOWN: Turn = (0, math.inf)
-_LAST: Turn = (3, 0.0)
+_AFTER_KNOWN: EndRank = (0, math.inf)
+_LAST: EndRank = (3, 0.0)
 
 
-class Horizon(NamedTuple):
-    world: World
+class EarliestStart(NamedTuple):
+    world: ResourceState
     start: float
     ended: tuple[Collection[str], ...]
     """The jobs that have ended by then, in parts, since one may be too large to copy."""
@@ -50,14 +50,14 @@ class _View(NamedTuple):
     """They have ended already."""
 
 
-class Horizons:
-    def __init__(self, outlook: Outlook) -> None:
+class EarliestStartFinder:
+    def __init__(self, outlook: SchedulingContext) -> None:
         self._outlook = outlook
         self._futures = outlook.state.futures
 
     def first_fit(
         self, job: Entry, fits: Fits, least: Amounts, pins: Sequence[Charge], since: float | None
-    ) -> Horizon | None:
+    ) -> EarliestStart | None:
         """Beside the pins. Jobs of unknown length count only with `since`, and give no date."""
         outlook, view = self._outlook, _View(since)
         if found := self._recall(job, view, fits, pins):
@@ -72,7 +72,7 @@ class Horizons:
         ended = release_until(world, endings, fits, short)
         return None if ended is None else self._found(job, view, world, ended, pins)
 
-    def earliest(self, job: Entry, fits: Fits) -> Horizon | None:
+    def earliest(self, job: Entry, fits: Fits) -> EarliestStart | None:
         """At the very best, were every job of unknown length to end at once."""
         outlook, view = self._outlook, _View(gone=True)
         if found := self._recall(job, view, fits, ()):
@@ -82,13 +82,13 @@ class Horizons:
         ended = release_until(world, known_endings(outlook), fits)
         return None if ended is None else self._found(job, view, world, ended, (), gone)
 
-    def after_known_ends(self) -> World:
+    def after_known_ends(self) -> ResourceState:
         world, ended = self._outlook.settled.copy(), list(known_endings(self._outlook))
         world.release_all([charge for _, _, charge in ended])
         self._keep(_KNOWN_ENDS, world, ended, (), _AFTER_KNOWN, [])
         return world
 
-    def recall_known_ends(self) -> World | None:
+    def recall_known_ends(self) -> ResourceState | None:
         future = self._catch_up(_KNOWN_ENDS, _View())
         return self._world_of(future, _View(), ()) if future else None
 
@@ -96,11 +96,11 @@ class Horizons:
         self,
         job: Entry,
         view: _View,
-        world: World,
+        world: ResourceState,
         ended: list[Ending],
         pins: Sequence[Charge],
         gone: Sequence[Ending] = (),
-    ) -> Horizon:
+    ) -> EarliestStart:
         start = ended[-1][0] if ended else self._outlook.now
         if len(ended) + len(gone) >= WORTH_KEEPING:
             # Dated jobs that end at one moment go together.
@@ -110,15 +110,15 @@ class Horizons:
                 boundary = self._turn(jobs[last[0][1]], view) if last else (0, -math.inf)
                 before = [*gone, *ended[: len(ended) - len(last)]]
                 self._keep((job.key, view), world, before, pins, boundary, last)
-        return Horizon(world, start, ({key for _, key, _ in ended},))
+        return EarliestStart(world, start, ({key for _, key, _ in ended},))
 
     def _keep(
         self,
         name: Hashable,
-        world: World,
+        world: ResourceState,
         ended: Sequence[Ending],
         pins: Sequence[Charge],
-        boundary: Turn,
+        boundary: EndRank,
         last: Sequence[Ending],
     ) -> None:
         outlook = self._outlook
@@ -133,19 +133,19 @@ class Horizons:
         keys -= outlook.holds.keys()
         following = [key for _, key, _ in last]
         self._futures.keep(
-            name, Future(world, keys, boundary, following, outlook.cluster.allocatable)
+            name, Projection(world, keys, boundary, following, outlook.cluster.allocatable)
         )
 
     def _recall(
         self, job: Entry, view: _View, fits: Fits, pins: Sequence[Charge]
-    ) -> Horizon | None:
+    ) -> EarliestStart | None:
         future = self._catch_up((job.key, view), view)
         world = self._world_of(future, view, pins) if future else None
         if future is None or world is None:
             return None
         outlook, jobs = self._outlook, self._outlook.state.jobs
         if not future.next:
-            return Horizon(world, outlook.now, (future.ended,)) if fits(world) else None
+            return EarliestStart(world, outlook.now, (future.ended,)) if fits(world) else None
         if fits(world):
             return None
         for key in future.next:
@@ -154,9 +154,9 @@ class Horizons:
         if not fits(world):
             return None
         start = end_of(outlook, jobs[future.next[0]])
-        return Horizon(world, start, (future.ended, future.next))
+        return EarliestStart(world, start, (future.ended, future.next))
 
-    def _catch_up(self, name: Hashable, view: _View) -> Future | None:
+    def _catch_up(self, name: Hashable, view: _View) -> Projection | None:
         """The kept future brought up to date, or None if that cannot be done."""
         outlook, state = self._outlook, self._outlook.state
         future = self._futures.kept.pop(name, None)
@@ -198,7 +198,9 @@ class Horizons:
         self._futures.keep(name, future)
         return future
 
-    def _world_of(self, future: Future, view: _View, pins: Sequence[Charge]) -> World | None:
+    def _world_of(
+        self, future: Projection, view: _View, pins: Sequence[Charge]
+    ) -> ResourceState | None:
         outlook, world = self._outlook, future.world.copy()
         for key, charge in outlook.holds.items():
             job = outlook.state.jobs[key]
@@ -215,7 +217,7 @@ class Horizons:
         now = self._outlook.now
         return [charge for deadline, charge in self._outlook.departures() if deadline <= now]
 
-    def _turn(self, job: Entry, view: _View) -> Turn:
+    def _turn(self, job: Entry, view: _View) -> EndRank:
         if (end := end_of(self._outlook, job)) < math.inf:
             return 0, end
         if view.gone:

@@ -6,22 +6,22 @@ from collections.abc import Callable, Iterator
 from heapq import merge
 from itertools import chain, islice
 
-from scheduler.core.accounting import Charge, World
-from scheduler.core.context.context import Outlook
+from scheduler.core.accounting import Charge, ResourceState
+from scheduler.core.context.context import SchedulingContext
 from scheduler.core.jobs import Entry
 
 Ending = tuple[float, str, Charge]
 """When a job's pods are expected to end (infinity if unknown), its key, and what they free."""
 
 
-def end_of(outlook: Outlook, job: Entry) -> float:
+def end_of(outlook: SchedulingContext, job: Entry) -> float:
     end = job.started_at + job.expected_length
     if end > outlook.now or job.key in outlook.state.backfilled:
         return max(end, outlook.now)
     return max(job.started_at + job.limit, outlook.now)
 
 
-def known_endings(outlook: Outlook) -> Iterator[Ending]:
+def known_endings(outlook: SchedulingContext) -> Iterator[Ending]:
     """Soonest first."""
     jobs, by_end, now = outlook.state.jobs, outlook.state.running.by_end, outlook.now
     late = bisect_right(by_end, now, key=lambda item: item[0])
@@ -32,7 +32,7 @@ def known_endings(outlook: Outlook) -> Iterator[Ending]:
         yield end, key, jobs[key].running or outlook.holds[key]
 
 
-def unknown_endings(outlook: Outlook, since: float) -> Iterator[Ending]:
+def unknown_endings(outlook: SchedulingContext, since: float) -> Iterator[Ending]:
     """The youngest as of `since` first, being likeliest to end soon; then those started later."""
     jobs, by_start = outlook.state.jobs, outlook.state.running.by_start
     split = bisect_right(by_start, since, key=lambda item: item[0])
@@ -45,9 +45,9 @@ def unknown_endings(outlook: Outlook, since: float) -> Iterator[Ending]:
 
 
 def release_until(
-    world: World,
+    world: ResourceState,
     endings: Iterator[Ending],
-    fits: Callable[[World], bool],
+    fits: Callable[[ResourceState], bool],
     short: dict[str, int] | None = None,
 ) -> list[Ending] | None:
     """Release the shortest run of endings after which the gang fits. None if there is none.

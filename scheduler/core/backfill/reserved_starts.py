@@ -5,30 +5,30 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
-from scheduler.core.accounting import Charge, World
-from scheduler.core.backfill.earliest_start import Horizons
+from scheduler.core.accounting import Charge, ResourceState
+from scheduler.core.backfill.earliest_start import EarliestStartFinder
 from scheduler.core.backfill.end_times import known_endings
-from scheduler.core.context.context import Outlook, want_of
-from scheduler.core.context.limits import GUARANTEE, Budget, trim
+from scheduler.core.context.context import SchedulingContext, want_of
+from scheduler.core.context.limits import GUARANTEE, Headroom, clamp_to_limits
 from scheduler.core.jobs import Entry
-from scheduler.core.placement import Placement, Request
+from scheduler.core.placement import Placement, PlacementRequest
 
 
 @dataclass(eq=False)
-class Claim:
+class ReservedStart:
     """A gang's reserved start: a future world in which it fits, and must go on fitting."""
 
-    outlook: Outlook
+    outlook: SchedulingContext
     job: Entry
-    request: Request
-    world: World
-    limit: Budget | None
+    request: PlacementRequest
+    world: ResourceState
+    limit: Headroom | None
     """The cap or quota that it waits for, if any."""
     start: float = math.inf
     ended: tuple[Collection[str], ...] = ()
     pinned: Charge | None = None
 
-    def fits(self, world: World) -> bool:
+    def fits(self, world: ResourceState) -> bool:
         return self.outlook.fits(self.job, self.request, world)
 
     def concerns(self, job: Entry) -> bool:
@@ -45,7 +45,7 @@ class Claim:
         """Whether the job has ended in the gang's world."""
         return any(job.key in part for part in self.ended)
 
-    def has_spare(self, request: Request) -> bool:
+    def has_spare(self, request: PlacementRequest) -> bool:
         """A quick test that must pass for the request to fit beside the gang."""
         room, own = self.world.room, self.request.least
         for name, amount in request.least.items():
@@ -66,7 +66,7 @@ class Claim:
             return self.pinned
         outlook, want = self.outlook, want_of(self.job)
         limits = outlook.budgets(self.job, [self.world])
-        request = trim(want, self.request, limits) or self.request
+        request = clamp_to_limits(want, self.request, limits) or self.request
         idle = outlook.state.now.room
         found = outlook.cluster.place(request, [self.world.room], surplus=False, sparing=idle)
         self.pinned = outlook.charge(self.job, found or [[] for _ in want.roles])
@@ -80,37 +80,37 @@ class Claim:
         outlook = self.outlook
         if next(known_endings(outlook), None) is None:
             return outlook.now
-        found = Horizons(outlook).earliest(self.job, self.fits)
+        found = EarliestStartFinder(outlook).earliest(self.job, self.fits)
         return outlook.now if found is None else found.start
 
 
-class Claims:
+class ReservedStarts:
     """Worked out only when a later job is about to start, which in most passes none is."""
 
-    def __init__(self, outlook: Outlook) -> None:
+    def __init__(self, outlook: SchedulingContext) -> None:
         self._outlook = outlook
         self._blocked: list[Entry] = []
-        self._claims: list[Claim] = []
+        self._claims: list[ReservedStart] = []
         self._dated_nodes = 0
-        self._after_known_ends: World | None = None
+        self._after_known_ends: ResourceState | None = None
 
     def add(self, job: Entry) -> None:
         """Note a blocked job. Every job that comes later ranks behind it."""
         self._blocked.append(job)
 
     @property
-    def made(self) -> list[Claim]:
+    def made(self) -> list[ReservedStart]:
         """Those worked out so far."""
         return self._claims
 
-    def all(self) -> list[Claim]:
+    def all(self) -> list[ReservedStart]:
         for job in self._blocked:
             if claim := self._claim(job):
                 self._claims.append(claim)
         self._blocked.clear()
         return self._claims
 
-    def outlasted_by(self, job: Entry, claims: Sequence[Claim]) -> list[Claim]:
+    def outlasted_by(self, job: Entry, claims: Sequence[ReservedStart]) -> list[ReservedStart]:
         end = self._outlook.now + job.remaining(self._outlook.now)
         return [
             claim
@@ -118,7 +118,7 @@ class Claims:
             if claim.concerns(job) and (end == math.inf or end > claim.not_before)
         ]
 
-    def admit(self, job: Entry, request: Request, found: Placement) -> Placement | None:
+    def admit(self, job: Entry, request: PlacementRequest, found: Placement) -> Placement | None:
         """These places, or others, on which the job delays no reserved start."""
         outlook, claims = self._outlook, self.outlasted_by(job, self.all())
         if not claims:
@@ -134,7 +134,7 @@ class Claims:
             worlds[-1].charge(claim.pin())
         return outlook.find(job, request, worlds)
 
-    def note(self, claims: Sequence[Claim], charge: Charge) -> None:
+    def note(self, claims: Sequence[ReservedStart], charge: Charge) -> None:
         """Count a job that has started, or holds room, against the claims that it outlasts."""
         self._after_known_ends = None
         for claim in self._claims:
@@ -162,14 +162,14 @@ class Claims:
         length = unit * 2 ** math.floor(math.log2(1 + max(0.0, now - first) / unit))
         return first + length - unit, first + 2 * length - unit
 
-    def _claim(self, job: Entry) -> Claim | None:
+    def _claim(self, job: Entry) -> ReservedStart | None:
         outlook, cohort = self._outlook, job.cohort
         patient = outlook.now < self.reserves_at(job)
         if cohort is None or (patient and not self._any_known_ends()):
             return None
         limit, want = None, want_of(job)
         for budget in outlook.budgets(job, [outlook.settled]):
-            if budget.reason != GUARANTEE and trim(want, want.request, [budget]) is None:
+            if budget.reason != GUARANTEE and clamp_to_limits(want, want.request, [budget]) is None:
                 limit = budget
                 break
         reach = outlook.reach(cohort)
@@ -191,10 +191,10 @@ class Claims:
         return bool(outlook.state.running.by_end) or outlook.settled is not outlook.state.now
 
     def _reserve(
-        self, job: Entry, request: Request, limit: Budget | None, patient: bool
-    ) -> Claim | None:
+        self, job: Entry, request: PlacementRequest, limit: Headroom | None, patient: bool
+    ) -> ReservedStart | None:
         outlook = self._outlook
-        claim = Claim(outlook, job, request, outlook.settled, limit)
+        claim = ReservedStart(outlook, job, request, outlook.settled, limit)
         if patient and not self._may_be_dated(claim):
             return None
         earlier = [c.pin() for c in self._claims if c.start == math.inf and not (c.limit or limit)]
@@ -205,16 +205,18 @@ class Claims:
             if not claim.fits(at_best):
                 return None
         since = None if patient else self.period(job)[0]
-        found = Horizons(outlook).first_fit(job, claim.fits, request.least, earlier, since)
+        found = EarliestStartFinder(outlook).first_fit(
+            job, claim.fits, request.least, earlier, since
+        )
         if found is None:
             if patient and self._after_known_ends is None:
-                self._after_known_ends = Horizons(outlook).after_known_ends()
+                self._after_known_ends = EarliestStartFinder(outlook).after_known_ends()
             return None
         claim.world, claim.start, claim.ended = found
         return claim
 
-    def _may_be_dated(self, claim: Claim) -> bool:
+    def _may_be_dated(self, claim: ReservedStart) -> bool:
         """A quick test, once some gang has failed to fit after every known end."""
         if self._after_known_ends is None:
-            self._after_known_ends = Horizons(self._outlook).recall_known_ends()
+            self._after_known_ends = EarliestStartFinder(self._outlook).recall_known_ends()
         return self._after_known_ends is None or claim.fits(self._after_known_ends)

@@ -6,18 +6,18 @@ from collections.abc import Hashable, Iterable
 from typing import TYPE_CHECKING, NamedTuple
 
 from muster.values.base import Json
-from scheduler.core.accounting import Charge, World
+from scheduler.core.accounting import Charge, ResourceState
 from scheduler.core.cache.foreign_pods import ForeignPods
-from scheduler.core.cache.pending import Waiting
-from scheduler.core.cache.projections import Futures
+from scheduler.core.cache.pending import PendingJobs
+from scheduler.core.cache.projections import ProjectionCache
 from scheduler.core.cache.running import Running
 from scheduler.core.cache.usage import PastUse
 from scheduler.core.jobs import Entry, Filing, GroupAccount
-from scheduler.core.model.gang import Gang, Role
+from scheduler.core.model.gang import Gang, GangTask
 from scheduler.core.model.plan import Members, Place, Standing
-from scheduler.core.model.quotas import QuotaAccount, Scope
+from scheduler.core.model.quotas import QuotaAccount, QuotaScope
 from scheduler.core.model.resources import Amounts, plus
-from scheduler.core.placement import Cluster, Fence
+from scheduler.core.placement import Cluster, NodeRestrictions
 from scheduler.core.policy.policies import Policies
 from scheduler.core.protections import has_protections
 
@@ -33,20 +33,20 @@ class Overuse(NamedTuple):
     figures: object
 
 
-class State:
+class SchedulerCache:
     def __init__(self, config: "Config") -> None:
         self.config = config
         self.orders = {order.name: order for order in config.orders}
         self.cluster = Cluster(config.placement)
         self.policies = Policies(list(self.orders))
-        self.now = World({}, self.cluster.now)
-        self.base = World({}, self.cluster.base)
+        self.now = ResourceState({}, self.cluster.now)
+        self.base = ResourceState({}, self.cluster.base)
         """Without Muster's jobs."""
         self.foreign = ForeignPods(self.cluster, (self.now, self.base))
-        self.scopes: dict[str, set[Scope]] = defaultdict(set)
+        self.scopes: dict[str, set[QuotaScope]] = defaultdict(set)
         """By namespace, the scopes that its quota accounts have."""
         self.jobs: dict[str, Entry] = {}
-        self.waiting = Waiting()
+        self.waiting = PendingJobs()
         self.running = Running()
         self.leaving: dict[str, Entry] = {}
         self.holding: dict[str, Entry] = {}
@@ -56,7 +56,7 @@ class State:
         self.stranded: dict[str, Entry] = {}
         """Jobs that want room, but whose queue or reservation is of no use to them."""
         self.past_use = PastUse()
-        self.futures = Futures()
+        self.futures = ProjectionCache()
 
         # What the next pass needs in order to unpark the right cohorts.
         self.loosened = False
@@ -111,7 +111,7 @@ class State:
         roles = [role for role in job.gang.roles if role.name in places]
         return self.charge_for(job, ((role, places[role.name]) for role in roles))
 
-    def charge_for(self, job: Entry, roles: Iterable[tuple[Role, list[Place]]]) -> Charge:
+    def charge_for(self, job: Entry, roles: Iterable[tuple[GangTask, list[Place]]]) -> Charge:
         loads, amounts = [], Amounts()
         usage: list[tuple[Hashable, Amounts]] = []
         for role, places in roles:
@@ -147,7 +147,9 @@ class State:
         problem = self.policies.problem(gang, key, running=bool(standing.members))
         queue, order = self.policies.tree.queues.get(key), self.config.default_order
         if queue is None:
-            return Filing(key, priority, may_preempt, None, None, Fence(), order, problem)
+            return Filing(
+                key, priority, may_preempt, None, None, NodeRestrictions(), order, problem
+            )
         spec, group = queue.spec, None
         if spec.fair_share:
             by_group = spec.fair_share == "group" and gang.group

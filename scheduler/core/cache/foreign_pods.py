@@ -4,10 +4,10 @@ from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 from muster.values.base import Json
-from scheduler.core.accounting import Charge, World
+from scheduler.core.accounting import Charge, ResourceState
 from scheduler.core.model.quotas import QuotaAccount, scope_of
 from scheduler.core.model.resources import Amounts, pod_limits, pod_requests
-from scheduler.core.placement import Cluster, Load
+from scheduler.core.placement import Cluster, PlacedPodSet
 from scheduler.core.policy.reservations import parse_time
 
 
@@ -15,7 +15,7 @@ class ForeignPod(NamedTuple):
     account: QuotaAccount
     amounts: Amounts
     labels: Mapping[str, str]
-    load: Load | None
+    load: PlacedPodSet | None
     gone_by: float | None
     """The end of its grace period, once it is terminating."""
 
@@ -26,7 +26,7 @@ class ForeignPod(NamedTuple):
 
 
 class ForeignPods:
-    def __init__(self, cluster: Cluster, worlds: tuple[World, ...]) -> None:
+    def __init__(self, cluster: Cluster, worlds: tuple[ResourceState, ...]) -> None:
         self._cluster = cluster
         self._worlds = worlds
         self._pods: dict[str, dict[str, ForeignPod]] = {}

@@ -17,7 +17,7 @@ SteadyRank = tuple[int, float, float, float, tuple[float, int, str]]
 
 
 @dataclass(slots=True, eq=False)
-class Cohort:
+class EquivalenceClass:
     """Jobs that differ only in when they arrived and in how long they run."""
 
     key: Hashable
@@ -89,12 +89,12 @@ class Shortlists(NamedTuple):
     """The blocked cohorts that might reserve. They stand for as long as the facts do."""
 
     facts: object
-    rivals: list[list[Cohort]]
+    rivals: list[list[EquivalenceClass]]
 
 
-class Waiting:
+class PendingJobs:
     def __init__(self) -> None:
-        self.cohorts: dict[Hashable, Cohort] = {}
+        self.cohorts: dict[Hashable, EquivalenceClass] = {}
         self.lines: dict[str, list[SteadyRank]] = {}
         """For each queue, the ranks of its lined-up jobs, in order."""
         self.shortlists = Shortlists(None, [])
@@ -119,7 +119,9 @@ class Waiting:
             filing = job.filing
             plain = type(order).rank is Order.rank
             steady = plain and filing.group is None and filing.sla is None
-            cohort = self.cohorts[key] = Cohort(key, filing, want, demand, order.tier(job), steady)
+            cohort = self.cohorts[key] = EquivalenceClass(
+                key, filing, want, demand, order.tier(job), steady
+            )
         elif job.arrival < cohort.jobs[0].arrival:
             cohort.no_victims = False  # Having waited longer, it may have more rights.
         job.want = want._replace(request=cohort.want.request)

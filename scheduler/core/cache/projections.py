@@ -3,11 +3,11 @@
 from collections.abc import Hashable
 from dataclasses import dataclass, field
 
-from scheduler.core.accounting import Charge, World
+from scheduler.core.accounting import Charge, ResourceState
 from scheduler.core.cache.foreign_pods import ForeignPod
 from scheduler.core.model.resources import Amounts
 
-Turn = tuple[int, float]
+EndRank = tuple[int, float]
 """A job's place in the order of endings."""
 
 _MOST_KEPT = 32
@@ -15,12 +15,12 @@ _LEAST_LIFE = 256
 
 
 @dataclass(slots=True, eq=False)
-class Future:
+class Projection:
     """The cluster without the jobs that end before `boundary`, holds, or pods on their way out."""
 
-    world: World
+    world: ResourceState
     ended: set[str]
-    boundary: Turn
+    boundary: EndRank
     next: list[str]
     """The jobs whose end then let the gang fit."""
     allocatable: Amounts
@@ -32,11 +32,11 @@ class Future:
     """How many changes it has lived through."""
 
 
-class Futures:
+class ProjectionCache:
     def __init__(self) -> None:
-        self.kept: dict[Hashable, Future] = {}
+        self.kept: dict[Hashable, Projection] = {}
 
-    def keep(self, name: Hashable, future: Future) -> None:
+    def keep(self, name: Hashable, future: Projection) -> None:
         self.kept[name] = future
         if len(self.kept) > _MOST_KEPT:
             del self.kept[next(iter(self.kept))]

@@ -7,10 +7,10 @@ from collections.abc import Iterator
 from typing import TypeVar
 
 from scheduler.core.jobs import Entry
-from scheduler.core.placement import Shape
+from scheduler.core.placement import PodShape
 
 T = TypeVar("T")
-Kind = tuple[tuple[Shape, int], ...]
+Kind = tuple[tuple[PodShape, int], ...]
 """How many pods of each shape a job runs."""
 
 

@@ -3,13 +3,13 @@
 import math
 
 from scheduler.core.cache.cache import Overuse
-from scheduler.core.cache.pending import Cohort
-from scheduler.core.context.context import Outlook
+from scheduler.core.cache.pending import EquivalenceClass
+from scheduler.core.context.context import SchedulingContext
 from scheduler.core.model.resources import Amounts
-from scheduler.core.placement import Request
+from scheduler.core.placement import PlacementRequest
 
 
-def unpark(outlook: Outlook) -> None:
+def unpark(outlook: SchedulingContext) -> None:
     state, cluster, now = outlook.state, outlook.cluster, outlook.now
     cohorts = state.waiting.cohorts.values()
     changes = cluster.take_changes()
@@ -57,7 +57,7 @@ def unpark(outlook: Outlook) -> None:
             cohort.no_victims &= not more_victims
 
 
-def _could_use(request: Request, freed: Amounts) -> bool:
+def _could_use(request: PlacementRequest, freed: Amounts) -> bool:
     """False if none of its pods would fit on a freed node, and it reads no other pods."""
     return not freed or any(
         ask.sociable or all(amount <= freed.get(name, 0) for name, amount in ask.shape.requests)
@@ -65,12 +65,12 @@ def _could_use(request: Request, freed: Amounts) -> bool:
     )
 
 
-def _within_share(outlook: Outlook, cohort: Cohort) -> bool:
+def _within_share(outlook: SchedulingContext, cohort: EquivalenceClass) -> bool:
     queue = outlook.queue_of(cohort.jobs[0])
     return outlook.shares.within(queue, outlook.settled, cohort.want.request.least)
 
 
-def _overuse(outlook: Outlook) -> Overuse | None:
+def _overuse(outlook: SchedulingContext) -> Overuse | None:
     """None if no queue is above its share."""
     if not outlook.contested:
         return None

@@ -8,15 +8,15 @@ from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
-from scheduler.core.accounting import Charge, Ledger, World
-from scheduler.core.cache.cache import State
-from scheduler.core.cache.pending import Cohort
+from scheduler.core.accounting import AccountUsage, Charge, ResourceState
+from scheduler.core.cache.cache import SchedulerCache
+from scheduler.core.cache.pending import EquivalenceClass
 from scheduler.core.cache.usage import dominant_share
-from scheduler.core.context.limits import Budget, budgets, trim
+from scheduler.core.context.limits import Headroom, budgets, clamp_to_limits
 from scheduler.core.context.shares import Shares
 from scheduler.core.jobs import Entry, GroupAccount, Want
 from scheduler.core.model.resources import Amounts
-from scheduler.core.placement import Placement, Request
+from scheduler.core.placement import Placement, PlacementRequest
 from scheduler.core.policy.queues import Queue
 from scheduler.core.policy.reservations import Reservation
 
@@ -32,8 +32,8 @@ def want_of(job: Entry) -> Want:
     return job.want
 
 
-class Outlook:
-    def __init__(self, state: State, now: float) -> None:
+class SchedulingContext:
+    def __init__(self, state: SchedulerCache, now: float) -> None:
         state.refresh()
         self.state = state
         self.cluster = state.cluster
@@ -43,7 +43,7 @@ class Outlook:
             for key, job in state.holding.items()
             if all(self.cluster.has_node(place.node) for place in job.standing.hold.values())
         }
-        self._settled: World | None = None
+        self._settled: ResourceState | None = None
 
     def departures(self) -> Iterator[tuple[float, Charge]]:
         """Pods on their way out, each with the time at which Muster stops counting on that."""
@@ -57,7 +57,7 @@ class Outlook:
             yield (pod.gone_by or 0) + timeout, pod.charge
 
     @property
-    def settled(self) -> World:
+    def settled(self) -> ResourceState:
         """The world once leaving pods have gone and holds are taken up."""
         if self._settled is None:
             going = [charge for deadline, charge in self.departures() if deadline > self.now]
@@ -71,14 +71,14 @@ class Outlook:
         return self._settled
 
     @property
-    def present(self) -> list[World]:
+    def present(self) -> list[ResourceState]:
         """The worlds that a job must fit in to start now."""
         return [self.state.now, self.settled] if self.holds else [self.state.now]
 
     def queue_of(self, job: Entry) -> Queue:
         return self.state.policies.tree.queues[job.filing.queue]
 
-    def request(self, job: Entry) -> Request | None:
+    def request(self, job: Entry) -> PlacementRequest | None:
         """What the job asks for at this moment. None outside the window of its reservation."""
         request, reservations = want_of(job).request, self.state.policies.reservations
         if not reservations:
@@ -102,25 +102,30 @@ class Outlook:
             if each.excludes(self.now, length) and (own is None or each.start >= own.end)
         ]
 
-    def budgets(self, job: Entry, worlds: Sequence[World]) -> list[Budget]:
+    def budgets(self, job: Entry, worlds: Sequence[ResourceState]) -> list[Headroom]:
         return [budget for world in worlds for budget in budgets(self.state, job, world)]
 
-    def fits(self, job: Entry, request: Request, world: World) -> bool:
-        allowed = trim(want_of(job), request, self.budgets(job, [world]))
+    def fits(self, job: Entry, request: PlacementRequest, world: ResourceState) -> bool:
+        allowed = clamp_to_limits(want_of(job), request, self.budgets(job, [world]))
         return allowed is not None and self.cluster.fits(allowed, world.room)
 
     def find(
-        self, job: Entry, request: Request, worlds: Sequence[World], *, surplus: bool = True
+        self,
+        job: Entry,
+        request: PlacementRequest,
+        worlds: Sequence[ResourceState],
+        *,
+        surplus: bool = True,
     ) -> Placement | None:
         """Places for the job that are free, and within its limits, in all the worlds."""
-        allowed = trim(want_of(job), request, self.budgets(job, worlds))
+        allowed = clamp_to_limits(want_of(job), request, self.budgets(job, worlds))
         rooms = [world.room for world in worlds]
         return self.cluster.place(allowed, rooms, surplus=surplus) if allowed else None
 
     def charge(self, job: Entry, placement: Placement) -> Charge:
         return self.state.charge_for(job, zip(want_of(job).roles, placement, strict=True))
 
-    def reach(self, cohort: Cohort) -> int:
+    def reach(self, cohort: EquivalenceClass) -> int:
         """The nodes that could serve the cohort, as bits; 0 if its jobs could never start."""
         if cohort.reach is None:
             job, request = cohort.jobs[0], cohort.want.request
@@ -141,7 +146,7 @@ class Outlook:
     @cached_property
     def shares(self) -> Shares:
         state = self.state
-        demand = Ledger({key: state.now.of(key) for key in state.policies.tree.queues})
+        demand = AccountUsage({key: state.now.of(key) for key in state.policies.tree.queues})
         waiting: dict[str, Amounts] = defaultdict(lambda: defaultdict(int))
         for cohort in state.waiting.cohorts.values():
             if cohort.reach or self.reach(cohort):
@@ -174,7 +179,7 @@ class Outlook:
         use = self.use_of(filing.group) if filing.group else 0.0
         return (1, order.tier(job), use, order.rank(job, self.now), job.arrival)
 
-    def best_rank(self, cohort: Cohort) -> Rank:
+    def best_rank(self, cohort: EquivalenceClass) -> Rank:
         """The rank of the cohort's next job."""
         if cohort.steady:
             return cohort.steady_rank(cohort.jobs[0])
@@ -191,7 +196,7 @@ class Outlook:
         in_line = bisect_left(waiting.lines.get(queue, []), rank)
         return 1 + in_line + sum(self._count_ahead(cohort, rank) for cohort in shifting)
 
-    def _count_ahead(self, cohort: Cohort, rank: Rank) -> int:
+    def _count_ahead(self, cohort: EquivalenceClass, rank: Rank) -> int:
         if len(cohort.jobs) <= _SMALL_COHORT:
             return sum(self.rank(job) < rank for job in cohort.jobs)
         return bisect_left(cohort.jobs, rank, key=self.rank)  # Exact, unless length counts too.

@@ -7,8 +7,8 @@ from collections.abc import Hashable, Iterable, Iterator
 from dataclasses import dataclass
 from itertools import count
 
-from scheduler.core.cache.pending import Cohort, Shortlists
-from scheduler.core.context.context import Outlook, Rank
+from scheduler.core.cache.pending import EquivalenceClass, Shortlists
+from scheduler.core.context.context import Rank, SchedulingContext
 from scheduler.core.jobs import Entry
 
 _TRIES_FOR_EACH_RESERVATION = 4
@@ -17,7 +17,7 @@ _TRIES_FOR_EACH_RESERVATION = 4
 @dataclass(slots=True)
 class Turn:
     job: Entry
-    cohort: Cohort
+    cohort: EquivalenceClass
     backfill: bool = False
     """An identical but longer job, which ranks ahead, has already failed."""
     served: bool = False
@@ -27,16 +27,21 @@ class Turn:
     """Set by an action: an identical job that ends within this many seconds could start."""
 
 
-class Lineup:
+class JobIterator:
     """Ranks only worsen during a pass, so a stale entry is put back when it comes to the top."""
 
-    def __init__(self, outlook: Outlook, awake: Iterable[Cohort], blocked: list[Cohort]) -> None:
+    def __init__(
+        self,
+        outlook: SchedulingContext,
+        awake: Iterable[EquivalenceClass],
+        blocked: list[EquivalenceClass],
+    ) -> None:
         """Blocked cohorts can only reserve, so only those that stand a chance get a turn."""
         self._outlook = outlook
         self._serial = count()
         self._heaps: dict[str, list[tuple[Rank, int, Turn]]] = {}
         self._queue_ranks: dict[str, Rank] = {}
-        self._awake: set[Cohort] = set()
+        self._awake: set[EquivalenceClass] = set()
         for cohort in dict.fromkeys((*awake, *_contenders(outlook, blocked))):
             if cohort.reach != 0:
                 self._push(cohort)
@@ -69,7 +74,7 @@ class Lineup:
         return not self._awake
 
     def _push(
-        self, cohort: Cohort, longest: float | None = None, tried: Entry | None = None
+        self, cohort: EquivalenceClass, longest: float | None = None, tried: Entry | None = None
     ) -> None:
         jobs = cohort.leaders
         if longest is not None:
@@ -101,7 +106,9 @@ class Lineup:
         return (on_time, self._queue_ranks[key], -job.filing.priority, job.arrival)
 
 
-def _contenders(outlook: Outlook, blocked: list[Cohort]) -> Iterator[Cohort]:
+def _contenders(
+    outlook: SchedulingContext, blocked: list[EquivalenceClass]
+) -> Iterator[EquivalenceClass]:
     """The best few among those that wait for the same nodes under the same limits."""
     most = _TRIES_FOR_EACH_RESERVATION * max(1, outlook.state.config.max_reservations)
     if len(blocked) <= most:
@@ -116,14 +123,16 @@ def _contenders(outlook: Outlook, blocked: list[Cohort]) -> Iterator[Cohort]:
         yield from sorted(cohorts, key=outlook.best_rank)[:most]
 
 
-def _facts(blocked: list[Cohort]) -> object:
+def _facts(blocked: list[EquivalenceClass]) -> object:
     """All that `_shortlists` reads of them that can change."""
     return [(c, c.jobs[0].arrival, c.limited, c.reach, c.last_reach) for c in blocked]
 
 
-def _shortlists(outlook: Outlook, blocked: list[Cohort], most: int) -> list[list[Cohort]]:
+def _shortlists(
+    outlook: SchedulingContext, blocked: list[EquivalenceClass], most: int
+) -> list[list[EquivalenceClass]]:
     """Each set of rivals, less those that time alone cannot bring among its best."""
-    rivals: dict[Hashable, list[Cohort]] = defaultdict(list)
+    rivals: dict[Hashable, list[EquivalenceClass]] = defaultdict(list)
     for cohort in blocked:
         if not cohort.want.surplus and cohort.reach != 0:
             reach = cohort.last_reach or outlook.reach(cohort)

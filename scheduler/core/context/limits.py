@@ -3,13 +3,13 @@
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
-from scheduler.core.accounting import World
-from scheduler.core.cache.cache import State
+from scheduler.core.accounting import ResourceState
+from scheduler.core.cache.cache import SchedulerCache
 from scheduler.core.jobs import Entry, Want
-from scheduler.core.model.gang import Role
+from scheduler.core.model.gang import GangTask
 from scheduler.core.model.quotas import Quota, QuotaAccount
 from scheduler.core.model.resources import GPU, PLUGIN_GPU, Amounts, plus, total
-from scheduler.core.placement import Request, Shape
+from scheduler.core.placement import PlacementRequest, PodShape
 from scheduler.core.policy.queues import Queue
 
 CAPABILITY = "QueueCapabilityExceeded"
@@ -17,7 +17,7 @@ QUOTA = "QuotaExceeded"
 GUARANTEE = "GuaranteedToOthers"
 
 
-class Budget(NamedTuple):
+class Headroom(NamedTuple):
     """What one limit still allows. A resource that it does not list is unlimited."""
 
     reason: str
@@ -25,10 +25,10 @@ class Budget(NamedTuple):
     hard: Amounts
     left: Amounts
     quota: Quota | None = None
-    gpu_cost: Callable[[Shape], int] | None = None
+    gpu_cost: Callable[[PodShape], int] | None = None
     """Set if it limits the GPUs that Muster assigns."""
 
-    def cost(self, role: Role) -> Amounts:
+    def cost(self, role: GangTask) -> Amounts:
         """What one pod of the role takes from it."""
         amounts = role.shape.amounts
         if self.gpu_cost and (thousandths := self.gpu_cost(role.shape)):
@@ -38,7 +38,7 @@ class Budget(NamedTuple):
         return amounts | dict(role.limits) if self.quota.covers(role.scope) else {}
 
 
-def budgets(state: State, job: Entry, world: World) -> Iterator[Budget]:
+def budgets(state: SchedulerCache, job: Entry, world: ResourceState) -> Iterator[Headroom]:
     tree, namespace = state.policies.tree, job.gang.namespace
     lineage = tree.queues[job.filing.queue].lineage
     for queue in lineage:
@@ -54,16 +54,21 @@ def budgets(state: State, job: Entry, world: World) -> Iterator[Budget]:
 
 
 def _limit(
-    state: State, reason: str, name: str, hard: Amounts, used: Amounts, quota: Quota | None = None
-) -> Budget:
+    state: SchedulerCache,
+    reason: str,
+    name: str,
+    hard: Amounts,
+    used: Amounts,
+    quota: Quota | None = None,
+) -> Headroom:
     """A limit on the device plugin's GPUs covers Muster's too, unless those have their own."""
     left, cost = _left(hard, used), state.cluster.gpu_cost
     if GPU in hard:
-        return Budget(reason, name, hard, left, quota, cost)
+        return Headroom(reason, name, hard, left, quota, cost)
     if PLUGIN_GPU not in hard or not (used.get(GPU) or state.cluster.allocatable.get(GPU)):
-        return Budget(reason, name, hard, left, quota)
+        return Headroom(reason, name, hard, left, quota)
     spare = 1000 * left[PLUGIN_GPU] - used.get(GPU, 0)
-    return Budget(
+    return Headroom(
         reason,
         name,
         hard | {GPU: 1000 * hard[PLUGIN_GPU]},
@@ -77,7 +82,9 @@ def _left(hard: Amounts, used: Amounts) -> Amounts:
     return {name: amount - used.get(name, 0) for name, amount in hard.items()}
 
 
-def _beside_guarantees(state: State, lineage: Sequence[Queue], world: World) -> Iterator[Budget]:
+def _beside_guarantees(
+    state: SchedulerCache, lineage: Sequence[Queue], world: ResourceState
+) -> Iterator[Headroom]:
     """What is left under each ceiling once other queues' unused guarantees are set aside."""
     unused: dict[Queue, Amounts] = {}
     committed: dict[Queue, Amounts] = {}
@@ -98,11 +105,13 @@ def _beside_guarantees(state: State, lineage: Sequence[Queue], world: World) -> 
                 free[name] = min(idle, free.get(name, idle))
             free = {name: max(0, free[name]) for name in names if name in free}
             left = {name: max(0, n - inner[name]) + own.get(name, 0) for name, n in free.items()}
-            yield Budget(GUARANTEE, queue.key, free, left, gpu_cost=state.cluster.gpu_cost)
+            yield Headroom(GUARANTEE, queue.key, free, left, gpu_cost=state.cluster.gpu_cost)
         own = plus(own, unused[queue])
 
 
-def trim(want: Want, request: Request, limits: Sequence[Budget]) -> Request | None:
+def clamp_to_limits(
+    want: Want, request: PlacementRequest, limits: Sequence[Headroom]
+) -> PlacementRequest | None:
     """The request cut to what the limits allow, or None if they do not allow its minimum."""
     if not limits:
         return request

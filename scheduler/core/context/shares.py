@@ -4,8 +4,8 @@ import math
 from collections.abc import Mapping
 from functools import cached_property
 
-from scheduler.core.accounting import Ledger
-from scheduler.core.cache.cache import State
+from scheduler.core.accounting import AccountUsage
+from scheduler.core.cache.cache import SchedulerCache
 from scheduler.core.cache.usage import dominant_share
 from scheduler.core.model.resources import Amounts, plus
 from scheduler.core.policy.queues import Queue
@@ -16,7 +16,7 @@ Share = dict[str, float]
 class Shares:
     """Valid for one pass: granting and evicting change no queue's demand."""
 
-    def __init__(self, state: State, demand: Ledger) -> None:
+    def __init__(self, state: SchedulerCache, demand: AccountUsage) -> None:
         self._state = state
         self.demand = demand
         """What each queue's running and waiting jobs could use."""
@@ -32,22 +32,22 @@ class Shares:
         self._divide(root, whole, shares)
         return shares
 
-    def within(self, queue: Queue, ledger: Ledger, extra: Amounts) -> bool:
+    def within(self, queue: Queue, ledger: AccountUsage, extra: Amounts) -> bool:
         used = plus(queue.usage(ledger), extra)
         return all(used.get(name, 0) <= share for name, share in self.deserved[queue].items())
 
-    def above(self, queue: Queue, ledger: Ledger) -> set[str]:
+    def above(self, queue: Queue, ledger: AccountUsage) -> set[str]:
         """The resources of which the queue has more than its share."""
         used = queue.usage(ledger)
         return {name for name, share in self.deserved[queue].items() if used.get(name, 0) > share}
 
-    def rank(self, queue: Queue, ledger: Ledger) -> tuple[float, ...]:
+    def rank(self, queue: Queue, ledger: AccountUsage) -> tuple[float, ...]:
         """Lower goes first: priority, then dominant use over entitlement, from the top down."""
         levels = [(-each.priority, self.ratio(each, ledger)) for each in queue.lineage[-2::-1]]
         levels += (levels[-1:] or [(0, 0.0)]) * (self._state.policies.tree.depth - len(levels))
         return tuple(part for level in levels for part in level)
 
-    def ratio(self, queue: Queue, ledger: Ledger) -> float:
+    def ratio(self, queue: Queue, ledger: AccountUsage) -> float:
         used, whole = queue.usage(ledger), self._state.cluster.allocatable
         listed = self._listed(queue)
         ratios = [used.get(name, 0) / max(share, 1) for name, share in listed.items()]

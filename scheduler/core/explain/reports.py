@@ -3,13 +3,13 @@
 from collections import Counter, defaultdict
 
 from muster.models.reports import NodeReport, QueueReport
-from scheduler.core.cache.cache import State
-from scheduler.core.context.context import Outlook
+from scheduler.core.cache.cache import SchedulerCache
+from scheduler.core.context.context import SchedulingContext
 from scheduler.core.model.resources import format_amounts
 from scheduler.core.policy.queues import ROOT
 
 
-def queue_reports(outlook: Outlook) -> list[QueueReport]:
+def queue_reports(outlook: SchedulingContext) -> list[QueueReport]:
     state, shares = outlook.state, outlook.shares
     counts = _counts(state)
     tree, reports = state.policies.tree, []
@@ -42,7 +42,7 @@ def queue_reports(outlook: Outlook) -> list[QueueReport]:
     return reports
 
 
-def _counts(state: State) -> dict[str, Counter[str]]:
+def _counts(state: SchedulerCache) -> dict[str, Counter[str]]:
     counts: dict[str, Counter[str]] = defaultdict(Counter)
     for key, jobs in state.running.by_queue.items():
         kinds = state.running.kinds[key].items()
@@ -58,7 +58,7 @@ def _counts(state: State) -> dict[str, Counter[str]]:
     return counts
 
 
-def node_reports(state: State) -> list[NodeReport]:
+def node_reports(state: SchedulerCache) -> list[NodeReport]:
     jobs: dict[str, set[str]] = defaultdict(set)
     for job in (*state.running, *state.leaving.values()):
         for place in (*job.standing.members.values(), *job.standing.leaving.values()):

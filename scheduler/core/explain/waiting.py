@@ -5,21 +5,21 @@ from datetime import UTC, datetime
 
 from muster.models.reports import Explanation, NodeCause
 from muster.values.duration import format_duration
-from scheduler.core.accounting import World
-from scheduler.core.backfill.reserved_starts import Claims
-from scheduler.core.context.context import Outlook, want_of
-from scheduler.core.context.job_iterator import Lineup
-from scheduler.core.context.limits import CAPABILITY, GUARANTEE, QUOTA, Budget, trim
+from scheduler.core.accounting import ResourceState
+from scheduler.core.backfill.reserved_starts import ReservedStarts
+from scheduler.core.context.context import SchedulingContext, want_of
+from scheduler.core.context.job_iterator import JobIterator
+from scheduler.core.context.limits import CAPABILITY, GUARANTEE, QUOTA, Headroom, clamp_to_limits
 from scheduler.core.jobs import Entry
 from scheduler.core.model.resources import Amounts, format_amount, plus
-from scheduler.core.placement import Request
+from scheduler.core.placement import PlacementRequest
 from scheduler.core.protections import protected_until
 
 _NAMES_SHOWN = 5
 _CAUSES_SHOWN = 4
 
 
-def explain(outlook: Outlook, job: Entry) -> Explanation:
+def explain(outlook: SchedulingContext, job: Entry) -> Explanation:
     explanation = _standing(outlook, job) or _waiting(outlook, job)
     explanation.queue = job.filing.queue
     if job.cohort and not job.cohort.want.surplus:
@@ -40,7 +40,7 @@ def _span(seconds: float) -> str:
     return format_duration(math.ceil(max(0, seconds)))
 
 
-def _standing(outlook: Outlook, job: Entry) -> Explanation | None:
+def _standing(outlook: SchedulingContext, job: Entry) -> Explanation | None:
     """The reasons that have nothing to do with room."""
     standing, want = job.standing, job.want
     has = len(standing.members)
@@ -70,7 +70,7 @@ def _standing(outlook: Outlook, job: Entry) -> Explanation | None:
     return None
 
 
-def _waiting(outlook: Outlook, job: Entry) -> Explanation:
+def _waiting(outlook: SchedulingContext, job: Entry) -> Explanation:
     state, request = outlook.state, outlook.request(job)
     if request is None:
         own = state.policies.reservations[job.gang.reservation or ""]
@@ -80,10 +80,12 @@ def _waiting(outlook: Outlook, job: Entry) -> Explanation:
         ended = datetime.fromtimestamp(own.end, UTC).strftime("%Y-%m-%d %H:%M:%S UTC")
         return _say("ReservationEnded", f"Reservation {own.name} ended at {ended}")
     if not outlook.cluster.fits(want_of(job).request, outlook.cluster.empty):
-        return _no_room(outlook, job, request, World({}, outlook.cluster.empty), "NeverFits")
+        return _no_room(
+            outlook, job, request, ResourceState({}, outlook.cluster.empty), "NeverFits"
+        )
     for worlds in ([state.base], outlook.present):
         for budget in outlook.budgets(job, worlds):
-            if trim(want_of(job), request, [budget]) is None and (
+            if clamp_to_limits(want_of(job), request, [budget]) is None and (
                 budget.reason != GUARANTEE or outlook.cluster.fits(request, state.now.room)
             ):
                 return _over_budget(job, request, budget)
@@ -122,11 +124,11 @@ def _waiting(outlook: Outlook, job: Entry) -> Explanation:
     return _say("Schedulable", f"There is room for {pods}; it waits for the scheduler's next pass")
 
 
-def _claims_ahead(outlook: Outlook, job: Entry) -> Claims:
-    claims = Claims(outlook)
+def _claims_ahead(outlook: SchedulingContext, job: Entry) -> ReservedStarts:
+    claims = ReservedStarts(outlook)
     cohorts = outlook.state.waiting.cohorts.values()
     blocked = [each for each in cohorts if each is not job.cohort or each.parked]
-    for turn in Lineup(outlook, [job.cohort] if job.cohort else [], blocked):
+    for turn in JobIterator(outlook, [job.cohort] if job.cohort else [], blocked):
         if turn.job is job or (
             turn.job.filing.queue == job.filing.queue and outlook.rank(turn.job) > outlook.rank(job)
         ):
@@ -136,7 +138,7 @@ def _claims_ahead(outlook: Outlook, job: Entry) -> Claims:
     return claims
 
 
-def _over_budget(job: Entry, request: Request, budget: Budget) -> Explanation:
+def _over_budget(job: Entry, request: PlacementRequest, budget: Headroom) -> Explanation:
     want = want_of(job)
     need: Amounts = {}
     for role, ask in zip(want.roles, request.asks, strict=True):
@@ -158,7 +160,11 @@ def _over_budget(job: Entry, request: Request, budget: Budget) -> Explanation:
 
 
 def _no_room(
-    outlook: Outlook, job: Entry, request: Request, world: World, reason: str
+    outlook: SchedulingContext,
+    job: Entry,
+    request: PlacementRequest,
+    world: ResourceState,
+    reason: str,
 ) -> Explanation:
     surveys = [outlook.cluster.survey(request, ask, world.room) for ask in request.asks]
     short = [i for i, ask in enumerate(request.asks) if surveys[i][0] < ask.minimum]
@@ -193,7 +199,7 @@ def _agree(cause: NodeCause) -> str:
     return cause.cause if cause.count == 1 else f"{plural} {rest}"
 
 
-def _prospects(outlook: Outlook, job: Entry, request: Request) -> str:
+def _prospects(outlook: SchedulingContext, job: Entry, request: PlacementRequest) -> str:
     """Why eviction does not make room, where the job's owner might expect it to."""
     state, filing = outlook.state, job.filing
     if not outlook.cluster.fits(want_of(job).request, state.base.room):

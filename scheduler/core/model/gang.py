@@ -8,11 +8,11 @@ from muster.errors import InvalidJob
 from muster.models.controls import Preemption
 from muster.models.job import Job, Task
 from muster.values.base import Json
-from scheduler.core.model.quotas import Scope, scope_of
+from scheduler.core.model.quotas import QuotaScope, scope_of
 from scheduler.core.model.resources import pod_limits
 from scheduler.core.placement import (
+    PodShape,
     Rules,
-    Shape,
     reduce_template,
     rules_of,
     shape_of,
@@ -48,12 +48,12 @@ _JOB_FIELDS = (
 _NO_TERMS = Preemption()
 
 
-class Role(NamedTuple):
+class GangTask(NamedTuple):
     name: str
-    shape: Shape
+    shape: PodShape
     replicas: int
     minimum: int
-    scope: Scope
+    scope: QuotaScope
     limits: tuple[tuple[str, int], ...]
     labels: tuple[tuple[str, str], ...]
     grace: float
@@ -67,7 +67,7 @@ class Gang:
     queue: str | None
     priority: int | None
     priority_class: str | None
-    roles: tuple[Role, ...]
+    roles: tuple[GangTask, ...]
     minimum: int
     rules: Rules
     run_limit: float | None
@@ -119,11 +119,11 @@ def scheduling_view(job: Job) -> Job:
     return Job(**kept, tasks=tasks, run_limit=run_limit, running_estimate=estimate)
 
 
-def _role_of(job: Job, task: Task) -> Role:
+def _role_of(job: Job, task: Task) -> GangTask:
     try:
         spec = task.template.get("spec") or {}
         grace = spec.get("terminationGracePeriodSeconds")
-        role = Role(
+        role = GangTask(
             name=task.name,
             shape=shape_of(job, task),
             replicas=task.replicas,
@@ -140,7 +140,7 @@ def _role_of(job: Job, task: Task) -> Role:
 
 
 @lru_cache(maxsize=4096)
-def _shared(role: Role) -> Role:
+def _shared(role: GangTask) -> GangTask:
     return role
 
 

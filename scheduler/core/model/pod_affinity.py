@@ -43,7 +43,7 @@ class Term(NamedTuple):
         return max(listed, key=lambda each: "job" in each.key, default=None)
 
 
-class Stance(NamedTuple):
+class AffinityTerm(NamedTuple):
     """What a pod makes of the term's pods within one domain of a node label."""
 
     term: Term
@@ -52,7 +52,7 @@ class Stance(NamedTuple):
     """0 for a required term. Above 0 it draws them, below 0 it shuns them."""
 
 
-class Spread(NamedTuple):
+class TopologySpread(NamedTuple):
     term: Term
     key: str
     max_skew: int
@@ -75,12 +75,12 @@ class Port(NamedTuple):
         return self, self._replace(address=_ANY_ADDRESS)
 
 
-class Neighbours(NamedTuple):
-    affinity: tuple[Stance, ...] = ()
+class InterPodRules(NamedTuple):
+    affinity: tuple[AffinityTerm, ...] = ()
     """Required."""
-    stances: tuple[Stance, ...] = ()
+    stances: tuple[AffinityTerm, ...] = ()
     """Required anti-affinity, and preferences. These bear on later pods as well."""
-    spread: tuple[Spread, ...] = ()
+    spread: tuple[TopologySpread, ...] = ()
     ports: tuple[Port, ...] = ()
 
     def keys(self, *, required: bool = False) -> Iterator[str]:
@@ -91,7 +91,7 @@ class Neighbours(NamedTuple):
         return (requirement.key for term in terms for requirement in term.selector or ())
 
 
-def read_neighbours(spec: Json, labels: Labels) -> Neighbours | None:
+def read_neighbours(spec: Json, labels: Labels) -> InterPodRules | None:
     affinity = spec.get("affinity") or {}
     drawn, repelled = (affinity.get(kind) or {} for kind in ("podAffinity", "podAntiAffinity"))
     stances = [_stance(term, labels) for term in repelled.get(REQUIRED) or ()]
@@ -101,7 +101,7 @@ def read_neighbours(spec: Json, labels: Labels) -> Neighbours | None:
         for item in kind.get(PREFERRED) or ()
         if item["weight"]
     ]
-    found = Neighbours(
+    found = InterPodRules(
         tuple([_stance(term, labels) for term in drawn.get(REQUIRED) or ()]),
         tuple(stances),
         tuple([_spread(item, labels) for item in spec.get("topologySpreadConstraints") or ()]),
@@ -142,21 +142,21 @@ def _selector(item: Json, labels: Labels) -> Selector | None:
     return tuple(sorted({*read_selector(item["labelSelector"]), *own}))
 
 
-def _stance(item: Json, labels: Labels, weight: int = 0) -> Stance:
+def _stance(item: Json, labels: Labels, weight: int = 0) -> AffinityTerm:
     names, by_label = frozenset(item.get("namespaces") or ()), item.get("namespaceSelector")
     if not names and by_label is None:
         names = frozenset([labels[NAMESPACE]])
     chosen = None if by_label is None else read_selector(by_label)
-    return Stance(Term(_selector(item, labels), names, chosen), item["topologyKey"], weight)
+    return AffinityTerm(Term(_selector(item, labels), names, chosen), item["topologyKey"], weight)
 
 
-def _spread(item: Json, labels: Labels) -> Spread:
+def _spread(item: Json, labels: Labels) -> TopologySpread:
     # As in kube-scheduler, an empty selector counts no pod, and terminating pods never count.
     selector = _selector(item, labels)
     counted = (*selector, Requirement(TERMINATING, "DoesNotExist")) if selector else None
     if (max_skew := int(item["maxSkew"])) < 1:
         raise ValueError("topologySpreadConstraints.maxSkew must be at least 1")
-    return Spread(
+    return TopologySpread(
         term=Term(counted, frozenset([labels[NAMESPACE]])),
         key=item["topologyKey"],
         max_skew=max_skew,

@@ -12,7 +12,7 @@ from muster.values.base import Json
 from scheduler.core.model import gpus, pod_affinity
 from scheduler.core.model.gpus import GpuNeed
 from scheduler.core.model.node_affinity import Constraints, read_constraints
-from scheduler.core.model.pod_affinity import JOB_LABEL, NAMESPACE, Labels, Neighbours
+from scheduler.core.model.pod_affinity import JOB_LABEL, NAMESPACE, InterPodRules, Labels
 from scheduler.core.model.resources import GPU, GPU_MEMORY, Amounts, pod_requests
 from scheduler.core.model.storage import ClaimUse, read_claim_uses
 
@@ -34,7 +34,7 @@ _PER_POD_LABELS = (
 )
 
 
-class Within(NamedTuple):
+class TopologyConstraint(NamedTuple):
     """Keeps pods in one domain. A level is a node label, or a tier counted from the tightest."""
 
     required: str | int | None
@@ -42,18 +42,18 @@ class Within(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Shape:
+class PodShape:
     """Pods of equal shape are interchangeable."""
 
     requests: tuple[tuple[str, int], ...]
     constraints: Constraints
     gpus: GpuNeed | None = None
-    neighbours: Neighbours | None = None
+    neighbours: InterPodRules | None = None
     volumes: tuple[ClaimUse, ...] = ()
     gates: tuple[str, ...] = ()
     exclusive: bool = False
-    topology: Within | None = None
-    partition: tuple[int, Within] | None = None
+    topology: TopologyConstraint | None = None
+    partition: tuple[int, TopologyConstraint] | None = None
 
     @cached_property
     def amounts(self) -> Amounts:
@@ -81,10 +81,10 @@ class Rules(NamedTuple):
     """Constraints on the gang as a whole."""
 
     candidate_nodes: frozenset[str] | None = None
-    topology: Within | None = None
+    topology: TopologyConstraint | None = None
 
 
-def shape_of(job: Job, task: Task) -> Shape:
+def shape_of(job: Job, task: Task) -> PodShape:
     spec, metadata = task.template.get("spec") or {}, task.template.get("metadata") or {}
     if spec.get("resourceClaims"):
         raise InvalidJob(
@@ -103,7 +103,7 @@ def shape_of(job: Job, task: Task) -> Shape:
     partition = task.topology and task.topology.partition
     levels = _within(partition)
     return _shared(
-        Shape(
+        PodShape(
             requests=_sorted(requests, need),
             constraints=read_constraints(spec),
             gpus=need,
@@ -117,7 +117,7 @@ def shape_of(job: Job, task: Task) -> Shape:
     )
 
 
-def read_foreign(pod: Json) -> tuple[Shape, Labels, tuple[int, ...]]:
+def read_foreign(pod: Json) -> tuple[PodShape, Labels, tuple[int, ...]]:
     """The shape, labels and GPUs of a pod that is already placed."""
     metadata, spec = pod["metadata"], pod["spec"]
     namespace = metadata.get("namespace") or "default"
@@ -133,7 +133,7 @@ def read_foreign(pod: Json) -> tuple[Shape, Labels, tuple[int, ...]]:
         need = None  # Whatever its annotations say, the pod still fills its node.
     neighbours = pod_affinity.read_neighbours(spec, labels)
     volumes = tuple(use for use in read_claim_uses(namespace, spec) if use.key)
-    shape = Shape(_sorted(pod_requests(pod), need), _ANYWHERE, need, neighbours, volumes)
+    shape = PodShape(_sorted(pod_requests(pod), need), _ANYWHERE, need, neighbours, volumes)
     return _shared(shape), labels, assigned
 
 
@@ -190,10 +190,10 @@ def _reduce_container(spec: Json, container: Json) -> Json:
     return reduced
 
 
-def _within(levels: controls.Levels | None) -> Within | None:
+def _within(levels: controls.Levels | None) -> TopologyConstraint | None:
     if levels is None or not (levels.required or levels.preferred):
         return None
-    return Within(levels.required, levels.preferred)
+    return TopologyConstraint(levels.required, levels.preferred)
 
 
 def _sorted(requests: Amounts, need: GpuNeed | None) -> tuple[tuple[str, int], ...]:
@@ -204,6 +204,6 @@ _ANYWHERE = Constraints()
 
 
 @lru_cache(maxsize=16384)
-def _shared(shape: Shape) -> Shape:
+def _shared(shape: PodShape) -> PodShape:
     """One object for equal shapes, which saves memory and makes comparing them quick."""
     return shape

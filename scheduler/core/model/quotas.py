@@ -10,7 +10,7 @@ from scheduler.core.model.selectors import Requirement, Selector, matches
 _PLAIN = ("cpu", "memory", "ephemeral-storage", "pods")
 
 
-class Scope(NamedTuple):
+class QuotaScope(NamedTuple):
     """The facts about a pod that a quota's scopes select on."""
 
     priority_class: str | None
@@ -27,10 +27,10 @@ class Scope(NamedTuple):
 
 class QuotaAccount(NamedTuple):
     namespace: str
-    scope: Scope
+    scope: QuotaScope
 
 
-def scope_of(pod: Json) -> Scope:
+def scope_of(pod: Json) -> QuotaScope:
     spec = pod.get("spec") or {}
     holders = [spec, *(spec.get("containers") or ()), *(spec.get("initContainers") or ())]
     sized = any(
@@ -40,7 +40,7 @@ def scope_of(pod: Json) -> Scope:
         for name in ("cpu", "memory")
     )
     terminating = spec.get("activeDeadlineSeconds") is not None
-    return Scope(spec.get("priorityClassName") or None, not sized, terminating)
+    return QuotaScope(spec.get("priorityClassName") or None, not sized, terminating)
 
 
 @dataclass(frozen=True, slots=True)
@@ -50,7 +50,7 @@ class Quota:
     """Only what pods use: requests under the resource's own name, and `limits.<resource>`."""
     scopes: Selector
 
-    def covers(self, scope: Scope) -> bool:
+    def covers(self, scope: QuotaScope) -> bool:
         return not self.scopes or matches(self.scopes, scope.as_labels())
 
 

@@ -18,7 +18,7 @@ _ZONE_LABELS = {
 }
 
 
-class Claim(NamedTuple):
+class VolumeClaim(NamedTuple):
     storage_class: str | None
     """None, before the claim exists, stands for the default class."""
     size: int
@@ -34,11 +34,11 @@ class Claim(NamedTuple):
 class ClaimUse(NamedTuple):
     key: str | None
     """`namespace/name`. None where each pod gets a claim of its own."""
-    template: Claim | None = None
+    template: VolumeClaim | None = None
     """For a claim that is made when the job starts."""
 
 
-class Volume(NamedTuple):
+class PersistentVolume(NamedTuple):
     size: int
     name: str
     storage_class: str
@@ -49,7 +49,7 @@ class Volume(NamedTuple):
     promised_to: str | None
     available: bool
 
-    def serves(self, claim: Claim) -> bool:
+    def serves(self, claim: VolumeClaim) -> bool:
         return (
             self.available
             and (self.storage_class, self.block) == (claim.storage_class, claim.block)
@@ -84,7 +84,7 @@ class StorageClass(NamedTuple):
 
 
 def read_claim_uses(namespace: str, spec: Json, job: Job | None = None) -> tuple[ClaimUse, ...]:
-    shared: dict[str, Claim | None] = {}
+    shared: dict[str, VolumeClaim | None] = {}
     own = []
     for volume in spec.get("volumes") or ():
         if source := volume.get("persistentVolumeClaim"):
@@ -100,11 +100,11 @@ def read_claim_uses(namespace: str, spec: Json, job: Job | None = None) -> tuple
     return (*(ClaimUse(f"{namespace}/{name}", shared[name]) for name in sorted(shared)), *own)
 
 
-def read_claim(obj: Json) -> Claim:
+def read_claim(obj: Json) -> VolumeClaim:
     metadata, spec = obj.get("metadata") or {}, obj.get("spec") or {}
     annotations = metadata.get("annotations") or {}
     requests = (spec.get("resources") or {}).get("requests") or {}
-    return Claim(
+    return VolumeClaim(
         storage_class=annotations.get(_OLD_CLASS, spec.get("storageClassName")),
         size=parse_amount("storage", requests.get("storage", 0)),
         modes=frozenset(spec.get("accessModes") or ()),
@@ -116,11 +116,11 @@ def read_claim(obj: Json) -> Claim:
     )
 
 
-def read_volume(obj: Json) -> Volume:
+def read_volume(obj: Json) -> PersistentVolume:
     metadata, spec = obj["metadata"], obj.get("spec") or {}
     owner, phase = spec.get("claimRef"), (obj.get("status") or {}).get("phase", "Available")
     annotations = metadata.get("annotations") or {}
-    return Volume(
+    return PersistentVolume(
         size=parse_amount("storage", (spec.get("capacity") or {}).get("storage", 0)),
         name=metadata["name"],
         storage_class=annotations.get(_OLD_CLASS, spec.get("storageClassName")) or "",

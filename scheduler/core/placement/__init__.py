@@ -1,8 +1,8 @@
 """Where pods go. The rest of the core charges, releases and tests fit through these names only."""
 
 from scheduler.core.model.pod_shape import (
+    PodShape,
     Rules,
-    Shape,
     reduce_template,
     rules_of,
     shape_of,
@@ -10,25 +10,31 @@ from scheduler.core.model.pod_shape import (
 )
 from scheduler.core.placement.cluster import Changes, Cluster
 from scheduler.core.placement.config import PlacementConfig
-from scheduler.core.placement.nodes.capacity import Room
-from scheduler.core.placement.nodes.load import Load
-from scheduler.core.placement.request import Ask, Fence, NodeSet, Placement, Request
-from scheduler.core.placement.scores.workload_mix import Learnt
+from scheduler.core.placement.nodes.capacity import NodeCapacity
+from scheduler.core.placement.nodes.load import PlacedPodSet
+from scheduler.core.placement.request import (
+    NodeRestrictions,
+    NodeSet,
+    Placement,
+    PlacementRequest,
+    TaskRequest,
+)
+from scheduler.core.placement.scores.workload_mix import WorkloadMixState
 
 __all__ = [
-    "Ask",
     "Changes",
     "Cluster",
-    "Fence",
-    "Learnt",
-    "Load",
+    "NodeCapacity",
+    "NodeRestrictions",
     "NodeSet",
+    "PlacedPodSet",
     "Placement",
     "PlacementConfig",
-    "Request",
-    "Room",
+    "PlacementRequest",
+    "PodShape",
     "Rules",
-    "Shape",
+    "TaskRequest",
+    "WorkloadMixState",
     "reduce_template",
     "rules_of",
     "shape_of",

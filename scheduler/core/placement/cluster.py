@@ -14,28 +14,34 @@ from scheduler.core.model.gpus import INVENTORY, read_inventory
 from scheduler.core.model.node import Node, read_node
 from scheduler.core.model.plan import Place
 from scheduler.core.model.pod_affinity import NAMESPACE, NAMESPACE_NAME
-from scheduler.core.model.pod_shape import Shape, member_labels, read_foreign
+from scheduler.core.model.pod_shape import PodShape, member_labels, read_foreign
 from scheduler.core.model.resources import GPU, GPU_MEMORY, Amounts, format_amounts, plus
 from scheduler.core.placement.config import PlacementConfig
 from scheduler.core.placement.filters.inter_pod import capacity, open_nodes
-from scheduler.core.placement.filters.inventory import Site
+from scheduler.core.placement.filters.inventory import NodeInventory
 from scheduler.core.placement.filters.topology import domains_of, label_of
-from scheduler.core.placement.nodes.affinity_index import Tenant, Tenants
-from scheduler.core.placement.nodes.capacity import Room
-from scheduler.core.placement.nodes.load import Load, load_of
-from scheduler.core.placement.nodes.pods_by_node import Residents
+from scheduler.core.placement.nodes.affinity_index import AffinityIndex, TaskLabels
+from scheduler.core.placement.nodes.capacity import NodeCapacity
+from scheduler.core.placement.nodes.load import PlacedPodSet, load_of
+from scheduler.core.placement.nodes.pods_by_node import PodsByNode
 from scheduler.core.placement.nodes.table import Ints
 from scheduler.core.placement.nodes.volumes import Storage
-from scheduler.core.placement.request import Ask, NodeSet, Placement, Request, Run
+from scheduler.core.placement.request import (
+    NodeSet,
+    PartitionGap,
+    Placement,
+    PlacementRequest,
+    TaskRequest,
+)
 from scheduler.core.placement.search import verify
 from scheduler.core.placement.search.gang import GangPlacer, is_plain
 
 
-class Task(Protocol):
+class Placeable(Protocol):
     @property
     def name(self) -> str: ...
     @property
-    def shape(self) -> Shape: ...
+    def shape(self) -> PodShape: ...
     @property
     def replicas(self) -> int: ...
     @property
@@ -53,10 +59,10 @@ class Changes:
     company: bool = False
     """Any pod came or went."""
     storage: bool = False
-    freed: list[Load] = field(default_factory=list)
+    freed: list[PlacedPodSet] = field(default_factory=list)
     rows: Ints | None = None
 
-    def reopen(self, request: Request) -> bool:
+    def reopen(self, request: PlacementRequest) -> bool:
         """Whether the request may fit now even though no room has come free for it."""
         return (self.company and request.seeks_company) or (
             self.storage and any(ask.shape.volumes for ask in request.asks)
@@ -65,20 +71,20 @@ class Changes:
 
 class Cluster:
     def __init__(self, config: PlacementConfig) -> None:
-        site = self._site = Site(config)
-        self.now = Room(Residents(site.namespaces))
+        site = self._site = NodeInventory(config)
+        self.now = NodeCapacity(PodsByNode(site.namespaces))
         """With everything charged. Whoever releases from it also calls `note_freed`."""
-        self.base = Room(Residents(site.namespaces), hopeful=True)
+        self.base = NodeCapacity(PodsByNode(site.namespaces), hopeful=True)
         """With only other schedulers' pods: the most that Muster's jobs could have."""
         self.empty = site.empty
         self.mix = site.mix
         self.allocatable: Amounts = {}
         """The sum over ready, uncordoned nodes."""
         self._table = site.table
-        self._tenants = Tenants(site.namespaces)
+        self._tenants = AffinityIndex(site.namespaces)
         self._plugin_labels = {key for each in config.filters for key in each.labels}
         self._plugin_labels |= {key for each in config.scores for key in each.labels}
-        self._foreign: dict[str, Load] = {}
+        self._foreign: dict[str, PlacedPodSet] = {}
         self._departed: set[int] = set()
         self._changes = Changes()
 
@@ -103,7 +109,7 @@ class Cluster:
             self._put(self._table.rows[name], None)
             self._departed.add(self._table.rows[name])
 
-    def set_pod(self, key: str, pod: Json | None) -> Load | None:
+    def set_pod(self, key: str, pod: Json | None) -> PlacedPodSet | None:
         """Charge another scheduler's bound pod, or with None release it. Returns its load."""
         old, new = self._foreign.get(key), None
         if pod is not None:
@@ -127,7 +133,7 @@ class Cluster:
             self._changes.foreign = self._changes.company = True
         return new
 
-    def enrol(self, job: str, tasks: Iterable[Task], name: str = "") -> None:
+    def enrol(self, job: str, tasks: Iterable[Placeable], name: str = "") -> None:
         """Take in a job's tasks, before any is asked for or loaded. With none, forget the job.
 
         `name` goes into its pods' labels. The key of a job that is only tried does not end in it.
@@ -136,7 +142,7 @@ class Cluster:
         tenants = {}
         for task in tasks:
             labels = member_labels(namespace, name, task.name, task.labels)
-            tenants[task.name] = Tenant(job, task.shape, labels)
+            tenants[task.name] = TaskLabels(job, task.shape, labels)
             if job not in self._tenants.by_job:
                 self._site.mix.observe(task.shape, task.replicas)
         self._tenants.put(job, tenants)
@@ -148,7 +154,7 @@ class Cluster:
 
     def ask(
         self, job: str, task: str, minimum: int, slots: Collection[int], has: Mapping[int, Place]
-    ) -> Ask:
+    ) -> TaskRequest:
         """The ask for these slots, in rising order, of a task that has pods in those."""
         tasks = self._tenants.by_job[job]
         shape, labels = tasks[task].shape, tasks[task].labels
@@ -158,15 +164,17 @@ class Cluster:
                 keys = keys | {NAMESPACE, *other.shape.neighbours.keys()}
         read = tuple(sorted((key, labels[key]) for key in keys if key in labels)) if keys else ()
         beside = tuple(place.node for place in has.values()) if shape.topology else ()
-        runs: tuple[Run, ...] = ()
+        runs: tuple[PartitionGap, ...] = ()
         if shape.partition:
             size = shape.partition[0]
             nodes = {slot // size: place.node for slot, place in has.items()}
             groups = groupby(slots, lambda slot: slot // size)
-            runs = tuple(Run(len(list(run)), nodes.get(number)) for number, run in groups)
-        return Ask(shape, minimum, len(slots), read, self._tenants.targeting(labels), beside, runs)
+            runs = tuple(PartitionGap(len(list(run)), nodes.get(number)) for number, run in groups)
+        return TaskRequest(
+            shape, minimum, len(slots), read, self._tenants.targeting(labels), beside, runs
+        )
 
-    def usable(self, resource: str, room: Room | None = None) -> int:
+    def usable(self, resource: str, room: NodeCapacity | None = None) -> int:
         """How much is free on ready, uncordoned nodes: in this room, or else in `base`."""
         ready = self._table.mask("ready", lambda node: node.ready and not node.cordoned)
         return int(np.maximum((room or self.base).column(resource)[ready], 0).sum())
@@ -178,12 +186,12 @@ class Cluster:
         node = self._table.get(name)
         return node is not None and nodes.contains(node)
 
-    def load(self, job: str, task: str, places: Sequence[Place]) -> Load:
+    def load(self, job: str, task: str, places: Sequence[Place]) -> PlacedPodSet:
         """Prepare pods for charging. An unknown node gets a row, which outdates copied rooms."""
         tenant = self._tenants.by_job[job][task]
         return load_of(tenant.shape, tenant.labels, places, self._row)
 
-    def amounts(self, shape: Shape, places: Sequence[Place]) -> Amounts:
+    def amounts(self, shape: PodShape, places: Sequence[Place]) -> Amounts:
         """What the pods count against limits. GPU memory also counts as that part of its GPU."""
         amounts = plus({}, shape.amounts, len(places))
         if shape.gpus and not shape.gpus.share:
@@ -192,7 +200,7 @@ class Cluster:
             )
         return amounts
 
-    def gpu_cost(self, shape: Shape) -> int:
+    def gpu_cost(self, shape: PodShape) -> int:
         """The most that one pod could count, in thousandths of a GPU, wherever it goes."""
         if not shape.gpus or shape.gpus.share:
             return shape.amounts.get(GPU, 0)
@@ -204,7 +212,7 @@ class Cluster:
         need = shape.gpus
         return max(1, int(self._table.numbers(("cost", need), most).max(initial=0)))
 
-    def _part(self, shape: Shape, node: Node | None, gpus: Sequence[int]) -> int:
+    def _part(self, shape: PodShape, node: Node | None, gpus: Sequence[int]) -> int:
         memory = shape.amounts[GPU_MEMORY]
         sizes = [node.gpus[at].memory for at in gpus if at < len(node.gpus)] if node else []
         return max(1, 1000 * memory // max(memory, min(sizes, default=0)))
@@ -213,7 +221,7 @@ class Cluster:
         """Have requests that other pods could help tried again."""
         self._changes.company = True
 
-    def note_freed(self, load: Load) -> None:
+    def note_freed(self, load: PlacedPodSet) -> None:
         """Have requests that could use these nodes tried again."""
         self._changes.company = True
         if len(self._changes.freed) > 1024:  # Also bounds the list where nobody takes it.
@@ -227,7 +235,7 @@ class Cluster:
             changes.rows = np.hstack([load.rows for load in changes.freed])
         return changes
 
-    def may_help(self, changes: Changes, request: Request) -> bool:
+    def may_help(self, changes: Changes, request: PlacementRequest) -> bool:
         """False only if the request, which did not fit before, certainly still does not."""
         if changes.everything or request.sociable:
             return True
@@ -237,11 +245,11 @@ class Cluster:
 
     def place(
         self,
-        request: Request,
-        rooms: Sequence[Room],
+        request: PlacementRequest,
+        rooms: Sequence[NodeCapacity],
         *,
         surplus: bool = True,
-        sparing: Room | None = None,
+        sparing: NodeCapacity | None = None,
     ) -> Placement | None:
         """Find places that are free in all the rooms, scored in the first. Charges nothing.
 
@@ -250,14 +258,16 @@ class Cluster:
         """
         return GangPlacer(self._site, request, rooms, surplus=surplus, sparing=sparing).place()
 
-    def fits(self, request: Request, room: Room) -> bool:
+    def fits(self, request: PlacementRequest, room: NodeCapacity) -> bool:
         ask, wanted = request.asks[0], request.minimum
         if len(request.asks) > 1 or request.rules.topology or not is_plain(ask):
             return self.place(request, [room], surplus=False) is not None
         mask = open_nodes(self._site, request, ask, [room])
         return int(self._site.capacity(ask.shape, mask, [room], wanted).sum()) >= wanted
 
-    def gains(self, request: Request, before: Room, after: Room) -> dict[str, int]:
+    def gains(
+        self, request: PlacementRequest, before: NodeCapacity, after: NodeCapacity
+    ) -> dict[str, int]:
         """The nodes that take more of the request's pods after than before, and how many more."""
         site, gain = self._site, np.zeros(self._table.size, np.int64)
         for ask in request.asks:
@@ -266,7 +276,9 @@ class Cluster:
                 gain += sign * capacity(site, ask, mask, [room], min(ask.maximum, request.minimum))
         return {self._table.names[row]: int(gain[row]) for row in (gain > 0).nonzero()[0].tolist()}
 
-    def shortfalls(self, request: Request, room: Room) -> list[tuple[list[str], int]]:
+    def shortfalls(
+        self, request: PlacementRequest, room: NodeCapacity
+    ) -> list[tuple[list[str], int]]:
         """If the pods must share a domain: each one's nodes, and how many pods it is short of."""
         site, asks = self._site, request.asks
         within = request.rules.topology or (asks[0].shape.topology if len(asks) == 1 else None)
@@ -283,7 +295,7 @@ class Cluster:
             nodes[int(domains[row])].append(node.name)
         return [(names, max(1, int(lacking[code]))) for code, names in nodes.items() if code]
 
-    def reach(self, request: Request) -> int:
+    def reach(self, request: PlacementRequest) -> int:
         """A bit for each node that could take one of its pods. Valid until `base` changes."""
         usable = np.zeros(self._table.size, np.bool_)
         for ask in request.asks:
@@ -291,13 +303,17 @@ class Cluster:
             usable |= self._site.capacity(ask.shape, mask, [self.base], 1) > 0
         return int.from_bytes(np.packbits(usable).tobytes())
 
-    def objection(self, request: Request, placement: Placement, room: Room) -> str | None:
+    def objection(
+        self, request: PlacementRequest, placement: Placement, room: NodeCapacity
+    ) -> str | None:
         """Why these places, not yet charged to the room, do not suit the request's asks."""
         with room.trial():
             fault = next(verify.faults(self._site, request, placement, room), None)
         return f"Node {' '.join(fault)}" if fault else None
 
-    def survey(self, request: Request, ask: Ask, room: Room) -> tuple[int, dict[str, list[str]]]:
+    def survey(
+        self, request: PlacementRequest, ask: TaskRequest, room: NodeCapacity
+    ) -> tuple[int, dict[str, list[str]]]:
         """How many of the ask's pods fit, and the nodes that take none, by cause."""
         return verify.survey(self._site, request, ask, room)
 

@@ -6,17 +6,17 @@ from typing import NamedTuple
 
 from scheduler.core.model.node import Node
 from scheduler.core.model.plan import Place
-from scheduler.core.model.pod_affinity import Stance
-from scheduler.core.model.pod_shape import Rules, Shape
+from scheduler.core.model.pod_affinity import AffinityTerm
+from scheduler.core.model.pod_shape import PodShape, Rules
 from scheduler.core.model.resources import Amounts, plus
 from scheduler.core.model.selectors import Selector, matches
-from scheduler.core.placement.nodes.load import Load
+from scheduler.core.placement.nodes.load import PlacedPodSet
 
 Placement = list[list[Place]]
 """The places found for each ask, in the order of the asks."""
 
 
-class Run(NamedTuple):
+class PartitionGap(NamedTuple):
     """The pods that one partition of a task still lacks."""
 
     size: int
@@ -24,19 +24,19 @@ class Run(NamedTuple):
     """The node of a pod that it has."""
 
 
-class Ask(NamedTuple):
+class TaskRequest(NamedTuple):
     """Pods of one task. It holds nothing that would tell identical jobs apart needlessly."""
 
-    shape: Shape
+    shape: PodShape
     minimum: int
     maximum: int
     labels: tuple[tuple[str, str], ...] = ()
     """Only those that the gang's own selectors, or a plugin, read."""
-    targeted: frozenset[Stance] = frozenset()
+    targeted: frozenset[AffinityTerm] = frozenset()
     """The affinities of any pod or job that select these pods."""
     beside: tuple[str, ...] = ()
     """The nodes of the task's present pods, if it has a topology."""
-    runs: tuple[Run, ...] = ()
+    runs: tuple[PartitionGap, ...] = ()
 
     @property
     def sociable(self) -> bool:
@@ -58,7 +58,7 @@ class NodeSet(NamedTuple):
         )
 
 
-class Fence(NamedTuple):
+class NodeRestrictions(NamedTuple):
     """Limits on nodes that come from the job's queue and from advance reservations."""
 
     inside: tuple[NodeSet, ...] = ()
@@ -77,16 +77,16 @@ class Fence(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Request:
+class PlacementRequest:
     """Pods to place together: every ask's minimum, and `minimum` in all, or nothing."""
 
-    asks: tuple[Ask, ...]
+    asks: tuple[TaskRequest, ...]
     minimum: int
     rules: Rules
-    fence: Fence = field(default_factory=Fence)
+    fence: NodeRestrictions = field(default_factory=NodeRestrictions)
     avoid: frozenset[str] = frozenset()
     """Nodes to use only if the minimum fits nowhere else."""
-    placed: tuple[Load, ...] = ()
+    placed: tuple[PlacedPodSet, ...] = ()
     """The gang's present members, when it grows."""
 
     @cached_property
@@ -116,7 +116,7 @@ class Request:
         rules = [ask.shape.neighbours for ask in self.asks if ask.shape.neighbours]
         return any(each.affinity or any(s.required for s in each.spread) for each in rules)
 
-    def capped(self, counts: list[int]) -> "Request":
+    def capped(self, counts: list[int]) -> "PlacementRequest":
         """The same with at most so many pods for each ask."""
         asks = tuple(ask._replace(maximum=n) for ask, n in zip(self.asks, counts, strict=True))
         return self if asks == self.asks else replace(self, asks=asks)

@@ -18,7 +18,7 @@ class PriorityClass(NamedTuple):
     is_default: bool = False
 
 
-class Problem(NamedTuple):
+class AdmissionFailure(NamedTuple):
     """Why a job cannot be considered at all."""
 
     field: str
@@ -90,38 +90,40 @@ class Policies:
             named.may_preempt if may_preempt is None else may_preempt,
         )
 
-    def problem(self, gang: Gang, queue_key: str, *, running: bool) -> Problem | None:
+    def problem(self, gang: Gang, queue_key: str, *, running: bool) -> AdmissionFailure | None:
         queue = self.tree.queues.get(queue_key)
         if queue is None:
             names = self.tree.names_for(gang.namespace)
-            return Problem("queue", "QueueNotFound", _unknown("queue", gang.queue or "", names))
+            return AdmissionFailure(
+                "queue", "QueueNotFound", _unknown("queue", gang.queue or "", names)
+            )
         if queue.closed and not running:
             closed = next(each.spec.name for each in queue.lineage if each.spec.closed)
-            return Problem("queue", "QueueClosed", f"queue {closed} is closed")
+            return AdmissionFailure("queue", "QueueClosed", f"queue {closed} is closed")
         if gang.reservation is not None:
             reservation = self.reservations.get(gang.reservation)
             if reservation is None:
                 message = _unknown("reservation", gang.reservation, self.reservations)
-                return Problem("reservation", "ReservationNotFound", message)
+                return AdmissionFailure("reservation", "ReservationNotFound", message)
             if not reservation.admits(gang.namespace, queue.spec.name, gang.group):
                 message = (
                     f"reservation {reservation.name} is for other namespaces, queues or groups"
                 )
-                return Problem("reservation", "ReservationForbidden", message)
+                return AdmissionFailure("reservation", "ReservationForbidden", message)
         return None
 
-    def refusal(self, gang: Gang, queue_key: str) -> Problem | None:
+    def refusal(self, gang: Gang, queue_key: str) -> AdmissionFailure | None:
         """Why a new job is not accepted. Stricter than `problem`, which is for accepted jobs."""
         if problem := self.problem(gang, queue_key, running=False):
             return problem
         if children := self.tree.queues[queue_key].children:
             names = ", ".join(child.spec.name for child in children[:5])
             message = f"queue {queue_key} has child queues; use one of them, such as {names}"
-            return Problem("queue", "QueueNotLeaf", message)
+            return AdmissionFailure("queue", "QueueNotLeaf", message)
         if gang.priority_class is not None and gang.priority_class not in self._classes:
             names_known = self._classes.keys() - _BUILT_IN.keys()
             message = _unknown("priority class", gang.priority_class, names_known)
-            return Problem("priorityClassName", "PriorityClassNotFound", message)
+            return AdmissionFailure("priorityClassName", "PriorityClassNotFound", message)
         return None
 
 

@@ -6,10 +6,10 @@ from functools import cached_property
 
 from muster.values.base import Json
 from muster.values.duration import parse_duration
-from scheduler.core.accounting import Ledger
+from scheduler.core.accounting import AccountUsage
 from scheduler.core.model.resources import Amounts, parse_amounts, total
 from scheduler.core.model.selectors import Requirement
-from scheduler.core.placement import Fence, NodeSet
+from scheduler.core.placement import NodeRestrictions, NodeSet
 
 ROOT = "root"
 DEFAULT = "default"
@@ -29,7 +29,7 @@ class QueueSpec:
     capability: Amounts = field(default_factory=dict)
     deserved: Amounts = field(default_factory=dict)
     guarantee: Amounts = field(default_factory=dict)
-    fence: Fence = field(default_factory=Fence)
+    fence: NodeRestrictions = field(default_factory=NodeRestrictions)
     order: str | None = None
     fair_share: str | None = None
     """`group` or `namespace`: whose past use orders the queue's jobs."""
@@ -88,7 +88,7 @@ def read_queue(obj: Json, orders: Collection[str]) -> QueueSpec:
     )
 
 
-def _node_groups(queue: str, affinity: Json) -> Fence:
+def _node_groups(queue: str, affinity: Json) -> NodeRestrictions:
     def groups(kind: str, strength: str, title: str) -> tuple[NodeSet, ...]:
         names = (affinity.get(kind) or {}).get(f"{strength}DuringSchedulingIgnoredDuringExecution")
         if not names:
@@ -97,7 +97,7 @@ def _node_groups(queue: str, affinity: Json) -> Fence:
         return (NodeSet(title, selector=selector),)
 
     own, other = f"the node groups of queue {queue}", f"a node group that queue {queue} avoids"
-    return Fence(
+    return NodeRestrictions(
         inside=groups("nodeGroupAffinity", "required", own),
         outside=groups("nodeGroupAntiAffinity", "required", other),
         preferred=groups("nodeGroupAffinity", "preferred", own),
@@ -121,7 +121,7 @@ class Queue:
         for child in self.children:
             yield from child.subtree()
 
-    def usage(self, ledger: Ledger) -> Amounts:
+    def usage(self, ledger: AccountUsage) -> Amounts:
         if not self.children:
             return ledger.of(self.key)
         return total(ledger.of(queue.key) for queue in self.subtree())
@@ -131,7 +131,7 @@ class Queue:
         return any(queue.spec.closed for queue in self.lineage)
 
     @cached_property
-    def fence(self) -> Fence:
+    def fence(self) -> NodeRestrictions:
         """Its own node groups, else those of its nearest ancestor that has some."""
         return next((q.spec.fence for q in self.lineage if any(q.spec.fence)), self.spec.fence)
 

@@ -6,13 +6,13 @@ from functools import cached_property
 from typing import TYPE_CHECKING
 
 from scheduler.core.accounting import Charge
-from scheduler.core.backfill.reserved_starts import Claim
+from scheduler.core.backfill.reserved_starts import ReservedStart
 from scheduler.core.context.context import want_of
 from scheduler.core.context.job_iterator import Turn
 from scheduler.core.jobs import Entry
 from scheduler.core.model.plan import Eviction, Slot
 from scheduler.core.preemption.search import Pool, Search
-from scheduler.core.preemption.victims import Ground, Victim, allowance, victims_in
+from scheduler.core.preemption.victims import EvictionBasis, VictimCandidate, allowance, victims_in
 from scheduler.core.protections import protected_until
 
 if TYPE_CHECKING:
@@ -22,12 +22,12 @@ _MOST_IN_VAIN = 10_000
 """After failed searches over this many candidates, the rest wait for the next pass."""
 
 
-class Candidates:
+class EvictableJobs:
     """The jobs that some grounds cover and that no protection shields."""
 
-    def __init__(self, cycle: "Cycle", grounds: Sequence[Ground]) -> None:
+    def __init__(self, cycle: "Cycle", grounds: Sequence[EvictionBasis]) -> None:
         self._cycle = cycle
-        self.jobs: list[tuple[Entry, Ground]] = []
+        self.jobs: list[tuple[Entry, EvictionBasis]] = []
         self.emptied = cycle.settled.copy()
         self.more_at = math.inf
         """When a protection next ends."""
@@ -68,7 +68,7 @@ def may_preempt(cycle: "Cycle", turn: Turn) -> bool:
 def evict_for(
     cycle: "Cycle",
     turn: Turn,
-    grounds: Sequence[Ground],
+    grounds: Sequence[EvictionBasis],
     *,
     same_for: Hashable = None,
     accepts: Callable[[Charge], bool] | None = None,
@@ -80,7 +80,7 @@ def evict_for(
     job, request = turn.job, cycle.request(turn.job)
     if request is None or not cycle.reach(turn.cohort):
         return False
-    candidates = cycle.remember(same_for or object(), lambda: Candidates(cycle, grounds))
+    candidates = cycle.remember(same_for or object(), lambda: EvictableJobs(cycle, grounds))
     cycle.retry(turn, candidates.more_at)
     turn.hopeless = not candidates.jobs or not cycle.fits(job, request, candidates.emptied)
     if turn.hopeless:
@@ -111,7 +111,7 @@ def evict_for(
     return True
 
 
-def _binds(cycle: "Cycle", claim: Claim, job: Entry) -> bool:
+def _binds(cycle: "Cycle", claim: ReservedStart, job: Entry) -> bool:
     """A reservation yields to a job that could evict its gang as soon as that had started."""
     holder = claim.job
     if holder.filing.queue == job.filing.queue:
@@ -119,7 +119,7 @@ def _binds(cycle: "Cycle", claim: Claim, job: Entry) -> bool:
     return cycle.shares.within(cycle.queue_of(holder), cycle.settled, claim.request.least)
 
 
-def _orders(job: Entry, victims: Sequence[Victim]) -> tuple[Eviction, ...]:
+def _orders(job: Entry, victims: Sequence[VictimCandidate]) -> tuple[Eviction, ...]:
     slots: dict[str, list[Slot]] = {}
     for victim in victims:
         slots.setdefault(victim.job.key, []).extend(victim.slots)

@@ -9,19 +9,19 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import chain, combinations, islice
 
-from scheduler.core.accounting import World
-from scheduler.core.context.context import Outlook
+from scheduler.core.accounting import ResourceState
+from scheduler.core.context.context import SchedulingContext
 from scheduler.core.jobs import Entry
 from scheduler.core.model.disruption import DisruptionBudget
-from scheduler.core.placement import Request
-from scheduler.core.preemption.victims import Selection, Victim, cost_of
+from scheduler.core.placement import PlacementRequest
+from scheduler.core.preemption.victims import Selection, VictimCandidate, cost_of
 
 _FEW_CANDIDATES = 40
 _MOST_COMBINATIONS = 3000
 _MOST_TRIALS = 300
 _MOST_DOMAINS = 3
 
-_Priced = tuple[str, float, list[Victim]]
+_Priced = tuple[str, float, list[VictimCandidate]]
 """A node, how many pods it costs to clear, and its victims."""
 _MOST_REFUSALS = 256
 """After so many in a row, a queue is taken to have nothing more to give."""
@@ -30,7 +30,9 @@ _MOST_REFUSALS = 256
 class Pool:
     """Possible victims, in the orders that every search among them follows."""
 
-    def __init__(self, victims: list[Victim], allowances: dict[DisruptionBudget, int]) -> None:
+    def __init__(
+        self, victims: list[VictimCandidate], allowances: dict[DisruptionBudget, int]
+    ) -> None:
         self.allowances = allowances
         self.cheapest = sorted(victims, key=_cheapest)
         self.roomiest = sorted(self.cheapest, key=lambda v: (not v.role, -v.size / len(v.slots)))
@@ -40,12 +42,12 @@ class Pool:
 
 @dataclass(slots=True)
 class Search:
-    outlook: Outlook
+    outlook: SchedulingContext
     job: Entry
-    request: Request
+    request: PlacementRequest
     pool: Pool
 
-    def run(self, emptied: World) -> Selection | None:
+    def run(self, emptied: ResourceState) -> Selection | None:
         """`emptied` is the world without any of the victims, in which the job must fit."""
         gains = self.outlook.cluster.gains(self.request, self.outlook.settled.room, emptied.room)
         victims, surplus = self.pool.cheapest, self.pool.surplus
@@ -80,9 +82,9 @@ class Search:
                 best = found
         return best
 
-    def _by_node(self, victims: Sequence[Victim], gains: dict[str, int]) -> list[_Priced]:
+    def _by_node(self, victims: Sequence[VictimCandidate], gains: dict[str, int]) -> list[_Priced]:
         """Node by node, starting where one of the job's pods costs the fewest evicted pods."""
-        on_node: dict[str, list[Victim]] = defaultdict(list)
+        on_node: dict[str, list[VictimCandidate]] = defaultdict(list)
         pods: dict[str, float] = defaultdict(float)
         for victim in victims:
             nodes = [node for node in victim.nodes if node in gains]
@@ -99,7 +101,9 @@ class Search:
 
         return [(node, pods[node], on_node[node]) for node in sorted(on_node, key=price)]
 
-    def _by_domain(self, priced: list[_Priced], gains: dict[str, int]) -> Iterator[list[Victim]]:
+    def _by_domain(
+        self, priced: list[_Priced], gains: dict[str, int]
+    ) -> Iterator[list[VictimCandidate]]:
         """For a job that needs one domain: the victims of those that look cheapest to clear."""
         outlook, places = self.outlook, {each[0]: at for at, each in enumerate(priced)}
         options = []
@@ -113,7 +117,7 @@ class Search:
         for _, own in sorted(options)[:_MOST_DOMAINS]:
             yield [victim for at in own for victim in priced[at][2]]
 
-    def _take(self, order: Iterable[Victim], longest: int) -> Selection | None:
+    def _take(self, order: Iterable[VictimCandidate], longest: int) -> Selection | None:
         selection, tested, added = self._start(), 0, 0
         refusals: Counter[str] = Counter()
         for victim in order:
@@ -147,7 +151,9 @@ class Search:
                     selection.restore(victim)
         return selection
 
-    def _exhaustive(self, victims: Sequence[Victim], best: Selection | None) -> Selection | None:
+    def _exhaustive(
+        self, victims: Sequence[VictimCandidate], best: Selection | None
+    ) -> Selection | None:
         # Small before large, since a queue must still be above its share before the last one.
         victims = sorted(victims, key=lambda victim: (victim.size, _cheapest(victim)))
         bound = cost_of(best.chosen) if best else None
@@ -169,7 +175,7 @@ class Search:
         return best
 
 
-def _cheapest(victim: Victim) -> tuple[bool, int, int, float, float, str]:
+def _cheapest(victim: VictimCandidate) -> tuple[bool, int, int, float, float, str]:
     job = victim.job
     pods, youngest = len(victim.slots), -job.standing.submitted_at
     return not victim.role, pods, job.filing.priority, victim.lost_work, youngest, job.key

@@ -5,34 +5,34 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from scheduler.core.accounting import Charge, World
+from scheduler.core.accounting import Charge, ResourceState
 from scheduler.core.cache.usage import dominant_share
-from scheduler.core.context.context import Outlook
+from scheduler.core.context.context import SchedulingContext
 from scheduler.core.jobs import Entry
 from scheduler.core.model.disruption import DisruptionBudget
-from scheduler.core.model.gang import Role
+from scheduler.core.model.gang import GangTask
 from scheduler.core.model.plan import Slot
 
 
-class Ground(NamedTuple):
+class EvictionBasis(NamedTuple):
     """A right to evict some jobs."""
 
     reason: str
     jobs: Iterable[Entry]
     explain: Callable[[Entry], str]
     """Ends the sentence that tells a victim for whom it made way."""
-    allows: Callable[["Victim", World], bool] | None = None
+    allows: Callable[["VictimCandidate", ResourceState], bool] | None = None
     """Asked before each eviction, with the earlier ones already released."""
 
 
 @dataclass(slots=True, eq=False)
-class Victim:
+class VictimCandidate:
     """One surplus pod of an elastic job, or a whole job."""
 
     job: Entry
-    ground: Ground
+    ground: EvictionBasis
     slots: tuple[Slot, ...]
-    role: Role | None
+    role: GangTask | None
     """Set for a surplus pod."""
     charge: Charge
     nodes: set[str]
@@ -41,7 +41,9 @@ class Victim:
     budgets: dict[DisruptionBudget, int]
 
 
-def victims_in(outlook: Outlook, job: Entry, ground: Ground) -> Iterator[Victim]:
+def victims_in(
+    outlook: SchedulingContext, job: Entry, ground: EvictionBasis
+) -> Iterator[VictimCandidate]:
     members, state = job.standing.members, outlook.state
     ran = outlook.now - job.started_at
     covering = {
@@ -50,11 +52,11 @@ def victims_in(outlook: Outlook, job: Entry, ground: Ground) -> Iterator[Victim]
         if (budgets := state.policies.budgets.get(job.gang.namespace))
     }
 
-    def victim(slots: tuple[Slot, ...], role: Role | None, charge: Charge) -> Victim:
+    def victim(slots: tuple[Slot, ...], role: GangTask | None, charge: Charge) -> VictimCandidate:
         size = dominant_share(charge.amounts, state.cluster.allocatable)
         budgets = Counter(b for slot in slots for b in covering[slot.task]) if covering else {}
         nodes = {place.node for load in charge.loads for place in load.places}
-        return Victim(job, ground, slots, role, charge, nodes, size, size * ran, budgets)
+        return VictimCandidate(job, ground, slots, role, charge, nodes, size, size * ran, budgets)
 
     if len(members) > max(1, job.minimum):
         for role in job.gang.roles:
@@ -65,13 +67,13 @@ def victims_in(outlook: Outlook, job: Entry, ground: Ground) -> Iterator[Victim]
         yield victim(tuple(members), None, job.running)
 
 
-def _labels(job: Entry, role: Role) -> dict[str, str]:
+def _labels(job: Entry, role: GangTask) -> dict[str, str]:
     return {"muster.sh/job": job.gang.name, "volcano.sh/job-name": job.gang.name} | dict(
         role.labels
     )
 
 
-def allowance(outlook: Outlook, budget: DisruptionBudget) -> int:
+def allowance(outlook: SchedulingContext, budget: DisruptionBudget) -> int:
     """How many more of its pods the budget lets go."""
     state = outlook.state
     healthy = expected = 0
@@ -93,7 +95,7 @@ def allowance(outlook: Outlook, budget: DisruptionBudget) -> int:
 Cost = tuple[int, int, int, int, int, float]
 
 
-def cost_of(victims: Iterable[Victim]) -> Cost:
+def cost_of(victims: Iterable[VictimCandidate]) -> Cost:
     """Lower is better: pods of stopped jobs, pods in all, reclaim first, priorities, lost work."""
     stopped = pods = preempted = priorities = 0
     highest, lost = -(1 << 62), 0.0
@@ -111,15 +113,15 @@ def cost_of(victims: Iterable[Victim]) -> Cost:
 class Selection:
     """Victims chosen so far, released in a private world. It refuses any that break a rule."""
 
-    world: World
+    world: ResourceState
     allowances: dict[DisruptionBudget, int]
-    chosen: dict[Victim, None] = field(default_factory=dict)
-    _by_job: dict[str, dict[Victim, None]] = field(default_factory=dict)
+    chosen: dict[VictimCandidate, None] = field(default_factory=dict)
+    _by_job: dict[str, dict[VictimCandidate, None]] = field(default_factory=dict)
     _shed: Counter[tuple[str, str]] = field(default_factory=Counter)
     _stopped: set[str] = field(default_factory=set)
     _sizes: dict[str, Counter[str]] = field(default_factory=dict)
 
-    def add(self, victim: Victim) -> bool:
+    def add(self, victim: VictimCandidate) -> bool:
         job = victim.job
         if job.key in self._stopped or victim in self.chosen:
             return False
@@ -138,19 +140,19 @@ class Selection:
             self.restore(pod)
         return False
 
-    def restore(self, victim: Victim) -> None:
+    def restore(self, victim: VictimCandidate) -> None:
         """Add, unchecked, a victim that was just removed."""
         self.chosen[victim] = None
         self._by_job.setdefault(victim.job.key, {})[victim] = None
         self.world.release(victim.charge)
         self._count(victim, 1)
 
-    def remove(self, victim: Victim) -> None:
+    def remove(self, victim: VictimCandidate) -> None:
         del self.chosen[victim], self._by_job[victim.job.key][victim]
         self.world.charge(victim.charge)
         self._count(victim, -1)
 
-    def _count(self, victim: Victim, sign: int) -> None:
+    def _count(self, victim: VictimCandidate, sign: int) -> None:
         for budget, pods in victim.budgets.items():
             self.allowances[budget] -= sign * pods
         if victim.role:
@@ -160,7 +162,7 @@ class Selection:
         else:
             self._stopped.remove(victim.job.key)
 
-    def _can_shed(self, job: Entry, role: Role) -> bool:
+    def _can_shed(self, job: Entry, role: GangTask) -> bool:
         members = job.standing.members
         if job.key not in self._sizes:
             self._sizes[job.key] = Counter(slot.task for slot in members)

@@ -4,19 +4,19 @@ from collections import Counter, defaultdict
 from dataclasses import replace
 
 from muster.models.advice import Advice, PlacedPods, Verdict, Victim
-from scheduler.core.accounting import World
-from scheduler.core.context.context import Outlook
+from scheduler.core.accounting import ResourceState
+from scheduler.core.context.context import SchedulingContext
 from scheduler.core.jobs import Entry
 from scheduler.core.model.gang import Gang
 from scheduler.core.model.plan import Hold, Members, Standing
 from scheduler.core.model.resources import format_amount
-from scheduler.core.snapshot import Scene
+from scheduler.core.snapshot import Snapshot
 from scheduler.core.whatif.forecast import arriving
 from scheduler.core.whatif.node_fit import Survey, counted, survey
-from scheduler.core.whatif.shadow import Twin
+from scheduler.core.whatif.shadow import ShadowScheduler
 
 
-def dry_run(twin: Twin, scene: Scene, gang: Gang) -> Advice:
+def dry_run(twin: ShadowScheduler, scene: Snapshot, gang: Gang) -> Advice:
     """What submitting the job now would do. Its key must be new to the scene."""
     twin.load(scene)
     if twin.settle(scene.now):  # The leader decides on earlier jobs before this one reaches it.
@@ -24,7 +24,7 @@ def dry_run(twin: Twin, scene: Scene, gang: Gang) -> Advice:
     return _assess(twin, scene, gang, arriving(scene))
 
 
-def advise(twin: Twin, scene: Scene, key: str) -> Advice:
+def advise(twin: ShadowScheduler, scene: Snapshot, key: str) -> Advice:
     """The same for a job in the scene. One that is held is judged as if it were released."""
     twin.load(scene)
     gang, standing = scene.jobs[key]
@@ -44,7 +44,7 @@ def advise(twin: Twin, scene: Scene, key: str) -> Advice:
     return _assess(twin, scene, gang, replace(standing, eligible=True))
 
 
-def _assess(twin: Twin, scene: Scene, gang: Gang, standing: Standing) -> Advice:
+def _assess(twin: ShadowScheduler, scene: Snapshot, gang: Gang, standing: Standing) -> Advice:
     nodes = _nodes_for(twin, scene, gang)
     twin.set_job(gang, standing)
     holds = [each for each in twin.settle(scene.now) if isinstance(each, Hold)]
@@ -76,7 +76,7 @@ def _assess(twin: Twin, scene: Scene, gang: Gang, standing: Standing) -> Advice:
             for eviction in each.evictions
         ]
     else:
-        outlook = Outlook(twin.state, scene.now)
+        outlook = SchedulingContext(twin.state, scene.now)
         advice.verdict = _kind_of_wait(outlook, job)
         if advice.verdict is Verdict.BUSY and job.cohort:
             advice.notes = [*_share_note(outlook, job), *_fair_share_note(outlook, job)]
@@ -85,22 +85,22 @@ def _assess(twin: Twin, scene: Scene, gang: Gang, standing: Standing) -> Advice:
     return advice
 
 
-def _nodes_for(twin: Twin, scene: Scene, gang: Gang) -> Survey:
+def _nodes_for(twin: ShadowScheduler, scene: Snapshot, gang: Gang) -> Survey:
     """Leaves the job in the twin as if it had just arrived, so that its own room counts as free."""
     twin.set_job(gang, Standing(scene.now))
-    outlook, job = Outlook(twin.state, scene.now), twin.state.jobs[gang.key]
+    outlook, job = SchedulingContext(twin.state, scene.now), twin.state.jobs[gang.key]
     if job.want is None:
         return Survey()
     request = None if job.filing.problem else outlook.request(job)
     return survey(twin, outlook, request or job.want.request)
 
 
-def _kind_of_wait(outlook: Outlook, job: Entry) -> Verdict:
+def _kind_of_wait(outlook: SchedulingContext, job: Entry) -> Verdict:
     if job.want is None:
         return Verdict.BUSY
     if job.filing.problem:
         return Verdict.HELD
-    if not outlook.fits(job, job.want.request, World({}, outlook.cluster.empty)):
+    if not outlook.fits(job, job.want.request, ResourceState({}, outlook.cluster.empty)):
         return Verdict.NEVER_FITS
     if outlook.request(job) is None:
         window = outlook.state.policies.reservations[job.gang.reservation or ""]
@@ -108,7 +108,9 @@ def _kind_of_wait(outlook: Outlook, job: Entry) -> Verdict:
     return Verdict.BUSY
 
 
-def _largest_size(twin: Twin, scene: Scene, gang: Gang, standing: Standing, nodes: Survey) -> int:
+def _largest_size(
+    twin: ShadowScheduler, scene: Snapshot, gang: Gang, standing: Standing, nodes: Survey
+) -> int:
     """The most pods that start now, and evict nobody, if its biggest task is made smaller."""
     biggest = max(gang.roles, key=lambda role: role.replicas)
     others = sum(role.minimum for role in gang.roles if role is not biggest)
@@ -132,7 +134,7 @@ def _largest_size(twin: Twin, scene: Scene, gang: Gang, standing: Standing, node
     return largest
 
 
-def _share_note(outlook: Outlook, job: Entry) -> list[str]:
+def _share_note(outlook: SchedulingContext, job: Entry) -> list[str]:
     if not outlook.contested:
         return []
     queue = outlook.queue_of(job)
@@ -145,7 +147,7 @@ def _share_note(outlook: Outlook, job: Entry) -> list[str]:
     ][:1]
 
 
-def _fair_share_note(outlook: Outlook, job: Entry) -> list[str]:
+def _fair_share_note(outlook: SchedulingContext, job: Entry) -> list[str]:
     own, rank = job.filing.group, outlook.rank(job)
     if own is None:
         return []

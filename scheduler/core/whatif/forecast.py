@@ -13,8 +13,8 @@ from muster.models.advice import Estimate
 from scheduler.core.jobs import Entry
 from scheduler.core.model.gang import Gang
 from scheduler.core.model.plan import Eviction, Grant, Slot, Standing
-from scheduler.core.snapshot import Scene, thawed
-from scheduler.core.whatif.shadow import Twin
+from scheduler.core.snapshot import Snapshot, thawed
+from scheduler.core.whatif.shadow import ShadowScheduler
 
 _HORIZON = 10 * 365 * 86400.0
 _NAMES_SHOWN = 3
@@ -52,8 +52,8 @@ class Forecast:
 
 
 def forecast(
-    twin: Twin,
-    scene: Scene,
+    twin: ShadowScheduler,
+    scene: Snapshot,
     newcomer: Gang | None = None,
     patient: Callable[[], bool] = lambda: True,
 ) -> Forecast:
@@ -65,7 +65,7 @@ def forecast(
     return _Future(twin, scene).run(newcomer.key if newcomer else None, patient)
 
 
-def arriving(scene: Scene) -> Standing:
+def arriving(scene: Snapshot) -> Standing:
     """The standing of a job that is submitted after all those in the scene."""
     last = max((standing.sequence for _, standing in scene.jobs.values()), default=0)
     return Standing(scene.now, sequence=last + 1)
@@ -74,7 +74,7 @@ def arriving(scene: Scene) -> Standing:
 class _Future:
     """Plays the part of the pods: they end on time, and use all of their grace period."""
 
-    def __init__(self, twin: Twin, scene: Scene) -> None:
+    def __init__(self, twin: ShadowScheduler, scene: Snapshot) -> None:
         self._twin = twin
         self._jobs = twin.state.jobs
         self._now = scene.now

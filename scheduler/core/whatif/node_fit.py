@@ -8,12 +8,12 @@ from typing import Any
 from muster.models.advice import Advice, Verdict
 from muster.models.reports import NodeCause
 from muster.values.base import Json
-from scheduler.core.context.context import Outlook, want_of
+from scheduler.core.context.context import SchedulingContext, want_of
 from scheduler.core.model.gang import Gang
 from scheduler.core.model.plan import Standing
-from scheduler.core.placement import Fence, Request, Shape
-from scheduler.core.snapshot import Scene
-from scheduler.core.whatif.shadow import Twin
+from scheduler.core.placement import NodeRestrictions, PlacementRequest, PodShape
+from scheduler.core.snapshot import Snapshot
+from scheduler.core.whatif.shadow import ShadowScheduler
 
 _INSUFFICIENT = "has insufficient "
 _HELD = "is held for a job that waits for its victims to exit"
@@ -26,7 +26,7 @@ class Survey:
     """The nodes with room for one pod of some task."""
     bad: dict[str, str] = field(default_factory=dict)
     """The others, each with a cause that is worded to follow its name."""
-    room: dict[Shape, int] = field(default_factory=dict)
+    room: dict[PodShape, int] = field(default_factory=dict)
     """How many pods of each shape would fit, if they were alone."""
 
     def fields(self) -> dict[str, Any]:
@@ -42,7 +42,7 @@ class Survey:
         return {"nodes": self.good, "bad_nodes": bad_nodes, "causes": causes}
 
 
-def survey(twin: Twin, outlook: Outlook, request: Request) -> Survey:
+def survey(twin: ShadowScheduler, outlook: SchedulingContext, request: PlacementRequest) -> Survey:
     cluster, found = outlook.cluster, Survey()
     # A node that suits no task gets the cause of the task with the most pods.
     for ask in sorted(request.asks, key=lambda ask: ask.maximum):
@@ -56,17 +56,19 @@ def survey(twin: Twin, outlook: Outlook, request: Request) -> Survey:
     return found
 
 
-def dry_run_outside(twin: Twin, scene: Scene, gang: Gang, own_pods: Iterable[Json] = ()) -> Advice:
+def dry_run_outside(
+    twin: ShadowScheduler, scene: Snapshot, gang: Gang, own_pods: Iterable[Json] = ()
+) -> Advice:
     """Whether pods that Muster does not place fit the nodes. No queue applies to them."""
     twin.load(scene)
     for pod in own_pods:
         twin.delete(pod)
     gang = replace(gang, key=f"{gang.key} (dry run)")
     twin.set_job(gang, Standing(scene.now))
-    outlook = Outlook(twin.state, scene.now)
+    outlook = SchedulingContext(twin.state, scene.now)
     outlook.holds.clear()  # Another scheduler does not see them.
     cluster, room = outlook.cluster, twin.state.now.room
-    request = replace(want_of(twin.state.jobs[gang.key]).request, fence=Fence())
+    request = replace(want_of(twin.state.jobs[gang.key]).request, fence=NodeRestrictions())
     nodes = survey(twin, outlook, request)
     most = replace(request, asks=tuple(a._replace(minimum=0) for a in request.asks), minimum=1)
     largest = sum(map(len, cluster.place(most, [room]) or ()))

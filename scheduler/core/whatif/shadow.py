@@ -1,23 +1,23 @@
 """A second core on which anything may be tried, since loading a scene undoes it all."""
 
-from scheduler.core.cache.cache import State
+from scheduler.core.cache.cache import SchedulerCache
 from scheduler.core.cache.usage import PastUse
 from scheduler.core.model.plan import Grant, Hold
 from scheduler.core.scheduler import Scheduler
-from scheduler.core.snapshot import Scene, thawed
+from scheduler.core.snapshot import Snapshot, thawed
 
 _MOST_PASSES = 50
 
 
-class Twin(Scheduler):
+class ShadowScheduler(Scheduler):
     @property
-    def state(self) -> State:
+    def state(self) -> SchedulerCache:
         return self._state
 
     def node_names(self) -> list[str]:
         return sorted(name for kind, _, _, name in self._stored if kind == "Node")
 
-    def load(self, scene: Scene) -> None:
+    def load(self, scene: Snapshot) -> None:
         """Become the core that the scene was taken of. Only what differs is read again."""
         state, stored = self._state, self._stored
         for gone in stored.keys() - scene.stored.keys():

@@ -13,8 +13,8 @@ from muster.models.status import JobStatus, Phase
 from scheduler.protocol import WAITING, Owner
 from workflows.batch_job import holds
 from workflows.batch_job.reporter import Reporter
-from workflows.batch_job.round_pods import Gang
-from workflows.batch_job.state import JobState
+from workflows.batch_job.round_pods import RoundPods
+from workflows.batch_job.state import WorkflowState
 from workflows.common import calls
 
 WARNINGS_MEMO = "musterWarnings"
@@ -39,11 +39,11 @@ def read_argument(arguments: tuple[object, ...]) -> tuple[Job, list[str]]:
     return job, [warning[:400] for warning in warnings]
 
 
-async def queue(job: Job, state: JobState, reporter: Reporter) -> Queued:
+async def queue(job: Job, state: WorkflowState, reporter: Reporter) -> Queued:
     info = workflow.info()
     hold = holds.current_hold(job, state, workflow.time())
     reporter.enter(Phase.HELD if hold else Phase.QUEUED, *(hold or WAITING))
-    gang = Gang(job, state.round, state.tally, epilogue=False)
+    gang = RoundPods(job, state.round, state.tally, epilogue=False)
     wanted = QueueInput(
         job=job.to_json(),
         owner=Owner(
@@ -65,7 +65,7 @@ async def queue(job: Job, state: JobState, reporter: Reporter) -> Queued:
     return queued
 
 
-async def follow(state: JobState, queued: Queued) -> JobStatus:
+async def follow(state: WorkflowState, queued: Queued) -> JobStatus:
     state.status = queued.status
     while not state.status.phase.final:
         followed = FollowInput(ticket=queued.ticket, known=state.status)

@@ -8,8 +8,8 @@ from activities.payloads import BindInput, Bound, PreemptInput
 from muster.models.job import Job
 from muster.models.status import Phase
 from scheduler.protocol import Mode
-from workflows.batch_job.context import DELETED, SAFETY_SECONDS, Run
-from workflows.batch_job.pod_events import Reactions, pending_timeouts
+from workflows.batch_job.context import DELETED, SAFETY_SECONDS, JobContext
+from workflows.batch_job.pod_events import PodEventHandler, pending_timeouts
 from workflows.batch_job.state import Outcome
 from workflows.batch_job.steps.waiting import admit_gang
 from workflows.common import calls
@@ -17,7 +17,7 @@ from workflows.common import calls
 _LARGEST_LOCAL_BIND = 64
 
 
-async def bind_and_monitor(run: Run) -> Outcome:
+async def bind_and_monitor(run: JobContext) -> Outcome:
     state, gang = run.state, run.gang
     if state.round.launched and (outcome := await _react(run)):
         return outcome
@@ -40,7 +40,7 @@ async def bind_and_monitor(run: Run) -> Outcome:
             return outcome
 
 
-async def _bind(run: Run) -> Outcome | None:
+async def _bind(run: JobContext) -> Outcome | None:
     state, gang, now = run.state, run.gang, workflow.time()
     if run.ticket.mode is not Mode.MUSTER and run.eligible():
         state.round.slots = {task: set(wanted.slots) for task, wanted in gang.demand().items()}
@@ -78,7 +78,7 @@ async def _bind(run: Run) -> Outcome | None:
         state.round.clock_started_at = workflow.time()
     if not bound.setback:
         return None
-    return Reactions(gang, state.tally, workflow.time()).to_setback(bound.setback, launches)
+    return PodEventHandler(gang, state.tally, workflow.time()).to_setback(bound.setback, launches)
 
 
 def _may_wait(job: Job) -> bool:
@@ -89,14 +89,14 @@ def _may_wait(job: Job) -> bool:
     return claims or bool(job.volumes) or any(spec.get("schedulingGates") for spec in specs)
 
 
-async def _react(run: Run) -> Outcome | None:
+async def _react(run: JobContext) -> Outcome | None:
     state, gang = run.state, run.gang
     seen = await run.monitor()
     if seen.deleted:
         state.cancelled = DELETED
     if run.ticket.mode is Mode.MUSTER:
         state.round.slots = seen.active
-    outcome = Reactions(gang, state.tally, workflow.time()).to_pods(seen)
+    outcome = PodEventHandler(gang, state.tally, workflow.time()).to_pods(seen)
     if state.round.running:
         _note_start(run)
     if outcome:
@@ -112,7 +112,7 @@ async def _react(run: Run) -> Outcome | None:
     return None
 
 
-def _note_progress(run: Run) -> None:
+def _note_progress(run: JobContext) -> None:
     state, gang = run.state, run.gang
     if not state.round.running and gang.has_started(run.ticket.mode is not Mode.NATIVE):
         state.round.running, state.tally.setbacks, state.tally.avoid = True, 0, []
@@ -132,7 +132,7 @@ def _note_progress(run: Run) -> None:
         run.reporter.enter(phase, "Running", message)
 
 
-def _note_start(run: Run) -> None:
+def _note_start(run: JobContext) -> None:
     status = run.state.status
     if status.phase is Phase.ADMITTED and not run.state.ending:
         run.reporter.enter(Phase.RUNNING, "Running", "Its pods have started.")
@@ -141,7 +141,7 @@ def _note_start(run: Run) -> None:
         run.reporter.notify(run.job, "start")
 
 
-async def _preempt_some(run: Run) -> None:
+async def _preempt_some(run: JobContext) -> None:
     pods, run.gang.doomed = run.gang.doomed, []
     await run.call_preempt(PreemptInput(report=run.report(), pods=pods), f"{len(pods)} pods")
     run.woken = True  # A pod that was never created sends no news.

@@ -7,12 +7,12 @@ from temporalio import workflow
 from activities.payloads import LogInput, PreemptInput
 from muster.models.status import Phase
 from scheduler.protocol import EVICTION_REASONS
-from workflows.batch_job.context import SAFETY_SECONDS, Run
+from workflows.batch_job.context import SAFETY_SECONDS, JobContext
 from workflows.batch_job.state import Outcome, Round
 from workflows.common import calls
 
 
-async def preempt(run: Run, outcome: Outcome) -> None:
+async def preempt(run: JobContext, outcome: Outcome) -> None:
     """Stop the round's pods, and wait until they have gone: attempts never overlap."""
     state = run.state
     if state.step != "stopping":
@@ -36,12 +36,12 @@ async def preempt(run: Run, outcome: Outcome) -> None:
         await run.sleep(workflow.time() + pause)
 
 
-def _ends_quietly(run: Run, outcome: Outcome) -> bool:
+def _ends_quietly(run: JobContext, outcome: Outcome) -> bool:
     ended = outcome.phase in (Phase.SUCCEEDED, Phase.FAILED)
     return ended and not run.owes_epilogue(outcome)
 
 
-def _blame_node(run: Run, outcome: Outcome, node: str) -> None:
+def _blame_node(run: JobContext, outcome: Outcome, node: str) -> None:
     """Members crash when a peer's node dies, well before Kubernetes reports the node."""
     run.state.tally.retries -= outcome.used_retry
     run.state.tally.failure = None
@@ -49,7 +49,7 @@ def _blame_node(run: Run, outcome: Outcome, node: str) -> None:
     outcome.message, outcome.blames_pod = f"Node {node} was lost.", False
 
 
-async def _read_log_tail(run: Run, outcome: Outcome) -> None:
+async def _read_log_tail(run: JobContext, outcome: Outcome) -> None:
     failure = run.state.tally.failure
     if outcome.phase is Phase.SUCCEEDED or run.state.ending:
         return
@@ -60,7 +60,7 @@ async def _read_log_tail(run: Run, outcome: Outcome) -> None:
         )
 
 
-async def requeue(run: Run, outcome: Outcome) -> None:
+async def requeue(run: JobContext, outcome: Outcome) -> None:
     state, now = run.state, workflow.time()
     if outcome.phase.final:
         state.ending, state.ending_at = outcome, now
@@ -88,7 +88,7 @@ async def requeue(run: Run, outcome: Outcome) -> None:
     run.mark_stored(report)
 
 
-async def finish(run: Run, outcome: Outcome) -> None:
+async def finish(run: JobContext, outcome: Outcome) -> None:
     state = run.state
     if state.ending and outcome.phase is not Phase.CANCELLED:
         if outcome.phase is Phase.FAILED:

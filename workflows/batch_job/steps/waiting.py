@@ -6,12 +6,12 @@ from activities.payloads import Admitted
 from muster.models.status import Phase
 from scheduler.protocol import WAITING, Mode
 from workflows.batch_job import holds
-from workflows.batch_job.context import DELETED, Run
+from workflows.batch_job.context import DELETED, JobContext
 from workflows.batch_job.state import Outcome
 from workflows.common import calls
 
 
-async def wait_for_admission(run: Run) -> Outcome | None:
+async def wait_for_admission(run: JobContext) -> Outcome | None:
     """Returns None once the gang is admitted."""
     state = run.state
     while True:
@@ -31,7 +31,7 @@ async def wait_for_admission(run: Run) -> Outcome | None:
         await run.sleep(begin, state.tally.not_before)
 
 
-def _note_eligibility(run: Run) -> bool:
+def _note_eligibility(run: JobContext) -> bool:
     state, status, now = run.state, run.state.status, workflow.time()
     hold = None if state.ending else holds.current_hold(run.job, state, now)
     if hold and not (state.held and status.reason == "Aborted"):
@@ -43,7 +43,7 @@ def _note_eligibility(run: Run) -> bool:
     return run.eligible()
 
 
-async def admit_gang(run: Run) -> bool:
+async def admit_gang(run: JobContext) -> bool:
     """Claim what the scheduler offers, at the start of a round or to grow."""
     state, before = run.state, run.state.status
     if state.step == "waiting":

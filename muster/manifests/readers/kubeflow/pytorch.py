@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from muster.manifests.parsing.problems import Problem, Reading
+from muster.manifests.parsing.problems import FieldError, Reading
 from muster.manifests.readers.envelope import open_manifest
 from muster.manifests.readers.kubeflow import training
 from muster.models.job import Job
@@ -53,12 +53,12 @@ def _make_elastic(job: Job, policy: _ElasticPolicy, reading: Reading) -> list[st
     """The job starts with as many of its workers as fit, and at least minReplicas."""
     workers = training.role(job, "worker")
     if workers is None:
-        raise Problem("spec.elasticPolicy", "needs a Worker")
+        raise FieldError("spec.elasticPolicy", "needs a Worker")
     least = policy.min_replicas or policy.max_replicas or workers.replicas
     most = policy.max_replicas or max(least, workers.replicas)
     if not least <= workers.replicas <= most:
         cause = f"the {workers.replicas} workers are not within {least} to {most} replicas"
-        raise Problem("spec.elasticPolicy", cause)
+        raise FieldError("spec.elasticPolicy", cause)
     workers.min_available = least
     if not training.role(job, "master"):
         job.min_success = 1  # torchrun exits only when the whole group has finished.

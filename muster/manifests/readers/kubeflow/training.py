@@ -6,7 +6,7 @@ from typing import Literal
 from pydantic import Field
 
 from muster.manifests.checks.templates import read_template
-from muster.manifests.parsing.problems import Problem, Reading, join, suggest
+from muster.manifests.parsing.problems import FieldError, Reading, join, suggest
 from muster.manifests.readers.envelope import is_held
 from muster.manifests.readers.podgroup import apply_min_resources
 from muster.models.job import Job, Task
@@ -70,9 +70,9 @@ def read_roles(
     for key in replica_specs:
         role = next((each for each in restart_defaults if each.lower() == key.lower()), None)
         if role is None:
-            raise Problem(join(path, key), f"unknown role; {suggest(key, restart_defaults)}")
+            raise FieldError(join(path, key), f"unknown role; {suggest(key, restart_defaults)}")
         if role in written:
-            raise Problem(join(path, key), f"the role {role} appears twice")
+            raise FieldError(join(path, key), f"the role {role} appears twice")
         written[role] = key
     reading.origins["tasks"] = reading.origins["plugins"] = path
     for role in filter(written.__contains__, restart_defaults):
@@ -97,7 +97,7 @@ def single(job: Job, *names: str) -> None:
     leaders = [(at, task) for at, task in enumerate(job.tasks) if task.name in names]
     if (count := sum(task.replicas for _, task in leaders)) > 1:
         cause = f"a job has one {' or '.join(names)}, not {count}"
-        raise Problem(f"tasks[{leaders[-1][0]}].replicas", cause)
+        raise FieldError(f"tasks[{leaders[-1][0]}].replicas", cause)
 
 
 def port_option(task: Task | None, port_name: str, option: str = "port") -> list[str]:
@@ -121,7 +121,7 @@ def finish_training(
     """The first of the roles `ends_with` that the job has ends it by succeeding."""
     last = next(filter(None, (role(job, name) for name in ends_with)), None)
     if last is None:
-        raise Problem("tasks", f"needs a {' or '.join(name.title() for name in ends_with)}")
+        raise FieldError("tasks", f"needs a {' or '.join(name.title() for name in ends_with)}")
     policy, path = spec.policy, "spec.runPolicy"
     job.plugins = {"kubeflow": [], **plugins}
     job.on_pod_failure = Action.TERMINATE_JOB

@@ -11,12 +11,12 @@ from pathlib import Path
 from orchestrator.sandbox.agent.api import RefusedError
 from orchestrator.sandbox.agent.objects import Json, timestamp
 from orchestrator.sandbox.agent.runtime.invocation import Invocation
-from orchestrator.sandbox.agent.runtime.logs import Log, LogQuery
+from orchestrator.sandbox.agent.runtime.logs import Log, LogOptions
 from orchestrator.sandbox.agent.runtime.process import Process
 from orchestrator.sandbox.agent.runtime.sources import MissingSourceError
 from orchestrator.sandbox.errors import SandboxError
 from orchestrator.sandbox.files import tail
-from orchestrator.sandbox.process_registry import Ledger
+from orchestrator.sandbox.process_registry import ProcessRegistry
 
 _START_ERROR_CODE = 128
 _MAX_BACK_OFF_SECONDS = 60
@@ -76,7 +76,7 @@ class Container:
         return self._log_of_run(self._restarts - 1) if self._restarts else None
 
     async def run(
-        self, policy: str, prepare: Callable[[Json], Awaitable[Invocation]], ledger: Ledger
+        self, policy: str, prepare: Callable[[Json], Awaitable[Invocation]], ledger: ProcessRegistry
     ) -> None:
         """Returns when it has ended and will not be restarted."""
         back_off = 0
@@ -136,7 +136,7 @@ class Container:
                 await self._pause(1)
         return None
 
-    async def _run_once(self, invocation: Invocation, ledger: Ledger) -> None:
+    async def _run_once(self, invocation: Invocation, ledger: ProcessRegistry) -> None:
         if self.has_run:
             self._restarts += 1
             self._log_of_run(self._restarts - 2).path.unlink(missing_ok=True)
@@ -171,7 +171,7 @@ class Container:
         falls_back = self.spec.get("terminationMessagePolicy") == "FallbackToLogsOnError"
         if message or not (failed and falls_back):
             return message
-        blocks = [block async for block in self._log.read(LogQuery(tail_lines=_FALLBACK_LINES))]
+        blocks = [block async for block in self._log.read(LogOptions(tail_lines=_FALLBACK_LINES))]
         return b"".join(blocks)[-_FALLBACK_BYTES:].decode(errors="replace")
 
     def _end(self, code: int, reason: str, message: str) -> None:

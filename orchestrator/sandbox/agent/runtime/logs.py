@@ -16,7 +16,7 @@ _BLOCK_BYTES = 1 << 18
 
 
 @dataclass(frozen=True)
-class LogQuery:
+class LogOptions:
     follow: bool = False
     tail_lines: int | None = None
     timestamps: bool = False
@@ -55,7 +55,7 @@ class Log:
             self._file = None
         self._wake_readers()
 
-    async def read(self, query: LogQuery) -> AsyncGenerator[bytes, None]:
+    async def read(self, query: LogOptions) -> AsyncGenerator[bytes, None]:
         tail_lines = query.tail_lines
         while self.path.exists():
             with self.path.open("rb") as file:
@@ -69,7 +69,7 @@ class Log:
                 return
 
     async def _read_file(
-        self, file: BinaryIO, writer: BinaryIO | None, query: LogQuery
+        self, file: BinaryIO, writer: BinaryIO | None, query: LogOptions
     ) -> AsyncIterator[bytes]:
         wanted = True
         file.seek(max(0, (start := file.tell()) - 1))

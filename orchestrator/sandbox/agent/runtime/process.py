@@ -9,7 +9,7 @@ import psutil
 
 from orchestrator.sandbox.agent.runtime.invocation import Invocation
 from orchestrator.sandbox.agent.runtime.logs import Log
-from orchestrator.sandbox.process_registry import Ledger, family, kill_each, signal_group
+from orchestrator.sandbox.process_registry import ProcessRegistry, family, kill_each, signal_group
 
 _PIPE_BYTES = 1 << 16
 # More than any pipe holds, yet finite if a process that left the group goes on writing.
@@ -18,7 +18,7 @@ _FINAL_READS = 32
 
 class Process:
     def __init__(
-        self, process: asyncio.subprocess.Process, output: int, log: Log, ledger: Ledger
+        self, process: asyncio.subprocess.Process, output: int, log: Log, ledger: ProcessRegistry
     ) -> None:
         self._process = process
         self._output = output
@@ -30,7 +30,7 @@ class Process:
         asyncio.get_running_loop().add_reader(output, self._copy_output)
 
     @classmethod
-    async def start(cls, invocation: Invocation, log: Log, ledger: Ledger) -> "Process":
+    async def start(cls, invocation: Invocation, log: Log, ledger: ProcessRegistry) -> "Process":
         # Our own pipe: asyncio would not report the exit while a stray child held its pipe open.
         reader, writer = os.pipe()
         try:

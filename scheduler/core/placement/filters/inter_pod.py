@@ -5,12 +5,18 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from scheduler.core.model.node import Node
-from scheduler.core.model.pod_affinity import JOB_LABEL, Neighbours, Spread, Stance, Term
+from scheduler.core.model.pod_affinity import (
+    JOB_LABEL,
+    AffinityTerm,
+    InterPodRules,
+    Term,
+    TopologySpread,
+)
 from scheduler.core.model.selectors import Requirement
-from scheduler.core.placement.filters.inventory import Site
-from scheduler.core.placement.nodes.capacity import Room
+from scheduler.core.placement.filters.inventory import NodeInventory
+from scheduler.core.placement.nodes.capacity import NodeCapacity
 from scheduler.core.placement.nodes.table import Floats, Ints, Mask
-from scheduler.core.placement.request import Ask, Request
+from scheduler.core.placement.request import PlacementRequest, TaskRequest
 
 AFFINITY = "does not match the pod affinity"
 ANTI_AFFINITY = "does not match the pod anti-affinity"
@@ -18,10 +24,10 @@ REPELLED = "is ruled out by another pod's anti-affinity"
 SKEWED = "does not match the topology spread"
 
 _ANY_JOB = Term((Requirement(JOB_LABEL, "Exists"),), namespace_selector=())
-_NO_RULES = Neighbours()
+_NO_RULES = InterPodRules()
 
 
-def shared_nodes(request: Request, room: Room) -> tuple[str, Mask] | None:
+def shared_nodes(request: PlacementRequest, room: NodeCapacity) -> tuple[str, Mask] | None:
     """The nodes that exclusive use keeps the gang from, and why."""
     if request.asks[0].shape.exclusive:
         others = room.residents.matching(_ANY_JOB).copy()
@@ -31,10 +37,10 @@ def shared_nodes(request: Request, room: Room) -> tuple[str, Mask] | None:
     return None if room.exclusive is None else ("has an exclusive job", room.exclusive > 0)
 
 
-class Company:
+class InterPodFilter:
     """The rules of one ask, and those of other pods that select it."""
 
-    def __init__(self, site: Site, ask: Ask) -> None:
+    def __init__(self, site: NodeInventory, ask: TaskRequest) -> None:
         self._site, self._table, self._ask = site, site.table, ask
         self.rules = ask.shape.neighbours or _NO_RULES
         self.single = site.storage.mounts(ask.shape.volumes).single if ask.shape.volumes else ()
@@ -58,7 +64,7 @@ class Company:
             )
         )
 
-    def limit(self, counts: Ints, rooms: Sequence[Room], *, lasting: bool = False) -> Ints:
+    def limit(self, counts: Ints, rooms: Sequence[NodeCapacity], *, lasting: bool = False) -> Ints:
         """Cut the counts to what the rules allow; with `lasting`, only rules that stay broken."""
         if self.rules.ports or self.single:
             counts = np.minimum(counts, 1)
@@ -70,7 +76,7 @@ class Company:
                 counts = counts * ~barred
         return counts
 
-    def bars(self, room: Room) -> Iterator[tuple[str, Mask]]:
+    def bars(self, room: NodeCapacity) -> Iterator[tuple[str, Mask]]:
         """The nodes that each rule keeps the next pod from."""
         yield from self.conflicts(room)
         if room.hopeful:
@@ -86,7 +92,7 @@ class Company:
                 skew = counts + self.is_in(spread.term) - least
                 yield SKEWED, (skew > spread.max_skew) | (self._table.domains(spread.key) == 0)
 
-    def conflicts(self, room: Room, *, present: bool = False) -> Iterator[tuple[str, Mask]]:
+    def conflicts(self, room: NodeCapacity, *, present: bool = False) -> Iterator[tuple[str, Mask]]:
         """The bars that more pods never lift. With `present`, the pod is itself in the room."""
         residents, marks = room.residents, self._ask.shape.marks
         for port in self.rules.ports:
@@ -105,25 +111,25 @@ class Company:
                 near = self.by_domain(stance.key, residents.marked(stance))
                 yield REPELLED, near > (present and stance in marks)
 
-    def founds(self, room: Room) -> bool:
+    def founds(self, room: NodeCapacity) -> bool:
         """Whether the pod is the first of a group that is drawn to itself, and may go anywhere."""
         affinity = self.rules.affinity
         if not affinity or not self.is_in(*(each.term for each in affinity)):
             return False
         return not any(self.friends(room, each.key).any() for each in affinity)
 
-    def friends(self, room: Room, key: str) -> Floats:
+    def friends(self, room: NodeCapacity, key: str) -> Floats:
         """The pods in each node's domain that match every required affinity term."""
         return self.by_domain(key, room.residents.matching(*(s.term for s in self.rules.affinity)))
 
-    def spread(self, room: Room, spread: Spread) -> tuple[Floats, float]:
+    def spread(self, room: NodeCapacity, spread: TopologySpread) -> tuple[Floats, float]:
         """The matching pods in each node's domain, and the fewest in any domain."""
         eligible = self.counted(spread)
         counts = self.by_domain(spread.key, room.residents.matching(spread.term) * eligible)
         domains = np.count_nonzero(np.bincount(self._table.domains(spread.key)[eligible]))
         return counts, float(counts[eligible].min()) if domains >= spread.min_domains else 0.0
 
-    def counted(self, spread: Spread) -> Mask:
+    def counted(self, spread: TopologySpread) -> Mask:
         """The nodes that make up a spread constraint's domains."""
         constraints = self._ask.shape.constraints
         keys = frozenset(s.key for s in self.rules.spread if s.required == spread.required)
@@ -138,10 +144,10 @@ class Company:
 
         return self._table.mask((constraints, keys, by_affinity, by_taints), counts)
 
-    def likings(self, room: Room) -> Iterator[Floats]:
+    def likings(self, room: NodeCapacity) -> Iterator[Floats]:
         """By node: the weight of preferred affinities met, then the evenness of a soft spread."""
         residents = room.residents
-        weighted: list[tuple[Stance, Ints]] = [
+        weighted: list[tuple[AffinityTerm, Ints]] = [
             *((each, residents.matching(each.term)) for each in self.rules.stances if each.weight),
             *((each, residents.marked(each)) for each in self._ask.targeted if each.weight),
         ]
@@ -161,13 +167,17 @@ class Company:
         return int(np.bincount(self._table.domains(key))[1:].max(initial=0)) <= 1
 
 
-def capacity(site: Site, ask: Ask, mask: Mask, rooms: Sequence[Room], most: int) -> Ints:
+def capacity(
+    site: NodeInventory, ask: TaskRequest, mask: Mask, rooms: Sequence[NodeCapacity], most: int
+) -> Ints:
     """The most pods that each node could take next, by its resources and its company."""
     counts = site.capacity(ask.shape, mask, rooms, most)
-    return Company(site, ask).limit(counts, rooms) if ask.sociable else counts
+    return InterPodFilter(site, ask).limit(counts, rooms) if ask.sociable else counts
 
 
-def open_nodes(site: Site, request: Request, ask: Ask, rooms: Sequence[Room]) -> Mask:
+def open_nodes(
+    site: NodeInventory, request: PlacementRequest, ask: TaskRequest, rooms: Sequence[NodeCapacity]
+) -> Mask:
     """The nodes that pass every filter, and that no exclusive use bars."""
     mask = site.allowed(request, ask)
     for room in rooms:

@@ -4,7 +4,7 @@ from collections.abc import Hashable, Mapping
 from typing import TYPE_CHECKING, NamedTuple
 
 from scheduler.core.model.node import Node
-from scheduler.core.model.pod_shape import Shape
+from scheduler.core.model.pod_shape import PodShape
 
 if TYPE_CHECKING:
     pass
@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 class Pod(NamedTuple):
     """A pod as a filter or a score sees it."""
 
-    shape: Shape
+    shape: PodShape
     known_labels: tuple[tuple[str, str], ...]
 
     @property

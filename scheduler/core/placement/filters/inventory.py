@@ -6,36 +6,36 @@ import numpy as np
 
 from scheduler.core.model.node import LARGEST, Node
 from scheduler.core.model.plan import Place
-from scheduler.core.model.pod_shape import Shape
+from scheduler.core.model.pod_shape import PodShape
 from scheduler.core.placement.config import PlacementConfig
 from scheduler.core.placement.filters.interface import NodeFilter, Pod
-from scheduler.core.placement.nodes.capacity import Room
+from scheduler.core.placement.nodes.capacity import NodeCapacity
 from scheduler.core.placement.nodes.devices import Devices
-from scheduler.core.placement.nodes.load import Load, load_of
-from scheduler.core.placement.nodes.pods_by_node import Residents
+from scheduler.core.placement.nodes.load import PlacedPodSet, load_of
+from scheduler.core.placement.nodes.pods_by_node import PodsByNode
 from scheduler.core.placement.nodes.table import Ints, Mask, NodeTable
 from scheduler.core.placement.nodes.volumes import Storage
-from scheduler.core.placement.request import Ask, Request
-from scheduler.core.placement.scores.workload_mix import Mix
+from scheduler.core.placement.request import PlacementRequest, TaskRequest
+from scheduler.core.placement.scores.workload_mix import WorkloadMix
 
 
-class Site:
+class NodeInventory:
     def __init__(self, config: PlacementConfig) -> None:
         self.config = config
         self.table = NodeTable()
         self.devices = Devices(self.table)
         self.storage = Storage()
-        self.mix = Mix(self)
+        self.mix = WorkloadMix(self)
         self.namespaces: dict[str, dict[str, str]] = {}
-        self.empty = Room(Residents(self.namespaces), hopeful=True)
+        self.empty = NodeCapacity(PodsByNode(self.namespaces), hopeful=True)
         self._causes: dict[str, int] = {}
         self.levels: tuple[int, tuple[str, ...]] = (-1, ())
         """The hierarchy, and the version of the table that it was found in."""
 
-    def load(self, ask: Ask, places: Sequence[Place]) -> Load:
+    def load(self, ask: TaskRequest, places: Sequence[Place]) -> PlacedPodSet:
         return load_of(ask.shape, dict(ask.labels), places, self.table.rows.__getitem__)
 
-    def objection(self, request: Request, ask: Ask, node: Node) -> str | None:
+    def objection(self, request: PlacementRequest, ask: TaskRequest, node: Node) -> str | None:
         """Why the node is ruled out however empty it is, worded to follow its name."""
         shape, pod = ask.shape, Pod(ask.shape, ask.labels)
         if self._gated(shape):
@@ -49,7 +49,7 @@ class Site:
             or (self.storage.mounts(shape.volumes).objection(node) if shape.volumes else None)
         )
 
-    def objections(self, request: Request, ask: Ask) -> Iterator[tuple[str, Mask]]:
+    def objections(self, request: PlacementRequest, ask: TaskRequest) -> Iterator[tuple[str, Mask]]:
         """Each `objection` with its nodes."""
         mounts = self.storage.mounts(ask.shape.volumes)
 
@@ -66,7 +66,7 @@ class Site:
             for each in np.unique(numbers[numbers > 0]).tolist():
                 yield causes[each - 1], numbers == each
 
-    def allowed(self, request: Request, ask: Ask) -> Mask:
+    def allowed(self, request: PlacementRequest, ask: TaskRequest) -> Mask:
         mask = self.passing(Pod(ask.shape, ask.labels))
         if (
             request.rules.candidate_nodes is not None
@@ -88,7 +88,9 @@ class Site:
                 mask = own if mask is None else mask & own
         return self.table.mask("any", lambda _: True) if mask is None else mask
 
-    def capacity(self, shape: Shape, mask: Mask, rooms: Sequence[Room], most: int) -> Ints:
+    def capacity(
+        self, shape: PodShape, mask: Mask, rooms: Sequence[NodeCapacity], most: int
+    ) -> Ints:
         """How many pods, up to `most`, each node has the resources for in all the rooms."""
         if most == 1:
             fits = mask.copy()
@@ -121,15 +123,15 @@ class Site:
     def _filtered(self, policy: NodeFilter, kind: object, pod: Pod) -> Mask:
         return self.table.mask((policy, kind), lambda node: not policy.objection(pod, node))
 
-    def _mountable(self, shape: Shape) -> Ints:
+    def _mountable(self, shape: PodShape) -> Ints:
         mounts = self.storage.mounts(shape.volumes)
         return self.table.numbers(mounts, mounts.most)
 
-    def _gated(self, shape: Shape) -> bool:
+    def _gated(self, shape: PodShape) -> bool:
         return bool(shape.gates) and not self.config.gates_lift
 
 
-def _job_objection(request: Request, node: Node) -> str | None:
+def _job_objection(request: PlacementRequest, node: Node) -> str | None:
     candidates = request.rules.candidate_nodes
     if candidates is not None and node.name not in candidates:
         return "is not a candidate node"

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from scheduler.core.model.pod_shape import Within
+from scheduler.core.model.pod_shape import TopologyConstraint
 from scheduler.core.model.resources import Amounts
-from scheduler.core.placement.filters.inventory import Site
-from scheduler.core.placement.nodes.capacity import Room
+from scheduler.core.placement.filters.inventory import NodeInventory
+from scheduler.core.placement.nodes.capacity import NodeCapacity
 from scheduler.core.placement.nodes.table import Floats, Ints, Mask
 
 HOSTNAME = "kubernetes.io/hostname"
@@ -17,7 +17,7 @@ _USUAL_LEVELS = ("rack", "block", "zone")
 _TRIES_PER_LEVEL = 6
 
 
-def levels_of(site: Site) -> tuple[str, ...]:
+def levels_of(site: NodeInventory) -> tuple[str, ...]:
     """The hierarchy's labels, tightest first."""
     table = site.table
     if site.config.levels:
@@ -32,7 +32,7 @@ def levels_of(site: Site) -> tuple[str, ...]:
     return site.levels[1]
 
 
-def label_of(site: Site, level: str | int | None) -> str | None:
+def label_of(site: NodeInventory, level: str | int | None) -> str | None:
     """A tier above the hierarchy is its widest level. With no hierarchy, no node has a tier."""
     if not isinstance(level, int):
         return level
@@ -40,13 +40,15 @@ def label_of(site: Site, level: str | int | None) -> str | None:
     return levels[min(level, len(levels)) - 1] if levels else f"for topology tier {level}"
 
 
-def domains_of(site: Site, label: str) -> Ints:
+def domains_of(site: NodeInventory, label: str) -> Ints:
     if label == HOSTNAME:  # Nodes in a simulation often leave the label out.
         return np.arange(1, site.table.size + 1)
     return site.table.domains(label)
 
 
-def required_nodes(site: Site, within: Within | None, beside: Collection[str]) -> Mask | None:
+def required_nodes(
+    site: NodeInventory, within: TopologyConstraint | None, beside: Collection[str]
+) -> Mask | None:
     """The nodes that a required level leaves to a group with pods on these. None for all."""
     label = label_of(site, within.required) if within else None
     if label is None:
@@ -61,8 +63,8 @@ def required_nodes(site: Site, within: Within | None, beside: Collection[str]) -
 class Group:
     """Pods that should be close together. Lists have one item for each of its roles."""
 
-    site: Site
-    within: Within
+    site: NodeInventory
+    within: TopologyConstraint
     beside: Collection[str]
     """The nodes of the pods that it already has."""
     counts: list[Ints]
@@ -73,7 +75,7 @@ class Group:
     goal: int
     """How many pods to leave room for, if a domain has it."""
     liking: Floats | None = None
-    least: tuple[Amounts, Room] | None = None
+    least: tuple[Amounts, NodeCapacity] | None = None
     """What the minimum takes in all, which tells whether several roles fit side by side."""
 
     def attempts(self) -> Iterator[tuple[Mask, int]]:
@@ -173,5 +175,5 @@ class Group:
         return first
 
 
-def _rows(site: Site, nodes: Collection[str]) -> list[int]:
+def _rows(site: NodeInventory, nodes: Collection[str]) -> list[int]:
     return [site.table.rows[name] for name in nodes if site.table.get(name)]

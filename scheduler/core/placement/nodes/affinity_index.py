@@ -8,31 +8,31 @@ from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from scheduler.core.model.pod_affinity import Labels, Namespaces, Stance
-from scheduler.core.model.pod_shape import Shape
+from scheduler.core.model.pod_affinity import AffinityTerm, Labels, Namespaces
+from scheduler.core.model.pod_shape import PodShape
 from scheduler.core.placement.nodes.label_index import LabelIndex, file_under
 
 
 @dataclass(slots=True, eq=False)
-class Tenant:
+class TaskLabels:
     """One task of a job."""
 
     job: str
-    shape: Shape
+    shape: PodShape
     labels: Labels
 
 
-class Tenants:
+class AffinityIndex:
     def __init__(self, namespaces: Namespaces) -> None:
-        self.by_job: dict[str, dict[str, Tenant]] = {}
+        self.by_job: dict[str, dict[str, TaskLabels]] = {}
         self.stale: set[str] = set()
         """Jobs that an affinity has come to select since their requests were made."""
         self._namespaces = namespaces
-        self._index: LabelIndex[Tenant] = LabelIndex()
-        self._holders: Counter[Stance] = Counter()
-        self._by_anchor: dict[tuple[str, str] | None, set[Stance]] = {}
+        self._index: LabelIndex[TaskLabels] = LabelIndex()
+        self._holders: Counter[AffinityTerm] = Counter()
+        self._by_anchor: dict[tuple[str, str] | None, set[AffinityTerm]] = {}
 
-    def put(self, job: str, tasks: dict[str, Tenant] | None) -> None:
+    def put(self, job: str, tasks: dict[str, TaskLabels] | None) -> None:
         for tenant in self.by_job.pop(job, {}).values():
             self._index.add(tenant, -1)
             self.count(tenant.shape, -1)
@@ -44,7 +44,7 @@ class Tenants:
                 self._index.add(tenant, 1)
         self.stale.discard(job)
 
-    def count(self, shape: Shape, sign: int) -> None:
+    def count(self, shape: PodShape, sign: int) -> None:
         """Note that a pod or task of this shape has come or gone."""
         for stance in shape.neighbours.stances if shape.neighbours else ():
             holders = self._holders[stance] = self._holders[stance] + sign
@@ -59,7 +59,7 @@ class Tenants:
     def namespaces_changed(self) -> None:
         self._outdate(each for each in self._holders if each.term.namespace_selector)
 
-    def targeting(self, labels: Labels) -> frozenset[Stance]:
+    def targeting(self, labels: Labels) -> frozenset[AffinityTerm]:
         if not self._by_anchor:
             return frozenset()
         return frozenset(
@@ -69,7 +69,7 @@ class Tenants:
             if stance.term.matches(labels, self._namespaces)
         )
 
-    def _outdate(self, stances: Iterable[Stance]) -> None:
+    def _outdate(self, stances: Iterable[AffinityTerm]) -> None:
         for stance in stances:
             anywhere = stance.term._replace(namespace_selector=())
             term = anywhere if stance.term.namespace_selector else stance.term

@@ -7,15 +7,15 @@ from contextlib import contextmanager
 import numpy as np
 
 from scheduler.core.model.node import LARGEST
-from scheduler.core.placement.nodes.load import Load
-from scheduler.core.placement.nodes.pods_by_node import Residents
+from scheduler.core.placement.nodes.load import PlacedPodSet
+from scheduler.core.placement.nodes.pods_by_node import PodsByNode
 from scheduler.core.placement.nodes.table import Ints
 
 
-class Room:
+class NodeCapacity:
     """Free amounts by resource and row. A copy is valid until the cluster's nodes next change."""
 
-    def __init__(self, residents: Residents, *, hopeful: bool = False) -> None:
+    def __init__(self, residents: PodsByNode, *, hopeful: bool = False) -> None:
         self.size = residents.size
         self.free: dict[str, Ints] = {}
         self.residents = residents
@@ -25,24 +25,24 @@ class Room:
         """How many pods of exclusive jobs each node has."""
         self._gpus: Ints | None = None
         self._totals: dict[str, int] = {}
-        self._undo: list[tuple[Load, int]] | None = None
+        self._undo: list[tuple[PlacedPodSet, int]] | None = None
 
-    def copy(self) -> "Room":
-        room = Room(self.residents.copy(), hopeful=self.hopeful)
+    def copy(self) -> "NodeCapacity":
+        room = NodeCapacity(self.residents.copy(), hopeful=self.hopeful)
         room.free = {name: column.copy() for name, column in self.free.items()}
         room.exclusive = None if self.exclusive is None else self.exclusive.copy()
         room._gpus = None if self._gpus is None else self._gpus.copy()
         return room
 
-    def charge(self, load: Load) -> None:
+    def charge(self, load: PlacedPodSet) -> None:
         self._add(load, -1)
 
-    def release(self, load: Load) -> None:
+    def release(self, load: PlacedPodSet) -> None:
         self._add(load, 1)
 
-    def add_all(self, loads: Iterable[Load], sign: int) -> None:
+    def add_all(self, loads: Iterable[PlacedPodSet], sign: int) -> None:
         """Release (1) or charge (-1) many loads, with one step for those of equal requests."""
-        alike: dict[object, list[Load]] = defaultdict(list)
+        alike: dict[object, list[PlacedPodSet]] = defaultdict(list)
         for load in loads:
             if load.gpus or load.shape.exclusive or self._undo is not None:
                 self._add(load, sign)
@@ -59,7 +59,7 @@ class Room:
     def trial(self) -> Iterator[None]:
         """Roll back every charge and release made inside."""
         outer = self._undo
-        log: list[tuple[Load, int]] = []
+        log: list[tuple[PlacedPodSet, int]] = []
         self._undo = log
         try:
             yield
@@ -117,7 +117,7 @@ class Room:
             self.column(name)[row] += amount
         self._totals.clear()
 
-    def _add(self, load: Load, sign: int) -> None:
+    def _add(self, load: PlacedPodSet, sign: int) -> None:
         rows, totals = load.rows, self._totals
         for name, amount in load.shape.requests:
             column, change = self.column(name), load.counts * (sign * min(amount, 2 * LARGEST))
@@ -144,7 +144,7 @@ class Room:
             self._undo.append((load, sign))
 
 
-def _pods_by_row(loads: list[Load]) -> tuple[Ints, Ints]:
+def _pods_by_row(loads: list[PlacedPodSet]) -> tuple[Ints, Ints]:
     """A row may come more than once."""
     lone = [load for load in loads if isinstance(load.rows, int)]
     wide = [load for load in loads if not isinstance(load.rows, int)]

@@ -8,7 +8,7 @@ import numpy as np
 from scheduler.core.model.gpus import WHOLE, Gpu, GpuNeed
 from scheduler.core.model.node import Node
 from scheduler.core.model.plan import Place
-from scheduler.core.placement.nodes.capacity import Room
+from scheduler.core.placement.nodes.capacity import NodeCapacity
 from scheduler.core.placement.nodes.table import Ints, Mask, NodeTable
 
 Rows = Ints | slice
@@ -42,7 +42,7 @@ class Devices:
             more = ((0, self.width - width), (0, self._table.size - size))
             self.memory, self._groups = np.pad(self.memory, more), np.pad(self._groups, more)
 
-    def left(self, rooms: Sequence[Room], rows: Rows = ALL) -> Ints:
+    def left(self, rooms: Sequence[NodeCapacity], rows: Rows = ALL) -> Ints:
         memory, least = self.memory[:, rows], None
         for room in rooms:
             shares, taken = room.gpus(self.width)[:, :, rows]
@@ -67,7 +67,7 @@ class Devices:
     def capacity(
         self,
         need: GpuNeed,
-        rooms: Sequence[Room],
+        rooms: Sequence[NodeCapacity],
         most: int,
         rows: Rows = ALL,
         linked: bool = False,
@@ -87,7 +87,9 @@ class Devices:
             counts = (left // cost * usable).sum(0)
         return counts
 
-    def pick(self, need: GpuNeed, rooms: Sequence[Room], row: int, pods: int) -> list[Place]:
+    def pick(
+        self, need: GpuNeed, rooms: Sequence[NodeCapacity], row: int, pods: int
+    ) -> list[Place]:
         """The fullest GPUs that fit, keeping NVLink groups whole. There must be room."""
         rows, node = slice(row, row + 1), self._table.nodes[row]
         assert node is not None
@@ -105,7 +107,9 @@ class Devices:
             places.append(Place(node.name, tuple(sorted(chosen))))
         return places
 
-    def objection(self, need: GpuNeed, node: Node, gpus: Sequence[int], room: Room) -> str | None:
+    def objection(
+        self, need: GpuNeed, node: Node, gpus: Sequence[int], room: NodeCapacity
+    ) -> str | None:
         """Why these GPUs, already charged, do not do."""
         row = self._table.rows[node.name]
         if len(set(gpus)) != need.count:

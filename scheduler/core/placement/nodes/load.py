@@ -8,15 +8,15 @@ import numpy as np
 
 from scheduler.core.model.plan import Place
 from scheduler.core.model.pod_affinity import Labels
-from scheduler.core.model.pod_shape import Shape
+from scheduler.core.model.pod_shape import PodShape
 from scheduler.core.placement.nodes.table import Ints
 
 
 @dataclass(slots=True, eq=False)
-class Load:
+class PlacedPodSet:
     """Pods of one shape at their places, ready to be charged in one step."""
 
-    shape: Shape
+    shape: PodShape
     labels: Labels
     places: Sequence[Place]
     rows: Ints | int
@@ -27,14 +27,14 @@ class Load:
 
 
 def load_of(
-    shape: Shape, labels: Labels, places: Sequence[Place], row_of: Callable[[str], int]
-) -> Load:
+    shape: PodShape, labels: Labels, places: Sequence[Place], row_of: Callable[[str], int]
+) -> PlacedPodSet:
     gpus = [(index, row_of(at.node)) for at in places for index in at.gpus] if shape.gpus else ()
     if len(places) == 1:
-        return Load(shape, labels, places, row_of(places[0].node), 1, gpus)
+        return PlacedPodSet(shape, labels, places, row_of(places[0].node), 1, gpus)
     counts = Counter([place.node for place in places])
     rows = [row_of(name) for name in counts]
     if len(rows) == 1:
-        return Load(shape, labels, places, rows[0], len(places), gpus)
+        return PlacedPodSet(shape, labels, places, rows[0], len(places), gpus)
     amounts = np.array(list(counts.values()), np.int64)
-    return Load(shape, labels, places, np.array(rows, np.int64), amounts, gpus)
+    return PlacedPodSet(shape, labels, places, np.array(rows, np.int64), amounts, gpus)

@@ -7,7 +7,7 @@ import numpy as np
 
 from scheduler.core.model.pod_affinity import Namespaces, Term
 from scheduler.core.placement.nodes.label_index import LabelIndex, file_under
-from scheduler.core.placement.nodes.load import Load
+from scheduler.core.placement.nodes.load import PlacedPodSet
 from scheduler.core.placement.nodes.table import Ints
 
 _MOST_TRACKED = 16
@@ -20,32 +20,32 @@ class Probe(NamedTuple):
     terms: tuple[Term, ...] = ()
     mark: Hashable = None
 
-    def finds(self, load: Load, namespaces: Namespaces) -> bool:
+    def finds(self, load: PlacedPodSet, namespaces: Namespaces) -> bool:
         if not self.terms:
             return self.mark in load.shape.marks
         return all(term.matches(load.labels, namespaces) for term in self.terms)
 
 
-class Residents:
+class PodsByNode:
     """Rooms are copied often and few jobs have such rules, so a copy stores only its changes.
 
     The original's changes form a chain, which lives as long as a copy needs it to look back.
     """
 
-    def __init__(self, namespaces: Namespaces, origin: "Residents | None" = None) -> None:
+    def __init__(self, namespaces: Namespaces, origin: "PodsByNode | None" = None) -> None:
         self.size: int = origin.size if origin else 0
         self._namespaces = namespaces
         self._origin = origin
-        self._loads: LabelIndex[Load] = LabelIndex()
-        self._marked: dict[Hashable, set[Load]] = {}
+        self._loads: LabelIndex[PlacedPodSet] = LabelIndex()
+        self._marked: dict[Hashable, set[PlacedPodSet]] = {}
         self._link: list[Any] = []
         """Empty until the original next changes; then a load, its sign and the next link."""
         self._tracked: dict[Probe, Ints] = {}
-        self._earlier: tuple[dict[Load, int], ...] = ()
+        self._earlier: tuple[dict[PlacedPodSet, int], ...] = ()
         """A copy's older changes, which its own copies share."""
 
-    def copy(self) -> "Residents":
-        copy = Residents(self._namespaces, self._origin or self)
+    def copy(self) -> "PodsByNode":
+        copy = PodsByNode(self._namespaces, self._origin or self)
         copy._link = self._link
         if self._origin:
             if len(self._loads.counts) > _MOST_COPIED:
@@ -53,7 +53,7 @@ class Residents:
             copy._earlier, copy._loads.counts = self._earlier, dict(self._loads.counts)
         return copy
 
-    def add(self, load: Load, sign: int) -> None:
+    def add(self, load: PlacedPodSet, sign: int) -> None:
         self._loads.add(load, sign)
         if self._origin is None:
             for mark in load.shape.marks:
@@ -91,7 +91,7 @@ class Residents:
         self._tracked[probe] = counts
         return counts
 
-    def _differences(self, probe: Probe) -> Iterator[tuple[Load, int]]:
+    def _differences(self, probe: Probe) -> Iterator[tuple[PlacedPodSet, int]]:
         """From an empty room, or for a copy from its original as that is now."""
         counts, link = self._loads.counts, self._link
         if self._origin is not None:

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from muster.values.base import Json
 from scheduler.core.model import storage
 from scheduler.core.model.node import LARGEST, Node
-from scheduler.core.model.storage import Claim, ClaimUse, StorageClass, Volume
+from scheduler.core.model.storage import ClaimUse, PersistentVolume, StorageClass, VolumeClaim
 
 _MOST_RESOLVED = 4096
 
@@ -19,20 +19,20 @@ class Unbound:
     """A claim that waits for its first pod, and the ways in which it could be served."""
 
     title: str
-    claim: Claim
+    claim: VolumeClaim
     storage_class: StorageClass
-    volumes: tuple[Volume, ...]
+    volumes: tuple[PersistentVolume, ...]
     per_pod: bool
 
-    def near(self, node: Node) -> list[Volume]:
+    def near(self, node: Node) -> list[PersistentVolume]:
         """The volumes that the node could use, smallest first."""
         found = {v for key in (None, *node.labels.items()) for v in self._by_label.get(key, ())}
         return sorted(volume for volume in found if volume.reaches(node))
 
     @cached_property
-    def _by_label(self) -> dict[tuple[str, str] | None, list[Volume]]:
+    def _by_label(self) -> dict[tuple[str, str] | None, list[PersistentVolume]]:
         """Local volumes are as many as nodes, so each node must not try them all."""
-        index: dict[tuple[str, str] | None, list[Volume]] = defaultdict(list)
+        index: dict[tuple[str, str] | None, list[PersistentVolume]] = defaultdict(list)
         for volume in self.volumes:
             for labels in [term.labels for term in volume.affinity or ()] or [()]:
                 anchor = next((each for each in labels if each.operator == "In"), None)
@@ -47,7 +47,7 @@ class Mounts:
 
     fault: str | None = None
     """Why no node will do."""
-    bound: tuple[Volume, ...] = ()
+    bound: tuple[PersistentVolume, ...] = ()
     unbound: tuple[Unbound, ...] = ()
     single: tuple[str, ...] = ()
     """Claims that only one pod may use."""
@@ -101,8 +101,8 @@ class Storage:
     KINDS = ("PersistentVolume", "PersistentVolumeClaim", "StorageClass")
 
     def __init__(self) -> None:
-        self._volumes: dict[str, Volume] = {}
-        self._claims: dict[str, Claim] = {}
+        self._volumes: dict[str, PersistentVolume] = {}
+        self._claims: dict[str, VolumeClaim] = {}
         self._classes: dict[str, StorageClass] = {}
         self._resolved: dict[tuple[ClaimUse, ...], Mounts] = {}
 
@@ -160,7 +160,7 @@ class Storage:
         unbound.sort(key=lambda each: each.claim.size)
         return Mounts(None, tuple(bound), tuple(unbound), tuple(single))
 
-    def _serving(self, key: str | None, claim: Claim) -> tuple[Volume, ...]:
+    def _serving(self, key: str | None, claim: VolumeClaim) -> tuple[PersistentVolume, ...]:
         fitting = [] if claim.node else [v for v in self._volumes.values() if v.serves(claim)]
         promised = [volume for volume in fitting if key and volume.promised_to == key]
         return tuple(sorted(promised or (v for v in fitting if v.promised_to is None)))

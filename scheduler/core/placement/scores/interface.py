@@ -6,11 +6,11 @@ from typing import TYPE_CHECKING
 from numpy.typing import ArrayLike
 
 from scheduler.core.model.node import Node
-from scheduler.core.placement.nodes.capacity import Room
+from scheduler.core.placement.nodes.capacity import NodeCapacity
 from scheduler.core.placement.nodes.table import Ints
 
 if TYPE_CHECKING:
-    from scheduler.core.placement.filters.inventory import Site
+    from scheduler.core.placement.filters.inventory import NodeInventory
 from scheduler.core.placement.filters.interface import Pod
 
 
@@ -19,8 +19,8 @@ class Candidates:
     """The nodes that have room for a pod. Every array and list has them in the same order."""
 
     pod: Pod
-    site: "Site"
-    room: Room
+    site: "NodeInventory"
+    room: NodeCapacity
     rows: Ints
 
     @property

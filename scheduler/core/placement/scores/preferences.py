@@ -4,11 +4,11 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from scheduler.core.placement.filters.inter_pod import Company
-from scheduler.core.placement.filters.inventory import Site
-from scheduler.core.placement.nodes.capacity import Room
+from scheduler.core.placement.filters.inter_pod import InterPodFilter
+from scheduler.core.placement.filters.inventory import NodeInventory
+from scheduler.core.placement.nodes.capacity import NodeCapacity
 from scheduler.core.placement.nodes.table import Floats, Ints
-from scheduler.core.placement.request import Ask, Request
+from scheduler.core.placement.request import PlacementRequest, TaskRequest
 
 _PREFERENCE = 2.0
 _TAINT = 3.0
@@ -16,7 +16,11 @@ _NVLINK = 1.5
 
 
 def preferences(
-    site: Site, request: Request, ask: Ask, rooms: Sequence[Room], rows: Ints
+    site: NodeInventory,
+    request: PlacementRequest,
+    ask: TaskRequest,
+    rooms: Sequence[NodeCapacity],
+    rows: Ints,
 ) -> Iterator[Floats]:
     """Amounts to add to the score of each of the rows."""
     table, constraints, need = site.table, ask.shape.constraints, ask.shape.gpus
@@ -30,7 +34,7 @@ def preferences(
         taints = table.numbers(("taints", constraints.tolerations), constraints.soft_taints)
         yield -_TAINT * _stretched(taints[rows])
     if ask.sociable:
-        for weights in Company(site, ask).likings(rooms[0]):
+        for weights in InterPodFilter(site, ask).likings(rooms[0]):
             yield _PREFERENCE * _stretched(weights[rows])
     if need and need.count > 1 and site.devices.any_linked:
         yield np.where(site.devices.capacity(need, rooms, 1, rows, linked=True), _NVLINK, 0.0)

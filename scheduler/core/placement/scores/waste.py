@@ -6,14 +6,14 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 
 from scheduler.core.model.gpus import WHOLE
-from scheduler.core.model.pod_shape import Shape
+from scheduler.core.model.pod_shape import PodShape
 from scheduler.core.model.resources import GPU
 from scheduler.core.placement.filters.interface import Pod
-from scheduler.core.placement.nodes.capacity import Room
+from scheduler.core.placement.nodes.capacity import NodeCapacity
 from scheduler.core.placement.nodes.table import Floats, Ints
 
 if TYPE_CHECKING:
-    from scheduler.core.placement.filters.inventory import Site
+    from scheduler.core.placement.filters.inventory import NodeInventory
 
 # Slivers and starved GPUs are waste outright. These weigh what is only a risk of waste.
 _MISFIT = 0.2
@@ -27,7 +27,7 @@ _SALT = np.random.default_rng(0).integers(1, 1 << 62, (5, 128)) | 1
 """Fixed odd multipliers that fold a node's state into one number."""
 
 
-def gpus_of(shape: Shape) -> tuple[str, float] | None:
+def gpus_of(shape: PodShape) -> tuple[str, float] | None:
     """The resource by which the pod takes GPUs, Muster's or a device plugin's, and how many."""
     if need := shape.gpus:
         return GPU, need.count * need.share / WHOLE
@@ -48,7 +48,7 @@ class _Free(NamedTuple):
 class Waste:
     """For one mix of pods. Answers are kept by shape and node, until that node's state changes."""
 
-    def __init__(self, site: "Site", kinds: Sequence[tuple[Shape, int]]) -> None:
+    def __init__(self, site: "NodeInventory", kinds: Sequence[tuple[PodShape, int]]) -> None:
         self.version = site.table.version
         self._site = site
         shapes, memory = [shape for shape, _ in kinds], site.devices.memory
@@ -86,13 +86,13 @@ class Waste:
         )
         self._useful, self._unwanted = eligible.sum(0) > 0, self._weights @ ~eligible
         self._kinds = _SALT[0, : len(shapes)] @ eligible + _SALT[1, : len(memory)] @ memory
-        self._known: dict[Shape, tuple[Ints, Floats]] = {}
+        self._known: dict[PodShape, tuple[Ints, Floats]] = {}
 
     def concerns(self, rows: Ints) -> bool:
         """Whether any of these nodes has GPUs that could be wasted."""
         return bool(self._useful[rows].any())
 
-    def added(self, shape: Shape, room: Room, rows: Ints) -> Floats:
+    def added(self, shape: PodShape, room: NodeCapacity, rows: Ints) -> Floats:
         """By how many GPUs one more such pod would raise each node's waste."""
         if shape not in self._known:
             if len(self._known) >= _MOST_SHAPES:
@@ -111,7 +111,7 @@ class Waste:
             added[stale] = (waste[len(first) :] - waste[: len(first)])[same]
         return added[rows]
 
-    def _states(self, room: Room) -> Ints:
+    def _states(self, room: NodeCapacity) -> Ints:
         states: Ints = self._kinds.copy()
         for salt, name in zip(_SALT[2], ("cpu", "memory", *self._plugins), strict=False):
             states += salt * room.column(name)
@@ -121,7 +121,7 @@ class Waste:
         states *= self._useful
         return states
 
-    def _free(self, room: Room, rows: Ints) -> _Free:
+    def _free(self, room: NodeCapacity, rows: Ints) -> _Free:
         devices = self._site.devices
         parts = devices.left([room], rows) / (WHOLE * np.maximum(devices.memory[:, rows], 1))
         plugin = np.zeros(len(rows))
@@ -130,7 +130,7 @@ class Waste:
         cpu, memory = (room.column(name)[rows].astype(float) for name in ("cpu", "memory"))
         return _Free(cpu, memory, plugin, parts.T)
 
-    def _after(self, free: _Free, shape: Shape, rows: Ints) -> _Free:
+    def _after(self, free: _Free, shape: PodShape, rows: Ints) -> _Free:
         amounts, parts, devices = shape.amounts, free.parts, self._site.devices
         if need := shape.gpus:
             cost = (devices.cost(need, rows) / (WHOLE * np.maximum(devices.memory[:, rows], 1))).T

@@ -3,11 +3,11 @@
 from collections import Counter
 from typing import TYPE_CHECKING, NamedTuple
 
-from scheduler.core.model.pod_shape import Shape
+from scheduler.core.model.pod_shape import PodShape
 from scheduler.core.placement.scores.waste import Waste, gpus_of
 
 if TYPE_CHECKING:
-    from scheduler.core.placement.filters.inventory import Site
+    from scheduler.core.placement.filters.inventory import NodeInventory
 
 _MOST_KINDS = 96
 _MEMORY = 40_000
@@ -16,25 +16,25 @@ _LARGEST_SAY = 64
 """One task counts as no more pods than this."""
 
 
-class Learnt(NamedTuple):
-    counts: dict[Shape, int]
+class WorkloadMixState(NamedTuple):
+    counts: dict[PodShape, int]
     news: int
-    kinds: tuple[tuple[Shape, int], ...]
+    kinds: tuple[tuple[PodShape, int], ...]
 
 
-class Mix:
-    def __init__(self, site: "Site") -> None:
+class WorkloadMix:
+    def __init__(self, site: "NodeInventory") -> None:
         self._site = site
-        self._counts: Counter[Shape] = Counter()
+        self._counts: Counter[PodShape] = Counter()
         self._total = self._news = 0
-        self._kinds: tuple[tuple[Shape, int], ...] = ()
+        self._kinds: tuple[tuple[PodShape, int], ...] = ()
         self._waste: Waste | None = None
 
-    def observe(self, shape: Shape, pods: int) -> None:
+    def observe(self, shape: PodShape, pods: int) -> None:
         if not pods or not gpus_of(shape):
             return
         pods = min(pods, _LARGEST_SAY)
-        self._counts[Shape(shape.requests, shape.constraints, shape.gpus)] += pods
+        self._counts[PodShape(shape.requests, shape.constraints, shape.gpus)] += pods
         self._total += pods
         self._news += pods
         if self._total > _MEMORY:
@@ -42,10 +42,10 @@ class Mix:
             self._total = self._counts.total()
 
     @property
-    def learnt(self) -> Learnt:
-        return Learnt(dict(self._counts), self._news, self._kinds)
+    def learnt(self) -> WorkloadMixState:
+        return WorkloadMixState(dict(self._counts), self._news, self._kinds)
 
-    def restore(self, learnt: Learnt) -> None:
+    def restore(self, learnt: WorkloadMixState) -> None:
         """Score from now on exactly as the core that learnt this would."""
         if learnt.kinds != self._kinds:
             self._waste = None

@@ -4,9 +4,9 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from scheduler.core.placement.nodes.capacity import Room
+from scheduler.core.placement.nodes.capacity import NodeCapacity
 from scheduler.core.placement.nodes.table import Ints
-from scheduler.core.placement.request import Request
+from scheduler.core.placement.request import PlacementRequest
 
 _MOST_NODES = 64
 _MOST_STEPS = 3000
@@ -15,7 +15,9 @@ Counts = tuple[int, ...]
 """A number of pods for each ask."""
 
 
-def pack(request: Request, bounds: Sequence[Ints], rooms: Sequence[Room]) -> dict[int, Counts]:
+def pack(
+    request: PlacementRequest, bounds: Sequence[Ints], rooms: Sequence[NodeCapacity]
+) -> dict[int, Counts]:
     """The gang's minimum by row, or nothing. `bounds` is what each row takes of each ask alone."""
     asks = request.asks
     rows = np.sum(bounds, axis=0).nonzero()[0].tolist()

@@ -5,20 +5,20 @@ from itertools import islice, permutations
 
 import numpy as np
 
-from scheduler.core.model.pod_shape import Within
-from scheduler.core.placement.filters.inter_pod import Company, open_nodes
-from scheduler.core.placement.filters.inventory import Site
+from scheduler.core.model.pod_shape import TopologyConstraint
+from scheduler.core.placement.filters.inter_pod import InterPodFilter, open_nodes
+from scheduler.core.placement.filters.inventory import NodeInventory
 from scheduler.core.placement.filters.topology import Group
-from scheduler.core.placement.nodes.capacity import Room
+from scheduler.core.placement.nodes.capacity import NodeCapacity
 from scheduler.core.placement.nodes.table import Ints, Mask
-from scheduler.core.placement.request import Ask, Placement, Request
+from scheduler.core.placement.request import Placement, PlacementRequest, TaskRequest
 from scheduler.core.placement.search.exact import pack
-from scheduler.core.placement.search.task import PLENTY, RolePlacer, trial
+from scheduler.core.placement.search.task import PLENTY, TaskPlacer, trial
 
 _MOST_ORDERS = 6
 
 
-def is_plain(ask: Ask) -> bool:
+def is_plain(ask: TaskRequest) -> bool:
     """Whether what each node could take simply adds up."""
     return not (ask.sociable or ask.shape.topology or ask.shape.partition)
 
@@ -28,15 +28,15 @@ class GangPlacer:
 
     def __init__(
         self,
-        site: Site,
-        request: Request,
-        rooms: Sequence[Room],
+        site: NodeInventory,
+        request: PlacementRequest,
+        rooms: Sequence[NodeCapacity],
         *,
         surplus: bool,
-        sparing: Room | None = None,
+        sparing: NodeCapacity | None = None,
     ) -> None:
         self._site, self._request, self._rooms, self._surplus = site, request, rooms, surplus
-        self._roles = [RolePlacer(site, request, ask, rooms, sparing) for ask in request.asks]
+        self._roles = [TaskPlacer(site, request, ask, rooms, sparing) for ask in request.asks]
 
     def place(self) -> Placement | None:
         request, table = self._request, self._site.table
@@ -63,7 +63,7 @@ class GangPlacer:
         found = self._place(masks)
         if found or len(masks) == 1 or not self._request.sociable:
             return found
-        companies = [Company(self._site, ask) for ask in self._request.asks]
+        companies = [InterPodFilter(self._site, ask) for ask in self._request.asks]
         for key in dict.fromkeys(each.key for c in companies for each in c.rules.affinity):
             linked = {
                 index
@@ -73,14 +73,14 @@ class GangPlacer:
                 if stance.key == key and other != drawn and target.is_in(stance.term)
                 for index in (drawn, other)
             }
-            within = Within(key, None)
+            within = TopologyConstraint(key, None)
             if linked and (found := self._together(within, (), sorted(linked), masks, self._place)):
                 return found
         return None
 
     def _together(
         self,
-        within: Within,
+        within: TopologyConstraint,
         beside: Sequence[str],
         members: Sequence[int],
         masks: list[Mask],

@@ -7,14 +7,14 @@ from dataclasses import dataclass
 import numpy as np
 
 from scheduler.core.model.plan import Place
-from scheduler.core.model.pod_shape import Within
-from scheduler.core.placement.filters.inter_pod import Company, capacity
+from scheduler.core.model.pod_shape import TopologyConstraint
+from scheduler.core.placement.filters.inter_pod import InterPodFilter, capacity
 from scheduler.core.placement.filters.interface import Pod
-from scheduler.core.placement.filters.inventory import Site
+from scheduler.core.placement.filters.inventory import NodeInventory
 from scheduler.core.placement.filters.topology import Group
-from scheduler.core.placement.nodes.capacity import Room
+from scheduler.core.placement.nodes.capacity import NodeCapacity
 from scheduler.core.placement.nodes.table import Floats, Ints, Mask
-from scheduler.core.placement.request import Ask, Request
+from scheduler.core.placement.request import PlacementRequest, TaskRequest
 from scheduler.core.placement.scores.interface import Candidates
 from scheduler.core.placement.scores.preferences import preferences
 
@@ -25,7 +25,7 @@ PLENTY = 1 << 20
 
 
 @contextmanager
-def trial(rooms: Sequence[Room]) -> Iterator[None]:
+def trial(rooms: Sequence[NodeCapacity]) -> Iterator[None]:
     with ExitStack() as stack:
         for room in rooms:
             stack.enter_context(room.trial())
@@ -33,14 +33,14 @@ def trial(rooms: Sequence[Room]) -> Iterator[None]:
 
 
 @dataclass(slots=True)
-class RolePlacer:
+class TaskPlacer:
     """Each method returns places for as many pods as it can, and leaves the rooms as they were."""
 
-    site: Site
-    request: Request
-    ask: Ask
-    rooms: Sequence[Room]
-    sparing: Room | None = None
+    site: NodeInventory
+    request: PlacementRequest
+    ask: TaskRequest
+    rooms: Sequence[NodeCapacity]
+    sparing: NodeCapacity | None = None
     level: bool = False
     """Put as few as possible on each node, to leave room there for the other roles."""
 
@@ -66,7 +66,7 @@ class RolePlacer:
         """Like `counts`, but true whichever of the gang's pods are placed first."""
         counts = self.site.capacity(self.ask.shape, mask, self.rooms, most)
         if self.ask.sociable:
-            counts = Company(self.site, self.ask).limit(counts, self.rooms, lasting=True)
+            counts = InterPodFilter(self.site, self.ask).limit(counts, self.rooms, lasting=True)
         return counts
 
     def liking(self, counts: Ints) -> Floats | None:
@@ -101,7 +101,7 @@ class RolePlacer:
 
     def _together(
         self,
-        within: Within,
+        within: TopologyConstraint,
         beside: Sequence[str],
         mask: Mask,
         most: int,
@@ -146,14 +146,14 @@ class RolePlacer:
         return found[len(done) :]
 
     def _pods(self, mask: Mask, most: int) -> list[Place]:
-        company = Company(self.site, self.ask) if self.ask.sociable and most > 1 else None
+        company = InterPodFilter(self.site, self.ask) if self.ask.sociable and most > 1 else None
         if company is None or not company.stepwise:
             counts = self.counts(mask, most)
             most = min(most, int(counts.sum()))
             return self.choose(counts, most) if most else []
         if any(company.founds(room) for room in self.rooms):
             # The first pod settles the domain for all, so it must be one with room for them.
-            within = Within(company.rules.affinity[0].key, None)
+            within = TopologyConstraint(company.rules.affinity[0].key, None)
             return self._together(within, (), mask, most, most, lambda m: self._one_by_one(m, most))
         return self._one_by_one(mask, most)
 

@@ -9,23 +9,30 @@ import numpy as np
 
 from scheduler.core.model.node import LARGEST
 from scheduler.core.model.plan import Place
-from scheduler.core.model.pod_shape import Within
+from scheduler.core.model.pod_shape import TopologyConstraint
 from scheduler.core.model.resources import format_amount
 from scheduler.core.placement.filters import inter_pod
-from scheduler.core.placement.filters.inter_pod import Company, capacity, open_nodes, shared_nodes
-from scheduler.core.placement.filters.inventory import Site
+from scheduler.core.placement.filters.inter_pod import (
+    InterPodFilter,
+    capacity,
+    open_nodes,
+    shared_nodes,
+)
+from scheduler.core.placement.filters.inventory import NodeInventory
 from scheduler.core.placement.filters.topology import label_of, required_nodes
-from scheduler.core.placement.nodes.capacity import Room
-from scheduler.core.placement.nodes.load import Load
+from scheduler.core.placement.nodes.capacity import NodeCapacity
+from scheduler.core.placement.nodes.load import PlacedPodSet
 from scheduler.core.placement.nodes.table import Mask
-from scheduler.core.placement.request import Ask, Placement, Request
+from scheduler.core.placement.request import Placement, PlacementRequest, TaskRequest
 from scheduler.core.placement.search.gang import GangPlacer, is_plain
 
 Fault = tuple[str, str]
 """A node's name, and the words that follow it."""
 
 
-def faults(site: Site, request: Request, placement: Placement, room: Room) -> Iterator[Fault]:
+def faults(
+    site: NodeInventory, request: PlacementRequest, placement: Placement, room: NodeCapacity
+) -> Iterator[Fault]:
     """What is wrong with these places, not yet charged. It must be run inside a trial."""
     filled = [(ask, at) for ask, at in zip(request.asks, placement, strict=True) if at]
     for ask, places in filled:
@@ -38,7 +45,7 @@ def faults(site: Site, request: Request, placement: Placement, room: Room) -> It
         yield from _on(site, everywhere, *shared)
     beside = [place.node for load in request.placed for place in load.places]
     yield from _apart(site, request.rules.topology, beside, everywhere)
-    founders = [ask.sociable and Company(site, ask).founds(room) for ask, _ in filled]
+    founders = [ask.sociable and InterPodFilter(site, ask).founds(room) for ask, _ in filled]
     loads = [site.load(ask, places) for ask, places in filled]
     for load in loads:
         room.charge(load)
@@ -58,7 +65,9 @@ def faults(site: Site, request: Request, placement: Placement, room: Room) -> It
                 yield from _on(site, places, cause, barred)
 
 
-def survey(site: Site, request: Request, ask: Ask, room: Room) -> tuple[int, dict[str, list[str]]]:
+def survey(
+    site: NodeInventory, request: PlacementRequest, ask: TaskRequest, room: NodeCapacity
+) -> tuple[int, dict[str, list[str]]]:
     """How many of the ask's pods fit, and the nodes that take none, by cause."""
     causes: dict[str, list[str]] = defaultdict(list)
     if not site.table.size:
@@ -76,7 +85,7 @@ def survey(site: Site, request: Request, ask: Ask, room: Room) -> tuple[int, dic
         with room.trial():
             if used:
                 room.charge(site.load(ask, places))
-            bars += Company(site, ask).bars(room)
+            bars += InterPodFilter(site, ask).bars(room)
         partition = ask.shape.partition
         bars += _outside(site, request.rules.topology, used)
         bars += _outside(site, ask.shape.topology, used)
@@ -96,7 +105,7 @@ def survey(site: Site, request: Request, ask: Ask, room: Room) -> tuple[int, dic
     return fitting, causes
 
 
-def _lacks(site: Site, ask: Ask, room: Room) -> Iterator[tuple[str, Mask]]:
+def _lacks(site: NodeInventory, ask: TaskRequest, room: NodeCapacity) -> Iterator[tuple[str, Mask]]:
     for name, amount in ask.shape.requests:
         yield f"has insufficient {name}", room.column(name) < min(amount, 2 * LARGEST)
     if need := ask.shape.gpus:
@@ -110,11 +119,13 @@ def _nodes(places: Sequence[Place]) -> list[str]:
     return list(dict.fromkeys(place.node for place in places))
 
 
-def _on(site: Site, places: Sequence[Place], cause: str, barred: Mask) -> Iterator[Fault]:
+def _on(site: NodeInventory, places: Sequence[Place], cause: str, barred: Mask) -> Iterator[Fault]:
     return ((name, cause) for name in _nodes(places) if barred[site.table.rows[name]])
 
 
-def _outside(site: Site, within: Within | None, beside: Sequence[str]) -> list[tuple[str, Mask]]:
+def _outside(
+    site: NodeInventory, within: TopologyConstraint | None, beside: Sequence[str]
+) -> list[tuple[str, Mask]]:
     labelled, near = required_nodes(site, within, ()), required_nodes(site, within, beside)
     if within is None or labelled is None or near is None:
         return []
@@ -123,7 +134,10 @@ def _outside(site: Site, within: Within | None, beside: Sequence[str]) -> list[t
 
 
 def _apart(
-    site: Site, within: Within | None, beside: Sequence[str], places: Sequence[Place]
+    site: NodeInventory,
+    within: TopologyConstraint | None,
+    beside: Sequence[str],
+    places: Sequence[Place],
 ) -> Iterator[Fault]:
     if within is not None:
         for anchors in (beside, _nodes(places)):
@@ -131,7 +145,9 @@ def _apart(
                 yield from _on(site, places, cause, barred)
 
 
-def _short(site: Site, ask: Ask, places: Sequence[Place], room: Room) -> Iterator[Fault]:
+def _short(
+    site: NodeInventory, ask: TaskRequest, places: Sequence[Place], room: NodeCapacity
+) -> Iterator[Fault]:
     for resource, _ in ask.shape.requests:
         for name in _nodes(places):
             if (free := int(room.column(resource)[site.table.rows[name]])) < 0:
@@ -144,10 +160,14 @@ def _short(site: Site, ask: Ask, places: Sequence[Place], room: Room) -> Iterato
 
 
 def _in_company(
-    site: Site, ask: Ask, room: Room, founder: bool, others: Sequence[Load]
+    site: NodeInventory,
+    ask: TaskRequest,
+    room: NodeCapacity,
+    founder: bool,
+    others: Sequence[PlacedPodSet],
 ) -> Iterator[tuple[str, Mask]]:
     """With the whole gang in the room: what would be wrong in whichever order its pods came."""
-    own = Company(site, ask)
+    own = InterPodFilter(site, ask)
     yield from own.conflicts(room, present=True)
     affinity = own.rules.affinity
     for stance in affinity:
