@@ -2,15 +2,12 @@
 
 from temporalio import activity
 
-from activities.context import Context, not_yet, reported
+from activities.context import Context, reported
 from activities.payloads import Admitted, Report
-from scheduler.core import Scheduler
-from scheduler.kube import kinds
+from activities.podgroups.offers import offer_problem, offer_suits
 from scheduler.protocol import Mode
 from scheduler.records.allocation import numbers_by_task
 from scheduler.records.record import Edit, JobRecord
-
-_CATCH_UP_SECONDS = 2.0
 
 
 class Admission:
@@ -29,7 +26,7 @@ class Admission:
         seen = self._context.view.jobs.get(report.ticket.key)
         if not (seen and seen.uid == report.ticket.uid and seen.allocation.offered):
             return None
-        if not await self._is_current(seen) or await self._problem(seen):
+        if not await self._is_current(seen) or await offer_problem(self._context.view, seen):
             return None
         record = await self._claim(seen, report)
         return record if record.allocation.claimed and not record.allocation.offered else None
@@ -40,36 +37,11 @@ class Admission:
             return await self._claim(record, report)  # Another scheduler finds the room.
         if not (record.allocation.offered and await self._is_current(record)):
             return record  # The new leader renews or revokes an old one's offer.
-        suits = await self.suits(record)
+        suits = await offer_suits(self._context.view, record)
         return await (self._claim(record, report) if suits else self._decline(record, report))
 
     async def _is_current(self, record: JobRecord) -> bool:
         return record.allocation.epoch == await self._context.election.current_epoch()
-
-    async def _problem(self, record: JobRecord) -> str | None:
-        def confirm(core: Scheduler) -> str | None:
-            if record.key not in view.mirror.records:
-                return "the job has ended"
-            return core.confirm(record.key, record.allocation.offered)
-
-        view = self._context.view
-        return await view.ask(confirm)
-
-    async def suits(self, record: JobRecord) -> bool:
-        view, allocation = self._context.view, record.allocation
-        if await self._problem(record) is None:
-            return True
-        needed = {
-            kinds.POD_GROUP: record.version,
-            kinds.POD: max(allocation.seen_pods, allocation.fence),
-            kinds.NODE: allocation.seen_nodes,
-        }
-        for kind, version in needed.items():
-            if not await view.watches[kind].reach(version, _CATCH_UP_SECONDS):
-                raise not_yet(f"this replica's view of {kind.plural} is behind the leader's")
-        if found := await self._problem(record):
-            activity.logger.info("declining the offer to %s: %s", record.key, found)
-        return found is None
 
     async def _claim(self, checked: JobRecord, report: Report) -> JobRecord:
         def change(record: JobRecord) -> Edit | None:

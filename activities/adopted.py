@@ -9,9 +9,9 @@ from collections.abc import Awaitable, Callable
 
 from temporalio import activity
 
-from activities.admission import Admission
 from activities.context import Context, heartbeating, not_yet
 from activities.payloads import AdoptedStepInput, Progress
+from activities.podgroups.offers import offer_suits
 from activities.pods.adopted import bind_pod, stop_pod
 from activities.pods.volume_binder import VolumeBinder, VolumeError, claims_of
 from activities.validation.adopted_spec import AdoptedSpecReader
@@ -39,7 +39,7 @@ class AdoptedSteps:
         self._context = context
         self._pods = context.view.watches[kinds.POD]
         self._nodes = context.view.objects[kinds.NODE]
-        self.terms = AdoptedSpecReader(context)
+        self.spec_reader = AdoptedSpecReader(context)
         self.by_name: dict[Step, Callable[[AdoptedStepInput], Awaitable[Progress]]] = {
             Step.MONITOR: self.monitor_adopted,
             Step.ADMIT: self.admit_adopted,
@@ -49,130 +49,136 @@ class AdoptedSteps:
         self.activities = list(self.by_name.values())
 
     @activity.defn(name="monitor_adopted")
-    async def monitor_adopted(self, turn: AdoptedStepInput) -> Progress:
+    async def monitor_adopted(self, step_input: AdoptedStepInput) -> Progress:
         """Bring the record's demand and status in line with the pods."""
-        return await self._review(turn, await self._known(turn))
+        return await self._reconcile(step_input, await self._known(step_input))
 
     @activity.defn(name="admit_adopted")
-    async def admit_adopted(self, turn: AdoptedStepInput) -> Progress:
+    async def admit_adopted(self, step_input: AdoptedStepInput) -> Progress:
         """Claim the current leader's offer, and name the pod that takes each of its slots."""
         context = self._context
-        checked = await context.read(turn.ticket)
+        checked = await context.read(step_input.ticket)
         epoch = await context.election.current_epoch()
         if checked.allocation.offered and checked.allocation.epoch != epoch:
-            progress = await self._review(turn, checked)  # The new leader renews or revokes it.
+            progress = await self._reconcile(
+                step_input, checked
+            )  # The new leader renews or revokes it.
             if progress.step is Step.ADMIT:
                 progress.step = None
             return progress
-        suits = bool(checked.allocation.offered) and await Admission(context).suits(checked)
+        suits = bool(checked.allocation.offered) and await offer_suits(context.view, checked)
 
-        def answer(review: AdoptedReconciler, record: JobRecord) -> None:
+        def answer(reconciler: AdoptedReconciler, record: JobRecord) -> None:
             if record.allocation == checked.allocation:
-                (review.claim if suits else review.decline)()
+                (reconciler.claim if suits else reconciler.decline)()
 
-        return await self._review(turn, checked, answer)
+        return await self._reconcile(step_input, checked, answer)
 
     @activity.defn(name="bind_adopted")
-    async def bind_adopted(self, turn: AdoptedStepInput) -> Progress:
+    async def bind_adopted(self, step_input: AdoptedStepInput) -> Progress:
         """Bind the seated pods. A lasting failure gives their slots up, or rolls the gang back."""
         async with heartbeating():
-            record, failed = await self._known(turn), dict[Slot, str]()
-            if waiting := await self._await_volumes(turn, record):
+            record, failed = await self._known(step_input), dict[Slot, str]()
+            if waiting := await self._await_volumes(step_input, record):
                 return waiting
             for tried in range(_TRIES_BEFORE_LASTING):
                 # Pods first, and then the record: whoever withdraws a slot changes its pod after
                 # the record, so either this read shows it or the bind meets a changed pod.
-                census = await self._census(turn, record)
-                record = await self._context.read(turn.ticket)
-                errors = await self._bind(record, census)
+                members = await self._current_members(step_input, record)
+                record = await self._context.read(step_input.ticket)
+                errors = await self._bind(record, members)
                 failed = {slot: text for slot, (text, _) in errors.items()}
                 if not (errors and all(passing for _, passing in errors.values())):
                     break
                 await asyncio.sleep(0.1 * 2**tried)
         seats = record.adoption.seats
 
-        def give_up(review: AdoptedReconciler, current: JobRecord) -> None:
+        def give_up(reconciler: AdoptedReconciler, current: JobRecord) -> None:
             if failed and current.adoption.seats == seats:
-                review.set_back(set(failed), "BindFailed", next(iter(failed.values())))
+                reconciler.set_back(set(failed), "BindFailed", next(iter(failed.values())))
 
-        return await self._review(turn, record, give_up)
+        return await self._reconcile(step_input, record, give_up)
 
     @activity.defn(name="preempt_adopted")
-    async def preempt_adopted(self, turn: AdoptedStepInput) -> Progress:
+    async def preempt_adopted(self, step_input: AdoptedStepInput) -> Progress:
         """Stop the ordered pods with their grace period. Their owner replaces them."""
         async with heartbeating():
-            record = await self._context.read(turn.ticket)
-            census = await self._census(turn, record)
+            record = await self._context.read(step_input.ticket)
+            members = await self._current_members(step_input, record)
             slots = set(record.allocation.draining)
-            pods = census.bound | _seated(record, census)
+            pods = members.bound | _seated(record, members)
             versions = await map_concurrently(
                 lambda pod: stop_pod(self._context.kube, record, pod),
                 [pods[slot] for slot in slots & pods.keys()],
             )
-        fence = max([census.version, *versions])
+        fence = max([members.version, *versions])
 
-        def hand_over(review: AdoptedReconciler, current: JobRecord) -> None:
+        def hand_over(reconciler: AdoptedReconciler, current: JobRecord) -> None:
             # A call that runs late may meet a later order for slots with the same numbers.
             if current.allocation.number == record.allocation.number:
-                review.hand_over(slots, fence)
+                reconciler.hand_over(slots, fence)
 
-        return await self._review(
-            AdoptedStepInput(ticket=turn.ticket, pods_version=fence), record, hand_over
+        return await self._reconcile(
+            AdoptedStepInput(ticket=step_input.ticket, pods_version=fence), record, hand_over
         )
 
-    def census(self, key: str) -> GangMembers:
+    def members_of(self, key: str) -> GangMembers:
         return GangMembers(self._context.view.pods_of(key).values(), self._pods.newest)
 
     async def is_behind(self, record: JobRecord) -> bool:
         """Whether a look at the gang would change anything. It writes nothing."""
-        census = self.census(record.key)
-        terms = await self.terms.read(record.key, record.raw, census)
-        review = AdoptedReconciler(record, census, terms, time.time())
-        return bool(review.conclude() or review.step or review.again_at)
+        members = self.members_of(record.key)
+        spec = await self.spec_reader.read(record.key, record.raw, members)
+        reconciler = AdoptedReconciler(record, members, spec, time.time())
+        return bool(reconciler.conclude() or reconciler.step or reconciler.again_at)
 
-    async def _known(self, turn: AdoptedStepInput) -> JobRecord:
-        cached = self._context.view.jobs.get(turn.ticket.key)
-        if cached and cached.uid == turn.ticket.uid and not cached.finished:
+    async def _known(self, step_input: AdoptedStepInput) -> JobRecord:
+        cached = self._context.view.jobs.get(step_input.ticket.key)
+        if cached and cached.uid == step_input.ticket.uid and not cached.finished:
             return cached
-        return await self._context.read(turn.ticket)
+        return await self._context.read(step_input.ticket)
 
-    async def _census(self, turn: AdoptedStepInput, record: JobRecord) -> GangMembers:
-        needed = max(turn.pods_version, record.adoption.seen_pods, record.allocation.fence)
+    async def _current_members(
+        self, step_input: AdoptedStepInput, record: JobRecord
+    ) -> GangMembers:
+        needed = max(step_input.pods_version, record.adoption.seen_pods, record.allocation.fence)
         if not await self._pods.reach(needed, _CATCH_UP_SECONDS):
             raise not_yet("this replica's view of pods is behind")
-        census = self.census(record.key)
-        census.version = max(census.version, needed)
-        return census
+        members = self.members_of(record.key)
+        members.version = max(members.version, needed)
+        return members
 
-    async def _review(
-        self, turn: AdoptedStepInput, known: JobRecord, act: Act | None = None
+    async def _reconcile(
+        self, step_input: AdoptedStepInput, known: JobRecord, act: Act | None = None
     ) -> Progress:
-        census = await self._census(turn, known)
-        terms = await self.terms.read(known.key, known.raw, census)
-        reviews: list[AdoptedReconciler] = []
+        members = await self._current_members(step_input, known)
+        spec = await self.spec_reader.read(known.key, known.raw, members)
+        reconcilers: list[AdoptedReconciler] = []
 
         def change(record: JobRecord) -> Edit | None:
-            if record.adoption.seen_pods > census.version or record.raw.get(
+            if record.adoption.seen_pods > members.version or record.raw.get(
                 "spec"
             ) != known.raw.get("spec"):
                 raise not_yet("the gang changed meanwhile")
-            reviews.append(review := AdoptedReconciler(record, census, terms, time.time()))
+            reconcilers.append(reconciler := AdoptedReconciler(record, members, spec, time.time()))
             if act:
-                act(review, record)
-            return review.conclude()
+                act(reconciler, record)
+            return reconciler.conclude()
 
-        await self._context.update(turn.ticket, change)
-        review = reviews[-1]
+        await self._context.update(step_input.ticket, change)
+        reconciler = reconcilers[-1]
         return Progress(
-            status=review.status if review.status.phase.final else _brief(review),
-            step=review.step,
-            again_at=review.again_at,
+            status=reconciler.status if reconciler.status.phase.final else _brief(reconciler),
+            step=reconciler.step,
+            again_at=reconciler.again_at,
         )
 
-    async def _await_volumes(self, turn: AdoptedStepInput, record: JobRecord) -> Progress | None:
+    async def _await_volumes(
+        self, step_input: AdoptedStepInput, record: JobRecord
+    ) -> Progress | None:
         """No pod is bound until every claim is. It never blocks: the leader serves lone pods."""
         users: dict[str, list[Json]] = {}
-        seated = _seated(record, await self._census(turn, record))
+        seated = _seated(record, await self._current_members(step_input, record))
         for slot, pod in seated.items():
             place = None if pod.place else record.allocation.active.get(slot)
             if place and (node := self._nodes.get(f"/{place.node}")):
@@ -189,22 +195,22 @@ class AdoptedSteps:
         except VolumeError as error:
             cause = str(error)
 
-            def give_up(review: AdoptedReconciler, current: JobRecord) -> None:
+            def give_up(reconciler: AdoptedReconciler, current: JobRecord) -> None:
                 if current.adoption.seats == record.adoption.seats:
-                    review.set_back(set(seated), "VolumeUnavailable", cause)
+                    reconciler.set_back(set(seated), "VolumeUnavailable", cause)
 
-            return await self._review(turn, record, give_up)
-        progress = await self._review(turn, record)
+            return await self._reconcile(step_input, record, give_up)
+        progress = await self._reconcile(step_input, record)
         if progress.step is Step.BIND:
             progress.step, progress.again_at = None, time.time() + min(0.2 + waited / 2, 10)
         return progress
 
-    async def _bind(self, record: JobRecord, census: GangMembers) -> dict[Slot, tuple[str, bool]]:
+    async def _bind(self, record: JobRecord, members: GangMembers) -> dict[Slot, tuple[str, bool]]:
         """Returns what went wrong by slot, and whether it may pass."""
-        context, seated = self._context, _seated(record, census)
+        context, seated = self._context, _seated(record, members)
         intact = len(seated) == len(record.adoption.seats) and not record.allocation.draining
         if not intact or any(pod.deleting and not pod.place for pod in seated.values()):
-            return {}  # The review decides what becomes of the rest.
+            return {}  # The reconciler decides what becomes of the rest.
         unbound = [(slot, pod) for slot, pod in seated.items() if not pod.place]
         errors: dict[Slot, tuple[str, bool]] = {}
 
@@ -232,13 +238,13 @@ class AdoptedSteps:
         return errors
 
 
-def _seated(record: JobRecord, census: GangMembers) -> dict[Slot, JobPod]:
+def _seated(record: JobRecord, members: GangMembers) -> dict[Slot, JobPod]:
     seats = record.adoption.seats.items()
     return {
-        slot_of(seat): census.by_seat_id[uid] for seat, uid in seats if uid in census.by_seat_id
+        slot_of(seat): members.by_seat_id[uid] for seat, uid in seats if uid in members.by_seat_id
     }
 
 
-def _brief(review: AdoptedReconciler) -> JobStatus:
+def _brief(reconciler: AdoptedReconciler) -> JobStatus:
     """Every step's result is kept in history, and the record has the timeline."""
-    return review.status.model_copy(update={"timeline": []})
+    return reconciler.status.model_copy(update={"timeline": []})

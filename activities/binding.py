@@ -11,7 +11,7 @@ from activities.payloads import BindInput, Bound, Setback
 from activities.podgroups.volcano import prepare_group
 from activities.pods.companions import create_companions, create_owned
 from activities.pods.members import member_pod, slot_of, template_of
-from activities.pods.pre_bind import PreBind, needs_clearance
+from activities.pods.pre_bind import PreBind, needs_pre_bind
 from activities.validation.validator import spec_hash
 from muster.errors import InvalidJob
 from muster.models.job import Job
@@ -65,7 +65,7 @@ class _Bind:
         record = await self._record()
         if setback := self._withdrawn(record) or await self._unsuitable(record):
             return setback
-        await self._require_vetted(record)
+        await self._require_validated(record)
         try:
             if self._wanted.first:
                 await create_companions(self._kube, self._job, record)
@@ -79,7 +79,7 @@ class _Bind:
             return setback
         if record.mode is Mode.VOLCANO:
             await prepare_group(self._context, self._wanted.ticket, record, self._launches)
-        if setback := await self._uncleared(record, pods):
+        if setback := await self._pre_bind(record, pods):
             return setback
         errors = await self._for_each_pod(lambda at: self._start(at, pods[at], record))
         failed = {at: error for at, error in enumerate(errors) if error}
@@ -98,7 +98,7 @@ class _Bind:
             return cached
         return await self._context.read(self._wanted.ticket)
 
-    async def _require_vetted(self, record: JobRecord) -> None:
+    async def _require_validated(self, record: JobRecord) -> None:
         """Any Temporal client can schedule this activity, with any argument."""
         wanted = spec_hash(self._job)
         if wanted not in record.vetted:
@@ -176,12 +176,12 @@ class _Bind:
         message = f"Admission made the pods of task {names} bigger than the room granted to them."
         return Setback(reason="ShapeCorrected", message=message)
 
-    async def _uncleared(self, record: JobRecord, pods: list[Json]) -> Setback | None:
+    async def _pre_bind(self, record: JobRecord, pods: list[Json]) -> Setback | None:
         """Wait for scheduling gates and volumes, so that the whole gang still starts together."""
         waiting = [
             (pod, record.allocation.active[slot_of(launch)].node)
             for launch, pod in zip(self._launches, pods, strict=True)
-            if record.mode is Mode.MUSTER and not launch.deferred and needs_clearance(pod)
+            if record.mode is Mode.MUSTER and not launch.deferred and needs_pre_bind(pod)
         ]
         if not waiting:
             return None

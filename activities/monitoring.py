@@ -60,13 +60,15 @@ class Monitoring:
         )
         size = 0
         for name, known in watched.pods.items():
-            if (sighting := _sight(pods[name]) if name in pods else _GONE) == known:
+            if (observation := _observe(pods[name]) if name in pods else _GONE) == known:
                 continue
-            size += 200 + len(name) + len((sighting.problem + (sighting.message or "")).encode())
+            size += (
+                200 + len(name) + len((observation.problem + (observation.message or "")).encode())
+            )
             if size > _LARGEST_RESULT_BYTES:
                 seen.more = True
                 break
-            seen.changes[name] = sighting
+            seen.changes[name] = observation
         return seen
 
     @activity.defn(name="report")
@@ -149,8 +151,8 @@ def _lingers(pod: JobPod, dead_nodes: set[str]) -> bool:
     return (pod.alive and (pod.place is not None or not pod.deleting)) or not stuck
 
 
-def _sight(pod: JobPod) -> PodObservation:
-    sighting = PodObservation(
+def _observe(pod: JobPod) -> PodObservation:
+    observation = PodObservation(
         fate=pod.fate,
         alive=pod.alive,
         node=pod.place.node if pod.place else None,
@@ -160,14 +162,14 @@ def _sight(pod: JobPod) -> PodObservation:
     )
     if not pod.alive or pod.restarts:
         exits = _exits(pod.raw)
-        sighting.exit_codes = {name: end.get("exitCode", 0) for name, end in exits}
-        sighting.message = next((end["message"] for _, end in exits if end.get("message")), None)
+        observation.exit_codes = {name: end.get("exitCode", 0) for name, end in exits}
+        observation.message = next((end["message"] for _, end in exits if end.get("message")), None)
         if pod.fate is Fate.FAILED:
             status = pod.raw["status"]
             cause = status if status.get("reason") or not exits else exits[0][1]
-            sighting.problem = cause.get("reason", "")
-            sighting.message = sighting.message or status.get("message")
-    return sighting
+            observation.problem = cause.get("reason", "")
+            observation.message = observation.message or status.get("message")
+    return observation
 
 
 def _exits(pod: Json) -> list[tuple[str, Json]]:

@@ -31,9 +31,9 @@ def name_conflict(job: Job, holder: JobRecord) -> JobConflict | None:
 
 
 class Queueing:
-    def __init__(self, context: Context, vetting: JobValidator) -> None:
+    def __init__(self, context: Context, validator: JobValidator) -> None:
         self._context = context
-        self._vetting = vetting
+        self._validator = validator
 
     @activity.defn(name="queue")
     async def queue(self, queued: QueueInput) -> Queued:
@@ -65,7 +65,7 @@ class Queueing:
         try:
             if job.key != report.ticket.key:
                 raise InvalidJob("name: a job keeps its name and namespace")
-            vetted = await self._vetting.revet(job, report.ticket.mode)
+            validated = await self._validator.revalidate(job, report.ticket.mode)
         except InvalidJob as error:
             raise expected("InvalidJob", str(error)) from None
 
@@ -73,10 +73,10 @@ class Queueing:
             if record.allocation.claimed:
                 raise expected("JobConflict", f"job {record.key} has been admitted")
             edit = reported(record, report)
-            edit.status = _placed(report.status, vetted)
-            edit.gang, edit.spec = vetted.gang, group_spec(vetted.gang)
+            edit.status = _placed(report.status, validated)
+            edit.gang, edit.spec = validated.gang, group_spec(validated.gang)
             edit.allocation = record.allocation.cleared()
-            edit.vetted = _also_vetted(record, job)
+            edit.vetted = _with_hash(record, job)
             return edit
 
         return (await self._context.update(report.ticket, change)).status
@@ -104,9 +104,9 @@ class Queueing:
         holder = await context.store.read(job.key) if job.key in context.view.jobs else None
         if holder and (answer := await self._meet_holder(job, queued, holder)):
             return answer
-        vetted = await self._vetting.vet(job, context.mode)
+        validated = await self._validator.validate(job, context.mode)
         try:
-            record = await self._create(job, queued, vetted)
+            record = await self._create(job, queued, validated)
         except ApiError as error:
             if error.reason != "AlreadyExists":
                 if is_permanent(error):
@@ -117,7 +117,7 @@ class Queueing:
             ):
                 raise not_yet(f"job {job.key} was created meanwhile") from None
             raise JobConflict(f"name: PodGroup {job.key} exists and is not Muster's") from None
-        answer = await self._owned(vetted.job, record)
+        answer = await self._owned(validated.job, record)
         answer.offered = await first_offer_came(context.view, record)
         return answer
 
@@ -127,7 +127,9 @@ class Queueing:
         if holder.adopted and (conflict := name_conflict(job, holder)):
             raise conflict
         if holder.owner.run_id == queued.owner.run_id and not name_conflict(job, holder):
-            resolved = (await self._vetting.vet(job, holder.mode)).job if job.profile else job
+            resolved = (
+                (await self._validator.validate(job, holder.mode)).job if job.profile else job
+            )
             return await self._owned(resolved, holder)
         if not holder.finished and (
             holder.owner.workflow_id == queued.owner.workflow_id
@@ -142,13 +144,13 @@ class Queueing:
             raise conflict
         return Queued(ticket=self._ticket(holder), status=holder.status, owned=False)
 
-    async def _create(self, job: Job, queued: QueueInput, vetted: ValidatedJob) -> JobRecord:
+    async def _create(self, job: Job, queued: QueueInput, validated: ValidatedJob) -> JobRecord:
         context = self._context
-        status = _placed(queued.status, vetted)
-        status.mode, status.warnings = context.mode, [*status.warnings, *vetted.warnings]
-        ttl = vetted.job.ttl_seconds_after_finished
+        status = _placed(queued.status, validated)
+        status.mode, status.warnings = context.mode, [*status.warnings, *validated.warnings]
+        ttl = validated.job.ttl_seconds_after_finished
         ttl = context.default_ttl if ttl is None else ttl
-        pod_group = new_pod_group(queued, vetted, status, context.mode, spec_hash(job), ttl)
+        pod_group = new_pod_group(queued, validated, status, context.mode, spec_hash(job), ttl)
         if context.store.hides_resources(context.mode, status):
             del pod_group["spec"]["minResources"]
         if context.store.writes_status(context.mode):
@@ -158,7 +160,7 @@ class Queueing:
     async def _owned(self, job: Job, record: JobRecord) -> Queued:
         if job.profile and spec_hash(job) not in record.vetted:
             record = await self._context.update(
-                self._ticket(record), lambda stored: Edit(vetted=_also_vetted(stored, job))
+                self._ticket(record), lambda stored: Edit(vetted=_with_hash(stored, job))
             )
         if job.volumes and spec_hash(job) in record.vetted:
             # The scheduler places pods by their claims, so those cannot wait.
@@ -177,10 +179,12 @@ class Queueing:
         return Ticket(key=record.key, uid=record.uid, mode=record.mode, search_attributes=indexed)
 
 
-def _also_vetted(record: JobRecord, job: Job) -> list[str]:
+def _with_hash(record: JobRecord, job: Job) -> list[str]:
     """Earlier specs stay: after a crash, the workflow may never learn that a change was stored."""
     return list(dict.fromkeys([spec_hash(job), *record.vetted]))[:16]
 
 
-def _placed(status: JobStatus, vetted: ValidatedJob) -> JobStatus:
-    return status.model_copy(update={"queue": vetted.gang.queue, "priority": vetted.gang.priority})
+def _placed(status: JobStatus, validated: ValidatedJob) -> JobStatus:
+    return status.model_copy(
+        update={"queue": validated.gang.queue, "priority": validated.gang.priority}
+    )

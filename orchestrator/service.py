@@ -86,7 +86,7 @@ async def running(settings: Settings) -> AsyncIterator[Service]:
         identity = f"{socket.gethostname()}-{uuid.uuid4().hex[:8]}"
         election = Election(kube, settings.system_namespace, identity, settings.lease_seconds)
         context = await _context(settings, kube, client, election)
-        vetting = JobValidator(context)
+        validator = JobValidator(context)
         tasks: list[asyncio.Task[None]] = []
 
         def start(task: asyncio.Task[None]) -> None:
@@ -95,10 +95,11 @@ async def running(settings: Settings) -> AsyncIterator[Service]:
 
         start(asyncio.create_task(context.view.run()))
         await context.view.ready.wait()
-        jobs = Jobs(context, vetting, election, settings.task_queue)
-        advisor = Advisor(context, vetting, election)
+        jobs = Jobs(context, validator, election, settings.task_queue)
+        advisor = Advisor(context, validator, election)
         service = Service(settings, context, election, jobs, tracing, advisor, tasks)
-        worker = build_worker(settings, context, vetting, Launcher(service).launch)
+        launcher = Launcher(jobs, context, settings)
+        worker = build_worker(settings, context, validator, launcher.launch)
         tasks.append(asyncio.create_task(worker.run()))
         stack.push_async_callback(_shut_down, worker, tasks[-1])
         start(asyncio.create_task(election.run(lambda: lead(context, election, settings, jobs))))

@@ -23,7 +23,7 @@ from scheduler.kube import kinds
 from scheduler.kube.client import KubeClient
 from scheduler.kube.errors import ApiError
 from scheduler.kube.kinds import Kind
-from workflows.batch_job.reporter import SEARCH_ATTRIBUTES
+from workflows.common.visibility import SEARCH_ATTRIBUTES
 
 _RETENTION = timedelta(days=7)
 _PATIENCE_SECONDS = 60

@@ -31,11 +31,11 @@ def workflow_runner() -> SandboxedWorkflowRunner:
 def build_worker(
     settings: Settings,
     context: Context,
-    vetting: JobValidator,
+    validator: JobValidator,
     *more_activities: Callable[..., Any],
 ) -> Worker:
     queueing, monitoring, teardown = (
-        Queueing(context, vetting),
+        Queueing(context, validator),
         Monitoring(context),
         Teardown(context),
     )

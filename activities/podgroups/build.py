@@ -39,13 +39,13 @@ def group_spec(gang: Job) -> Json:
 
 def new_pod_group(
     queued: QueueInput,
-    vetted: ValidatedJob,
+    validated: ValidatedJob,
     status: JobStatus,
     mode: Mode,
     spec_hash: str,
     ttl: int,
 ) -> Json:
-    job, spec = vetted.job, group_spec(vetted.gang)
+    job, spec = validated.job, group_spec(validated.gang)
     if mode is Mode.VOLCANO and (topology := gang_topology(job)):
         spec["networkTopology"] = topology
     summary = {part: spec[part] for part in ("minMember", "minResources")}
@@ -56,7 +56,7 @@ def new_pod_group(
         record.MODE: mode.value,
         record.TTL: str(ttl),
         "volcano.sh/task-spec": orjson.dumps(summary).decode(),
-        **record.Edit(request=queued.request, status=status, gang=vetted.gang).annotations(),
+        **record.Edit(request=queued.request, status=status, gang=validated.gang).annotations(),
     }
     metadata = {
         "name": job.name,

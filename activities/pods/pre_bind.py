@@ -22,7 +22,7 @@ _LOCAL_PATIENCE = 30.0
 _LONGEST_PAUSE = 2.0
 
 
-def needs_clearance(pod: Json) -> bool:
+def needs_pre_bind(pod: Json) -> bool:
     return bool(pod["spec"].get("schedulingGates")) or any(claims_of(pod))
 
 

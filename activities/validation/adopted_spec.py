@@ -1,4 +1,4 @@
-"""Finds a gang's terms: reads its pods' owner, and has the core check the names."""
+"""Finds what an adopted gang asks for: reads its pods' owner, and checks the names."""
 
 import time
 from collections import Counter
@@ -59,19 +59,19 @@ class AdoptedSpecReader:
         return owner
 
     async def read(
-        self, key: str, group: Json | None, census: GangMembers | None = None
+        self, key: str, group: Json | None, members: GangMembers | None = None
     ) -> AdoptedSpec:
         """What is wrong with them comes back as their `refusal`."""
-        pods = (census.live or census.pods) if census else []
+        pods = (members.live or members.pods) if members else []
         # The gang ranks as its most important pod does.
         pod = max((p.raw for p in pods), key=lambda p: p["spec"].get("priority", 0), default=None)
         namespace, name = key.split("/")
         view, tenancy = self._context.view, self._context.tenancy
-        terms, owner = AdoptedSpec(Job(name=name, namespace=namespace, tasks=[])), None
+        spec, owner = AdoptedSpec(Job(name=name, namespace=namespace, tasks=[])), None
         try:
             owner = await self.owner_of(pod) if pod else None
-            terms = read_adopted_spec(key, group, owner, pod)
-            job = scheduling_view(terms.job.model_copy(update={"tasks": _ranks(pods)}))
+            spec = read_adopted_spec(key, group, owner, pod)
+            job = scheduling_view(spec.job.model_copy(update={"tasks": _ranks(pods)}))
             tenancy.check_job(job, view.objects[kinds.PRIORITY_CLASS].values())
             gang = gang_of(job)
             checked = view.rules.check(gang)
@@ -80,10 +80,10 @@ class AdoptedSpecReader:
             field, _, _ = str(error).partition(":")
             reason = "InvalidQueue" if field == "queue" else "InvalidGang"
             refusal = StopOrder(reason=reason, message=str(error))
-            job = terms.job.model_copy(update={"topology": None})
+            job = spec.job.model_copy(update={"topology": None})
             lsf = uses_lsf(marks(owner) | marks(pod))
-            return replace(terms, job=job, lsf=lsf, refusal=refusal)
-        return replace(terms, job=terms.job.model_copy(update=checked._asdict()))
+            return replace(spec, job=job, lsf=lsf, refusal=refusal)
+        return replace(spec, job=spec.job.model_copy(update=checked._asdict()))
 
 
 def _ranks(pods: list[JobPod]) -> list[Task]:

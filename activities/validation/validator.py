@@ -48,22 +48,22 @@ class JobValidator:
         self._context = context
         self._recent: dict[tuple[str, bool, Mode], tuple[float, ValidatedJob]] = {}
 
-    async def vet(self, job: Job, mode: Mode) -> ValidatedJob:
+    async def validate(self, job: Job, mode: Mode) -> ValidatedJob:
         """Raises InvalidJob. The API and then the workflow both ask, so a yes is kept briefly."""
         self._context.tenancy.check_room(job, self._context.view.jobs.values())
         key, now = (spec_hash(job), bool(job.hold), mode), time.monotonic()
         while self._recent and next(iter(self._recent.values()))[0] < now:
             del self._recent[next(iter(self._recent))]
         if key not in self._recent:
-            vetted = await self._vet(await self._with_profile(job), mode)
-            self._recent[key] = time.monotonic() + _REMEMBER_SECONDS, vetted
+            validated = await self._validate(await self._with_profile(job), mode)
+            self._recent[key] = time.monotonic() + _REMEMBER_SECONDS, validated
         return self._recent[key][1]
 
-    async def revet(self, job: Job, mode: Mode) -> ValidatedJob:
+    async def revalidate(self, job: Job, mode: Mode) -> ValidatedJob:
         """For a job whose profile has been applied already."""
-        return await self._vet(job, mode)
+        return await self._validate(job, mode)
 
-    async def _vet(self, job: Job, mode: Mode) -> ValidatedJob:
+    async def _validate(self, job: Job, mode: Mode) -> ValidatedJob:
         warnings = [] if mode is Mode.MUSTER else _unhonoured_without_core(job, mode)
         if job.notify and not self._context.notify_url:
             warnings.append("notify: ignored, because the operator has not set MUSTER_NOTIFY_URL")

@@ -47,24 +47,24 @@ _REFUSALS: dict[str | None, type[MusterError]] = {
 
 class Jobs:
     def __init__(
-        self, context: Context, vetting: JobValidator, election: Election, task_queue: str
+        self, context: Context, validator: JobValidator, election: Election, task_queue: str
     ) -> None:
         self._context = context
         self._view = context.view
-        self._vetting = vetting
+        self._validator = validator
         self._election = election
         self._task_queue = task_queue
 
     async def check(self, job: Job) -> None:
         """Raise whatever would refuse the job. Changes nothing."""
         if not await self._same_job(job):
-            await self._vetting.vet(job, self._context.mode)
+            await self._validator.validate(job, self._context.mode)
 
     async def submit(self, job: Job, warnings: Sequence[str] = ()) -> tuple[JobStatus, bool]:
         """Returns the status, and whether the job is new: the same job twice runs once."""
         if existing := await self._same_job(job):
             return await self._live_status(existing), False
-        await self._vetting.vet(job, self._context.mode)
+        await self._validator.validate(job, self._context.mode)
         before = self._view.jobs.get(job.key)
         for _ in range(5):
             handle, created = await self._start(job, warnings)

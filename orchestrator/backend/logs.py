@@ -4,18 +4,17 @@ import asyncio
 from collections.abc import AsyncIterator, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
+from activities.context import Context
 from muster.errors import JobNotFound, Unavailable
 from muster.models.status import JobStatus
 from muster.models.wire import BadRequest
 from muster.values.base import Json
+from orchestrator.backend.jobs import Jobs
 from scheduler.kube.errors import ApiError
 from scheduler.kube.kinds import POD
 from scheduler.records.pods import JobPod, container_statuses
-
-if TYPE_CHECKING:
-    from orchestrator.service import Service
 
 _SCAN_SECONDS = 0.1
 _STATUS_SECONDS = 20
@@ -44,10 +43,10 @@ class _Run(NamedTuple):
     restart: int
 
 
-async def open_logs(service: "Service", query: LogQuery) -> AsyncIterator[bytes]:
+async def open_logs(jobs: Jobs, context: Context, query: LogQuery) -> AsyncIterator[bytes]:
     """Raises what can be known before the first byte, while a status code can still say it."""
-    status = await service.jobs.status(query.namespace, query.name)
-    pods = await service.jobs.pods(query.namespace, query.name)
+    status = await jobs.status(query.namespace, query.name)
+    pods = await jobs.pods(query.namespace, query.name)
     if query.prefix is None:
         query = replace(query, prefix=not query.pod and status.pods.total != 1)
     if status.phase.final:
@@ -58,14 +57,14 @@ async def open_logs(service: "Service", query: LogQuery) -> AsyncIterator[bytes]
     containers = [name for pod in pods for name in _container_names(pod)]
     if query.container and containers and query.container not in containers and not query.follow:
         raise BadRequest(f"container: no pod has one named {query.container}{_choices(containers)}")
-    return _JobLogs(service, query, status).stream()
+    return _JobLogs(jobs, context, query, status).stream()
 
 
 class _JobLogs:
-    def __init__(self, service: "Service", query: LogQuery, status: JobStatus) -> None:
-        self._jobs = service.jobs
-        self._kube = service.kube
-        self._view = service.view
+    def __init__(self, jobs: Jobs, context: Context, query: LogQuery, status: JobStatus) -> None:
+        self._jobs = jobs
+        self._kube = context.kube
+        self._view = context.view
         self._query = query
         self._status = status
         self._scanned: dict[str, JobPod] = {}

@@ -21,7 +21,7 @@ _MAX_OLD_LOG_BYTES = 16 << 20
 class Command:
     """How to run a program."""
 
-    command: Sequence[str]
+    argv: Sequence[str]
     # Added to this process's environment.
     env: Mapping[str, str] = field(default_factory=dict)
     cwd: Path | None = None
@@ -42,11 +42,11 @@ def python_module(module: str, *arguments: str) -> Command:
 
 
 class Child:
-    def __init__(self, name: str, launch: Command, log: Path, ledger: ProcessRegistry) -> None:
+    def __init__(self, name: str, command: Command, log: Path, registry: ProcessRegistry) -> None:
         self.name = name
-        self.launch = launch
+        self.command = command
         self.log = log
-        self._ledger = ledger
+        self._registry = registry
         self._process: subprocess.Popen[bytes] | None = None
         self._kill_at: float | None = None
 
@@ -62,16 +62,16 @@ class Child:
         if self.running:
             return
         self.stop()
-        for leftover in self.launch.leftovers:
+        for leftover in self.command.leftovers:
             leftover.unlink(missing_ok=True)
         if self.log.exists() and self.log.stat().st_size > _MAX_OLD_LOG_BYTES:
             self.log.replace(self.log.with_suffix(".old.log"))
         try:
             with self.log.open("ab") as log:
                 self._process = subprocess.Popen(
-                    self.launch.command,
-                    env={**os.environ, **self.launch.env},
-                    cwd=self.launch.cwd,
+                    self.command.argv,
+                    env={**os.environ, **self.command.env},
+                    cwd=self.command.cwd,
                     stdin=subprocess.DEVNULL,
                     stdout=log,
                     stderr=subprocess.STDOUT,
@@ -80,11 +80,11 @@ class Child:
                 )
         except OSError as error:
             raise SandboxError(f"Cannot start {self.name}: {error}") from error
-        self._ledger.add(self._process.pid)
+        self._registry.add(self._process.pid)
 
     def ask_to_stop(self) -> None:
         if self._process and self._kill_at is None:
-            self._kill_at = time.monotonic() + self.launch.grace
+            self._kill_at = time.monotonic() + self.command.grace
             if self.running:
                 signal_group(self._process.pid, signal.SIGTERM)
 
@@ -100,7 +100,7 @@ class Child:
         if process.poll() is None or not _id_is_reused(process.pid):
             signal_group(process.pid, signal.SIGKILL)
         process.wait()
-        self._ledger.remove(process.pid)
+        self._registry.remove(process.pid)
         self._process = self._kill_at = None
 
     def check(self) -> None:

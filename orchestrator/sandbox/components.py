@@ -52,7 +52,7 @@ class Components:
     def api_url(self) -> str:
         return f"https://127.0.0.1:{self.ports.port('kube-apiserver')}"
 
-    def launches(self) -> dict[str, Command]:
+    def commands(self) -> dict[str, Command]:
         return {
             "temporal": self._temporal(),
             "etcd": self._etcd(),
@@ -159,8 +159,8 @@ class Components:
         }
         home = private_directory(self.directory / "agent")
         path = write_private(home / "config.json", json.dumps(config, indent=2))
-        launch = python_module("orchestrator.sandbox.agent", str(path))
-        return replace(launch, ready=lambda: _is_listening(port))
+        command = python_module("orchestrator.sandbox.agent", str(path))
+        return replace(command, ready=lambda: _is_listening(port))
 
     def _controller_command(self, name: str) -> list[str]:
         return [

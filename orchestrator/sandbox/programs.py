@@ -73,9 +73,9 @@ def installed(package: Package) -> dict[str, Path]:
     if not all(path.exists() for path in [prefix / COMPLETE_MARKER, *paths.values()]):
         # A process of its own can be interrupted, and needs no event loop in this one.
         spec = f"{package.name} =={package.version}"
-        launch = python_module("orchestrator.sandbox.install", spec, str(prefix), *paths)
+        command = python_module("orchestrator.sandbox.install", spec, str(prefix), *paths)
         result = subprocess.run(
-            launch.command, env={**os.environ, **launch.env}, stdout=subprocess.PIPE, text=True
+            command.argv, env={**os.environ, **command.env}, stdout=subprocess.PIPE, text=True
         )
         if result.returncode != 0:
             cause = result.stdout.strip() or f"the installer exited with {result.returncode}"

@@ -184,8 +184,8 @@ class Sandbox:
 
     def _prepare(self) -> None:
         self._cleanup.callback(discovery.withdraw, self.directory)
-        self._ledger = ProcessRegistry(self.directory / "processes")
-        self._cleanup.callback(self._ledger.close)
+        self._registry = ProcessRegistry(self.directory / "processes")
+        self._cleanup.callback(self._registry.close)
         self.programs = find_programs()
         self._ports = PortBook(self.directory / "ports.json")
         credentials = Credentials(self.directory / "credentials")
@@ -197,12 +197,12 @@ class Sandbox:
         self.temporal_host = f"127.0.0.1:{self.port('temporal')}"
         self.temporal_ui_url = f"http://127.0.0.1:{self.port('temporal-ui')}"
         credentials.write_kubeconfig(self.kubeconfig, self.api_url)
-        for name, launch in components.launches().items():
-            self._add(name, replace(launch, command=[*launch.command, *self._flags.get(name, ())]))
+        for name, command in components.commands().items():
+            self._add(name, replace(command, argv=[*command.argv, *self._flags.get(name, ())]))
 
-    def _add(self, name: str, launch: Command) -> None:
+    def _add(self, name: str, command: Command) -> None:
         log = private_directory(self.directory / "logs") / f"{name.replace(os.sep, '-')}.log"
-        self._children[name] = Child(name, launch, log, self._ledger)
+        self._children[name] = Child(name, command, log, self._registry)
 
     def _start(self, names: Iterable[str]) -> None:
         for name in names:
@@ -216,7 +216,7 @@ class Sandbox:
 
     def _wait_for(self, child: Child, check: Callable[[], None]) -> None:
         deadline = time.monotonic() + _READY_TIMEOUT_SECONDS
-        while not child.launch.ready():
+        while not child.command.ready():
             check()
             if time.monotonic() > deadline:
                 raise child.failure(f"was not ready after {_READY_TIMEOUT_SECONDS} seconds")

@@ -1,1 +1,1 @@
-"""Pure rules for pods that other controllers create: terms, shapes, demand and status."""
+"""Pure rules for pods that other controllers create: spec, shapes, demand and status."""

@@ -53,16 +53,16 @@ class GangMembers:
 class Shapes:
     """The gang's tasks: those that have slots already, and one for each new shape that waits."""
 
-    def __init__(self, census: GangMembers, terms: AdoptedSpec, kept: list[Task]) -> None:
+    def __init__(self, members: GangMembers, spec: AdoptedSpec, kept: list[Task]) -> None:
         self.templates = {task.name: task.template for task in kept}
         self.waiting: dict[str, list[JobPod]] = {}
         self.refused: list[str] = []
-        self._terms = terms
+        self._spec = spec
         self._problems: dict[str, str] = {}
-        for slot, pod in census.bound.items():
+        for slot, pod in members.bound.items():
             if slot.task not in self.templates:  # The record is newer than the pod.
                 self._admit(pod, slot.task)
-        for pod in census.waiting:
+        for pod in members.waiting:
             if task := self._admit(pod):
                 self.waiting.setdefault(task, []).append(pod)
 
@@ -98,7 +98,7 @@ class Shapes:
         spec = {part: value for part, value in pod["spec"].items() if part != "nodeName"}
         spec["volumes"] = [_claimed(volume, pod) for volume in spec.get("volumes") or ()]
         template = {"metadata": metadata, "spec": spec}
-        gpus = marks(pod).get(LSF_GPU) or self._terms.gpus
+        gpus = marks(pod).get(LSF_GPU) or self._spec.gpus
         if gpus and not any(name.endswith("/gpu") for name in pod_requests(pod)):
             request_gpus(template, gpus, of_muster=True)  # Its resources can no longer change.
         return scheduling_view(Job(name="shape", tasks=[Task(template=template)])).tasks[0].template

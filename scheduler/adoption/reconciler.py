@@ -27,9 +27,9 @@ class AdoptedReconciler:
     """A draft of the record's next version. Call what applies, then `conclude`."""
 
     def __init__(
-        self, record: JobRecord, census: GangMembers, terms: AdoptedSpec, now: float
+        self, record: JobRecord, members: GangMembers, spec: AdoptedSpec, now: float
     ) -> None:
-        self._record, self._census, self._terms, self._now = record, census, terms, now
+        self._record, self._members, self._spec, self._now = record, members, spec, now
         self._allocation = record.allocation
         self._adoption = record.adoption.model_copy(deep=True)
         self._request = record.request.model_copy(deep=True)
@@ -51,9 +51,9 @@ class AdoptedReconciler:
             for slot in sorted(allocation.offered)
             if (pod := next(queues.get(slot.task, iter(())), None))
         }
-        members = [*allocation.active, *seated]
-        whole = len(members) >= need.minimum and all(
-            sum(slot.task == task for slot in members) >= wanted.minimum
+        slots = [*allocation.active, *seated]
+        whole = len(slots) >= need.minimum and all(
+            sum(slot.task == task for slot in slots) >= wanted.minimum
             for task, wanted in need.demand.items()
         )
         if not (seated and whole and self._eligible(need)):
@@ -98,10 +98,10 @@ class AdoptedReconciler:
 
     def conclude(self) -> Edit | None:
         """Returns None if the record is right as it is."""
-        record, census, adoption = self._record, self._census, self._adoption
+        record, members, adoption = self._record, self._members, self._adoption
         shapes = self._shapes()
         need = self._need(shapes)
-        gang, refusal = self._gang(need), self._terms.refusal
+        gang, refusal = self._gang(need), self._spec.refusal
         if len(pack(gang)) > _LARGEST_GANG_BYTES:
             cause = f"Its pods have {len(gang.tasks)} shapes, too many to store on a PodGroup."
             gang, refusal = record.gang, StopOrder(reason="TooManyShapes", message=cause)
@@ -110,30 +110,30 @@ class AdoptedReconciler:
         self._request.eligible = self._eligible(need) and not refusal
         self._request.preemptions = self.status.preemptions
         self.status.queue, self.status.priority = gang.queue, gang.priority
-        self.status.warnings = [*self._terms.warnings, *shapes.refused[:3]]
+        self.status.warnings = [*self._spec.warnings, *shapes.refused[:3]]
         self._choose_step()
         self._describe(need, shapes, refusal)
-        adoption.lsf = self._terms.lsf or (adoption.lsf and not census.live)
+        adoption.lsf = self._spec.lsf or (adoption.lsf and not members.live)
         if adoption.not_before > self._now:
             self.again_at = adoption.not_before
         allocation = self._allocation
         if self.status.phase.final:
-            allocation = allocation.cleared().changed(fence=max(allocation.fence, census.version))
+            allocation = allocation.cleared().changed(fence=max(allocation.fence, members.version))
         edit = Edit(allocation, self._request, self.status, gang, adoption=adoption)
         if not (allocation.offered or allocation.draining):
             edit.applied = allocation.number
         if all(record.annotations.get(name) == text for name, text in edit.annotations().items()):
             return None
-        adoption.seen_pods = max(adoption.seen_pods, census.version)
+        adoption.seen_pods = max(adoption.seen_pods, members.version)
         return edit
 
     def _follow_pods(self) -> None:
-        census, adoption = self._census, self._adoption
-        adoption.succeeded = max(adoption.succeeded, len(census.succeeded))
+        members, adoption = self._members, self._adoption
+        adoption.succeeded = max(adoption.succeeded, len(members.succeeded))
         self._settle_seats()
         rejected = [
             pod
-            for pod in census.pods
+            for pod in members.pods
             if pod.fate is Fate.REJECTED and self._fills_its_slot(pod) and self._is_new(pod)
         ]
         if rejected:
@@ -141,13 +141,13 @@ class AdoptedReconciler:
             cause = f"Node {pod.place and pod.place.node} rejected pod {pod.name}: {pod.problem}"
             self.set_back({pod.slot for pod in rejected}, "PodRejected", cause)
         allocation, seats = self._allocation, set(map(slot_of, adoption.seats))
-        if ended := allocation.active.keys() - census.bound.keys() - seats:
-            allocation = allocation.released(ended, census.version)
-        if allocation.stopping and not (allocation.draining or census.leaving):
+        if ended := allocation.active.keys() - members.bound.keys() - seats:
+            allocation = allocation.released(ended, members.version)
+        if allocation.stopping and not (allocation.draining or members.leaving):
             allocation = allocation.cleared()
         # Pods outlive a PodGroup that their owner replaces, and the new record takes them in.
-        if found := census.bound.keys() - allocation.active.keys() - allocation.draining.keys():
-            places = {slot: place for slot in found if (place := census.bound[slot].place)}
+        if found := members.bound.keys() - allocation.active.keys() - allocation.draining.keys():
+            places = {slot: place for slot in found if (place := members.bound[slot].place)}
             if not allocation.stopping:
                 allocation = allocation.changed(
                     active=allocation.active | places,
@@ -157,13 +157,13 @@ class AdoptedReconciler:
                 )
         if not (allocation.members or allocation.draining or allocation.stopping):
             allocation = allocation.changed(claimed=False, started_at=None)
-        if not (allocation.draining or census.leaving):
+        if not (allocation.draining or members.leaving):
             allocation = allocation.changed(draining_since=None)
         self._allocation = allocation
 
     def _settle_seats(self) -> None:
         adoption = self._adoption
-        pods = {slot_of(s): self._census.by_seat_id.get(uid) for s, uid in adoption.seats.items()}
+        pods = {slot_of(s): self._members.by_seat_id.get(uid) for s, uid in adoption.seats.items()}
         if all(pod and pod.place for pod in pods.values()):
             adoption.seats = {}
         elif lost := {s for s, pod in pods.items() if not (pod and (pod.place or _waits(pod)))}:
@@ -173,37 +173,42 @@ class AdoptedReconciler:
         """A slot's number is used again, so an ended pod may be an earlier tenant of it."""
         seated = self._adoption.seats.get(seat_of(pod.slot)) in (None, seat_id(pod.uid))
         same_place = self._allocation.active.get(pod.slot) == pod.place
-        return seated and same_place and pod.slot not in self._census.bound
+        return seated and same_place and pod.slot not in self._members.bound
 
     def _is_new(self, pod: JobPod) -> bool:
         return int(pod.raw["metadata"]["resourceVersion"]) > self._record.adoption.seen_pods
 
-    def _short(self, members: int) -> bool:
-        elsewhere = self._adoption.succeeded + len(self._census.outside)
-        return members + elsewhere < self._terms.minimum
+    def _short(self, count: int) -> bool:
+        elsewhere = self._adoption.succeeded + len(self._members.outside)
+        return count + elsewhere < self._spec.minimum
 
     def _shapes(self) -> Shapes:
         allocation = self._allocation
-        slots = (*allocation.members, *allocation.draining, *allocation.hold, *self._census.leaving)
+        slots = (
+            *allocation.members,
+            *allocation.draining,
+            *allocation.hold,
+            *self._members.leaving,
+        )
         used = {slot.task for slot in slots}
         kept = [task for task in self._record.gang.tasks if task.name in used]
-        return Shapes(self._census, self._terms, kept)
+        return Shapes(self._members, self._spec, kept)
 
     def _need(self, shapes: Shapes) -> Need:
         seated, succeeded = set(self._adoption.seats.values()), self._adoption.succeeded
-        return Need(self._census, self._terms, shapes, self._allocation, seated, succeeded)
+        return Need(self._members, self._spec, shapes, self._allocation, seated, succeeded)
 
     def _eligible(self, need: Need) -> bool:
-        blocked = need.shortfall or self._terms.refusal or self._record.deleting
+        blocked = need.shortfall or self._spec.refusal or self._record.deleting
         return not blocked and self._now >= self._adoption.not_before
 
     def _gang(self, need: Need) -> Job:
         """A gang that has room keeps its queue and priority, whatever its marks say since."""
         stored = self._record.gang
         keeps = stored.tasks and (self._allocation.members or self._allocation.draining)
-        terms = stored if keeps else self._terms.job
-        parts = {"tasks": need.tasks(), "min_available": self._terms.minimum}
-        return scheduling_view(terms.model_copy(update=parts))
+        job = stored if keeps else self._spec.job
+        parts = {"tasks": need.tasks(), "min_available": self._spec.minimum}
+        return scheduling_view(job.model_copy(update=parts))
 
     def _choose_step(self) -> None:
         if self._allocation.draining:
@@ -214,14 +219,14 @@ class AdoptedReconciler:
             self.step = Step.ADMIT
 
     def _describe(self, need: Need, shapes: Shapes, refusal: StopOrder | None) -> None:
-        census, status, allocation = self._census, self.status, self._allocation
+        members, status, allocation = self._members, self.status, self._allocation
         adoption, order = self._adoption, allocation.order
-        running, failed = census.count(Fate.RUNNING), census.count(Fate.FAILED, Fate.REJECTED)
-        total = len(census.live) + adoption.succeeded + failed
+        running, failed = members.count(Fate.RUNNING), members.count(Fate.FAILED, Fate.REJECTED)
+        total = len(members.live) + adoption.succeeded + failed
         status.pods = Counts(
             total=total, running=running, succeeded=adoption.succeeded, failed=failed
         )
-        empty = not (census.live or census.leaving or self.step)
+        empty = not (members.live or members.leaving or self.step)
         adoption.empty_since = (adoption.empty_since or self._now) if empty else None
         if (empty or self._record.deleting) and self._end():
             return
@@ -231,7 +236,7 @@ class AdoptedReconciler:
             self._describe_running(need)
         elif refusal:
             self._enter(Phase.QUEUED, refusal.reason, refusal.message)
-        elif empty or (census.leaving and not census.live):
+        elif empty or (members.leaving and not members.live):
             pass  # It keeps its last word until its owner's next move is known.
         elif need.shortfall and shapes.refused:
             self._enter(Phase.QUEUED, "UnsupportedPod", shapes.refused[0])
@@ -243,7 +248,7 @@ class AdoptedReconciler:
             self._enter(Phase.QUEUED, *WAITING)
 
     def _describe_running(self, need: Need) -> None:
-        status, pods = self.status, self._census.bound.values()
+        status, pods = self.status, self._members.bound.values()
         started = sum(pod.fate is Fate.RUNNING for pod in pods)
         phase = status.phase if status.phase is Phase.RUNNING else Phase.ADMITTED
         if started >= min(need.minimum, len(self._allocation.active)):
@@ -254,19 +259,19 @@ class AdoptedReconciler:
         if stuck := next((pod for pod in pods if pod.problem), None):
             self._enter(phase, stuck.problem.split(":")[0], f"Pod {stuck.name}: {stuck.problem}")
         elif phase is Phase.RUNNING:
-            message = f"{status.pods.running} of {len(self._census.live)} pods are running."
+            message = f"{status.pods.running} of {len(self._members.live)} pods are running."
             self._enter(phase, "Running", f"{message} {need.shortfall or ''}".strip())
         else:
             self._enter(phase, "Admitted", "Its pods are starting.")
 
     def _end(self) -> bool:
         """End the job, if its owner has had the time to make more pods."""
-        record, census, status = self._record, self._census, self.status
+        record, members, status = self._record, self._members, self.status
         if self.step or (record.deleting and record.adoption.seats):
             self.step = self.step or Step.MONITOR  # Every view must first know of its last bind.
             return False
-        last = census.pods[-1] if census.pods else None
-        went_well = not census.live and status.pods.succeeded >= self._terms.minimum
+        last = members.pods[-1] if members.pods else None
+        went_well = not members.live and status.pods.succeeded >= self._spec.minimum
         went_well = went_well and not (last and last.fate in (Fate.FAILED, Fate.REJECTED))
         linger = (
             0.0 if not record.owner.workflow_id else _LINGER_AFTER_SUCCESS if went_well else _LINGER
@@ -281,9 +286,9 @@ class AdoptedReconciler:
             return False
         if went_well:
             self._enter(Phase.SUCCEEDED, "Completed", "Its pods succeeded.")
-        elif census.live:
+        elif members.live:
             self._enter(Phase.CANCELLED, "Deleted", "Its PodGroup was deleted; its pods remain.")
-        elif failed := [pod for pod in census.pods if pod.fate in (Fate.FAILED, Fate.REJECTED)]:
+        elif failed := [pod for pod in members.pods if pod.fate in (Fate.FAILED, Fate.REJECTED)]:
             self._enter(Phase.FAILED, "PodFailed", f"Pod {failed[-1].name} failed.")
         elif status.phase is Phase.STOPPING:
             self._enter(Phase.CANCELLED, status.reason, status.message)

@@ -45,7 +45,7 @@ async def test_it_answers_with_no_leader_and_a_status_write_is_no_change(
         await async_wait_for(lambda: view.jobs[key].raw["status"]["note"])
         assert key not in changed
 
-        def narrator(volcano_installed):
+        def recorder(volcano_installed):
             told = EventRecorder(
                 api, view, JobStore(api, view, volcano_installed), lambda text, _: text
             )
@@ -53,7 +53,7 @@ async def test_it_answers_with_no_leader_and_a_status_write_is_no_change(
             told._unchecked[key] = None
             return bool(told._untold), bool(told._due(time.time() + 60))
 
-        assert (narrator(False), narrator(True)) == ((True, True), (False, False))
+        assert (recorder(False), recorder(True)) == ((True, True), (False, False))
     finally:
         watching.cancel()
         await asyncio.gather(watching, return_exceptions=True)

@@ -2,7 +2,7 @@
 
 from muster.models.job import Job
 from orchestrator.backend.advice.snapshot import snapshot
-from tests.adopt.test_review import World
+from tests.adopt.test_reconciler import World
 from tests.core.builders import Outcome, job, node, queue, quota
 
 

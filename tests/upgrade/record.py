@@ -12,7 +12,7 @@ from tests.support.batch import job, task
 from tests.support.waiting import wait_for
 from tests.upgrade.archive import FIXTURES, ROOT, save, this_release
 from tests.upgrade.readings import reading
-from workflows.batch_job.context import _EVENTS_BEFORE_HANDOVER
+from workflows.common.calls import LONGEST_HISTORY
 
 # Scripts are recorded, so they name no file: a first attempt waits until something stops it.
 FIRST_ATTEMPT_WAITS = "[ $MUSTER_ATTEMPT != 1 ] || exec sleep 3600"
@@ -75,7 +75,7 @@ def run_sweep(batch):
 
     async def continued():
         run = await handle.describe()
-        if run.run_id == handle.result_run_id and run.history_length <= _EVENTS_BEFORE_HANDOVER:
+        if run.run_id == handle.result_run_id and run.history_length <= LONGEST_HISTORY:
             await asyncio.gather(*(handle.signal("wake") for _ in range(200)))
         return run.run_id != handle.result_run_id
 

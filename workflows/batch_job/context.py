@@ -14,10 +14,10 @@ from workflows.batch_job.round_pods import RoundPods
 from workflows.batch_job.state import Outcome, WorkflowState
 from workflows.common import calls
 from workflows.common.timer import WakeTimer
+from workflows.common.visibility import show
 
 DELETED = "Its PodGroup was deleted."
 SAFETY_SECONDS = 600.0
-_EVENTS_BEFORE_HANDOVER = 2000
 
 
 class ContinueAsNew(Exception):
@@ -36,7 +36,7 @@ class JobContext:
         """False only while it sleeps, which is when a handler may change the job."""
         self.paused = False
         self.ticket: Ticket = state.ticket
-        self._alarm = WakeTimer()
+        self._timer = WakeTimer()
         self.checked_at = workflow.time()
         self._looked_at = workflow.time()
 
@@ -85,15 +85,15 @@ class JobContext:
     async def sleep(self, *times: float) -> None:
         """Until a signal, the first of `times` that is still ahead, or a time limit."""
         info = workflow.info()
-        long = info.get_current_history_length() > _EVENTS_BEFORE_HANDOVER
+        long = info.get_current_history_length() > calls.LONGEST_HISTORY
         if (long or info.is_continue_as_new_suggested()) and not self.state.cancelled:
             raise ContinueAsNew
         until = min((time for time in times if time > self._looked_at), default=math.inf)
         if self.state.step != "stopping":
             until = min([until, *(time for time, _ in time_limits(self.job, self.state))])
-        self.reporter.show()
+        show(self.state.status, self.ticket)
         self.busy = False
-        await self._alarm.wait(lambda: self.woken, until)
+        await self._timer.wait(lambda: self.woken, until)
         await workflow.wait_condition(lambda: not self.paused)
         self.busy, self._looked_at = True, workflow.time()
 

@@ -19,7 +19,7 @@ class PodEventHandler:
     def __init__(self, gang: RoundPods, tally: Tally, now: float) -> None:
         self._gang = gang
         self._job = gang.job
-        self._ledger = gang.ledger
+        self._indexes = gang.indexes
         self._tally = tally
         self._now = now
         self.outcome: Outcome | None = None
@@ -49,7 +49,7 @@ class PodEventHandler:
         self._judge()
         if self.outcome and not self.outcome.phase.final and self._nothing_to_run_again():
             self._tally.retries -= self.outcome.used_retry
-            self.outcome = policies.judge(self._job, self._ledger)
+            self.outcome = policies.judge(self._job, self._indexes)
         return self.outcome
 
     def to_setback(self, setback: Setback, launches: list[Launch]) -> Outcome | None:
@@ -66,17 +66,17 @@ class PodEventHandler:
     def _take_in(self, seen: Seen) -> dict[Fate, list[PodRun]]:
         this_round = self._gang.round
         changed: dict[Fate, list[PodRun]] = {fate: [] for fate in Fate}
-        for name, sighting in seen.changes.items():
+        for name, observation in seen.changes.items():
             run = this_round.pods[name]
-            restarts_before, run.seen = run.seen.restarts, sighting
+            restarts_before, run.seen = run.seen.restarts, observation
             if run.stopping:
                 continue
-            changed[sighting.fate].append(run)
-            if sighting.node and this_round.clock_started_at is None:
+            changed[observation.fate].append(run)
+            if observation.node and this_round.clock_started_at is None:
                 this_round.clock_started_at = self._now
-            if sighting.fate is Fate.RUNNING:
+            if observation.fate is Fate.RUNNING:
                 self._call_off_delayed(run)
-            if sighting.restarts > restarts_before and sighting.alive:
+            if observation.restarts > restarts_before and observation.alive:
                 self._restarted(run, restarts_before)
         if changed[Fate.SUCCEEDED] or changed[Fate.FAILED]:
             this_round.running = True
@@ -92,7 +92,7 @@ class PodEventHandler:
                 self._end(Phase.SUCCEEDED, "Completed", "Its postExec pod succeeded.")
             return
         self._finish(run, succeeded=True)
-        if not (self._ledger.unfinished(launch.task) or self._ledger.of(launch.task).failed):
+        if not (self._indexes.unfinished(launch.task) or self._indexes.of(launch.task).failed):
             self._raise(Event.TASK_COMPLETED, run)
 
     def _failed(self, run: PodRun) -> None:
@@ -206,7 +206,7 @@ class PodEventHandler:
     def _restart(self, action: Action, event: Event, run: PodRun, cause: str) -> None:
         job, free = self._job, event in (Event.POD_EVICTED, Event.UNKNOWN)
         if action is Action.RESTART_POD and policies.retries_per_index(job) and not free:
-            retries = self._ledger.of(run.launch.task).retries
+            retries = self._indexes.of(run.launch.task).retries
             used = retries[run.launch.index] = retries.get(run.launch.index, 0) + 1
             if used > job.max_retry:
                 lives = run.seen.alive and not run.stopping
@@ -227,7 +227,7 @@ class PodEventHandler:
             return self._end(Phase.QUEUED, reason, cause, pause, blames_pod, used_retry=not free)
         if action is Action.RESTART_POD:
             return self._replace(run, pause)
-        self._ledger.restart(job.task(run.launch.task))
+        self._indexes.restart(job.task(run.launch.task))
         for member in self._gang.active:
             if member.launch.task == run.launch.task:
                 self._replace(member, pause)
@@ -236,12 +236,12 @@ class PodEventHandler:
     def _replace(self, run: PodRun, pause: float) -> None:
         if self._name(run) in self._gang.round.pods and not run.stopping:
             self._gang.stop(run, keep_slot=True)
-            self._ledger.of(run.launch.task).not_before[run.launch.index] = self._now + pause
+            self._indexes.of(run.launch.task).not_before[run.launch.index] = self._now + pause
 
     def _give_up(self, run: PodRun) -> None:
         if run.seen.fate is Fate.FAILED and self._name(run) in self._gang.round.pods:
             self._finish(run, succeeded=False)
-            if not self._ledger.unfinished(run.launch.task):
+            if not self._indexes.unfinished(run.launch.task):
                 self._raise(Event.TASK_FAILED, run)
 
     def _write_off(self, run: PodRun) -> None:
@@ -255,7 +255,7 @@ class PodEventHandler:
             self._record(run, succeeded)
 
     def _record(self, run: PodRun, succeeded: bool) -> None:
-        self._ledger.finish(
+        self._indexes.finish(
             PodResult(
                 task=run.launch.task,
                 index=run.launch.index,
@@ -281,7 +281,7 @@ class PodEventHandler:
 
     def _judge(self) -> None:
         if not (self.outcome or self._gang.epilogue or self._gang.round.delayed):
-            self.outcome = policies.judge(self._job, self._ledger)
+            self.outcome = policies.judge(self._job, self._indexes)
             if (task := self._gang.stranded_task()) and task.depends_on:
                 awaited = ", ".join(task.depends_on.name)
                 message = f"Task {task.name} can never start: too many pods of {awaited} failed."
@@ -290,7 +290,7 @@ class PodEventHandler:
     def _nothing_to_run_again(self) -> bool:
         """Such a job would ask the queue for no pods, and so never be admitted."""
         return not self._gang.epilogue and all(
-            self._ledger.lists_work(task) and not self._ledger.unfinished(task.name)
+            self._indexes.lists_work(task) and not self._indexes.unfinished(task.name)
             for task in self._job.tasks
             if task.replicas
         )

@@ -55,9 +55,9 @@ def setback_pause(setbacks: int) -> float:
     return min(2.0 ** min(setbacks - 1, 30), _LONGEST_SETBACK_PAUSE)
 
 
-def judge(job: Job, ledger: IndexTracker) -> Outcome | None:
+def judge(job: Job, indexes: IndexTracker) -> Outcome | None:
     """The job's end, if its pods' results have decided it."""
-    counts = ledger.counts(0)
+    counts = indexes.counts(0)
     tally = f"{counts.succeeded} of {counts.total} pod{'s' * (counts.total != 1)} succeeded"
     if job.min_success is not None and counts.succeeded >= job.min_success:
         return Outcome(phase=Phase.SUCCEEDED, reason="Completed", message=f"{tally}.")
@@ -70,7 +70,7 @@ def judge(job: Job, ledger: IndexTracker) -> Outcome | None:
         job.on_pod_failure is Action.CONTINUE
         and not retries_per_index(job)
         and counts.succeeded >= max(job.minimum, 1)
-        and all(len(ledger.of(t.name).succeeded) >= (t.min_available or 0) for t in job.tasks)
+        and all(len(indexes.of(t.name).succeeded) >= (t.min_available or 0) for t in job.tasks)
     )
     if job.min_success is None and (not counts.failed or tolerated):
         return Outcome(phase=Phase.SUCCEEDED, reason="Completed", message=f"{tally}.")

@@ -1,11 +1,11 @@
-"""Keeps a job's status, and tells it to Kubernetes, Temporal UI and the operator's webhook."""
+"""Keeps a job's status, and reports it to Kubernetes and to the operator's webhook."""
 
 import asyncio
 from datetime import timedelta
 from typing import Literal
 
 from temporalio import workflow
-from temporalio.common import RetryPolicy, SearchAttributeKey
+from temporalio.common import RetryPolicy
 from temporalio.exceptions import ActivityError
 
 from activities.payloads import Notice, Report
@@ -16,13 +16,6 @@ from workflows.batch_job.holds import awaited_progress
 from workflows.batch_job.round_pods import RoundPods
 from workflows.batch_job.state import WorkflowState
 from workflows.common.calls import EVENTS_PER_RUN
-from workflows.common.visibility import details
-
-PHASE = SearchAttributeKey.for_keyword("MusterPhase")
-QUEUE = SearchAttributeKey.for_keyword("MusterQueue")
-NAMESPACE = SearchAttributeKey.for_keyword("MusterNamespace")
-JOB = SearchAttributeKey.for_keyword("MusterJob")
-SEARCH_ATTRIBUTES = (PHASE, QUEUE, NAMESPACE, JOB)
 
 _TIMELINE_LENGTH = 24
 _MESSAGE_LENGTH = 1500
@@ -57,11 +50,11 @@ class Reporter:
         status, tally = self._state.status, self._state.tally
         if self._state.step == "finished":
             return status
-        status.pods = gang.ledger.counts(gang.running)
+        status.pods = gang.indexes.counts(gang.running)
         status.retries, status.failure = tally.retries, tally.failure
         status.results = sorted(tally.results, key=lambda row: (row.task, row.index))
         status.results_omitted = tally.results_omitted
-        failed = gang.ledger.failed_indexes()
+        failed = gang.indexes.failed_indexes()
         if len(failed) > _FAILED_INDEXES_LENGTH:
             failed = failed[: failed.rindex(",", 0, _FAILED_INDEXES_LENGTH)]
             self.warn("failedIndexes: too many to list; it holds only the first of them")
@@ -85,7 +78,7 @@ class Reporter:
             preempted_seconds=state.preempted_seconds,
             awaits=awaited_progress(state),
         )
-        unfinished = (gang.ledger.unfinished(task.name) < task.replicas for task in gang.job.tasks)
+        unfinished = (gang.indexes.unfinished(task.name) < task.replicas for task in gang.job.tasks)
         if gang.epilogue or any(unfinished):
             request.demand, request.minimum = gang.demand(), gang.minimum()
         return request
@@ -109,22 +102,6 @@ class Reporter:
 
     def stored(self, request: SchedulingRequest, status: JobStatus) -> None:
         self._stored = _substance(request, status)
-
-    def show(self) -> None:
-        """Update Temporal UI. Called only before a wait, so passing phases cost no events."""
-        status, ticket = self._state.status, self._state.ticket
-        workflow.set_current_details(details(status))
-        if not (ticket and ticket.search_attributes):
-            return
-        values = (status.phase.value, status.queue, status.namespace, status.name)
-        current = workflow.info().typed_search_attributes
-        updates = [
-            key.value_set(value)
-            for key, value in zip(SEARCH_ATTRIBUTES, values, strict=True)
-            if value and current.get(key) != value
-        ]
-        if updates:
-            workflow.upsert_search_attributes(updates)
 
     def notify(self, job: Job, event: Literal["start", "end"]) -> None:
         """Send a notice in the background: a slow webhook must not hold up the job."""

@@ -17,7 +17,7 @@ class RoundPods:
         self.round = this_round
         self.epilogue = epilogue
         members = (run.launch for run in this_round.pods.values() if not run.launch.hook)
-        self.ledger = IndexTracker(job, tally, ((launch.task, launch.index) for launch in members))
+        self.indexes = IndexTracker(job, tally, ((launch.task, launch.index) for launch in members))
         self.doomed: list[str] = []
         """Pods that the next preempt step is to delete."""
         self.surrendered: Slots = {}
@@ -42,12 +42,12 @@ class RoundPods:
         for run in self.active:
             busy[run.launch.task].add(run.launch.slot)
         return {
-            task.name: self.ledger.demand(task, busy[task.name], self._held(task.name))
+            task.name: self.indexes.demand(task, busy[task.name], self._held(task.name))
             for task in self.job.tasks
         }
 
     def minimum(self) -> int:
-        return 1 if self.epilogue else self.ledger.minimum()
+        return 1 if self.epilogue else self.indexes.minimum()
 
     def below_minimum(self) -> bool:
         demand = self.demand()
@@ -92,8 +92,8 @@ class RoundPods:
             if run.stopping and not run.seen.alive:
                 del self.round.pods[name]
                 task, index = run.launch.task, run.launch.index
-                if not (run.launch.hook or index in self.ledger.of(task).failed):
-                    self.ledger.put_back(task, index)
+                if not (run.launch.hook or index in self.indexes.of(task).failed):
+                    self.indexes.put_back(task, index)
 
     def has_started(self, gang_scheduled: bool) -> bool:
         """Whether enough members have started for the job to count as running."""
@@ -135,9 +135,9 @@ class RoundPods:
         launches = []
         for task in self.job.tasks:
             free = {slot for slot in self._held(task.name) if (task.name, slot) not in occupied}
-            counts = self.ledger.of(task.name).launches
+            counts = self.indexes.of(task.name).launches
             deferred = bool(free) and not self._may_start(task)
-            for index, slot in self.ledger.take(task, free, now):
+            for index, slot in self.indexes.take(task, free, now):
                 suffix = _suffix(attempt, counts.get(index, 0))
                 counts[index] = counts.get(index, 0) + 1
                 launches.append(
@@ -158,12 +158,12 @@ class RoundPods:
         return ready >= self._yet_to_be_ready(name)
 
     def _can_be_ready(self, name: str) -> bool:
-        return self.ledger.unfinished(name) >= self._yet_to_be_ready(name)
+        return self.indexes.unfinished(name) >= self._yet_to_be_ready(name)
 
     def _yet_to_be_ready(self, name: str) -> int:
         task = self.job.task(name)
         needed = min(self.job.task_minimum(task) or 1, task.replicas)
-        return needed - len(self.ledger.of(name).succeeded)
+        return needed - len(self.indexes.of(name).succeeded)
 
 
 def _awaited(task: Task, test: Callable[[str], bool]) -> bool:

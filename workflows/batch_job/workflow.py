@@ -22,6 +22,7 @@ from workflows.batch_job.reporter import Reporter
 from workflows.batch_job.state import WorkflowState
 from workflows.batch_job.steps import intake
 from workflows.common import calls
+from workflows.common.visibility import show
 
 
 @workflow.defn(name="BatchJob")
@@ -39,7 +40,7 @@ class BatchJob:
         )
         self._state = WorkflowState(status=status)
         self._job: Job | None = None
-        self._life: JobContext | None = None
+        self._context: JobContext | None = None
         self._started = False
         self._living: asyncio.Task[JobStatus | None] | None = None
         self._following = False
@@ -102,9 +103,9 @@ class BatchJob:
                 if queued.job:
                     self._job = Job.model_validate(queued.job)
                     state.held = state.held or (bool(self._job.hold) and not job.hold)
-            self._life = JobContext(self._job, state, reporter)
-            self._life.woken = self._life.woken or self._woken_early
-            await live(self._life)
+            self._context = JobContext(self._job, state, reporter)
+            self._context.woken = self._context.woken or self._woken_early
+            await live(self._context)
         except ContinueAsNew:
             state.generation += 1
             await reporter.drain()
@@ -122,13 +123,13 @@ class BatchJob:
             ) from None
         reporter.notify(self._job, "end")
         await reporter.drain()
-        reporter.show()
+        show(state.status, state.ticket)
         return state.status
 
     @workflow.query(name="status")
     def status(self) -> JobStatus:
-        life = self._life
-        return life.reporter.status(life.gang) if life else self._state.status
+        context = self._context
+        return context.reporter.status(context.gang) if context else self._state.status
 
     @workflow.query(name="spec")
     def spec(self) -> Json | None:
@@ -195,22 +196,22 @@ class BatchJob:
     async def modify_update(self, change: Any = None) -> JobStatus:
         """Change a waiting job's queue, priority or resources. It keeps its submit time."""
         async with self._modifying:
-            life = await self._controllable()
+            context = await self._controllable()
             await self._settled()
             if self._closed or self._state.step != "waiting" or self._state.ending:
                 raise self._conflict("only a waiting job can be changed")
-            job = _changed(life.job, change)
-            life.paused = True
+            job = _changed(context.job, change)
+            context.paused = True
             try:
-                report = life.report()
+                report = context.report()
                 stored = await calls.local(
                     "modify", ModifyInput(report=report, job=job.to_json()), JobStatus
                 )
             except calls.RecordEnded:
                 raise self._conflict("its PodGroup was deleted") from None
             finally:
-                life.paused = False
-            self._job = life.job = life.gang.job = job
+                context.paused = False
+            self._job = context.job = context.gang.job = job
             self._state.status.queue, self._state.status.priority = stored.queue, stored.priority
             return self.status()
 
@@ -229,17 +230,19 @@ class BatchJob:
         await workflow.wait_condition(lambda: self._started or self._closed)
 
     async def _controllable(self) -> JobContext:
-        await workflow.wait_condition(lambda: bool(self._life) or self._following or self._closed)
+        await workflow.wait_condition(
+            lambda: bool(self._context) or self._following or self._closed
+        )
         if self._following:
             raise self._conflict(f"workflow {self._state.status.workflow_id} runs it")
-        if self._life is None or self._state.step == "finished":
+        if self._context is None or self._state.step == "finished":
             raise self._conflict("it has ended")
-        return self._life
+        return self._context
 
     async def _settled(self) -> JobStatus:
-        life = self._life
-        assert life
-        await workflow.wait_condition(lambda: self._closed or not (life.busy or life.woken))
+        context = self._context
+        assert context
+        await workflow.wait_condition(lambda: self._closed or not (context.busy or context.woken))
         return self.status()
 
     def _conflict(self, cause: str) -> ApplicationError:
@@ -253,8 +256,8 @@ class BatchJob:
 
     def _nudge(self) -> None:
         self._woken_early = True
-        if self._life:
-            self._life.woken = True
+        if self._context:
+            self._context.woken = True
 
 
 def _changed(job: Job, change: object) -> Job:

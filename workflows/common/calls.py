@@ -23,6 +23,8 @@ _FOR_EVER = RetryPolicy(
     initial_interval=timedelta(seconds=0.2), maximum_interval=timedelta(seconds=10)
 )
 _ANCHOR_SECONDS = 86400
+LONGEST_HISTORY = 2000
+"""A workflow continues as new once its history has more events than this."""
 EVENTS_PER_RUN = 1_000_000
 """A revision counts this many for each earlier run, and then this run's events."""
 

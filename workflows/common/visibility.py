@@ -1,12 +1,38 @@
-"""A job's status as Markdown, for the "Current Details" of Temporal UI."""
+"""Shows a job in Temporal UI: its search attributes, and its status as "Current Details"."""
 
 import re
 
+from temporalio import workflow
+from temporalio.common import SearchAttributeKey
+
+from activities.payloads import Ticket
 from muster.models.status import JobStatus, Phase
+
+PHASE = SearchAttributeKey.for_keyword("MusterPhase")
+QUEUE = SearchAttributeKey.for_keyword("MusterQueue")
+NAMESPACE = SearchAttributeKey.for_keyword("MusterNamespace")
+JOB = SearchAttributeKey.for_keyword("MusterJob")
+SEARCH_ATTRIBUTES = (PHASE, QUEUE, NAMESPACE, JOB)
 
 # Temporal UI's renderer shows the backslash before any other character.
 _MARKUP = re.compile(r"[\\`*_{}\[\]()#+\-.!:|&<>~^$]")
 _CHANGES_SHOWN = 12
+
+
+def show(status: JobStatus, ticket: Ticket | None) -> None:
+    """Call it only before a wait, so that passing phases add no events to the history."""
+    workflow.set_current_details(details(status))
+    if not (ticket and ticket.search_attributes):
+        return
+    values = (status.phase.value, status.queue, status.namespace, status.name)
+    current = workflow.info().typed_search_attributes
+    updates = [
+        key.value_set(value)
+        for key, value in zip(SEARCH_ATTRIBUTES, values, strict=True)
+        if value and current.get(key) != value
+    ]
+    if updates:
+        workflow.upsert_search_attributes(updates)
 
 
 def details(status: JobStatus) -> str:

@@ -35,7 +35,7 @@ async def get_logs(
     await caller.require("get", LOGS, job.namespace)
     query = LogQuery(*job, follow=follow, pod=pod, container=container, tail=tail, prefix=prefix)
     return StreamingResponse(
-        await open_logs(service, query),
+        await open_logs(service.jobs, service.context, query),
         media_type="text/plain; charset=utf-8",
         # A browser must not take a log for a page, nor a proxy hold its lines back.
         headers={"X-Content-Type-Options": "nosniff", "X-Accel-Buffering": "no"},

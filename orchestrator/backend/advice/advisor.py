@@ -34,10 +34,10 @@ _PROBLEMS_SHOWN = 3
 
 
 class Advisor:
-    def __init__(self, context: Context, vetting: JobValidator, election: Election) -> None:
+    def __init__(self, context: Context, validator: JobValidator, election: Election) -> None:
         self._context = context
         self._view = context.view
-        self._vetting = vetting
+        self._validator = validator
         self._election = election
         self._bench = ShadowRunner("dry-run")
         self._estimator = Estimator()
@@ -56,14 +56,14 @@ class Advisor:
     async def dry_run(self, job: Job) -> Advice:
         """What submitting the job now would do. Raises whatever would refuse it."""
         mode = self._context.mode
-        vetted = await self._vetting.vet(job, mode)
+        validated = await self._validator.validate(job, mode)
         if mode is Mode.MUSTER:
-            gang = replace(gang_of(vetted.gang), key=f"{job.key} (dry run)")
+            gang = replace(gang_of(validated.gang), key=f"{job.key} (dry run)")
             scene = await self.scene()
             advice = await self._bench.run(scene, lambda twin: dry_run(twin, scene, gang))
         else:
-            advice = await self.outside(vetted.gang, _OTHER_SCHEDULER[mode])
-        if hold := self._hold_on(vetted.job):
+            advice = await self.outside(validated.gang, _OTHER_SCHEDULER[mode])
+        if hold := self._hold_on(validated.job):
             _set_aside(advice, *hold)
         elif mode is Mode.MUSTER and self._election.leader is None:
             advice.notes.append(_NO_LEADER)
@@ -72,7 +72,7 @@ class Advisor:
             advice.estimated_start = _evident_start(advice) or await self._estimator.of_newcomer(
                 scene, gang, spec_hash(job)
             )
-        advice.warnings += vetted.warnings
+        advice.warnings += validated.warnings
         holder = self._view.jobs.get(job.key)
         if holder and holder.status.phase is not Phase.CANCELLED:
             advice.warnings.append(

@@ -128,7 +128,7 @@ def start_service(
     settings["MUSTER_TEMPORAL_UI_URL"] = sandbox.temporal_ui_url
     settings["MUSTER_LOG_FORMAT"] = os.environ.get("MUSTER_LOG_FORMAT") or "text"
     setup = subprocess.run(
-        [*muster.command, "setup"], env={**os.environ, **settings}, capture_output=True, text=True
+        [*muster.argv, "setup"], env={**os.environ, **settings}, capture_output=True, text=True
     )
     if setup.returncode:
         raise SandboxError(f"`muster setup` failed:\n{setup.stderr[-4000:]}")
@@ -139,5 +139,5 @@ def start_service(
         except httpx.RequestError:
             return False
 
-    sandbox.spawn(_SERVICE, [*muster.command, "serve"], env=settings, ready=ready, grace=20)
+    sandbox.spawn(_SERVICE, [*muster.argv, "serve"], env=settings, ready=ready, grace=20)
     return server

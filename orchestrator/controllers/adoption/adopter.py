@@ -85,7 +85,7 @@ class Adopter(Observer):
             self._vanished.append(old)
         if old and (new is None or new.finished):
             self.group_changed(old.key)
-        elif old and new and new.adopted and _terms_of(old) != _terms_of(new):
+        elif old and new and new.adopted and _inputs_of(old) != _inputs_of(new):
             self.waker.pod_changed(new.key, True)
 
     def pod_changed(self, job: str, newsworthy: bool) -> None:
@@ -132,7 +132,7 @@ class Adopter(Observer):
                 except Unavailable:
                     behind = True
                 except Exception:
-                    log.exception("cannot review %s", record.key)
+                    log.exception("cannot reconcile %s", record.key)
                     continue
                 self.waker.pod_changed(record.key, behind)
 
@@ -162,9 +162,9 @@ class Adopter(Observer):
     async def _adopt(self, key: str) -> StopOrder | None:
         if not any(pod.adopted for pod in self._view.live_pods_of(key).values()):
             return None
-        record, census = self._view.jobs.get(key), self._steps.census(key)
+        record, members = self._view.jobs.get(key), self._steps.members_of(key)
         name = key.split("/")[1]
-        if len(census.live) == len(census.outside) or (
+        if len(members.live) == len(members.outside) or (
             record and record.adopted and not record.finished
         ):
             return None
@@ -176,8 +176,8 @@ class Adopter(Observer):
             return StopOrder(
                 reason="PodGroupNotFound", message=f"PodGroup {name} is being deleted."
             )
-        pod = census.live[0]
-        owner = await self._steps.terms.owner_of(pod.raw)
+        pod = members.live[0]
+        owner = await self._steps.spec_reader.owner_of(pod.raw)
         named = named_group(pod.raw["metadata"])
         if named != name and not pod.place:
             if named:
@@ -187,18 +187,18 @@ class Adopter(Observer):
             if gang := _gang_name(pod, owner):
                 await self._enrol(pod, gang)
                 return None
-        if named and not group and (obstacle := self._await_group(key, census, owner)):
+        if named and not group and (obstacle := self._await_group(key, members, owner)):
             return obstacle
-        terms = await self._steps.terms.read(key, group, census)
-        await open_record(self._context, key, group, census, terms, lone=not named)
+        spec = await self._steps.spec_reader.read(key, group, members)
+        await open_record(self._context, key, group, members, spec, lone=not named)
         # That starts a gang's workflow. A lone pod's next news is its offer, unless it has changed.
-        changed = self._steps.census(key).pods != census.pods
+        changed = self._steps.members_of(key).pods != members.pods
         self.waker.pod_changed(key, bool(named) or changed)
         return None
 
-    def _await_group(self, key: str, census: GangMembers, owner: Json | None) -> StopOrder | None:
+    def _await_group(self, key: str, members: GangMembers, owner: Json | None) -> StopOrder | None:
         """Muster makes a missing PodGroup only if annotations say what it would."""
-        pod, name = census.live[0].raw, key.split("/")[1]
+        pod, name = members.live[0].raw, key.split("/")[1]
         if gives_size(marks(pod) | marks(owner)):
             if name == name_after(controller_of(pod) or pod["metadata"]):
                 return None
@@ -276,6 +276,6 @@ def _gang_name(pod: JobPod, owner: Json | None) -> str | None:
     )
 
 
-def _terms_of(record: JobRecord) -> tuple[object, ...]:
+def _inputs_of(record: JobRecord) -> tuple[object, ...]:
     others = {k: v for k, v in marks(record.raw).items() if not k.startswith("muster.sh/")}
     return record.raw.get("spec"), others, record.deleting

@@ -31,7 +31,7 @@ class GroupGate(Observer):
     def __init__(self, context: Context) -> None:
         self._context = context
         self._view = context.view
-        self._terms = AdoptedSpecReader(context)
+        self._spec_reader = AdoptedSpecReader(context)
         self._changed = asyncio.Event()
 
     async def run(self) -> None:
@@ -59,8 +59,8 @@ class GroupGate(Observer):
         if not (group and _waits(group) and self._context.tenancy.manages(namespace)):
             return
         try:
-            terms = await self._terms.read(key, group)
-            obstacle = terms.refusal or self._beyond_limits(group, terms.job.queue or "default")
+            spec = await self._spec_reader.read(key, group)
+            obstacle = spec.refusal or self._beyond_limits(group, spec.job.queue or "default")
             status: Json = {"phase": "Inqueue", "conditions": None}
             if obstacle:
                 condition = {"type": "Unschedulable", "status": "True", **obstacle.to_json()}

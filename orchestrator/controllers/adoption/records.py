@@ -22,15 +22,15 @@ async def open_record(
     context: Context,
     key: str,
     group: Json | None,
-    census: GangMembers,
-    terms: AdoptedSpec,
+    members: GangMembers,
+    spec: AdoptedSpec,
     *,
     lone: bool,
 ) -> JobRecord:
     """On the PodGroup, which is made if there is none. One whose job has ended starts afresh."""
     namespace, name = key.split("/")
     earlier = JobRecord(group) if group and is_job(group) else None
-    first, now = census.live[0].raw["metadata"], time.time()
+    first, now = members.live[0].raw["metadata"], time.time()
     # Kubernetes rounds times down, which would put a new gang ahead of jobs that came before it.
     submitted = min(datetime.fromisoformat(first["creationTimestamp"]).timestamp() + 1, now)
     workflow_id = "" if lone else f"{key}/{uuid.uuid4().hex[:8]}"
@@ -60,8 +60,8 @@ async def open_record(
     }
     identity = {"name": name, "namespace": namespace}
     draft = JobRecord({"metadata": {**identity, "uid": "", "annotations": annotations}})
-    review = AdoptedReconciler(draft, census, terms, now)
-    annotations |= (review.conclude() or blank).annotations()
+    reconciler = AdoptedReconciler(draft, members, spec, now)
+    annotations |= (reconciler.conclude() or blank).annotations()
     others = [
         f
         for f in (group or {"metadata": {}})["metadata"].get("finalizers", ())
@@ -71,17 +71,17 @@ async def open_record(
         "metadata": {"annotations": annotations, "finalizers": [*others, record.FINALIZER]}
     }
     if context.store.writes_status(Mode.MUSTER):
-        change["status"] = group_status(review.status, adopted=True)
+        change["status"] = group_status(reconciler.status, adopted=True)
     if group:
         return await context.store.take_over(group, change)
-    change["metadata"] |= identity | {"ownerReferences": _owners(census, lone)}
-    return await context.store.create(change | {"spec": _spec(terms)})
+    change["metadata"] |= identity | {"ownerReferences": _owners(members, lone)}
+    return await context.store.create(change | {"spec": _group_spec(spec)})
 
 
-def _owners(census: GangMembers, lone: bool) -> list[Json]:
+def _owners(members: GangMembers, lone: bool) -> list[Json]:
     """The PodGroup goes when these have."""
-    pod = census.live[0].raw
-    owners = [controller_of(each.raw) for each in census.live]
+    pod = members.live[0].raw
+    owners = [controller_of(each.raw) for each in members.live]
     if lone:
         owners = [{"apiVersion": "v1", "kind": "Pod", **pod["metadata"]}]
     unique = {owner["uid"]: owner for owner in owners} if all(owners) else {}
@@ -89,10 +89,10 @@ def _owners(census: GangMembers, lone: bool) -> list[Json]:
     return [{part: owner[part] for part in parts} for owner in unique.values()]
 
 
-def _spec(terms: AdoptedSpec) -> Json:
-    """Refused terms stay out of it, so that a corrected annotation takes effect."""
-    if terms.refusal:
+def _group_spec(spec: AdoptedSpec) -> Json:
+    """The PodGroup's spec. It stays empty on a refusal, so a corrected annotation takes effect."""
+    if spec.refusal:
         return {}
-    spec = {"minMember": terms.minimum, "queue": terms.job.queue}
-    name = terms.job.priority_class_name
-    return spec | ({"priorityClassName": name} if name else {})
+    fields = {"minMember": spec.minimum, "queue": spec.job.queue}
+    name = spec.job.priority_class_name
+    return fields | ({"priorityClassName": name} if name else {})

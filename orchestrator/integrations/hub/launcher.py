@@ -5,23 +5,22 @@ import logging
 import time
 from contextlib import suppress
 from datetime import timedelta
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from temporalio import activity
 from temporalio.exceptions import ApplicationError, ApplicationErrorCategory
 from temporalio.service import RPCError
 
-from activities.context import expected
+from activities.context import Context, expected
 from muster.errors import InvalidJob, JobConflict, JobNotFound, Unavailable
 from muster.models.status import JobStatus, Phase
 from muster.values.base import Json, Model
+from orchestrator.backend.jobs import Jobs
 from orchestrator.backend.logs import LogQuery, open_logs
 from orchestrator.integrations.hub.cancellation import caller_gave_up
 from orchestrator.integrations.hub.request import SessionRequest, read_request
+from orchestrator.settings import Settings
 from workflows.batch_job.workflow import failure_text
-
-if TYPE_CHECKING:
-    from orchestrator.service import Service
 
 log = logging.getLogger(__name__)
 
@@ -41,9 +40,10 @@ class _Launch(Model):
 
 
 class Launcher:
-    def __init__(self, service: "Service") -> None:
-        self._service = service
-        self._jobs = service.jobs
+    def __init__(self, jobs: Jobs, context: Context, settings: Settings) -> None:
+        self._jobs = jobs
+        self._context = context
+        self._settings = settings
 
     @activity.defn(name="launch-volcano-session-job")
     async def launch(self, *arguments: Any) -> Json:
@@ -80,7 +80,7 @@ class Launcher:
             submitting.cancel()
 
     async def _submit(self, request: SessionRequest) -> _Launch:
-        info, settings = activity.info(), self._service.settings
+        info, settings = activity.info(), self._settings
         if info.heartbeat_details:
             return _Launch.model_validate(info.heartbeat_details[0])
         patience = request.timeout_seconds
@@ -108,7 +108,7 @@ class Launcher:
     async def _logs(self, launch: _Launch) -> str:
         query, kept = LogQuery(launch.namespace, launch.name, tail=_LOG_LINES), bytearray()
         with suppress(JobNotFound):  # It has succeeded, even if its pods have gone since.
-            async for piece in await open_logs(self._service, query):
+            async for piece in await open_logs(self._jobs, self._context, query):
                 kept += piece
                 del kept[:-_LOG_BYTES]
         return kept.decode(errors="replace")
@@ -116,7 +116,7 @@ class Launcher:
     async def _cancel_if_given_up(self, submitting: asyncio.Task[_Launch]) -> None:
         for _ in range(_CANCEL_TRIES):
             try:
-                if await caller_gave_up(self._service.context.temporal):
+                if await caller_gave_up(self._context.temporal):
                     await asyncio.wait([submitting])
                     if not submitting.exception():
                         launch = submitting.result()

@@ -31,8 +31,8 @@ class _ShutDownError(Exception):
 
 async def run(directory: Path, config: Json) -> None:
     async with AsyncExitStack() as cleanup:
-        ledger = ProcessRegistry(directory / "processes")
-        cleanup.callback(ledger.close)
+        registry = ProcessRegistry(directory / "processes")
+        cleanup.callback(registry.close)
         credentials = Credentials(Path(config["credentials"]))
         tls = ssl.create_default_context(cafile=credentials.ca)
         api = Api(config["api_url"], credentials.token, tls)
@@ -40,7 +40,7 @@ async def run(directory: Path, config: Json) -> None:
         nodes = [NodeAgent(NodeSpec(**spec), api, config["port"]) for spec in config["nodes"]]
         await _register(api, nodes)
 
-        host = Host(api, Network(api), ledger, private_directory(directory / "pods"))
+        host = Host(api, Network(api), registry, private_directory(directory / "pods"))
         stop = asyncio.Event()
         try:
             async with asyncio.TaskGroup() as tasks:

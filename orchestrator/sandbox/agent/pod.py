@@ -36,7 +36,7 @@ class Host:
 
     api: Api
     network: Network
-    ledger: ProcessRegistry
+    registry: ProcessRegistry
     pods_directory: Path
 
 
@@ -160,7 +160,7 @@ class PodRunner:
         async with asyncio.TaskGroup() as tasks:
 
             def run(container: Container, policy: str) -> asyncio.Task[None]:
-                return tasks.create_task(container.run(policy, self._prepare, self._host.ledger))
+                return tasks.create_task(container.run(policy, self._prepare, self._host.registry))
 
             sidecars = []
             for init in self._inits:

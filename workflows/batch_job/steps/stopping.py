@@ -12,67 +12,67 @@ from workflows.batch_job.state import Outcome, Round
 from workflows.common import calls
 
 
-async def preempt(run: JobContext, outcome: Outcome) -> None:
+async def preempt(context: JobContext, outcome: Outcome) -> None:
     """Stop the round's pods, and wait until they have gone: attempts never overlap."""
-    state = run.state
+    state = context.state
     if state.step != "stopping":
-        alive = any(run.seen.alive for run in state.round.pods.values())
+        alive = any(pod.seen.alive for pod in state.round.pods.values())
         admitted = state.step == "running"
-        await _read_log_tail(run, outcome)
-        if admitted and not alive and _ends_quietly(run, outcome):
+        await _read_log_tail(context, outcome)
+        if admitted and not alive and _ends_quietly(context, outcome):
             return
         state.step, state.round.pods = "stopping", {}
         if admitted:
-            run.reporter.enter(Phase.STOPPING, outcome.reason, outcome.message)
-        lists_work = any(map(run.gang.ledger.lists_work, run.job.tasks))
+            context.reporter.enter(Phase.STOPPING, outcome.reason, outcome.message)
+        lists_work = any(map(context.gang.indexes.lists_work, context.job.tasks))
         keep = outcome.phase.final or lists_work or state.ending is not None
-        order = PreemptInput(report=run.report(), keep_ended=keep and not state.cancelled)
-        await run.call_preempt(order, f"the gang: {outcome.reason}")
+        order = PreemptInput(report=context.report(), keep_ended=keep and not state.cancelled)
+        await context.call_preempt(order, f"the gang: {outcome.reason}")
     pause = 5.0
-    while (seen := await run.monitor()).lingering:
-        if outcome.blames_pod and seen.dead_nodes and run.job.rerunnable is not False:
-            _blame_node(run, outcome, seen.dead_nodes[0])
+    while (seen := await context.monitor()).lingering:
+        if outcome.blames_pod and seen.dead_nodes and context.job.rerunnable is not False:
+            _blame_node(context, outcome, seen.dead_nodes[0])
         pause = min(pause * 2, SAFETY_SECONDS)
-        await run.sleep(workflow.time() + pause)
+        await context.sleep(workflow.time() + pause)
 
 
-def _ends_quietly(run: JobContext, outcome: Outcome) -> bool:
+def _ends_quietly(context: JobContext, outcome: Outcome) -> bool:
     ended = outcome.phase in (Phase.SUCCEEDED, Phase.FAILED)
-    return ended and not run.owes_epilogue(outcome)
+    return ended and not context.owes_epilogue(outcome)
 
 
-def _blame_node(run: JobContext, outcome: Outcome, node: str) -> None:
+def _blame_node(context: JobContext, outcome: Outcome, node: str) -> None:
     """Members crash when a peer's node dies, well before Kubernetes reports the node."""
-    run.state.tally.retries -= outcome.used_retry
-    run.state.tally.failure = None
+    context.state.tally.retries -= outcome.used_retry
+    context.state.tally.failure = None
     outcome.phase, outcome.reason, outcome.pause = Phase.QUEUED, "NodeLost", 0.0
     outcome.message, outcome.blames_pod = f"Node {node} was lost.", False
 
 
-async def _read_log_tail(run: JobContext, outcome: Outcome) -> None:
-    failure = run.state.tally.failure
-    if outcome.phase is Phase.SUCCEEDED or run.state.ending:
+async def _read_log_tail(context: JobContext, outcome: Outcome) -> None:
+    failure = context.state.tally.failure
+    if outcome.phase is Phase.SUCCEEDED or context.state.ending:
         return
     if failure and not failure.log_tail:
-        wanted = LogInput(ticket=run.ticket, pod=failure.pod, container=failure.container)
+        wanted = LogInput(ticket=context.ticket, pod=failure.pod, container=failure.container)
         failure.log_tail = await calls.local(
             "read_log_tail", wanted, str, "Keep the failed pod's log"
         )
 
 
-async def requeue(run: JobContext, outcome: Outcome) -> None:
-    state, now = run.state, workflow.time()
+async def requeue(context: JobContext, outcome: Outcome) -> None:
+    state, now = context.state, workflow.time()
     if outcome.phase.final:
         state.ending, state.ending_at = outcome, now
-        run.reporter.enter(Phase.QUEUED, "PostExec", "Its postExec pod waits for room.")
+        context.reporter.enter(Phase.QUEUED, "PostExec", "Its postExec pod waits for room.")
     elif not (outcome.phase is Phase.HELD and state.status.phase is Phase.HELD):
-        run.reporter.enter(outcome.phase, outcome.reason, outcome.message)
+        context.reporter.enter(outcome.phase, outcome.reason, outcome.message)
     if outcome.reason in EVICTION_REASONS:
         state.status.preemptions += 1
         state.preempted_at = now
     if not state.ending:
-        for task in run.job.tasks:
-            run.gang.ledger.restart(task)
+        for task in context.job.tasks:
+            context.gang.indexes.restart(task)
     for progress in state.tally.tasks.values():
         progress.launches, progress.not_before = {}, {}
     if outcome.phase is Phase.HELD and state.eligible_since is not None:
@@ -82,17 +82,17 @@ async def requeue(run: JobContext, outcome: Outcome) -> None:
     state.tally.not_before, state.requeue_asked = now + outcome.pause, False
     state.step, state.outcome, state.round = "waiting", None, Round()
     state.round_number += 1
-    run.gang = run.new_gang()
-    report = run.report()
+    context.gang = context.new_gang()
+    report = context.report()
     await calls.local("requeue", report, NoneType, f"Back to the queue: {outcome.reason}")
-    run.mark_stored(report)
+    context.mark_stored(report)
 
 
-async def finish(run: JobContext, outcome: Outcome) -> None:
-    state = run.state
+async def finish(context: JobContext, outcome: Outcome) -> None:
+    state = context.state
     if state.ending and outcome.phase is not Phase.CANCELLED:
         if outcome.phase is Phase.FAILED:
-            run.reporter.warn(f"postExec: {outcome.message}")
+            context.reporter.warn(f"postExec: {outcome.message}")
         outcome = state.ending
     if outcome.phase is Phase.SUCCEEDED:
         state.tally.failure = None
@@ -101,8 +101,8 @@ async def finish(run: JobContext, outcome: Outcome) -> None:
         code = failure.exit_code
         ending = "failed" if code is None else f"exited with code {code}"
         message += f" Pod {failure.pod} {ending}."
-    run.reporter.enter(outcome.phase, outcome.reason, message)
+    context.reporter.enter(outcome.phase, outcome.reason, message)
     state.status.finished_at, state.round.pods = workflow.now(), {}
-    report = run.report()
+    report = context.report()
     state.step = "finished"
     await calls.local("finish", report, NoneType, f"End as {outcome.phase}")

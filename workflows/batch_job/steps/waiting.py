@@ -11,46 +11,46 @@ from workflows.batch_job.state import Outcome
 from workflows.common import calls
 
 
-async def wait_for_admission(run: JobContext) -> Outcome | None:
+async def wait_for_admission(context: JobContext) -> Outcome | None:
     """Returns None once the gang is admitted."""
-    state = run.state
+    state = context.state
     while True:
-        signalled, run.woken = run.woken, False
-        outcome = run.interruption() or await holds.check_dependencies(run.job, state)
+        signalled, context.woken = context.woken, False
+        outcome = context.interruption() or await holds.check_dependencies(context.job, state)
         if outcome:
             return outcome
-        if not _note_eligibility(run):
-            if signalled and (await run.monitor()).deleted:
+        if not _note_eligibility(context):
+            if signalled and (await context.monitor()).deleted:
                 state.cancelled = DELETED
-        elif (signalled or run.ticket.mode is not Mode.MUSTER) and await admit_gang(run):
+        elif (signalled or context.ticket.mode is not Mode.MUSTER) and await admit_gang(context):
             return None
         if state.cancelled:
             continue
-        await run.store_news()
-        begin = run.job.begin_time.timestamp() if run.job.begin_time else 0
-        await run.sleep(begin, state.tally.not_before)
+        await context.store_news()
+        begin = context.job.begin_time.timestamp() if context.job.begin_time else 0
+        await context.sleep(begin, state.tally.not_before)
 
 
-def _note_eligibility(run: JobContext) -> bool:
-    state, status, now = run.state, run.state.status, workflow.time()
-    hold = None if state.ending else holds.current_hold(run.job, state, now)
+def _note_eligibility(context: JobContext) -> bool:
+    state, status, now = context.state, context.state.status, workflow.time()
+    hold = None if state.ending else holds.current_hold(context.job, state, now)
     if hold and not (state.held and status.reason == "Aborted"):
-        run.reporter.enter(Phase.HELD, *hold)
+        context.reporter.enter(Phase.HELD, *hold)
     elif not hold and status.phase is Phase.HELD:
-        run.reporter.enter(Phase.QUEUED, *WAITING)
+        context.reporter.enter(Phase.QUEUED, *WAITING)
     if not hold and state.eligible_since is None:
         state.eligible_since = now
-    return run.eligible()
+    return context.eligible()
 
 
-async def admit_gang(run: JobContext) -> bool:
+async def admit_gang(context: JobContext) -> bool:
     """Claim what the scheduler offers, at the start of a round or to grow."""
-    state, before = run.state, run.state.status
+    state, before = context.state, context.state.status
     if state.step == "waiting":
         state.status = before.model_copy(deep=True)
         state.status.attempts += not state.ending
-        run.reporter.enter(Phase.ADMITTED, "Admitted", "Its pods are starting.")
-    report = run.report()
+        context.reporter.enter(Phase.ADMITTED, "Admitted", "Its pods are starting.")
+    report = context.report()
     admitted = await calls.local("admit_gang", report, Admitted, "Claim any room that is offered")
     if admitted.deleted:
         state.cancelled = DELETED
@@ -58,7 +58,7 @@ async def admit_gang(run: JobContext) -> bool:
         state.status = before
         return False
     if state.step == "waiting":
-        run.reporter.stored(report.request, report.status)
+        context.reporter.stored(report.request, report.status)
     state.step, state.round.slots = "running", admitted.slots
     if state.preempted_at is not None:
         state.preempted_seconds += workflow.time() - state.preempted_at

@@ -76,14 +76,17 @@ class Container:
         return self._log_of_run(self._restarts - 1) if self._restarts else None
 
     async def run(
-        self, policy: str, prepare: Callable[[Json], Awaitable[Invocation]], ledger: ProcessRegistry
+        self,
+        policy: str,
+        prepare: Callable[[Json], Awaitable[Invocation]],
+        registry: ProcessRegistry,
     ) -> None:
         """Returns when it has ended and will not be restarted."""
         back_off = 0
         try:
             while invocation := await self._prepared(prepare):
                 began = time.monotonic()
-                await self._run_once(invocation, ledger)
+                await self._run_once(invocation, registry)
                 done = policy == "Never" or (policy == "OnFailure" and self.exit_code == 0)
                 if done or self._halted.is_set():
                     break
@@ -136,7 +139,7 @@ class Container:
                 await self._pause(1)
         return None
 
-    async def _run_once(self, invocation: Invocation, ledger: ProcessRegistry) -> None:
+    async def _run_once(self, invocation: Invocation, registry: ProcessRegistry) -> None:
         if self.has_run:
             self._restarts += 1
             self._log_of_run(self._restarts - 2).path.unlink(missing_ok=True)
@@ -144,7 +147,7 @@ class Container:
         self._id = f"process://{uuid.uuid4().hex}"
         self._log.open()
         try:
-            self._process = await Process.start(invocation, self._log, ledger)
+            self._process = await Process.start(invocation, self._log, registry)
         except (OSError, ValueError) as error:
             self._log.close()
             cause = getattr(error, "strerror", error)

@@ -18,19 +18,19 @@ _FINAL_READS = 32
 
 class Process:
     def __init__(
-        self, process: asyncio.subprocess.Process, output: int, log: Log, ledger: ProcessRegistry
+        self, process: asyncio.subprocess.Process, output: int, log: Log, registry: ProcessRegistry
     ) -> None:
         self._process = process
         self._output = output
         self._log = log
-        self._ledger = ledger
+        self._registry = registry
         self._family: list[psutil.Process] = []
-        ledger.add(process.pid)
+        registry.add(process.pid)
         os.set_blocking(output, False)
         asyncio.get_running_loop().add_reader(output, self._copy_output)
 
     @classmethod
-    async def start(cls, invocation: Invocation, log: Log, ledger: ProcessRegistry) -> "Process":
+    async def start(cls, invocation: Invocation, log: Log, registry: ProcessRegistry) -> "Process":
         # Our own pipe: asyncio would not report the exit while a stray child held its pipe open.
         reader, writer = os.pipe()
         try:
@@ -48,7 +48,7 @@ class Process:
             raise
         finally:
             os.close(writer)
-        return cls(process, reader, log, ledger)
+        return cls(process, reader, log, registry)
 
     def send(self, number: signal.Signals) -> None:
         if self._process.returncode is None:
@@ -63,7 +63,7 @@ class Process:
         finally:
             signal_group(self._process.pid, signal.SIGKILL)
             kill_each(self._family)
-            self._ledger.remove(self._process.pid)
+            self._registry.remove(self._process.pid)
             for _ in range(_FINAL_READS):
                 if not self._copy_output():
                     break

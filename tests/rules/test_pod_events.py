@@ -33,7 +33,7 @@ class Admitted:
         self.first = self.gang.launch(1, self.now)
 
     def see(self, changes=None, **seen):
-        changes = {f"j-{name}": sighting for name, sighting in (changes or {}).items()}
+        changes = {f"j-{name}": observation for name, observation in (changes or {}).items()}
         outcome = PodEventHandler(self.gang, self.tally, self.now).to_pods(
             Seen(changes=changes, **seen)
         )
@@ -192,7 +192,7 @@ def test_an_element_that_stays_pending_fails_when_it_has_no_retry_left():
     run.see({"main-0": GONE})
     assert run.launch() == ["main-1"]
     assert run.see({"main-1": DONE}) == ("Failed", "PodFailed")
-    assert run.gang.ledger.failed_indexes() == "0"
+    assert run.gang.indexes.failed_indexes() == "0"
 
 
 def test_a_sweep_that_is_not_rerunnable_loses_only_the_element():
@@ -200,7 +200,7 @@ def test_a_sweep_that_is_not_rerunnable_loses_only_the_element():
     assert run.see({"main-0": GONE, "main-1": DONE}, dead_nodes=["n2"]) is None
     assert run.launch() == ["main-2"]
     assert run.see({"main-2": GONE}) == ("Failed", "PodFailed")
-    assert run.gang.ledger.failed_indexes() == "0,2"
+    assert run.gang.indexes.failed_indexes() == "0,2"
 
 
 def test_a_job_that_is_not_rerunnable_is_requeued_when_volcano_preempts_it():

@@ -76,19 +76,19 @@ class World:
         else:
             del self.pods[pod["metadata"]["name"]]
 
-    def census(self):
+    def members(self):
         pods = [read_adopted_pod(copy.deepcopy(pod), ["muster"]) for pod in self.pods.values()]
         return GangMembers(pods, next(self._serial))
 
-    def review(self, act=None):
-        review = AdoptedReconciler(
-            self.record, self.census(), read_adopted_spec(KEY, self.group, None, None), self.now
+    def reconcile(self, act=None):
+        reconciler = AdoptedReconciler(
+            self.record, self.members(), read_adopted_spec(KEY, self.group, None, None), self.now
         )
         if act:
-            act(review)
-        if edit := review.conclude():
+            act(reconciler)
+        if edit := reconciler.conclude():
             self.annotations |= edit.annotations()
-        return review.step
+        return reconciler.step
 
     def schedule(self):
         self.sync()
@@ -98,7 +98,7 @@ class World:
             self.annotations |= Edit(allocation=offer).annotations()
 
     def sync(self):
-        live = [pod for pod in self.census().pods if pod.alive]
+        live = [pod for pod in self.members().pods if pod.alive]
         self.mirror.update([], [JobSnapshot(KEY, self.record, live)])
 
     def seated(self):
@@ -115,17 +115,17 @@ class World:
             }
 
     def step(self):
-        step = self.review()
+        step = self.reconcile()
         if step is Step.ADMIT:
-            self.review(AdoptedReconciler.claim)
+            self.reconcile(AdoptedReconciler.claim)
         elif step is Step.BIND:
             self.bind()
         elif step is Step.PREEMPT:
             slots = set(self.record.allocation.draining)
-            for slot, pod in self.census().bound.items():
+            for slot, pod in self.members().bound.items():
                 if slot in slots:
                     self.delete(self.pods[pod.name])
-            self.review(lambda review: review.hand_over(slots, 0))
+            self.reconcile(lambda reconciler: reconciler.hand_over(slots, 0))
         return step
 
     def settle(self):
@@ -134,7 +134,7 @@ class World:
             step = self.step()
             self.schedule()
             if not step and before == self.annotations:
-                return sorted(pod.name for pod in self.census().bound.values())
+                return sorted(pod.name for pod in self.members().bound.values())
         raise AssertionError("it never settles")
 
 
