@@ -18,7 +18,7 @@ tests:
           - exp_labels: {queue: batch, severity: warning}
             exp_annotations:
               summary: Queue batch has 11 pending pods
-              runbook: docs/alerts.md#volcanoqueuebacklog
+              runbook: docs/runbooks.md#volcanoqueuebacklog
 
   - name: a P95 of over 60 seconds, for 5 minutes
     interval: 1m
@@ -37,7 +37,7 @@ tests:
           - exp_labels: {queue: batch, severity: warning}
             exp_annotations:
               summary: Queue batch has a P95 scheduling time of 2m 0s
-              runbook: docs/alerts.md#volcanoschedulinglatencyhigh
+              runbook: docs/runbooks.md#volcanoschedulinglatencyhigh
 
   - name: over 0.2 preemptions a second, for 5 minutes
     interval: 1m
@@ -52,7 +52,7 @@ tests:
           - exp_labels: {queue: batch, severity: warning}
             exp_annotations:
               summary: Queue batch loses 0.5 pods a second to preemption
-              runbook: docs/alerts.md#volcanopreemptionspike
+              runbook: docs/runbooks.md#volcanopreemptionspike
 
   - name: an idle leader and a handover are no stall, but a pass that never ends is
     interval: 1m
@@ -71,7 +71,7 @@ tests:
           - exp_labels: {severity: critical}
             exp_annotations:
               summary: No replica of Muster is scheduling
-              runbook: docs/alerts.md#musterschedulerstalled
+              runbook: docs/runbooks.md#musterschedulerstalled
 
   - name: no leader
     interval: 1m

@@ -9,7 +9,7 @@ groups:
           severity: warning
         annotations:
           summary: "Queue {{ $labels.queue }} has {{ $value }} pending pods"
-          runbook: docs/alerts.md#volcanoqueuebacklog
+          runbook: docs/runbooks.md#volcanoqueuebacklog
 
       - alert: VolcanoSchedulingLatencyHigh
         expr: >-
@@ -20,7 +20,7 @@ groups:
           severity: warning
         annotations:
           summary: "Queue {{ $labels.queue }} has a P95 scheduling time of {{ $value | humanizeDuration }}"
-          runbook: docs/alerts.md#volcanoschedulinglatencyhigh
+          runbook: docs/runbooks.md#volcanoschedulinglatencyhigh
 
       - alert: VolcanoPreemptionSpike
         expr: sum by (queue) (rate(volcano_pod_preemptions_total[5m])) > 0.2
@@ -29,7 +29,7 @@ groups:
           severity: warning
         annotations:
           summary: 'Queue {{ $labels.queue }} loses {{ $value | printf "%.2g" }} pods a second to preemption'
-          runbook: docs/alerts.md#volcanopreemptionspike
+          runbook: docs/runbooks.md#volcanopreemptionspike
 
       # Only a leader exports the age of its pass, so this also covers having none.
       - alert: MusterSchedulerStalled
@@ -40,4 +40,4 @@ groups:
           severity: critical
         annotations:
           summary: No replica of Muster is scheduling
-          runbook: docs/alerts.md#musterschedulerstalled
+          runbook: docs/runbooks.md#musterschedulerstalled
