@@ -11,9 +11,8 @@ import numpy as np
 
 from muster.errors import MusterError
 from scheduler.core import Config
-from scheduler.core.actions import Action
 from scheduler.core.context.job_iterator import Turn
-from scheduler.core.cycle import Cycle
+from scheduler.core.framework import Action, Cycle
 from scheduler.core.jobs import Entry
 from scheduler.core.model.node import Node
 from scheduler.core.orders import Order
@@ -170,7 +169,7 @@ class _Action:
     def attempt(self, cycle: Cycle, turn: Turn) -> bool:
         """The job is served if it was granted or held something, whatever the plugin says."""
         self._guard.ask(lambda: self._plugin.attempt(cycle, turn), False)
-        return cycle.state.jobs[turn.job.key] is not turn.job
+        return cycle.cache.jobs[turn.job.key] is not turn.job
 
 
 def _number(value: float) -> float:

@@ -1,4 +1,4 @@
-"""The cluster's room together with each account's use: now, or in an imagined future."""
+"""Free resources and each account's use: now, or in a copy that tries out a change."""
 
 from collections import defaultdict
 from collections.abc import Hashable, Sequence
@@ -42,19 +42,21 @@ class AccountUsage:
 
 @dataclass(slots=True)
 class ResourceState(AccountUsage):
-    room: NodeCapacity
+    """Use by account, together with what is free on each node."""
+
+    capacity: NodeCapacity
 
     def copy(self) -> "ResourceState":
-        return ResourceState(dict(self.used), self.room.copy())
+        return ResourceState(dict(self.used), self.capacity.copy())
 
     def charge(self, charge: Charge) -> None:
         for load in charge.loads:
-            self.room.charge(load)
+            self.capacity.charge(load)
         self.book(charge.usage, 1)
 
     def release(self, charge: Charge) -> None:
         for load in charge.loads:
-            self.room.release(load)
+            self.capacity.release(load)
         self.book(charge.usage, -1)
 
     def release_all(self, charges: Sequence[Charge]) -> None:
@@ -68,7 +70,7 @@ class ResourceState(AccountUsage):
             for charge in charges:
                 (self.charge if sign > 0 else self.release)(charge)
             return
-        self.room.add_all([load for charge in charges for load in charge.loads], -sign)
+        self.capacity.add_all([load for charge in charges for load in charge.loads], -sign)
         parts: dict[Hashable, list[Amounts]] = defaultdict(list)
         for charge in charges:
             for account, amounts in charge.usage:

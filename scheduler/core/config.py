@@ -2,12 +2,12 @@
 
 from dataclasses import dataclass, field
 
-from scheduler.core.actions import Action
 from scheduler.core.actions.allocate import Allocate
 from scheduler.core.actions.give_way import GiveWay
 from scheduler.core.actions.preempt import Preempt
 from scheduler.core.actions.reclaim import Reclaim
 from scheduler.core.actions.reserve import Reserve
+from scheduler.core.framework import Action
 from scheduler.core.orders import Order
 from scheduler.core.orders.fifo import Fifo
 from scheduler.core.orders.priority import Priority
@@ -17,6 +17,8 @@ from scheduler.core.placement import PlacementConfig
 
 @dataclass(frozen=True, slots=True)
 class Config:
+    """The actions, orders and tunables that one scheduler runs with."""
+
     actions: tuple[Action, ...] = (Allocate(), GiveWay(), Reclaim(), Preempt(), Reserve())
     """Tried in this order for each job, until one succeeds."""
     orders: tuple[Order, ...] = (Priority(), Fifo(), Responsive())

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Collection
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from scheduler.core.accounting import Charge
 from scheduler.core.model.gang import Gang, GangTask
@@ -11,11 +11,10 @@ from scheduler.core.model.plan import Members, Place, Slot, Standing
 from scheduler.core.placement import Cluster, NodeRestrictions, Placement, PlacementRequest
 from scheduler.core.policy.policies import AdmissionFailure
 
-if TYPE_CHECKING:
-    from scheduler.core.cache.pending import EquivalenceClass
-
 
 class GroupAccount(NamedTuple):
+    """The account of one fair-share group in one queue."""
+
     queue: str
     group: str
 
@@ -52,6 +51,8 @@ class Want(NamedTuple):
 
 @dataclass(slots=True, eq=False)
 class Entry:
+    """One job in the cache. Any change to the job replaces its entry with a new one."""
+
     key: str
     gang: Gang
     standing: Standing
@@ -59,7 +60,6 @@ class Entry:
     running: Charge | None = None
     leaving: Charge | None = None
     want: Want | None = None
-    cohort: "EquivalenceClass | None" = None
     length: float = math.inf
     """How long backfill may count on an attempt to last."""
     arrival: tuple[float, int, str] = field(init=False)

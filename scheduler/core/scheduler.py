@@ -1,4 +1,4 @@
-"""The core's front door."""
+"""The core's entry point: objects and jobs go in, and a plan comes out."""
 
 import math
 
@@ -8,7 +8,7 @@ from muster.values.base import Json
 from scheduler.core.cache.cache import SchedulerCache
 from scheduler.core.config import Config
 from scheduler.core.context.context import SchedulingContext
-from scheduler.core.cycle import Cycle
+from scheduler.core.cycle import run_cycle
 from scheduler.core.explain.reports import node_reports, queue_reports
 from scheduler.core.explain.waiting import explain
 from scheduler.core.jobs import Entry, GroupAccount
@@ -21,15 +21,15 @@ _USAGE_VERSION = 1
 
 
 class Scheduler:
-    """Single-threaded. Objects and jobs may come in any order, and more than once."""
+    """Decides which jobs run where. Not thread-safe.
+
+    Objects and jobs may come in any order, and more than once.
+    """
 
     def __init__(self, config: Config | None = None) -> None:
-        self._state = SchedulerCache(config or Config())
+        self.config = config or Config()
+        self._cache = SchedulerCache(self.config)
         self._stored: dict[Identity, Stored] = {}
-
-    @property
-    def config(self) -> Config:
-        return self._state.config
 
     def apply(self, obj: Json) -> str | None:
         """Take in a Kubernetes object. A malformed one changes nothing: returns what is wrong."""
@@ -40,10 +40,10 @@ class Scheduler:
 
     def set_job(self, gang: Gang, standing: Standing) -> None:
         """Replace whatever the core knew or assumed of the job. It keeps `standing` as it is."""
-        self._state.set_job(gang, standing)
+        self._cache.set_job(gang, standing)
 
     def remove_job(self, key: str) -> None:
-        self._state.remove_job(key)
+        self._cache.remove_job(key)
 
     def standing(self, key: str) -> Standing:
         """Where the job stands, the core's own decisions included."""
@@ -51,12 +51,12 @@ class Scheduler:
 
     def schedule(self, now: float) -> Plan:
         """Decide what can be decided. A `wake_at` equal to `now` asks for another pass at once."""
-        return Cycle(self._state, now).run()
+        return run_cycle(self._cache, self.config.actions, now)
 
     def check(self, gang: Gang) -> Checked:
         """Resolve a new job's queue and priority, or raise `InvalidJob`."""
-        self._state.refresh()
-        policies = self._state.policies
+        self._cache.refresh()
+        policies = self._cache.policies
         key = policies.tree.resolve(gang.namespace, gang.queue)
         if problem := policies.refusal(gang, key):
             raise InvalidJob(f"{problem.field}: {problem.message}")
@@ -64,55 +64,55 @@ class Scheduler:
 
     def confirm(self, key: str, members: Members) -> str | None:
         """Why these granted places no longer suit the job, or None if they do."""
-        state = self._state
-        state.refresh()
-        job, room = self._job(key), state.now.room
+        cache = self._cache
+        cache.refresh()
+        job, capacity = self._job(key), cache.now.capacity
         known = {slot: at for slot, at in job.standing.members.items() if slot in members}
         staying = {slot: at for slot, at in job.standing.members.items() if slot not in members}
         asks, places = [], []
         for task in (role.name for role in job.gang.roles):
             new = dict(sorted((s.number, at) for s, at in members.items() if s.task == task))
             has = {slot.number: at for slot, at in staying.items() if slot.task == task}
-            asks.append(state.cluster.ask(key, task, len(new), new.keys(), has))
+            asks.append(cache.cluster.ask(key, task, len(new), new.keys(), has))
             places.append(list(new.values()))
-        placed = state.charge_of(job, staying).loads
+        placed = cache.charge_of(job, staying).loads
         request = PlacementRequest(
             tuple(asks), len(members), job.gang.rules, job.filing.fence, placed=placed
         )
-        with room.trial():
-            for load in state.charge_of(job, known).loads:
-                room.release(load)
-            return state.cluster.objection(request, places, room)
+        with capacity.trial():
+            for load in cache.charge_of(job, known).loads:
+                capacity.release(load)
+            return cache.cluster.objection(request, places, capacity)
 
     def explain(self, key: str, now: float) -> Explanation:
-        return explain(SchedulingContext(self._state, now), self._job(key))
+        return explain(SchedulingContext(self._cache, now), self._job(key))
 
     def queues(self) -> list[QueueReport]:
-        return queue_reports(SchedulingContext(self._state, -math.inf))
+        return queue_reports(SchedulingContext(self._cache, -math.inf))
 
     def nodes(self) -> list[NodeReport]:
-        return node_reports(self._state)
+        return node_reports(self._cache)
 
     def scene(self, now: float) -> Snapshot:
-        """All that it has been told, for a `Twin` to load."""
-        jobs = {key: (job.gang, job.standing) for key, job in self._state.jobs.items()}
+        """All that it has been told, for a `ShadowScheduler` to load."""
+        jobs = {key: (job.gang, job.standing) for key, job in self._cache.jobs.items()}
         return Snapshot(
-            self._state.config,
+            self.config,
             dict(self._stored),
             jobs,
             self.export_usage(now),
             now,
-            self._state.cluster.mix.learnt,
+            self._cache.cluster.mix.learnt,
         )
 
     def export_usage(self, now: float) -> Json:
         """What the core has learnt that Kubernetes does not hold, as JSON."""
-        use = SchedulingContext(self._state, now).past_use
+        use = SchedulingContext(self._cache, now).past_use
         return {
             "version": _USAGE_VERSION,
             "time": now,
             "groups": [[*account, value] for account, value in sorted(use.items())],
-            "backfilled": {key: sorted(passed) for key, passed in self._state.backfilled.items()},
+            "backfilled": {key: sorted(passed) for key, passed in self._cache.backfilled.items()},
         }
 
     def import_usage(self, usage: Json) -> None:
@@ -125,19 +125,19 @@ class Scheduler:
             backfilled = {key: set(passed) for key, passed in usage["backfilled"].items()}
         except MALFORMED:
             return
-        past_use = self._state.past_use
+        past_use = self._cache.past_use
         past_use.values, past_use.updated_at = values, time
-        self._state.backfilled |= backfilled
+        self._cache.backfilled |= backfilled
 
     def _put(self, obj: Json, *, present: bool) -> str | None:
         try:
-            self._state.put(obj, present=present)
+            self._cache.put(obj, present=present)
             remember(self._stored, obj, present=present)
         except MALFORMED as error:
             return f"{error} is missing" if isinstance(error, KeyError) else str(error)
         return None
 
     def _job(self, key: str) -> Entry:
-        if key not in self._state.jobs:
+        if key not in self._cache.jobs:
             raise JobNotFound(f"the scheduler does not know job {key}")
-        return self._state.jobs[key]
+        return self._cache.jobs[key]

@@ -3,15 +3,12 @@
 import pickle
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
 
 from muster.values.base import Json
+from scheduler.core.config import Config
 from scheduler.core.model.gang import Gang
 from scheduler.core.model.plan import Standing
 from scheduler.core.placement import WorkloadMixState
-
-if TYPE_CHECKING:
-    from scheduler.core.config import Config
 
 Identity = tuple[str, str, str, str]
 Stored = Json | bytes
@@ -19,14 +16,14 @@ Stored = Json | bytes
 
 @dataclass(frozen=True, slots=True)
 class Snapshot:
-    """Two scenes are equal if only time has passed between them."""
+    """All of a scheduler's inputs at one moment. Two are equal if only time has passed."""
 
-    config: "Config"
+    config: Config
     stored: Mapping[Identity, Stored]
     jobs: Mapping[str, tuple[Gang, Standing]]
     usage: Json = field(compare=False)
     now: float = field(compare=False)
-    learnt: WorkloadMixState = field(compare=False)
+    workload_mix: WorkloadMixState = field(compare=False)
 
     def objects(self) -> Iterator[Json]:
         return map(thawed, self.stored.values())

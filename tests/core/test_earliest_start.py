@@ -49,9 +49,9 @@ def test_a_recalled_start_is_the_one_that_a_fresh_search_finds(monkeypatch):
                     fresh = self.earliest(waiting, fits)
                 else:
                     fresh = self.first_fit(waiting, fits, {}, pins, view.since)
-            assert (found.start, found.world.used) == (fresh.start, fresh.world.used)
-            for name, column in fresh.world.room.free.items():
-                assert list(found.world.room.column(name)) == list(column)
+            assert (found.start, found.state.used) == (fresh.start, fresh.state.used)
+            for name, column in fresh.state.capacity.free.items():
+                assert list(found.state.capacity.column(name)) == list(column)
             recalled.append(found)
         return found
 
@@ -63,25 +63,25 @@ def test_a_recalled_start_is_the_one_that_a_fresh_search_finds(monkeypatch):
     assert {found.start == math.inf for found in recalled} == {True, False}
 
 
-def test_many_endings_in_one_step_leave_the_world_that_one_at_a_time_does():
+def test_many_endings_in_one_step_leave_the_state_that_one_at_a_time_does():
     core = Core(*(placed.node(f"n{n}", cpu=64, gpus=8) for n in range(80)))
     for n in range(300):
         fields = {"cpu": 1 + n % 3, "gpu": 0.5 if n % 7 == 0 else None}
         core.add(placed.job(f"j{n}", 40 if n % 50 == 0 else 1 + n % 4, **fields))
     assert len(core.grants()) == 300
-    now, charges = core._state.now, [entry.running for entry in core._state.running]
+    now, charges = core._cache.now, [entry.running for entry in core._cache.running]
     one_by_one, together = now.copy(), now.copy()
     for charge in charges[:280]:
         one_by_one.release(charge)
     together.release_all(charges)
-    together = together.copy()  # Its changes are now shared with the world that it came from.
+    together = together.copy()  # Its changes are now shared with the state that it came from.
     together.charge_all(charges[280:])
 
-    def picture(world):
-        room = world.room
+    def picture(state):
+        room = state.capacity
         free = {name: list(column) for name, column in room.free.items()}
         pods = room.residents.matching(inter_pod._ANY_JOB)
-        return world.used, free, room.gpus(8).tolist(), list(pods), room.total("cpu")
+        return state.used, free, room.gpus(8).tolist(), list(pods), room.total("cpu")
 
     assert picture(together.copy()) == picture(one_by_one) != picture(now)
     assert sum(picture(together)[3]) == sum(len(c.loads[0].places) for c in charges[280:])

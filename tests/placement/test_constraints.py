@@ -47,7 +47,7 @@ def test_a_gang_keeps_its_own_pods_apart(key, fitting):
 def test_another_pods_anti_affinity_singles_out_one_of_two_identical_jobs():
     core = Core(node("n1"), resident("filler", "n1", overhead={"cpu": "4"}), job("a"), job("b"))
     assert not core.grants()
-    assert len(core._state.waiting.cohorts) == 1
+    assert len(core._cache.pending.classes) == 1
     core.add(shy := resident("shy", "n1", affinity=apart(term(**OWN))))
     core.delete(resident("filler", "n1"))
     assert core.grants() == {"b": ["n1"]}
@@ -61,7 +61,7 @@ def test_one_jobs_selectors_leave_other_jobs_identical():
     others = [job(f"j{n}", cpu=9, labels={"muster.sh/index": "0", "run": f"{n}"}) for n in range(9)]
     core = Core(node("n1"), shy, *others)
     assert not core.grants()
-    assert len(core._state.waiting.cohorts) == 2
+    assert len(core._cache.pending.classes) == 2
 
 
 def test_a_job_waits_for_the_job_that_it_is_drawn_to():

@@ -1,24 +1,22 @@
 """Lets a job evict jobs of lower priority in its own queue."""
 
-from typing import TYPE_CHECKING
-
 from scheduler.core.actions.reclaim import ReclaimScope
 from scheduler.core.context.job_iterator import Turn
+from scheduler.core.framework import Cycle
 from scheduler.core.jobs import Entry
 from scheduler.core.preemption.evict import evict_for, may_preempt
 from scheduler.core.preemption.victims import EvictionBasis
 
-if TYPE_CHECKING:
-    from scheduler.core.cycle import Cycle
-
 
 class Preempt:
+    """The action that evicts within the job's own queue."""
+
     name = "preempt"
 
-    def attempt(self, cycle: "Cycle", turn: Turn) -> bool:
-        job, running = turn.job, cycle.state.running
+    def attempt(self, cycle: Cycle, turn: Turn) -> bool:
+        job, running = turn.job, cycle.cache.running
         queue, priority = job.filing.queue, job.filing.priority
-        if turn.cohort.no_victims or not running.any_below(queue, priority):
+        if not running.any_below(queue, priority):
             return False
         if not may_preempt(cycle, turn):
             return False
@@ -33,29 +31,29 @@ class Preempt:
         def explain(victim: Entry) -> str:
             return f"its priority is {priority}, and this job's is {victim.filing.priority}"
 
-        ground = EvictionBasis(
+        basis = EvictionBasis(
             "Preempted", [e for e in lower if e not in spared] if spared else lower, explain
         )
         key = (queue, "preempt", priority, spared)
-        if evict_for(cycle, turn, [ground], same_for=key):
+        if evict_for(cycle, turn, [basis], same_for=key):
             return True
         # The room that it needs may be partly its own queue's and partly borrowed by others.
-        right = ReclaimScope(cycle, job)
-        return bool(right.levels) and evict_for(
-            cycle, turn, [right.ground(), ground], same_for=(key, right.key), accepts=right.accepts
+        scope = ReclaimScope(cycle, job)
+        return bool(scope.levels) and evict_for(
+            cycle, turn, [scope.basis(), basis], same_for=(key, scope.key), accepts=scope.accepts
         )
 
 
-def _may_lead(cycle: "Cycle", job: Entry, lower: list[Entry]) -> list[Entry]:
+def _may_lead(cycle: Cycle, job: Entry, lower: list[Entry]) -> list[Entry]:
     """Those that the queue's order could have put first. By priority and without SLAs, none."""
-    tier = cycle.state.orders[job.filing.order].tier
+    tier = cycle.cache.orders[job.filing.order].tier
     return cycle.remember(
         (job.filing.queue, "leading", job.filing.priority, tier(job)),
         lambda: [e for e in lower if e.filing.sla is not None or tier(e) <= tier(job)],
     )
 
 
-def _went_first(cycle: "Cycle", other: Entry, job: Entry) -> bool:
+def _went_first(cycle: Cycle, other: Entry, job: Entry) -> bool:
     """Whether the queue's own order started the other job ahead of this one, while it waited.
 
     Evicting it would undo a first-come order or an SLA the moment that either had its effect.
@@ -65,7 +63,7 @@ def _went_first(cycle: "Cycle", other: Entry, job: Entry) -> bool:
     sla = other.filing.sla
     if sla is not None and other.standing.submitted_at + sla <= other.started_at:
         return other.standing.submitted_at + sla < job.overdue_at()
-    order = cycle.state.orders[job.filing.order]
+    order = cycle.cache.orders[job.filing.order]
     return other.started_at > job.standing.submitted_at and (order.tier(other), other.arrival) < (
         order.tier(job),
         job.arrival,

@@ -2,38 +2,37 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
 
 from scheduler.core.accounting import AccountUsage, Charge, ResourceState
 from scheduler.core.context.context import want_of
 from scheduler.core.context.job_iterator import Turn
+from scheduler.core.framework import Cycle
 from scheduler.core.jobs import Entry
 from scheduler.core.model.resources import Amounts, format_amount, plus, total
 from scheduler.core.policy.queues import Queue
 from scheduler.core.preemption.evict import evict_for, may_preempt
 from scheduler.core.preemption.victims import EvictionBasis, VictimCandidate
 
-if TYPE_CHECKING:
-    from scheduler.core.cycle import Cycle
-
 
 class Reclaim:
+    """The action that takes back borrowed room."""
+
     name = "reclaim"
 
-    def attempt(self, cycle: "Cycle", turn: Turn) -> bool:
-        if not cycle.state.overuse or not may_preempt(cycle, turn):
+    def attempt(self, cycle: Cycle, turn: Turn) -> bool:
+        if not cycle.any_above_share or not may_preempt(cycle, turn):
             return False
         job, turn.hopeless = turn.job, False
-        right = ReclaimScope(cycle, job)
-        if right.could_suffice(want_of(job).request.least) and evict_for(
-            cycle, turn, [right.ground()], same_for=right.key, accepts=right.accepts
+        scope = ReclaimScope(cycle, job)
+        if scope.could_suffice(want_of(job).request.least) and evict_for(
+            cycle, turn, [scope.basis()], same_for=scope.key, accepts=scope.accepts
         ):
-            turn.cohort.beyond_reclaim = False
+            turn.failure.beyond_reclaim = False
             return True
-        turn.cohort.beyond_reclaim = (
+        turn.failure.beyond_reclaim = (
             turn.hopeless
-            and right.levels == len(cycle.queue_of(job).lineage) - 1
-            and not cycle.state.running.any_below(job.filing.queue, job.filing.priority)
+            and scope.levels == len(cycle.queue_of(job).lineage) - 1
+            and not cycle.cache.running.any_below(job.filing.queue, job.filing.priority)
         )
         return False
 
@@ -45,12 +44,12 @@ class ReclaimScope:
     within its share at every level, and the victim's must be above its share at every level.
     """
 
-    def __init__(self, cycle: "Cycle", job: Entry) -> None:
+    def __init__(self, cycle: Cycle, job: Entry) -> None:
         self._cycle = cycle
         self._queue = cycle.queue_of(job)
         self.levels = 0
         """How many of the job's queue and its ancestors would stay within their shares."""
-        if cycle.state.overuse and self._queue.spec.namespace is None:
+        if cycle.any_above_share and self._queue.spec.namespace is None:
             self.levels = self._levels(want_of(job).request.least)
         self.key = (self._queue.key, "reclaim", self.levels)
 
@@ -63,15 +62,15 @@ class ReclaimScope:
         if not self.levels:
             return False
         most = self._cycle.remember((self.key, "most"), self._most_freed)
-        room = self._cycle.settled.room
-        return bool(most) and all(room.total(r) + most.get(r, 0) >= n for r, n in need.items())
+        capacity = self._cycle.settled.capacity
+        return bool(most) and all(capacity.total(r) + most.get(r, 0) >= n for r, n in need.items())
 
-    def ground(self) -> EvictionBasis:
+    def basis(self) -> EvictionBasis:
         return EvictionBasis("Reclaimed", self._jobs(), self._explain, self._allows)
 
     def _levels(self, amounts: Amounts) -> int:
-        shares, world, lineage = self._cycle.shares, self._cycle.settled, self._queue.lineage[:-1]
-        beyond = (n for n, queue in enumerate(lineage) if not shares.within(queue, world, amounts))
+        shares, state, lineage = self._cycle.shares, self._cycle.settled, self._queue.lineage[:-1]
+        beyond = (n for n, queue in enumerate(lineage) if not shares.within(queue, state, amounts))
         return next(beyond, len(lineage))
 
     def _branch(self, queue: Queue) -> list[Queue]:
@@ -79,8 +78,8 @@ class ReclaimScope:
 
     def _lenders(self) -> Iterator[Queue]:
         cycle = self._cycle
-        for key in cycle.state.running.by_queue:
-            queue = cycle.state.policies.tree.queues.get(key)
+        for key in cycle.cache.running.by_queue:
+            queue = cycle.cache.policies.tree.queues.get(key)
             branch = self._branch(queue) if queue else []
             if (
                 branch
@@ -91,14 +90,14 @@ class ReclaimScope:
 
     def _jobs(self) -> Iterator[Entry]:
         for queue in self._lenders():
-            yield from self._cycle.state.running.by_queue[queue.key].values()
+            yield from self._cycle.cache.running.by_queue[queue.key].values()
 
     def _most_freed(self) -> dict[str, float]:
         """An upper bound: each queue gives up its excess, and then one more job."""
         cycle = self._cycle
         most: dict[str, float] = defaultdict(float)
         for queue in self._lenders():
-            kinds = cycle.state.running.kinds[queue.key]
+            kinds = cycle.cache.running.kinds[queue.key]
             shapes = {shape for kind in kinds for shape, _ in kind}
             sizes = [total(plus({}, shape.amounts, n) for shape, n in kind) for kind in kinds]
             used = queue.usage(cycle.settled)
@@ -112,15 +111,15 @@ class ReclaimScope:
                     most[name] += min(amount, excess * rate + largest)
         return most
 
-    def _allows(self, victim: VictimCandidate, world: ResourceState) -> bool:
+    def _allows(self, victim: VictimCandidate, state: ResourceState) -> bool:
         freed = victim.charge.amounts
         # A job stopped only for having grown would reclaim its minimum, grow, and be stopped again.
-        lean: AccountUsage = world
+        lean: AccountUsage = state
         if not victim.role and (surplus := self._surplus(victim.job)):
-            lean = AccountUsage(dict(world.used))
+            lean = AccountUsage(dict(state.used))
             lean.book(((victim.job.filing.queue, surplus),), -1)
         for queue in self._branch(self._cycle.queue_of(victim.job)):
-            used = queue.usage(world)
+            used = queue.usage(state)
             if self._cycle.shares.above(queue, lean).isdisjoint(freed) or any(
                 used.get(name, 0) >= floor > used.get(name, 0) - freed.get(name, 0)
                 for name, floor in queue.spec.guarantee.items()

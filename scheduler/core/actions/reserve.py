@@ -1,17 +1,15 @@
 """Lets a blocked gang reserve its earliest start against the jobs that rank behind it."""
 
-from typing import TYPE_CHECKING
-
 from scheduler.core.context.job_iterator import Turn
-
-if TYPE_CHECKING:
-    from scheduler.core.cycle import Cycle
+from scheduler.core.framework import Cycle
 
 
 class Reserve:
+    """The last action, for a job that no other could serve."""
+
     name = "reserve"
 
-    def attempt(self, cycle: "Cycle", turn: Turn) -> bool:
-        if not turn.backfill and not turn.cohort.want.surplus:
-            cycle.claims.add(turn.job)
+    def attempt(self, cycle: Cycle, turn: Turn) -> bool:
+        if not turn.backfill and not turn.job_class.want.surplus:
+            cycle.reserved_starts.add(turn.job)
         return False

@@ -1,8 +1,8 @@
 """Finds when a blocked gang first fits, as running jobs end.
 
-That can mean imagining the end of most of the cluster's jobs, so a long search leaves behind the
-world just before its answer. While the gang does not fit there, and does after the next ending, the
-answer stands, and only the jobs that have changed need work.
+That can mean releasing most of the cluster's jobs in a copy of the state. So a long search keeps a
+`Projection`: the state just before the ending that let the gang fit. A later pass applies only the
+changes to it, and keeps the answer if the gang still fits after that ending and not before.
 """
 
 import math
@@ -27,7 +27,7 @@ from scheduler.core.model.resources import Amounts
 Fits = Callable[[ResourceState], bool]
 
 WORTH_KEEPING = 128
-"""Fewer endings than this are simply imagined again."""
+"""Fewer endings than this are cheap enough to release again."""
 
 _KNOWN_ENDS = "known ends"
 _AFTER_KNOWN: EndRank = (0, math.inf)
@@ -35,7 +35,9 @@ _LAST: EndRank = (3, 0.0)
 
 
 class EarliestStart(NamedTuple):
-    world: ResourceState
+    """When a gang first fits, and the state of the cluster then."""
+
+    state: ResourceState
     start: float
     ended: tuple[Collection[str], ...]
     """The jobs that have ended by then, in parts, since one may be too large to copy."""
@@ -51,174 +53,179 @@ class _View(NamedTuple):
 
 
 class EarliestStartFinder:
-    def __init__(self, outlook: SchedulingContext) -> None:
-        self._outlook = outlook
-        self._futures = outlook.state.futures
+    """Searches for earliest starts, reusing the projections of earlier passes."""
+
+    def __init__(self, context: SchedulingContext) -> None:
+        self._context = context
+        self._projections = context.cache.projections
 
     def first_fit(
         self, job: Entry, fits: Fits, least: Amounts, pins: Sequence[Charge], since: float | None
     ) -> EarliestStart | None:
-        """Beside the pins. Jobs of unknown length count only with `since`, and give no date."""
-        outlook, view = self._outlook, _View(since)
+        """The first fit beside `pins`, the room that gangs ahead of this one reserve.
+
+        Jobs of unknown length are taken to end only if `since` is given, and give no date.
+        """
+        context, view = self._context, _View(since)
         if found := self._recall(job, view, fits, pins):
             return found
-        world = outlook.settled.copy()
+        state = context.settled.copy()
         for pin in pins:
-            world.charge(pin)
-        endings = known_endings(outlook)
+            state.charge(pin)
+        endings = known_endings(context)
         if since is not None:
-            endings = chain(endings, unknown_endings(outlook, since))
-        short = {name: amount - world.room.total(name) for name, amount in least.items()}
-        ended = release_until(world, endings, fits, short)
-        return None if ended is None else self._found(job, view, world, ended, pins)
+            endings = chain(endings, unknown_endings(context, since))
+        short = {name: amount - state.capacity.total(name) for name, amount in least.items()}
+        ended = release_until(state, endings, fits, short)
+        return None if ended is None else self._found(job, view, state, ended, pins)
 
     def earliest(self, job: Entry, fits: Fits) -> EarliestStart | None:
-        """At the very best, were every job of unknown length to end at once."""
-        outlook, view = self._outlook, _View(gone=True)
+        """A lower bound: the first fit if every job of unknown length ended now."""
+        context, view = self._context, _View(gone=True)
         if found := self._recall(job, view, fits, ()):
             return found
-        world, gone = outlook.settled.copy(), list(unknown_endings(outlook, outlook.now))
-        world.release_all([charge for _, _, charge in gone])
-        ended = release_until(world, known_endings(outlook), fits)
-        return None if ended is None else self._found(job, view, world, ended, (), gone)
+        state, gone = context.settled.copy(), list(unknown_endings(context, context.now))
+        state.release_all([charge for _, _, charge in gone])
+        ended = release_until(state, known_endings(context), fits)
+        return None if ended is None else self._found(job, view, state, ended, (), gone)
 
     def after_known_ends(self) -> ResourceState:
-        world, ended = self._outlook.settled.copy(), list(known_endings(self._outlook))
-        world.release_all([charge for _, _, charge in ended])
-        self._keep(_KNOWN_ENDS, world, ended, (), _AFTER_KNOWN, [])
-        return world
+        state, ended = self._context.settled.copy(), list(known_endings(self._context))
+        state.release_all([charge for _, _, charge in ended])
+        self._keep(_KNOWN_ENDS, state, ended, (), _AFTER_KNOWN, [])
+        return state
 
     def recall_known_ends(self) -> ResourceState | None:
-        future = self._catch_up(_KNOWN_ENDS, _View())
-        return self._world_of(future, _View(), ()) if future else None
+        projection = self._catch_up(_KNOWN_ENDS, _View())
+        return self._state_of(projection, _View(), ()) if projection else None
 
     def _found(
         self,
         job: Entry,
         view: _View,
-        world: ResourceState,
+        state: ResourceState,
         ended: list[Ending],
         pins: Sequence[Charge],
         gone: Sequence[Ending] = (),
     ) -> EarliestStart:
-        start = ended[-1][0] if ended else self._outlook.now
+        start = ended[-1][0] if ended else self._context.now
         if len(ended) + len(gone) >= WORTH_KEEPING:
             # Dated jobs that end at one moment go together.
             last = ended[-1:] if start == math.inf else [e for e in ended if e[0] == start]
-            if not any(key in self._outlook.holds for _, key, _ in last):
-                jobs = self._outlook.state.jobs
-                boundary = self._turn(jobs[last[0][1]], view) if last else (0, -math.inf)
+            if not any(key in self._context.holds for _, key, _ in last):
+                jobs = self._context.cache.jobs
+                boundary = self._end_rank(jobs[last[0][1]], view) if last else (0, -math.inf)
                 before = [*gone, *ended[: len(ended) - len(last)]]
-                self._keep((job.key, view), world, before, pins, boundary, last)
-        return EarliestStart(world, start, ({key for _, key, _ in ended},))
+                self._keep((job.key, view), state, before, pins, boundary, last)
+        return EarliestStart(state, start, ({key for _, key, _ in ended},))
 
     def _keep(
         self,
         name: Hashable,
-        world: ResourceState,
+        state: ResourceState,
         ended: Sequence[Ending],
         pins: Sequence[Charge],
         boundary: EndRank,
         last: Sequence[Ending],
     ) -> None:
-        outlook = self._outlook
-        if len(ended) < WORTH_KEEPING or any(outlook.state.jobs[k].running for k in outlook.holds):
+        context = self._context
+        if len(ended) < WORTH_KEEPING or any(context.cache.jobs[k].running for k in context.holds):
             return
-        world, keys = world.copy(), {key for _, key, _ in ended}
+        state, keys = state.copy(), {key for _, key, _ in ended}
         for _, _, charge in last:
-            world.charge(charge)
-        held = [charge for key, charge in outlook.holds.items() if key not in keys]
+            state.charge(charge)
+        held = [charge for key, charge in context.holds.items() if key not in keys]
         for charge in (*pins, *held, *self._stuck()):
-            world.release(charge)
-        keys -= outlook.holds.keys()
+            state.release(charge)
+        keys -= context.holds.keys()
         following = [key for _, key, _ in last]
-        self._futures.keep(
-            name, Projection(world, keys, boundary, following, outlook.cluster.allocatable)
+        self._projections.keep(
+            name, Projection(state, keys, boundary, following, context.cluster.allocatable)
         )
 
     def _recall(
         self, job: Entry, view: _View, fits: Fits, pins: Sequence[Charge]
     ) -> EarliestStart | None:
-        future = self._catch_up((job.key, view), view)
-        world = self._world_of(future, view, pins) if future else None
-        if future is None or world is None:
+        projection = self._catch_up((job.key, view), view)
+        state = self._state_of(projection, view, pins) if projection else None
+        if projection is None or state is None:
             return None
-        outlook, jobs = self._outlook, self._outlook.state.jobs
-        if not future.next:
-            return EarliestStart(world, outlook.now, (future.ended,)) if fits(world) else None
-        if fits(world):
+        context, jobs = self._context, self._context.cache.jobs
+        if not projection.next:
+            return EarliestStart(state, context.now, (projection.ended,)) if fits(state) else None
+        if fits(state):
             return None
-        for key in future.next:
+        for key in projection.next:
             if charge := jobs[key].running:
-                world.release(charge)
-        if not fits(world):
+                state.release(charge)
+        if not fits(state):
             return None
-        start = end_of(outlook, jobs[future.next[0]])
-        return EarliestStart(world, start, (future.ended, future.next))
+        start = end_of(context, jobs[projection.next[0]])
+        return EarliestStart(state, start, (projection.ended, projection.next))
 
     def _catch_up(self, name: Hashable, view: _View) -> Projection | None:
-        """The kept future brought up to date, or None if that cannot be done."""
-        outlook, state = self._outlook, self._outlook.state
-        future = self._futures.kept.pop(name, None)
+        """The kept projection brought up to date, or None if that cannot be done."""
+        context, cache = self._context, self._context.cache
+        projection = self._projections.kept.pop(name, None)
         if (
-            future is None
-            or future.allocatable is not outlook.cluster.allocatable
-            or future.world.room.size != state.now.room.size
+            projection is None
+            or projection.allocatable is not context.cluster.allocatable
+            or projection.state.capacity.size != cache.now.capacity.size
         ):
             return None
-        world, by_end = future.world, state.running.by_end
+        state, by_end = projection.state, cache.running.by_end
         # Time alone moves the jobs that have outrun their estimates.
-        for _, key in by_end[: bisect_right(by_end, outlook.now, key=lambda item: item[0])]:
-            future.changed.setdefault(key, state.jobs[key].running)
-        following = set(future.next)
-        for key, before in future.changed.items():
-            if key in future.ended:
-                future.ended.remove(key)
+        for _, key in by_end[: bisect_right(by_end, context.now, key=lambda item: item[0])]:
+            projection.changed.setdefault(key, cache.jobs[key].running)
+        following = set(projection.next)
+        for key, before in projection.changed.items():
+            if key in projection.ended:
+                projection.ended.remove(key)
             elif before:
-                world.release(before)
+                state.release(before)
             following.discard(key)
-            if (job := state.jobs.get(key)) and job.running:
-                turn = self._turn(job, view)
-                if turn == future.boundary and turn[0]:
+            if (job := cache.jobs.get(key)) and job.running:
+                end_rank = self._end_rank(job, view)
+                if end_rank == projection.boundary and end_rank[0]:
                     return None
-                if turn < future.boundary:
-                    future.ended.add(key)
+                if end_rank < projection.boundary:
+                    projection.ended.add(key)
                     continue
-                world.charge(job.running)
-                if turn == future.boundary:
+                state.charge(job.running)
+                if end_rank == projection.boundary:
                     following.add(key)
-        if future.next and not following:
+        if projection.next and not following:
             return None
-        for old, new in future.pods:
+        for old, new in projection.pods:
             if old and old.gone_by is None:
-                world.release(old.charge)
+                state.release(old.charge)
             if new and new.gone_by is None:
-                world.charge(new.charge)
-        future.next, future.changed, future.pods = sorted(following), {}, []
-        self._futures.keep(name, future)
-        return future
+                state.charge(new.charge)
+        projection.next, projection.changed, projection.pods = sorted(following), {}, []
+        self._projections.keep(name, projection)
+        return projection
 
-    def _world_of(
-        self, future: Projection, view: _View, pins: Sequence[Charge]
+    def _state_of(
+        self, projection: Projection, view: _View, pins: Sequence[Charge]
     ) -> ResourceState | None:
-        outlook, world = self._outlook, future.world.copy()
-        for key, charge in outlook.holds.items():
-            job = outlook.state.jobs[key]
-            turn = (0, outlook.now + job.length) if job.length < math.inf else _LAST
-            if job.running or turn == future.boundary:
+        context, state = self._context, projection.state.copy()
+        for key, charge in context.holds.items():
+            job = context.cache.jobs[key]
+            end_rank = (0, context.now + job.length) if job.length < math.inf else _LAST
+            if job.running or end_rank == projection.boundary:
                 return None
-            if turn > future.boundary and not (view.gone and turn == _LAST):
-                world.charge(charge)
+            if end_rank > projection.boundary and not (view.gone and end_rank == _LAST):
+                state.charge(charge)
         for charge in (*pins, *self._stuck()):
-            world.charge(charge)
-        return world
+            state.charge(charge)
+        return state
 
     def _stuck(self) -> list[Charge]:
-        now = self._outlook.now
-        return [charge for deadline, charge in self._outlook.departures() if deadline <= now]
+        now = self._context.now
+        return [charge for deadline, charge in self._context.departures() if deadline <= now]
 
-    def _turn(self, job: Entry, view: _View) -> EndRank:
-        if (end := end_of(self._outlook, job)) < math.inf:
+    def _end_rank(self, job: Entry, view: _View) -> EndRank:
+        if (end := end_of(self._context, job)) < math.inf:
             return 0, end
         if view.gone:
             return -1, 0.0

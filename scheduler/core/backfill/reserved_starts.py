@@ -16,60 +16,64 @@ from scheduler.core.placement import Placement, PlacementRequest
 
 @dataclass(eq=False)
 class ReservedStart:
-    """A gang's reserved start: a future world in which it fits, and must go on fitting."""
+    """A gang's reserved start: a future state in which it fits, and must go on fitting."""
 
-    outlook: SchedulingContext
+    context: SchedulingContext
     job: Entry
     request: PlacementRequest
-    world: ResourceState
+    state: ResourceState
     limit: Headroom | None
     """The cap or quota that it waits for, if any."""
     start: float = math.inf
     ended: tuple[Collection[str], ...] = ()
+    """The jobs that have ended by then."""
     pinned: Charge | None = None
 
-    def fits(self, world: ResourceState) -> bool:
-        return self.outlook.fits(self.job, self.request, world)
+    def fits(self, state: ResourceState) -> bool:
+        return self.context.fits(self.job, self.request, state)
 
     def concerns(self, job: Entry) -> bool:
-        """A gang that waits for its own limit, until who knows when, holds no outsider back."""
+        """Whether the job must not delay the gang.
+
+        A gang that waits for a cap or quota, with no date, binds only jobs under the same limit.
+        """
         if job.key == self.job.key:
             return False
         if self.limit is None or self.start < math.inf:
             return True
         if self.limit.quota:
             return job.gang.namespace == self.job.gang.namespace
-        return any(queue.key == self.limit.name for queue in self.outlook.queue_of(job).lineage)
+        return any(queue.key == self.limit.name for queue in self.context.queue_of(job).lineage)
 
     def comes_after(self, job: Entry) -> bool:
-        """Whether the job has ended in the gang's world."""
+        """Whether the job has ended by the gang's start."""
         return any(job.key in part for part in self.ended)
 
     def has_spare(self, request: PlacementRequest) -> bool:
         """A quick test that must pass for the request to fit beside the gang."""
-        room, own = self.world.room, self.request.least
+        capacity, own = self.state.capacity, self.request.least
         for name, amount in request.least.items():
-            if amount + own.get(name, 0) > room.total(name):
+            if amount + own.get(name, 0) > capacity.total(name):
                 return False
         return True
 
     def survives(self, charge: Charge, freed: Sequence[Charge] = ()) -> bool:
-        world = self.world.copy()
+        state = self.state.copy()
         for each in freed:
-            world.release(each)
-        world.charge(charge)
-        return self.fits(world)
+            state.release(each)
+        state.charge(charge)
+        return self.fits(state)
 
     def pin(self) -> Charge:
         """The gang's minimum, placed so as to leave what is idle now to others."""
         if self.pinned is not None:
             return self.pinned
-        outlook, want = self.outlook, want_of(self.job)
-        limits = outlook.budgets(self.job, [self.world])
+        context, want = self.context, want_of(self.job)
+        limits = context.headrooms(self.job, [self.state])
         request = clamp_to_limits(want, self.request, limits) or self.request
-        idle = outlook.state.now.room
-        found = outlook.cluster.place(request, [self.world.room], surplus=False, sparing=idle)
-        self.pinned = outlook.charge(self.job, found or [[] for _ in want.roles])
+        idle = context.cache.now.capacity
+        found = context.cluster.place(request, [self.state.capacity], surplus=False, sparing=idle)
+        self.pinned = context.charge(self.job, found or [[] for _ in want.roles])
         return self.pinned
 
     @cached_property
@@ -77,20 +81,20 @@ class ReservedStart:
         """A job that ends by this time cannot delay the gang."""
         if self.start < math.inf:
             return self.start
-        outlook = self.outlook
-        if next(known_endings(outlook), None) is None:
-            return outlook.now
-        found = EarliestStartFinder(outlook).earliest(self.job, self.fits)
-        return outlook.now if found is None else found.start
+        context = self.context
+        if next(known_endings(context), None) is None:
+            return context.now
+        found = EarliestStartFinder(context).earliest(self.job, self.fits)
+        return context.now if found is None else found.start
 
 
 class ReservedStarts:
-    """Worked out only when a later job is about to start, which in most passes none is."""
+    """One pass's reserved starts. They are worked out only when a later job is about to start."""
 
-    def __init__(self, outlook: SchedulingContext) -> None:
-        self._outlook = outlook
+    def __init__(self, context: SchedulingContext) -> None:
+        self._context = context
         self._blocked: list[Entry] = []
-        self._claims: list[ReservedStart] = []
+        self._made: list[ReservedStart] = []
         self._dated_nodes = 0
         self._after_known_ends: ResourceState | None = None
 
@@ -101,122 +105,128 @@ class ReservedStarts:
     @property
     def made(self) -> list[ReservedStart]:
         """Those worked out so far."""
-        return self._claims
+        return self._made
 
     def all(self) -> list[ReservedStart]:
         for job in self._blocked:
-            if claim := self._claim(job):
-                self._claims.append(claim)
+            if reserved := self._work_out(job):
+                self._made.append(reserved)
         self._blocked.clear()
-        return self._claims
+        return self._made
 
-    def outlasted_by(self, job: Entry, claims: Sequence[ReservedStart]) -> list[ReservedStart]:
-        end = self._outlook.now + job.remaining(self._outlook.now)
+    def outlasted_by(
+        self, job: Entry, reserved_starts: Sequence[ReservedStart]
+    ) -> list[ReservedStart]:
+        end = self._context.now + job.remaining(self._context.now)
         return [
-            claim
-            for claim in claims
-            if claim.concerns(job) and (end == math.inf or end > claim.not_before)
+            reserved
+            for reserved in reserved_starts
+            if reserved.concerns(job) and (end == math.inf or end > reserved.not_before)
         ]
 
     def admit(self, job: Entry, request: PlacementRequest, found: Placement) -> Placement | None:
         """These places, or others, on which the job delays no reserved start."""
-        outlook, claims = self._outlook, self.outlasted_by(job, self.all())
-        if not claims:
+        context, reserved_starts = self._context, self.outlasted_by(job, self.all())
+        if not reserved_starts:
             return found
-        if not all(claim.has_spare(request) for claim in claims):
+        if not all(reserved.has_spare(request) for reserved in reserved_starts):
             return None
-        charge = outlook.charge(job, found)
-        if all(claim.survives(charge) for claim in claims):
+        charge = context.charge(job, found)
+        if all(reserved.survives(charge) for reserved in reserved_starts):
             return found
-        worlds = outlook.present
-        for claim in claims:
-            worlds.append(claim.world.copy())
-            worlds[-1].charge(claim.pin())
-        return outlook.find(job, request, worlds)
+        states = context.present
+        for reserved in reserved_starts:
+            states.append(reserved.state.copy())
+            states[-1].charge(reserved.pin())
+        return context.find(job, request, states)
 
-    def note(self, claims: Sequence[ReservedStart], charge: Charge) -> None:
-        """Count a job that has started, or holds room, against the claims that it outlasts."""
+    def note(self, reserved_starts: Sequence[ReservedStart], charge: Charge) -> None:
+        """Count a job that has started, or holds room, against the starts that it outlasts."""
         self._after_known_ends = None
-        for claim in self._claims:
-            claim.pinned = None
-        for claim in claims:
-            claim.world.charge(charge)
+        for reserved in self._made:
+            reserved.pinned = None
+        for reserved in reserved_starts:
+            reserved.state.charge(charge)
 
     def reconsider(self) -> None:
-        """Work the claims out afresh, after evictions have changed the future."""
-        self._blocked[:0] = [claim.job for claim in self._claims]
-        self._claims, self._dated_nodes, self._after_known_ends = [], 0, None
+        """Work the starts out afresh, after evictions have changed the future."""
+        self._blocked[:0] = [reserved.job for reserved in self._made]
+        self._made, self._dated_nodes, self._after_known_ends = [], 0, None
 
     def reserves_at(self, job: Entry) -> float:
         """From when the job reserves even though it cannot know when it will start."""
-        waited = job.standing.submitted_at + self._outlook.state.config.reserve_after
+        waited = job.standing.submitted_at + self._context.cache.config.reserve_after
         return min(waited, job.overdue_at())
 
     def period(self, job: Entry) -> tuple[float, float]:
-        """The span for which an open-ended claim keeps to the same nodes; each is twice the last.
+        """The span for which a start with no date keeps to the same nodes; each is twice the last.
 
         Keeping to them lets them drain. Choosing again gets past a job that never ends.
         """
-        first, now = self.reserves_at(job), self._outlook.now
-        unit = max(self._outlook.state.config.reserve_after, 1.0)
+        first, now = self.reserves_at(job), self._context.now
+        unit = max(self._context.cache.config.reserve_after, 1.0)
         length = unit * 2 ** math.floor(math.log2(1 + max(0.0, now - first) / unit))
         return first + length - unit, first + 2 * length - unit
 
-    def _claim(self, job: Entry) -> ReservedStart | None:
-        outlook, cohort = self._outlook, job.cohort
-        patient = outlook.now < self.reserves_at(job)
-        if cohort is None or (patient and not self._any_known_ends()):
+    def _work_out(self, job: Entry) -> ReservedStart | None:
+        context = self._context
+        job_class = context.cache.pending.class_of(job)
+        dated_only = context.now < self.reserves_at(job)
+        if job_class is None or (dated_only and not self._any_known_ends()):
             return None
         limit, want = None, want_of(job)
-        for budget in outlook.budgets(job, [outlook.settled]):
-            if budget.reason != GUARANTEE and clamp_to_limits(want, want.request, [budget]) is None:
-                limit = budget
+        for headroom in context.headrooms(job, [context.settled]):
+            if (
+                headroom.reason != GUARANTEE
+                and clamp_to_limits(want, want.request, [headroom]) is None
+            ):
+                limit = headroom
                 break
-        reach = outlook.reach(cohort)
+        reach = context.reach(job_class)
         if limit is None:
-            full = sum(not c.limit for c in self._claims) >= outlook.state.config.max_reservations
+            full = sum(not c.limit for c in self._made) >= context.cache.config.max_reservations
             if reach & self._dated_nodes or full:
                 return None
-        elif any(claim.limit and claim.limit.name == limit.name for claim in self._claims):
+        elif any(reserved.limit and reserved.limit.name == limit.name for reserved in self._made):
             return None
-        if not reach or (request := outlook.request(job)) is None:
+        if not reach or (request := context.request(job)) is None:
             return None
-        claim = self._reserve(job, request, limit, patient)
-        if claim and limit is None and claim.start < math.inf:
+        reserved = self._reserve(job, request, limit, dated_only)
+        if reserved and limit is None and reserved.start < math.inf:
             self._dated_nodes |= reach
-        return claim
+        return reserved
 
     def _any_known_ends(self) -> bool:
-        outlook = self._outlook
-        return bool(outlook.state.running.by_end) or outlook.settled is not outlook.state.now
+        context = self._context
+        return bool(context.cache.running.by_end) or context.settled is not context.cache.now
 
     def _reserve(
-        self, job: Entry, request: PlacementRequest, limit: Headroom | None, patient: bool
+        self, job: Entry, request: PlacementRequest, limit: Headroom | None, dated_only: bool
     ) -> ReservedStart | None:
-        outlook = self._outlook
-        claim = ReservedStart(outlook, job, request, outlook.settled, limit)
-        if patient and not self._may_be_dated(claim):
+        context = self._context
+        reserved = ReservedStart(context, job, request, context.settled, limit)
+        if dated_only and not self._may_be_dated(reserved):
             return None
-        earlier = [c.pin() for c in self._claims if c.start == math.inf and not (c.limit or limit)]
-        if earlier or outlook.state.policies.reservations:
-            at_best = outlook.state.base.copy()
+        earlier = [c.pin() for c in self._made if c.start == math.inf and not (c.limit or limit)]
+        if earlier or context.cache.policies.reservations:
+            at_best = context.cache.base.copy()
             for pin in earlier:
                 at_best.charge(pin)
-            if not claim.fits(at_best):
+            if not reserved.fits(at_best):
                 return None
-        since = None if patient else self.period(job)[0]
-        found = EarliestStartFinder(outlook).first_fit(
-            job, claim.fits, request.least, earlier, since
+        since = None if dated_only else self.period(job)[0]
+        found = EarliestStartFinder(context).first_fit(
+            job, reserved.fits, request.least, earlier, since
         )
         if found is None:
-            if patient and self._after_known_ends is None:
-                self._after_known_ends = EarliestStartFinder(outlook).after_known_ends()
+            if dated_only and self._after_known_ends is None:
+                self._after_known_ends = EarliestStartFinder(context).after_known_ends()
             return None
-        claim.world, claim.start, claim.ended = found
-        return claim
+        reserved.state, reserved.start, reserved.ended = found
+        return reserved
 
-    def _may_be_dated(self, claim: ReservedStart) -> bool:
+    def _may_be_dated(self, reserved: ReservedStart) -> bool:
         """A quick test, once some gang has failed to fit after every known end."""
         if self._after_known_ends is None:
-            self._after_known_ends = EarliestStartFinder(self._outlook).recall_known_ends()
-        return self._after_known_ends is None or claim.fits(self._after_known_ends)
+            self._after_known_ends = EarliestStartFinder(self._context).recall_known_ends()
+        return self._after_known_ends is None or reserved.fits(self._after_known_ends)

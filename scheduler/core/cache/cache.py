@@ -1,9 +1,8 @@
 """Everything that the core knows, and the one place where it changes."""
 
-import math
 from collections import defaultdict
-from collections.abc import Hashable, Iterable
-from typing import TYPE_CHECKING, NamedTuple
+from collections.abc import Hashable, Iterable, Sequence
+from typing import Protocol
 
 from muster.values.base import Json
 from scheduler.core.accounting import Charge, ResourceState
@@ -11,42 +10,54 @@ from scheduler.core.cache.foreign_pods import ForeignPods
 from scheduler.core.cache.pending import PendingJobs
 from scheduler.core.cache.projections import ProjectionCache
 from scheduler.core.cache.running import Running
+from scheduler.core.cache.unschedulable import CacheEvent, UnschedulableJobs
 from scheduler.core.cache.usage import PastUse
 from scheduler.core.jobs import Entry, Filing, GroupAccount
 from scheduler.core.model.gang import Gang, GangTask
 from scheduler.core.model.plan import Members, Place, Standing
 from scheduler.core.model.quotas import QuotaAccount, QuotaScope
 from scheduler.core.model.resources import Amounts, plus
-from scheduler.core.placement import Cluster, NodeRestrictions
+from scheduler.core.orders import Order
+from scheduler.core.placement import Cluster, NodeRestrictions, PlacementConfig
 from scheduler.core.policy.policies import Policies
 from scheduler.core.protections import has_protections
 
-if TYPE_CHECKING:
-    from scheduler.core.config import Config
 
+class Tunables(Protocol):
+    """The settings that the cache and its readers need. `Config` has them, and describes them."""
 
-class Overuse(NamedTuple):
-    """Changes whenever the right to reclaim may have."""
-
-    queues: list[str]
-    """Those above their shares."""
-    figures: object
+    @property
+    def orders(self) -> Sequence[Order]: ...
+    @property
+    def default_order(self) -> str: ...
+    @property
+    def placement(self) -> PlacementConfig: ...
+    @property
+    def reserve_after(self) -> float: ...
+    @property
+    def max_reservations(self) -> int: ...
+    @property
+    def exit_timeout(self) -> float: ...
+    @property
+    def usage_half_life(self) -> float: ...
 
 
 class SchedulerCache:
-    def __init__(self, config: "Config") -> None:
+    """The cluster's objects and jobs, with the indexes and accounts that follow from them."""
+
+    def __init__(self, config: Tunables) -> None:
         self.config = config
         self.orders = {order.name: order for order in config.orders}
         self.cluster = Cluster(config.placement)
         self.policies = Policies(list(self.orders))
         self.now = ResourceState({}, self.cluster.now)
         self.base = ResourceState({}, self.cluster.base)
-        """Without Muster's jobs."""
+        """The same with only other schedulers' pods charged."""
         self.foreign = ForeignPods(self.cluster, (self.now, self.base))
         self.scopes: dict[str, set[QuotaScope]] = defaultdict(set)
         """By namespace, the scopes that its quota accounts have."""
         self.jobs: dict[str, Entry] = {}
-        self.waiting = PendingJobs()
+        self.pending = PendingJobs()
         self.running = Running()
         self.leaving: dict[str, Entry] = {}
         self.holding: dict[str, Entry] = {}
@@ -56,14 +67,8 @@ class SchedulerCache:
         self.stranded: dict[str, Entry] = {}
         """Jobs that want room, but whose queue or reservation is of no use to them."""
         self.past_use = PastUse()
-        self.futures = ProjectionCache()
-
-        # What the next pass needs in order to unpark the right cohorts.
-        self.loosened = False
-        """The rules or the holds have changed: try everything again."""
-        self.released = False
-        self.overuse: Overuse | None = None
-        self.next_timer = math.inf
+        self.projections = ProjectionCache()
+        self.unschedulable = UnschedulableJobs(self.cluster, self.running)
         self._refile = False
 
     def put(self, obj: Json, *, present: bool) -> None:
@@ -73,7 +78,7 @@ class SchedulerCache:
         elif kind not in Policies.KINDS:
             (self.cluster.apply if present else self.cluster.delete)(obj)
         elif self.policies.put(obj, present=present):
-            self.loosened = True
+            self.unschedulable.note(CacheEvent.RULES_CHANGED)
             self._refile |= kind in ("Queue", "PriorityClass", "Reservation")
 
     def refresh(self) -> None:
@@ -97,12 +102,13 @@ class SchedulerCache:
 
     def remove_job(self, key: str) -> None:
         if job := self.jobs.pop(key, None):
-            self.futures.note_job(key, job.running)
+            self.projections.note_job(key, job.running)
             self._withdraw(job)
             self._recharge((job.running, job.leaving), ())
             self.cluster.enrol(key, ())
             self.backfilled.pop(key, None)
-            self.loosened |= bool(job.standing.hold)
+            if job.standing.hold:
+                self.unschedulable.note(CacheEvent.RULES_CHANGED)
 
     def charge_of(self, job: Entry, members: Members) -> Charge:
         places: dict[str, list[Place]] = defaultdict(list)
@@ -133,11 +139,12 @@ class SchedulerCache:
             self.scopes[new.account.namespace].add(new.account.scope)
         pod = old or new
         if pod and old != new:
-            self.futures.note_pod(old, new)
+            self.projections.note_pod(old, new)
             namespace = pod.account.namespace
             eased = old is not None and (new is None or old.amounts != new.amounts)
-            self.loosened |= eased and bool(self.policies.quotas.get(namespace))
-            self.loosened |= bool(self.policies.budgets.get(namespace))
+            policies = self.policies
+            if (eased and policies.quotas.get(namespace)) or policies.budgets.get(namespace):
+                self.unschedulable.note(CacheEvent.RULES_CHANGED)
             if new and new.load and new.gone_by is not None:
                 self.cluster.note_freed(new.load)
 
@@ -167,7 +174,7 @@ class SchedulerCache:
         job.running = self.charge_of(job, standing.members) if standing.members else None
         job.leaving = self.charge_of(job, standing.leaving) if standing.leaving else None
         if job.running or (old and old.running):
-            self.futures.note_job(job.key, old.running if old else None)
+            self.projections.note_job(job.key, old.running if old else None)
         if old is None:
             self._recharge((), (job.running, job.leaving))
         else:
@@ -179,7 +186,8 @@ class SchedulerCache:
                 and all(standing.members.get(slot) == at for slot, at in before.members.items())
             )
             self._recharge((old.running, old.leaving), (job.running, job.leaving), only_grew)
-            self.loosened |= bool(before.hold) and before.hold != standing.hold
+            if before.hold and before.hold != standing.hold:
+                self.unschedulable.note(CacheEvent.RULES_CHANGED)
             if before.members and not standing.members:
                 self.backfilled.pop(job.key, None)
         self._enrol(job)
@@ -200,10 +208,12 @@ class SchedulerCache:
         elif job.want and job.filing.problem:
             self.stranded[job.key] = job
         elif job.want:
-            self.waiting.add(job, job.want, self.orders[job.filing.order])
+            job_class = self.pending.add(job, job.want, self.orders[job.filing.order])
+            self.unschedulable.note_added(job_class, oldest=job_class.jobs[0] is job)
 
     def _withdraw(self, job: Entry) -> None:
-        self.waiting.remove(job)
+        if (job_class := self.pending.remove(job)) and not job_class.jobs:
+            self.unschedulable.note_emptied(job_class)
         if job.running:
             self.running.remove(job)
         for index in (self.leaving, self.holding, self.stranded, self.preempted):
@@ -215,7 +225,7 @@ class SchedulerCache:
         for charge in filter(None, old):
             self.now.release(charge)
             if not only_grew:
-                self.released = True
+                self.unschedulable.note(CacheEvent.ROOM_RELEASED)
                 for load in charge.loads:
                     self.cluster.note_freed(load)
         for charge in filter(None, new):

@@ -12,6 +12,8 @@ from scheduler.core.policy.reservations import parse_time
 
 
 class ForeignPod(NamedTuple):
+    """A live pod that none of Muster's jobs accounts for."""
+
     account: QuotaAccount
     amounts: Amounts
     labels: Mapping[str, str]
@@ -26,9 +28,11 @@ class ForeignPod(NamedTuple):
 
 
 class ForeignPods:
-    def __init__(self, cluster: Cluster, worlds: tuple[ResourceState, ...]) -> None:
+    """All such pods. It keeps them charged to their nodes and quotas."""
+
+    def __init__(self, cluster: Cluster, states: tuple[ResourceState, ...]) -> None:
         self._cluster = cluster
-        self._worlds = worlds
+        self._states = states
         self._pods: dict[str, dict[str, ForeignPod]] = {}
         self.terminating: dict[str, ForeignPod] = {}
 
@@ -51,9 +55,9 @@ class ForeignPods:
             self._cluster.set_pod(key, None)
         old = pods.pop(key, None)
         self.terminating.pop(key, None)
-        for world in self._worlds:
-            world.book(old.charge.usage if old else (), -1)
-            world.book(new.charge.usage if new else (), 1)
+        for state in self._states:
+            state.book(old.charge.usage if old else (), -1)
+            state.book(new.charge.usage if new else (), 1)
         if new:
             pods[key] = new
             if new.gone_by is not None:

@@ -1,4 +1,4 @@
-"""Waiting jobs, grouped into cohorts of identical ones that are tried, and parked, together."""
+"""Waiting jobs, grouped into classes of identical ones that are tried once between them."""
 
 import math
 from bisect import bisect_left, insort
@@ -32,26 +32,9 @@ class EquivalenceClass:
     leaders: list[Entry] = field(default_factory=list)
     """The jobs that are shorter than every older one. No other can be the next to start."""
 
-    no_room: bool = False
-    no_victims: bool = False
-    limited: bool = False
-    """A quota or cap was in its way, so any release may help, on whatever node."""
-    beyond_reclaim: bool = False
-    """All that the queues above their shares have would not do, however far above they go."""
-    retry_at: float = math.inf
-    """When time alone could give it victims."""
-    reach: int | None = None
-    """The nodes that could serve it, as bits; 0 if it could never fit; None until worked out."""
-    last_reach: int = 0
-    """The same, perhaps out of date: good enough to tell who competes with whom."""
-
-    @property
-    def parked(self) -> bool:
-        return self.no_room and self.no_victims
-
     @property
     def lined_up(self) -> bool:
-        """Its jobs wait to start, and keep their order with those of every cohort like it."""
+        """Whether its jobs wait to start, and have a fixed place in `PendingJobs.lines`."""
         return self.steady and not self.want.surplus
 
     def steady_rank(self, job: Entry) -> SteadyRank:
@@ -86,20 +69,27 @@ class EquivalenceClass:
 
 
 class Shortlists(NamedTuple):
-    """The blocked cohorts that might reserve. They stand for as long as the facts do."""
+    """The blocked classes that might reserve a start. Valid while `facts` stays equal."""
 
     facts: object
     rivals: list[list[EquivalenceClass]]
 
 
 class PendingJobs:
+    """The jobs that wait for room, or for more of it, by equivalence class."""
+
     def __init__(self) -> None:
-        self.cohorts: dict[Hashable, EquivalenceClass] = {}
+        self.classes: dict[Hashable, EquivalenceClass] = {}
         self.lines: dict[str, list[SteadyRank]] = {}
         """For each queue, the ranks of its lined-up jobs, in order."""
         self.shortlists = Shortlists(None, [])
+        self._class_of: dict[Entry, EquivalenceClass] = {}
 
-    def add(self, job: Entry, want: Want, order: Order) -> None:
+    def class_of(self, job: Entry) -> EquivalenceClass | None:
+        """None if the job does not wait, or if a newer entry has replaced this one."""
+        return self._class_of.get(job)
+
+    def add(self, job: Entry, want: Want, order: Order) -> EquivalenceClass:
         gang = job.gang
         key = (
             want.request,
@@ -113,31 +103,32 @@ class PendingJobs:
             job.key if job.running else None,
             order.kind(job),
         )
-        cohort = self.cohorts.get(key)
-        if cohort is None:
+        job_class = self.classes.get(key)
+        if job_class is None:
             demand = total(plus({}, ask.shape.amounts, ask.maximum) for ask in want.request.asks)
             filing = job.filing
             plain = type(order).rank is Order.rank
             steady = plain and filing.group is None and filing.sla is None
-            cohort = self.cohorts[key] = EquivalenceClass(
+            job_class = self.classes[key] = EquivalenceClass(
                 key, filing, want, demand, order.tier(job), steady
             )
-        elif job.arrival < cohort.jobs[0].arrival:
-            cohort.no_victims = False  # Having waited longer, it may have more rights.
-        job.want = want._replace(request=cohort.want.request)
-        job.cohort = cohort
-        cohort.add(job)
-        if cohort.lined_up:
-            insort(self.lines.setdefault(cohort.filing.queue, []), cohort.steady_rank(job))
+        job.want = want._replace(request=job_class.want.request)
+        self._class_of[job] = job_class
+        job_class.add(job)
+        if job_class.lined_up:
+            insort(self.lines.setdefault(job_class.filing.queue, []), job_class.steady_rank(job))
+        return job_class
 
-    def remove(self, job: Entry) -> None:
-        cohort, job.cohort = job.cohort, None
-        if cohort is not None:
-            cohort.remove(job)
-            if cohort.lined_up:
-                line = self.lines[cohort.filing.queue]
-                del line[bisect_left(line, cohort.steady_rank(job))]
+    def remove(self, job: Entry) -> EquivalenceClass | None:
+        """Returns the class that the job was in."""
+        job_class = self._class_of.pop(job, None)
+        if job_class is not None:
+            job_class.remove(job)
+            if job_class.lined_up:
+                line = self.lines[job_class.filing.queue]
+                del line[bisect_left(line, job_class.steady_rank(job))]
                 if not line:
-                    del self.lines[cohort.filing.queue]
-            if not cohort.jobs:
-                del self.cohorts[cohort.key]
+                    del self.lines[job_class.filing.queue]
+            if not job_class.jobs:
+                del self.classes[job_class.key]
+        return job_class

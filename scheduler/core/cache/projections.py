@@ -1,4 +1,4 @@
-"""Imagined futures that are kept from pass to pass, with what has changed since each was used."""
+"""Future states that are kept from pass to pass, with what has changed since each was used."""
 
 from collections.abc import Hashable
 from dataclasses import dataclass, field
@@ -18,13 +18,13 @@ _LEAST_LIFE = 256
 class Projection:
     """The cluster without the jobs that end before `boundary`, holds, or pods on their way out."""
 
-    world: ResourceState
+    state: ResourceState
     ended: set[str]
     boundary: EndRank
     next: list[str]
     """The jobs whose end then let the gang fit."""
     allocatable: Amounts
-    """The cluster's, which is replaced whenever a usable node changes."""
+    """The cluster's total when it was made. Another object means that a node has changed."""
     changed: dict[str, Charge | None] = field(default_factory=dict)
     """Jobs that have changed since, and what each had running before."""
     pods: list[tuple[ForeignPod | None, ForeignPod | None]] = field(default_factory=list)
@@ -33,27 +33,29 @@ class Projection:
 
 
 class ProjectionCache:
+    """The most recently used projections."""
+
     def __init__(self) -> None:
         self.kept: dict[Hashable, Projection] = {}
 
-    def keep(self, name: Hashable, future: Projection) -> None:
-        self.kept[name] = future
+    def keep(self, name: Hashable, projection: Projection) -> None:
+        self.kept[name] = projection
         if len(self.kept) > _MOST_KEPT:
             del self.kept[next(iter(self.kept))]
 
     def note_job(self, key: str, before: Charge | None) -> None:
-        for future in self.kept.values():
-            future.changed.setdefault(key, before)
+        for projection in self.kept.values():
+            projection.changed.setdefault(key, before)
         self._age()
 
     def note_pod(self, old: ForeignPod | None, new: ForeignPod | None) -> None:
-        for future in self.kept.values():
-            future.pods.append((old, new))
+        for projection in self.kept.values():
+            projection.pods.append((old, new))
         self._age()
 
     def _age(self) -> None:
-        """A copied room remembers every later change, so none is kept for ever."""
-        for name, future in list(self.kept.items()):
-            future.age += 1
-            if future.age > _LEAST_LIFE + len(future.ended):
+        """Drop old projections: the list of changes that each must catch up with keeps growing."""
+        for name, projection in list(self.kept.items()):
+            projection.age += 1
+            if projection.age > _LEAST_LIFE + len(projection.ended):
                 del self.kept[name]

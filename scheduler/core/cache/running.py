@@ -15,6 +15,8 @@ Kind = tuple[tuple[PodShape, int], ...]
 
 
 class Running:
+    """The jobs that have room, by queue, priority, start and expected end."""
+
     def __init__(self) -> None:
         self.by_queue: dict[str, dict[str, Entry]] = {}
         self.priorities: dict[str, Counter[int]] = defaultdict(Counter)

@@ -1,81 +1,209 @@
-"""Wakes the parked cohorts that the changes since the last pass could have helped."""
+"""Which waiting jobs are known to be blocked, and which changes make them worth another try.
+
+Only this module reads or writes that knowledge. The cache reports events to it, and the pass
+hands it each turn's `Failure`.
+"""
 
 import math
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from enum import Enum, auto
+from typing import NamedTuple
 
-from scheduler.core.cache.cache import Overuse
 from scheduler.core.cache.pending import EquivalenceClass
-from scheduler.core.context.context import SchedulingContext
+from scheduler.core.cache.running import Running
 from scheduler.core.model.resources import Amounts
-from scheduler.core.placement import PlacementRequest
+from scheduler.core.placement import Cluster, PlacementRequest
 
 
-def unpark(outlook: SchedulingContext) -> None:
-    state, cluster, now = outlook.state, outlook.cluster, outlook.now
-    cohorts = state.waiting.cohorts.values()
-    changes = cluster.take_changes()
-    everything = changes.everything or state.loosened or now >= state.next_timer
-    released = state.released or bool(changes.freed)
-    state.loosened = state.released = False
-    if everything or changes.foreign:
-        for cohort in cohorts:
-            if everything:
-                cohort.no_room = cohort.no_victims = False
-            if everything or released or cohort.reach:
-                cohort.reach = None
-    overuse = _overuse(outlook) if cohorts else None
-    before, state.overuse = state.overuse, overuse
-    reshared = overuse is not None and (released or overuse != before)
-    same_lenders = bool(overuse and before and overuse.queues == before.queues) and not released
-    room, running = state.now.room, state.running
-    freed = {} if changes.rows is None else room.most_on(changes.rows)
-    for cohort in cohorts:
-        if (changes.company or changes.storage) and changes.reopen(cohort.want.request):
-            cohort.no_room = cohort.no_victims = False
-            cohort.reach = None if changes.storage else cohort.reach
-        if (
-            cohort.retry_at <= now
-            or not cohort.no_victims
-            or (
-                reshared
-                and not (same_lenders and cohort.beyond_reclaim)
-                and _within_share(outlook, cohort)
+class CacheEvent(Enum):
+    """A change in the cache that may unblock a job. `Cluster` reports those of nodes and pods."""
+
+    RULES_CHANGED = auto()
+    """A policy object, a quota's use or a hold has changed, which may help any job."""
+    ROOM_RELEASED = auto()
+
+
+@dataclass(slots=True)
+class Failure:
+    """What one turn found to be in a job's way. None leaves the earlier finding as it is."""
+
+    no_room: bool = False
+    no_victims: bool = False
+    limited: bool | None = None
+    """A quota or cap was in its way, so a release on any node may help."""
+    beyond_reclaim: bool | None = None
+    """It would not fit even with all that the queues above their shares have."""
+    retry_at: float = math.inf
+    """When time alone could give it victims."""
+    inconclusive: bool = False
+    """The search for victims must be made again in the next pass, whatever has changed."""
+
+    def retry(self, at: float) -> None:
+        self.retry_at = min(self.retry_at, at)
+
+
+class Overuse(NamedTuple):
+    """The queues above their shares, with figures that change whenever a right to reclaim may."""
+
+    queues: list[str]
+    figures: object
+
+
+@dataclass(slots=True)
+class _Findings:
+    no_room: bool = False
+    no_victims: bool = False
+    limited: bool = False
+    beyond_reclaim: bool = False
+    retry_at: float = math.inf
+    reach: int | None = None
+    last_reach: int = 0
+    """The last known `reach`: good enough to tell which jobs compete for the same nodes."""
+
+
+class UnschedulableJobs:
+    """The findings about each class of waiting jobs. One with no room and no victims is blocked."""
+
+    def __init__(self, cluster: Cluster, running: Running) -> None:
+        self._cluster = cluster
+        self._running = running
+        self._findings: dict[EquivalenceClass, _Findings] = {}
+        self._events: set[CacheEvent] = set()
+        self._overuse: Overuse | None = None
+        self._expires_at = math.inf
+
+    def note(self, event: CacheEvent) -> None:
+        self._events.add(event)
+
+    def note_added(self, job_class: EquivalenceClass, *, oldest: bool) -> None:
+        """A job has joined the class. One that has waited longer may have more right to evict."""
+        if job_class not in self._findings:
+            self._findings[job_class] = _Findings()
+        elif oldest:
+            self._findings[job_class].no_victims = False
+
+    def note_emptied(self, job_class: EquivalenceClass) -> None:
+        del self._findings[job_class]
+
+    def record(self, job_class: EquivalenceClass, failure: Failure) -> None:
+        if (found := self._findings.get(job_class)) is None:
+            return
+        found.no_room |= failure.no_room
+        if failure.no_victims:
+            found.no_victims = not failure.inconclusive
+        if failure.limited is not None:
+            found.limited = failure.limited
+        if failure.beyond_reclaim is not None:
+            found.beyond_reclaim = failure.beyond_reclaim
+        found.retry_at = min(found.retry_at, failure.retry_at)
+
+    def expire_at(self, time: float) -> None:
+        """At this time every finding lapses."""
+        self._expires_at = time
+
+    def next_retry(self) -> float:
+        return min([self._expires_at, *(found.retry_at for found in self._findings.values())])
+
+    def active(self) -> list[EquivalenceClass]:
+        """The classes that are worth a try."""
+        found = self._findings.items()
+        return [each for each, f in found if not (f.no_room and f.no_victims) and f.reach != 0]
+
+    def blocked(self) -> list[EquivalenceClass]:
+        return [each for each, f in self._findings.items() if f.no_room and f.no_victims]
+
+    def is_blocked(self, job_class: EquivalenceClass) -> bool:
+        found = self._findings[job_class]
+        return found.no_room and found.no_victims
+
+    def lacks_room(self, job_class: EquivalenceClass) -> bool:
+        return self._findings[job_class].no_room
+
+    def lacks_victims(self, job_class: EquivalenceClass) -> bool:
+        return self._findings[job_class].no_victims
+
+    def never_fits(self, job_class: EquivalenceClass) -> bool:
+        """Whether it is already known that no node could serve the class."""
+        return self._findings[job_class].reach == 0
+
+    def reach(
+        self, job_class: EquivalenceClass, work_out: Callable[[EquivalenceClass], int]
+    ) -> int:
+        """The nodes that could serve the class, as bits. `work_out` is called if not known."""
+        found = self._findings[job_class]
+        if found.reach is None:
+            found.reach = found.last_reach = work_out(job_class)
+        return found.reach
+
+    def obstacles(self, classes: Iterable[EquivalenceClass]) -> list[tuple[bool, int | None, int]]:
+        """For each class: whether a cap or quota blocks it, its reach, and its last known reach."""
+        return [
+            (f.limited, f.reach, f.last_reach) for f in map(self._findings.__getitem__, classes)
+        ]
+
+    def requeue(
+        self,
+        now: float,
+        overuse_now: Callable[[], Overuse | None],
+        within_share: Callable[[EquivalenceClass], bool],
+        *,
+        room_is_lent: bool,
+    ) -> None:
+        """Drop each finding that the events since the last call could have made untrue.
+
+        `room_is_lent` says that some running job may have to give way whatever its priority.
+        """
+        cluster, events = self._cluster, self._events
+        changes, self._events = cluster.take_changes(), set()
+        expired = CacheEvent.RULES_CHANGED in events or now >= self._expires_at
+        everything = changes.everything or expired
+        released = CacheEvent.ROOM_RELEASED in events or bool(changes.freed)
+        if everything or changes.foreign:
+            for found in self._findings.values():
+                if everything:
+                    found.no_room = found.no_victims = False
+                if everything or released or found.reach:
+                    found.reach = None
+        # Shares depend on each class's reach, so they can be worked out only now.
+        overuse = overuse_now() if self._findings else None
+        before, self._overuse = self._overuse, overuse
+        reshared = overuse is not None and (released or overuse != before)
+        same_lenders = bool(overuse and before and overuse.queues == before.queues) and not released
+        freed = {} if changes.rows is None else cluster.now.most_on(changes.rows)
+        for job_class, found in self._findings.items():
+            if (changes.company or changes.storage) and changes.reopen(job_class.want.request):
+                found.no_room = found.no_victims = False
+                found.reach = None if changes.storage else found.reach
+            if (
+                found.retry_at <= now
+                or not found.no_victims
+                or (
+                    reshared
+                    and not (same_lenders and found.beyond_reclaim)
+                    and within_share(job_class)
+                )
+            ):
+                found.no_victims, found.retry_at = False, math.inf
+            if not released or found.reach == 0:
+                continue
+            request, filing = job_class.want.request, job_class.filing
+            more_room = found.no_room and (
+                (found.limited or _could_use(request, freed)) and cluster.now.covers(request.least)
             )
-        ):
-            cohort.no_victims, cohort.retry_at = False, math.inf
-        if not released or cohort.reach == 0:
-            continue
-        request, filing = cohort.want.request, cohort.filing
-        more_room = cohort.no_room and (
-            (cohort.limited or _could_use(request, freed)) and room.covers(request.least)
-        )
-        more_victims = cohort.no_victims and (
-            bool(state.backfilled or state.policies.reservations)
-            or running.any_below(filing.queue, filing.priority)
-        )
-        if (more_room or more_victims) and (cohort.limited or cluster.may_help(changes, request)):
-            cohort.no_room &= not more_room
-            cohort.no_victims &= not more_victims
+            more_victims = found.no_victims and (
+                room_is_lent or self._running.any_below(filing.queue, filing.priority)
+            )
+            if (more_room or more_victims) and (
+                found.limited or cluster.may_help(changes, request)
+            ):
+                found.no_room &= not more_room
+                found.no_victims &= not more_victims
 
 
 def _could_use(request: PlacementRequest, freed: Amounts) -> bool:
-    """False if none of its pods would fit on a freed node, and it reads no other pods."""
+    """False if none of its pods would fit on a freed node, and no other pod bears on them."""
     return not freed or any(
         ask.sociable or all(amount <= freed.get(name, 0) for name, amount in ask.shape.requests)
         for ask in request.asks
     )
-
-
-def _within_share(outlook: SchedulingContext, cohort: EquivalenceClass) -> bool:
-    queue = outlook.queue_of(cohort.jobs[0])
-    return outlook.shares.within(queue, outlook.settled, cohort.want.request.least)
-
-
-def _overuse(outlook: SchedulingContext) -> Overuse | None:
-    """None if no queue is above its share."""
-    if not outlook.contested:
-        return None
-    shares, world = outlook.shares, outlook.settled
-    queues = [queue for queue in shares.deserved if queue.parent]
-    over = [queue for queue in queues if shares.above(queue, world)]
-    figures = [queue.usage(world) for queue in over], [shares.deserved[queue] for queue in queues]
-    return Overuse([queue.key for queue in over], figures) if over else None

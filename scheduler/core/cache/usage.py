@@ -15,7 +15,7 @@ def dominant_share(amounts: Mapping[str, int], whole: Mapping[str, int]) -> floa
 
 
 class PastUse:
-    """In cluster-seconds: using the whole of some resource for one second adds 1."""
+    """Past use by account. Using all of some resource of the cluster for one second adds 1."""
 
     def __init__(self) -> None:
         self.values: dict[GroupAccount, float] = {}

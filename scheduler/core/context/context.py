@@ -12,7 +12,7 @@ from scheduler.core.accounting import AccountUsage, Charge, ResourceState
 from scheduler.core.cache.cache import SchedulerCache
 from scheduler.core.cache.pending import EquivalenceClass
 from scheduler.core.cache.usage import dominant_share
-from scheduler.core.context.limits import Headroom, budgets, clamp_to_limits
+from scheduler.core.context.limits import Headroom, clamp_to_limits, headrooms
 from scheduler.core.context.shares import Shares
 from scheduler.core.jobs import Entry, GroupAccount, Want
 from scheduler.core.model.resources import Amounts
@@ -22,7 +22,7 @@ from scheduler.core.policy.reservations import Reservation
 
 Rank = tuple[Any, ...]
 
-_SMALL_COHORT = 256
+_SMALL_CLASS = 256
 _LOOK_AHEAD = 60.0
 """Present use counts as this many seconds of past use, so that equal groups take turns."""
 
@@ -33,37 +33,39 @@ def want_of(job: Entry) -> Want:
 
 
 class SchedulingContext:
-    def __init__(self, state: SchedulerCache, now: float) -> None:
-        state.refresh()
-        self.state = state
-        self.cluster = state.cluster
+    """A view of the cache at one time, which answers questions and changes no job."""
+
+    def __init__(self, cache: SchedulerCache, now: float) -> None:
+        cache.refresh()
+        self.cache = cache
+        self.cluster = cache.cluster
         self.now = now
         self.holds = {
-            key: state.charge_of(job, job.standing.hold)
-            for key, job in state.holding.items()
+            key: cache.charge_of(job, job.standing.hold)
+            for key, job in cache.holding.items()
             if all(self.cluster.has_node(place.node) for place in job.standing.hold.values())
         }
         self._settled: ResourceState | None = None
 
     def departures(self) -> Iterator[tuple[float, Charge]]:
         """Pods on their way out, each with the time at which Muster stops counting on that."""
-        timeout = self.state.config.exit_timeout
-        for job in self.state.leaving.values():
+        timeout = self.cache.config.exit_timeout
+        for job in self.cache.leaving.values():
             since = job.standing.leaving_since
             grace = max(role.grace for role in job.gang.roles)
             if job.leaving:
                 yield math.inf if since is None else since + grace + timeout, job.leaving
-        for pod in self.state.foreign.terminating.values():
+        for pod in self.cache.foreign.terminating.values():
             yield (pod.gone_by or 0) + timeout, pod.charge
 
     @property
     def settled(self) -> ResourceState:
-        """The world once leaving pods have gone and holds are taken up."""
+        """The state once leaving pods have gone and holds are taken up."""
         if self._settled is None:
             going = [charge for deadline, charge in self.departures() if deadline > self.now]
             if not going and not self.holds:
-                return self.state.now
-            self._settled = self.state.now.copy()
+                return self.cache.now
+            self._settled = self.cache.now.copy()
             for charge in going:
                 self._settled.release(charge)
             for charge in self.holds.values():
@@ -72,15 +74,27 @@ class SchedulingContext:
 
     @property
     def present(self) -> list[ResourceState]:
-        """The worlds that a job must fit in to start now."""
-        return [self.state.now, self.settled] if self.holds else [self.state.now]
+        """The states that a job must fit in to start now."""
+        return [self.cache.now, self.settled] if self.holds else [self.cache.now]
+
+    def uncharge_hold(self, key: str) -> Charge | None:
+        """Count the room that is held for a job as free, until `charge_hold` is called."""
+        charge = self.holds.pop(key, None)
+        if charge and self._settled is not None:
+            self._settled.release(charge)
+        return charge
+
+    def charge_hold(self, key: str, charge: Charge) -> None:
+        self.holds[key] = charge
+        if self._settled is not None:
+            self._settled.charge(charge)
 
     def queue_of(self, job: Entry) -> Queue:
-        return self.state.policies.tree.queues[job.filing.queue]
+        return self.cache.policies.tree.queues[job.filing.queue]
 
     def request(self, job: Entry) -> PlacementRequest | None:
         """What the job asks for at this moment. None outside the window of its reservation."""
-        request, reservations = want_of(job).request, self.state.policies.reservations
+        request, reservations = want_of(job).request, self.cache.policies.reservations
         if not reservations:
             return request
         fence = request.fence
@@ -94,7 +108,7 @@ class SchedulingContext:
 
     def excluding(self, job: Entry) -> list[Reservation]:
         """The advance reservations whose nodes the job must stay off."""
-        reservations, length = self.state.policies.reservations, job.remaining(self.now)
+        reservations, length = self.cache.policies.reservations, job.remaining(self.now)
         own = reservations.get(job.gang.reservation or "")
         return [
             each
@@ -102,12 +116,12 @@ class SchedulingContext:
             if each.excludes(self.now, length) and (own is None or each.start >= own.end)
         ]
 
-    def budgets(self, job: Entry, worlds: Sequence[ResourceState]) -> list[Headroom]:
-        return [budget for world in worlds for budget in budgets(self.state, job, world)]
+    def headrooms(self, job: Entry, states: Sequence[ResourceState]) -> list[Headroom]:
+        return [headroom for state in states for headroom in headrooms(self.cache, job, state)]
 
-    def fits(self, job: Entry, request: PlacementRequest, world: ResourceState) -> bool:
-        allowed = clamp_to_limits(want_of(job), request, self.budgets(job, [world]))
-        return allowed is not None and self.cluster.fits(allowed, world.room)
+    def fits(self, job: Entry, request: PlacementRequest, state: ResourceState) -> bool:
+        allowed = clamp_to_limits(want_of(job), request, self.headrooms(job, [state]))
+        return allowed is not None and self.cluster.fits(allowed, state.capacity)
 
     def find(
         self,
@@ -117,57 +131,57 @@ class SchedulingContext:
         *,
         surplus: bool = True,
     ) -> Placement | None:
-        """Places for the job that are free, and within its limits, in all the worlds."""
-        allowed = clamp_to_limits(want_of(job), request, self.budgets(job, worlds))
-        rooms = [world.room for world in worlds]
-        return self.cluster.place(allowed, rooms, surplus=surplus) if allowed else None
+        """Places for the job that are free, and within its limits, in all the states."""
+        allowed = clamp_to_limits(want_of(job), request, self.headrooms(job, worlds))
+        capacities = [state.capacity for state in worlds]
+        return self.cluster.place(allowed, capacities, surplus=surplus) if allowed else None
 
     def charge(self, job: Entry, placement: Placement) -> Charge:
-        return self.state.charge_for(job, zip(want_of(job).roles, placement, strict=True))
+        return self.cache.charge_for(job, zip(want_of(job).roles, placement, strict=True))
 
-    def reach(self, cohort: EquivalenceClass) -> int:
-        """The nodes that could serve the cohort, as bits; 0 if its jobs could never start."""
-        if cohort.reach is None:
-            job, request = cohort.jobs[0], cohort.want.request
-            possible = self.fits(job, request, self.state.base)
-            cohort.reach = self.cluster.reach(request) if possible else 0
-            cohort.last_reach = cohort.reach
-        return cohort.reach
+    def reach(self, job_class: EquivalenceClass) -> int:
+        """The nodes that could serve the class, as bits; 0 if its jobs could never start."""
+        return self.cache.unschedulable.reach(job_class, self._find_reach)
+
+    def _find_reach(self, job_class: EquivalenceClass) -> int:
+        request = job_class.want.request
+        possible = self.fits(job_class.jobs[0], request, self.cache.base)
+        return self.cluster.reach(request) if possible else 0
 
     @cached_property
     def contested(self) -> bool:
         """Whether more than one queue has jobs."""
-        if len(self.state.policies.tree.queues) <= 2:
+        if len(self.cache.policies.tree.queues) <= 2:
             return False
-        keys = {cohort.filing.queue for cohort in self.state.waiting.cohorts.values()}
-        keys.update(job.filing.queue for job in self.state.holding.values())
-        return len(keys | self.state.running.by_queue.keys()) > 1
+        keys = {job_class.filing.queue for job_class in self.cache.pending.classes.values()}
+        keys.update(job.filing.queue for job in self.cache.holding.values())
+        return len(keys | self.cache.running.by_queue.keys()) > 1
 
     @cached_property
     def shares(self) -> Shares:
-        state = self.state
-        demand = AccountUsage({key: state.now.of(key) for key in state.policies.tree.queues})
+        cache = self.cache
+        demand = AccountUsage({key: cache.now.of(key) for key in cache.policies.tree.queues})
         waiting: dict[str, Amounts] = defaultdict(lambda: defaultdict(int))
-        for cohort in state.waiting.cohorts.values():
-            if cohort.reach or self.reach(cohort):
-                amounts, number = waiting[cohort.filing.queue], len(cohort.jobs)
-                for name, amount in cohort.demand.items():
+        for job_class in cache.pending.classes.values():
+            if self.reach(job_class):
+                amounts, number = waiting[job_class.filing.queue], len(job_class.jobs)
+                for name, amount in job_class.demand.items():
                     amounts[name] += amount * number
         demand.book(tuple(waiting.items()), 1)
         for key, charge in self.holds.items():
-            demand.book(((state.jobs[key].filing.queue, charge.amounts),), 1)
-        return Shares(state, demand)
+            demand.book(((cache.jobs[key].filing.queue, charge.amounts),), 1)
+        return Shares(cache, demand)
 
     def half_life(self, queue_key: str) -> float:
-        queue = self.state.policies.tree.queues.get(queue_key)
-        return (queue and queue.spec.half_life) or self.state.config.usage_half_life
+        queue = self.cache.policies.tree.queues.get(queue_key)
+        return (queue and queue.spec.half_life) or self.cache.config.usage_half_life
 
     @cached_property
     def past_use(self) -> dict[GroupAccount, float]:
-        return self.state.past_use.at(self.now, self.half_life)
+        return self.cache.past_use.at(self.now, self.half_life)
 
     def use_of(self, group: GroupAccount) -> float:
-        present = dominant_share(self.state.now.of(group), self.cluster.allocatable)
+        present = dominant_share(self.cache.now.of(group), self.cluster.allocatable)
         return self.past_use.get(group, 0.0) + present * _LOOK_AHEAD
 
     def rank(self, job: Entry) -> Rank:
@@ -175,28 +189,30 @@ class SchedulingContext:
         filing = job.filing
         if filing.sla is not None and (overdue_at := job.overdue_at()) <= self.now:
             return (0, overdue_at, 0.0, 0.0, job.arrival)
-        order = self.state.orders[filing.order]
+        order = self.cache.orders[filing.order]
         use = self.use_of(filing.group) if filing.group else 0.0
         return (1, order.tier(job), use, order.rank(job, self.now), job.arrival)
 
-    def best_rank(self, cohort: EquivalenceClass) -> Rank:
-        """The rank of the cohort's next job."""
-        if cohort.steady:
-            return cohort.steady_rank(cohort.jobs[0])
-        return min(map(self.rank, cohort.leaders))
+    def best_rank(self, job_class: EquivalenceClass) -> Rank:
+        """The rank of the class's next job."""
+        if job_class.steady:
+            return job_class.steady_rank(job_class.jobs[0])
+        return min(map(self.rank, job_class.leaders))
 
     def position(self, job: Entry) -> int:
         """The job's place, from 1, among those of its queue that wait to start."""
-        waiting, queue, rank = self.state.waiting, job.filing.queue, self.rank(job)
+        waiting, queue, rank = self.cache.pending, job.filing.queue, self.rank(job)
         shifting = [
-            cohort
-            for cohort in waiting.cohorts.values()
-            if not cohort.steady and cohort.filing.queue == queue and not cohort.want.surplus
+            job_class
+            for job_class in waiting.classes.values()
+            if not job_class.steady
+            and job_class.filing.queue == queue
+            and not job_class.want.surplus
         ]
         in_line = bisect_left(waiting.lines.get(queue, []), rank)
-        return 1 + in_line + sum(self._count_ahead(cohort, rank) for cohort in shifting)
+        return 1 + in_line + sum(self._count_ahead(job_class, rank) for job_class in shifting)
 
-    def _count_ahead(self, cohort: EquivalenceClass, rank: Rank) -> int:
-        if len(cohort.jobs) <= _SMALL_COHORT:
-            return sum(self.rank(job) < rank for job in cohort.jobs)
-        return bisect_left(cohort.jobs, rank, key=self.rank)  # Exact, unless length counts too.
+    def _count_ahead(self, job_class: EquivalenceClass, rank: Rank) -> int:
+        if len(job_class.jobs) <= _SMALL_CLASS:
+            return sum(self.rank(job) < rank for job in job_class.jobs)
+        return bisect_left(job_class.jobs, rank, key=self.rank)  # Exact, unless length counts too.

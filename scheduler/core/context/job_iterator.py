@@ -1,13 +1,14 @@
-"""Hands out turns: the fairest queue's best job first, one job for each cohort at a time."""
+"""Hands out turns: the fairest queue's best job first, one job for each class at a time."""
 
 import heapq
 import math
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import count
 
 from scheduler.core.cache.pending import EquivalenceClass, Shortlists
+from scheduler.core.cache.unschedulable import Failure
 from scheduler.core.context.context import Rank, SchedulingContext
 from scheduler.core.jobs import Entry
 
@@ -16,8 +17,10 @@ _TRIES_FOR_EACH_RESERVATION = 4
 
 @dataclass(slots=True)
 class Turn:
+    """One job's chance to be served, on behalf of its equivalence class."""
+
     job: Entry
-    cohort: EquivalenceClass
+    job_class: EquivalenceClass
     backfill: bool = False
     """An identical but longer job, which ranks ahead, has already failed."""
     served: bool = False
@@ -25,26 +28,31 @@ class Turn:
     """Set by a search for victims: it would not fit even without every candidate."""
     shorter_than: float | None = None
     """Set by an action: an identical job that ends within this many seconds could start."""
+    failure: Failure = field(default_factory=Failure)
+    """Where actions note what was in the job's way."""
 
 
 class JobIterator:
-    """Ranks only worsen during a pass, so a stale entry is put back when it comes to the top."""
+    """Yields turns in the order in which jobs are to be tried.
+
+    Ranks only worsen during a pass, so a stale entry is put back when it comes to the top.
+    """
 
     def __init__(
         self,
-        outlook: SchedulingContext,
-        awake: Iterable[EquivalenceClass],
+        context: SchedulingContext,
+        active: Iterable[EquivalenceClass],
         blocked: list[EquivalenceClass],
     ) -> None:
-        """Blocked cohorts can only reserve, so only those that stand a chance get a turn."""
-        self._outlook = outlook
+        """A blocked class can only reserve a start, so only the best of them get a turn."""
+        self._context = context
         self._serial = count()
         self._heaps: dict[str, list[tuple[Rank, int, Turn]]] = {}
         self._queue_ranks: dict[str, Rank] = {}
-        self._awake: set[EquivalenceClass] = set()
-        for cohort in dict.fromkeys((*awake, *_contenders(outlook, blocked))):
-            if cohort.reach != 0:
-                self._push(cohort)
+        self._active: set[EquivalenceClass] = set()
+        for job_class in dict.fromkeys((*active, *_contenders(context, blocked))):
+            if not context.cache.unschedulable.never_fits(job_class):
+                self._push(job_class)
 
     def __iter__(self) -> Iterator[Turn]:
         queues = [(self._queue_rank(key), key) for key in self._heaps]
@@ -57,89 +65,96 @@ class JobIterator:
             heap = self._heaps[key]
             turn = self._top(heap)
             heapq.heappop(heap)
-            self._awake.discard(turn.cohort)
-            if turn.job.cohort is turn.cohort:
+            self._active.discard(turn.job_class)
+            if self._context.cache.pending.class_of(turn.job) is turn.job_class:
                 yield turn
             if turn.served:
                 self._queue_ranks.clear()
             if turn.served and not turn.backfill:
-                self._push(turn.cohort)
+                self._push(turn.job_class)
             elif turn.shorter_than is not None:
-                self._push(turn.cohort, turn.shorter_than, turn.job if not turn.served else None)
+                self._push(turn.job_class, turn.shorter_than, turn.job if not turn.served else None)
             if heap:
                 heapq.heappush(queues, (self._queue_rank(key) if queues else (), key))
 
     @property
-    def rest_parked(self) -> bool:
-        return not self._awake
+    def only_blocked_remain(self) -> bool:
+        return not self._active
 
     def _push(
-        self, cohort: EquivalenceClass, longest: float | None = None, tried: Entry | None = None
+        self, job_class: EquivalenceClass, longest: float | None = None, tried: Entry | None = None
     ) -> None:
-        jobs = cohort.leaders
+        jobs = job_class.leaders
         if longest is not None:
             below = tried.length if tried else math.inf
             jobs = [job for job in jobs if job.length <= longest and job.length < below]
         if not jobs:
             return
-        job = jobs[0] if len(jobs) == 1 else min(jobs, key=self._outlook.rank)
-        turn = Turn(job, cohort, backfill=longest is not None, shorter_than=longest)
-        heap = self._heaps.setdefault(cohort.filing.queue, [])
-        heapq.heappush(heap, (self._outlook.rank(job), next(self._serial), turn))
-        if not cohort.parked:
-            self._awake.add(cohort)
+        job = jobs[0] if len(jobs) == 1 else min(jobs, key=self._context.rank)
+        turn = Turn(job, job_class, backfill=longest is not None, shorter_than=longest)
+        heap = self._heaps.setdefault(job_class.filing.queue, [])
+        heapq.heappush(heap, (self._context.rank(job), next(self._serial), turn))
+        if not self._context.cache.unschedulable.is_blocked(job_class):
+            self._active.add(job_class)
 
     def _top(self, heap: list[tuple[Rank, int, Turn]]) -> Turn:
         while True:
             rank, serial, turn = heap[0]
-            if turn.job.filing.group is None or (fresh := self._outlook.rank(turn.job)) <= rank:
+            if turn.job.filing.group is None or (fresh := self._context.rank(turn.job)) <= rank:
                 return turn
             heapq.heapreplace(heap, (fresh, serial, turn))
 
     def _queue_rank(self, key: str) -> Rank:
         if len(self._heaps) == 1:
             return ()
-        outlook, job = self._outlook, self._top(self._heaps[key]).job
+        context, job = self._context, self._top(self._heaps[key]).job
         if key not in self._queue_ranks:
-            self._queue_ranks[key] = outlook.shares.rank(outlook.queue_of(job), outlook.settled)
-        on_time = job.overdue_at() > outlook.now
+            self._queue_ranks[key] = context.shares.rank(context.queue_of(job), context.settled)
+        on_time = job.overdue_at() > context.now
         return (on_time, self._queue_ranks[key], -job.filing.priority, job.arrival)
 
 
 def _contenders(
-    outlook: SchedulingContext, blocked: list[EquivalenceClass]
+    context: SchedulingContext, blocked: list[EquivalenceClass]
 ) -> Iterator[EquivalenceClass]:
     """The best few among those that wait for the same nodes under the same limits."""
-    most = _TRIES_FOR_EACH_RESERVATION * max(1, outlook.state.config.max_reservations)
+    most = _TRIES_FOR_EACH_RESERVATION * max(1, context.cache.config.max_reservations)
     if len(blocked) <= most:
         yield from blocked
         return
     # A backlog hardly changes from one new job to the next, and comparing costs less than sorting.
-    waiting = outlook.state.waiting
-    if waiting.shortlists.facts != _facts(blocked):
-        rivals = _shortlists(outlook, blocked, most)  # First, since it works out unknown reaches.
-        waiting.shortlists = Shortlists(_facts(blocked), rivals)
-    for cohorts in waiting.shortlists.rivals:
-        yield from sorted(cohorts, key=outlook.best_rank)[:most]
+    waiting = context.cache.pending
+    if waiting.shortlists.facts != _facts(context, blocked):
+        rivals = _shortlists(context, blocked, most)  # First, since it works out unknown reaches.
+        waiting.shortlists = Shortlists(_facts(context, blocked), rivals)
+    for classes in waiting.shortlists.rivals:
+        yield from sorted(classes, key=context.best_rank)[:most]
 
 
-def _facts(blocked: list[EquivalenceClass]) -> object:
+def _facts(context: SchedulingContext, blocked: list[EquivalenceClass]) -> object:
     """All that `_shortlists` reads of them that can change."""
-    return [(c, c.jobs[0].arrival, c.limited, c.reach, c.last_reach) for c in blocked]
+    return (
+        blocked,
+        [c.jobs[0].arrival for c in blocked],
+        context.cache.unschedulable.obstacles(blocked),
+    )
 
 
 def _shortlists(
-    outlook: SchedulingContext, blocked: list[EquivalenceClass], most: int
+    context: SchedulingContext, blocked: list[EquivalenceClass], most: int
 ) -> list[list[EquivalenceClass]]:
-    """Each set of rivals, less those that time alone cannot bring among its best."""
+    """The classes that compete with each other, without those that can never be among the best."""
     rivals: dict[Hashable, list[EquivalenceClass]] = defaultdict(list)
-    for cohort in blocked:
-        if not cohort.want.surplus and cohort.reach != 0:
-            reach = cohort.last_reach or outlook.reach(cohort)
-            namespace = cohort.jobs[0].gang.namespace
-            rivals[cohort.filing.queue, namespace, cohort.limited, reach].append(cohort)
+    obstacles = context.cache.unschedulable.obstacles(blocked)
+    for job_class, (limited, known_reach, last_reach) in zip(blocked, obstacles, strict=True):
+        if not job_class.want.surplus and known_reach != 0:
+            reach = last_reach or context.reach(job_class)
+            namespace = job_class.jobs[0].gang.namespace
+            rivals[job_class.filing.queue, namespace, limited, reach].append(job_class)
     return [
-        sorted((cohort for cohort in cohorts if cohort.steady), key=outlook.best_rank)[:most]
-        + [cohort for cohort in cohorts if not cohort.steady]
-        for cohorts in rivals.values()
+        sorted((job_class for job_class in classes if job_class.steady), key=context.best_rank)[
+            :most
+        ]
+        + [job_class for job_class in classes if not job_class.steady]
+        for classes in rivals.values()
     ]

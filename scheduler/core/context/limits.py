@@ -38,23 +38,23 @@ class Headroom(NamedTuple):
         return amounts | dict(role.limits) if self.quota.covers(role.scope) else {}
 
 
-def budgets(state: SchedulerCache, job: Entry, world: ResourceState) -> Iterator[Headroom]:
-    tree, namespace = state.policies.tree, job.gang.namespace
+def headrooms(cache: SchedulerCache, job: Entry, state: ResourceState) -> Iterator[Headroom]:
+    tree, namespace = cache.policies.tree, job.gang.namespace
     lineage = tree.queues[job.filing.queue].lineage
     for queue in lineage:
         if hard := queue.spec.capability:
-            yield _limit(state, CAPABILITY, queue.key, hard, queue.usage(world))
-    quotas = {} if job.standing.pods_exist else state.policies.quotas.get(namespace, {})
+            yield _limit(cache, CAPABILITY, queue.key, hard, queue.usage(state))
+    quotas = {} if job.standing.pods_exist else cache.policies.quotas.get(namespace, {})
     for quota in quotas.values():
-        scopes = [scope for scope in state.scopes[namespace] if quota.covers(scope)]
-        used = total(world.of(QuotaAccount(namespace, scope)) for scope in scopes)
-        yield _limit(state, QUOTA, f"{namespace}/{quota.name}", quota.hard, used, quota)
+        scopes = [scope for scope in cache.scopes[namespace] if quota.covers(scope)]
+        used = total(state.of(QuotaAccount(namespace, scope)) for scope in scopes)
+        yield _limit(cache, QUOTA, f"{namespace}/{quota.name}", quota.hard, used, quota)
     if tree.guaranteed:
-        yield from _beside_guarantees(state, lineage, world)
+        yield from _beside_guarantees(cache, lineage, state)
 
 
 def _limit(
-    state: SchedulerCache,
+    cache: SchedulerCache,
     reason: str,
     name: str,
     hard: Amounts,
@@ -62,10 +62,10 @@ def _limit(
     quota: Quota | None = None,
 ) -> Headroom:
     """A limit on the device plugin's GPUs covers Muster's too, unless those have their own."""
-    left, cost = _left(hard, used), state.cluster.gpu_cost
+    left, cost = _left(hard, used), cache.cluster.gpu_cost
     if GPU in hard:
         return Headroom(reason, name, hard, left, quota, cost)
-    if PLUGIN_GPU not in hard or not (used.get(GPU) or state.cluster.allocatable.get(GPU)):
+    if PLUGIN_GPU not in hard or not (used.get(GPU) or cache.cluster.allocatable.get(GPU)):
         return Headroom(reason, name, hard, left, quota)
     spare = 1000 * left[PLUGIN_GPU] - used.get(GPU, 0)
     return Headroom(
@@ -83,14 +83,14 @@ def _left(hard: Amounts, used: Amounts) -> Amounts:
 
 
 def _beside_guarantees(
-    state: SchedulerCache, lineage: Sequence[Queue], world: ResourceState
+    cache: SchedulerCache, lineage: Sequence[Queue], state: ResourceState
 ) -> Iterator[Headroom]:
     """What is left under each ceiling once other queues' unused guarantees are set aside."""
     unused: dict[Queue, Amounts] = {}
     committed: dict[Queue, Amounts] = {}
     root = lineage[-1]
     for queue in reversed(list(root.subtree())):
-        below = total([world.of(queue.key), *(committed[child] for child in queue.children)])
+        below = total([state.of(queue.key), *(committed[child] for child in queue.children)])
         promised = {} if queue is root else queue.spec.guarantee
         unused[queue] = {name: n for name, n in _left(promised, below).items() if n > 0}
         committed[queue] = plus(below, unused[queue])
@@ -99,13 +99,13 @@ def _beside_guarantees(
         if queue is not lineage[0] and (queue is root or queue.spec.capability):
             inner = total(unused[each] for each in queue.subtree() if each is not queue)
             names = [name for name, amount in inner.items() if amount > own.get(name, 0)]
-            free = _left(queue.spec.capability, queue.usage(world))
+            free = _left(queue.spec.capability, queue.usage(state))
             for name in names if queue is root else ():
-                idle = state.cluster.usable(name, world.room)
+                idle = cache.cluster.usable(name, state.capacity)
                 free[name] = min(idle, free.get(name, idle))
             free = {name: max(0, free[name]) for name in names if name in free}
             left = {name: max(0, n - inner[name]) + own.get(name, 0) for name, n in free.items()}
-            yield Headroom(GUARANTEE, queue.key, free, left, gpu_cost=state.cluster.gpu_cost)
+            yield Headroom(GUARANTEE, queue.key, free, left, gpu_cost=cache.cluster.gpu_cost)
         own = plus(own, unused[queue])
 
 
@@ -115,8 +115,8 @@ def clamp_to_limits(
     """The request cut to what the limits allow, or None if they do not allow its minimum."""
     if not limits:
         return request
-    lefts = [budget.left for budget in limits]
-    costs = [[budget.cost(role) for budget in limits] for role in want.roles]
+    lefts = [headroom.left for headroom in limits]
+    costs = [[headroom.cost(role) for headroom in limits] for role in want.roles]
     counts = [0] * len(costs)
 
     def take(index: int, most: int) -> int:

@@ -14,41 +14,41 @@ Share = dict[str, float]
 
 
 class Shares:
-    """Valid for one pass: granting and evicting change no queue's demand."""
+    """The queues' shares. Valid for one pass: granting and evicting change no queue's demand."""
 
-    def __init__(self, state: SchedulerCache, demand: AccountUsage) -> None:
-        self._state = state
+    def __init__(self, cache: SchedulerCache, demand: AccountUsage) -> None:
+        self._cache = cache
         self.demand = demand
         """What each queue's running and waiting jobs could use."""
 
     @cached_property
     def deserved(self) -> dict[Queue, Share]:
         """What each queue may reclaim up to. A resource that is left out has no bound."""
-        root = self._state.policies.tree.root
+        root = self._cache.policies.tree.root
         names = [name for name in root.usage(self.demand) if name != "pods"]
         caps = root.spec.capability
-        whole = {n: min(self._state.cluster.usable(n), caps.get(n, math.inf)) for n in names}
+        whole = {n: min(self._cache.cluster.usable(n), caps.get(n, math.inf)) for n in names}
         shares: dict[Queue, Share] = {root: whole}
         self._divide(root, whole, shares)
         return shares
 
-    def within(self, queue: Queue, ledger: AccountUsage, extra: Amounts) -> bool:
-        used = plus(queue.usage(ledger), extra)
+    def within(self, queue: Queue, accounts: AccountUsage, extra: Amounts) -> bool:
+        used = plus(queue.usage(accounts), extra)
         return all(used.get(name, 0) <= share for name, share in self.deserved[queue].items())
 
-    def above(self, queue: Queue, ledger: AccountUsage) -> set[str]:
+    def above(self, queue: Queue, accounts: AccountUsage) -> set[str]:
         """The resources of which the queue has more than its share."""
-        used = queue.usage(ledger)
+        used = queue.usage(accounts)
         return {name for name, share in self.deserved[queue].items() if used.get(name, 0) > share}
 
-    def rank(self, queue: Queue, ledger: AccountUsage) -> tuple[float, ...]:
+    def rank(self, queue: Queue, accounts: AccountUsage) -> tuple[float, ...]:
         """Lower goes first: priority, then dominant use over entitlement, from the top down."""
-        levels = [(-each.priority, self.ratio(each, ledger)) for each in queue.lineage[-2::-1]]
-        levels += (levels[-1:] or [(0, 0.0)]) * (self._state.policies.tree.depth - len(levels))
+        levels = [(-each.priority, self.ratio(each, accounts)) for each in queue.lineage[-2::-1]]
+        levels += (levels[-1:] or [(0, 0.0)]) * (self._cache.policies.tree.depth - len(levels))
         return tuple(part for level in levels for part in level)
 
-    def ratio(self, queue: Queue, ledger: AccountUsage) -> float:
-        used, whole = queue.usage(ledger), self._state.cluster.allocatable
+    def ratio(self, queue: Queue, accounts: AccountUsage) -> float:
+        used, whole = queue.usage(accounts), self._cache.cluster.allocatable
         listed = self._listed(queue)
         ratios = [used.get(name, 0) / max(share, 1) for name, share in listed.items()]
         if not listed.keys() & (used.keys() - {"pods"}):
@@ -58,7 +58,7 @@ class Shares:
     @cached_property
     def _fractions(self) -> dict[Queue, float]:
         """Each queue's part of the cluster by weight alone, among the queues that have jobs."""
-        root = self._state.policies.tree.root
+        root = self._cache.policies.tree.root
         fractions = {root: 1.0}
         for parent in root.subtree():
             active = [child for child in parent.children if child.usage(self.demand)]

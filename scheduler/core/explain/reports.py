@@ -9,12 +9,12 @@ from scheduler.core.model.resources import format_amounts
 from scheduler.core.policy.queues import ROOT
 
 
-def queue_reports(outlook: SchedulingContext) -> list[QueueReport]:
-    state, shares = outlook.state, outlook.shares
-    counts = _counts(state)
-    tree, reports = state.policies.tree, []
+def queue_reports(context: SchedulingContext) -> list[QueueReport]:
+    cache, shares = context.cache, context.shares
+    counts = _counts(cache)
+    tree, reports = cache.policies.tree, []
     for queue in list(tree.root.subtree())[1:]:
-        spec, used = queue.spec, queue.usage(state.now)
+        spec, used = queue.spec, queue.usage(cache.now)
         deserved = {name: share for name, share in shares.deserved[queue].items() if share}
         tally = sum((counts.get(each.key, Counter()) for each in queue.subtree()), Counter[str]())
         parent = queue.lineage[1].key
@@ -25,7 +25,7 @@ def queue_reports(outlook: SchedulingContext) -> list[QueueReport]:
             parent=None if parent == ROOT else parent,
             weight=spec.weight,
             priority=queue.priority,
-            order=spec.order or state.config.default_order,
+            order=spec.order or cache.config.default_order,
             reclaimable=spec.reclaimable,
             capability=format_amounts(spec.capability),
             guarantee=format_amounts(spec.guarantee),
@@ -37,19 +37,21 @@ def queue_reports(outlook: SchedulingContext) -> list[QueueReport]:
         )
         reports.append(report.model_copy(update=tally))
     for key in sorted(counts.keys() - tree.queues.keys()):
-        report = QueueReport(name=key, state="Missing", allocated=format_amounts(state.now.of(key)))
+        report = QueueReport(name=key, state="Missing", allocated=format_amounts(cache.now.of(key)))
         reports.append(report.model_copy(update=counts[key]))
     return reports
 
 
-def _counts(state: SchedulerCache) -> dict[str, Counter[str]]:
+def _counts(cache: SchedulerCache) -> dict[str, Counter[str]]:
     counts: dict[str, Counter[str]] = defaultdict(Counter)
-    for key, jobs in state.running.by_queue.items():
-        kinds = state.running.kinds[key].items()
+    for key, jobs in cache.running.by_queue.items():
+        kinds = cache.running.kinds[key].items()
         counts[key]["running_jobs"] = len(jobs)
         counts[key]["running_pods"] = sum(pods * n for kind, n in kinds for _, pods in kind)
-    alike = [(cohort.jobs[0], len(cohort.jobs)) for cohort in state.waiting.cohorts.values()]
-    alike += [(job, 1) for job in (*state.holding.values(), *state.stranded.values())]
+    alike = [
+        (job_class.jobs[0], len(job_class.jobs)) for job_class in cache.pending.classes.values()
+    ]
+    alike += [(job, 1) for job in (*cache.holding.values(), *cache.stranded.values())]
     for job, number in alike:
         if job.want:
             tally = counts[job.filing.queue]
@@ -58,12 +60,12 @@ def _counts(state: SchedulerCache) -> dict[str, Counter[str]]:
     return counts
 
 
-def node_reports(state: SchedulerCache) -> list[NodeReport]:
+def node_reports(cache: SchedulerCache) -> list[NodeReport]:
     jobs: dict[str, set[str]] = defaultdict(set)
-    for job in (*state.running, *state.leaving.values()):
+    for job in (*cache.running, *cache.leaving.values()):
         for place in (*job.standing.members.values(), *job.standing.leaving.values()):
             jobs[place.node].add(job.key)
-    reports = state.cluster.reports()
+    reports = cache.cluster.reports()
     for report in reports:
         report.jobs = sorted(jobs.get(report.name, ()))
     return reports

@@ -19,11 +19,11 @@ _NAMES_SHOWN = 5
 _CAUSES_SHOWN = 4
 
 
-def explain(outlook: SchedulingContext, job: Entry) -> Explanation:
-    explanation = _standing(outlook, job) or _waiting(outlook, job)
+def explain(context: SchedulingContext, job: Entry) -> Explanation:
+    explanation = _standing(context, job) or _waiting(context, job)
     explanation.queue = job.filing.queue
-    if job.cohort and not job.cohort.want.surplus:
-        explanation.position = outlook.position(job)
+    if (job_class := context.cache.pending.class_of(job)) and not job_class.want.surplus:
+        explanation.position = context.position(job)
     return explanation
 
 
@@ -40,7 +40,7 @@ def _span(seconds: float) -> str:
     return format_duration(math.ceil(max(0, seconds)))
 
 
-def _standing(outlook: SchedulingContext, job: Entry) -> Explanation | None:
+def _standing(context: SchedulingContext, job: Entry) -> Explanation | None:
     """The reasons that have nothing to do with room."""
     standing, want = job.standing, job.want
     has = len(standing.members)
@@ -59,7 +59,7 @@ def _standing(outlook: SchedulingContext, job: Entry) -> Explanation | None:
         nodes = {place.node for place in standing.hold.values()}
         going = sum(
             place.node in nodes
-            for other in outlook.state.leaving.values()
+            for other in context.cache.leaving.values()
             for place in other.standing.leaving.values()
         )
         return _say(
@@ -70,103 +70,104 @@ def _standing(outlook: SchedulingContext, job: Entry) -> Explanation | None:
     return None
 
 
-def _waiting(outlook: SchedulingContext, job: Entry) -> Explanation:
-    state, request = outlook.state, outlook.request(job)
+def _waiting(context: SchedulingContext, job: Entry) -> Explanation:
+    cache, request = context.cache, context.request(job)
     if request is None:
-        own = state.policies.reservations[job.gang.reservation or ""]
-        if outlook.now < own.start:
-            wait = _span(own.start - outlook.now)
+        own = cache.policies.reservations[job.gang.reservation or ""]
+        if context.now < own.start:
+            wait = _span(own.start - context.now)
             return _say("ReservationNotStarted", f"Reservation {own.name} begins in {wait}")
         ended = datetime.fromtimestamp(own.end, UTC).strftime("%Y-%m-%d %H:%M:%S UTC")
         return _say("ReservationEnded", f"Reservation {own.name} ended at {ended}")
-    if not outlook.cluster.fits(want_of(job).request, outlook.cluster.empty):
+    if not context.cluster.fits(want_of(job).request, context.cluster.empty):
         return _no_room(
-            outlook, job, request, ResourceState({}, outlook.cluster.empty), "NeverFits"
+            context, job, request, ResourceState({}, context.cluster.empty), "NeverFits"
         )
-    for worlds in ([state.base], outlook.present):
-        for budget in outlook.budgets(job, worlds):
-            if clamp_to_limits(want_of(job), request, [budget]) is None and (
-                budget.reason != GUARANTEE or outlook.cluster.fits(request, state.now.room)
+    for states in ([cache.base], context.present):
+        for headroom in context.headrooms(job, states):
+            if clamp_to_limits(want_of(job), request, [headroom]) is None and (
+                headroom.reason != GUARANTEE or context.cluster.fits(request, cache.now.capacity)
             ):
-                return _over_budget(job, request, budget)
-    found = outlook.find(job, request, outlook.present)
-    if found is None and outlook.fits(job, request, state.now):
-        holders = ", ".join(sorted(outlook.holds)[:_NAMES_SHOWN])
+                return _over_limit(job, request, headroom)
+    found = context.find(job, request, context.present)
+    if found is None and context.fits(job, request, cache.now):
+        holders = ", ".join(sorted(context.holds)[:_NAMES_SHOWN])
         pods = _count(request.minimum, "pod")
         return _say("HeldForOthers", f"The room that its {pods} could use is held for {holders}")
-    claims = _claims_ahead(outlook, job)
+    reserved_starts = _reserved_ahead(context, job)
     if found is None:
-        explanation = _no_room(outlook, job, request, state.now, "InsufficientResources")
-        explanation.message += _prospects(outlook, job, request)
-        claims.add(job)
-        for claim in claims.all():
-            if claim.job is job and outlook.now < claim.start < math.inf:
-                explanation.reserved_start = claim.start
+        explanation = _no_room(context, job, request, cache.now, "InsufficientResources")
+        explanation.message += _prospects(context, job, request)
+        reserved_starts.add(job)
+        for reserved in reserved_starts.all():
+            if reserved.job is job and context.now < reserved.start < math.inf:
+                explanation.reserved_start = reserved.start
                 explanation.message += (
-                    f" It reserves a start in {_span(claim.start - outlook.now)}."
+                    f" It reserves a start in {_span(reserved.start - context.now)}."
                 )
-            elif claim.job is job:
+            elif reserved.job is job:
                 explanation.message += " It reserves room as running jobs end."
         return explanation
-    if claims.admit(job, request, found) is None:
-        claim = claims.outlasted_by(job, claims.all())[0]
-        if claim.start == math.inf:
-            when = f"has waited {_span(outlook.now - claim.job.standing.submitted_at)}"
+    if reserved_starts.admit(job, request, found) is None:
+        reserved = reserved_starts.outlasted_by(job, reserved_starts.all())[0]
+        if reserved.start == math.inf:
+            when = f"has waited {_span(context.now - reserved.job.standing.submitted_at)}"
         else:
-            when = f"is due to start in {_span(claim.start - outlook.now)}"
+            when = f"is due to start in {_span(reserved.start - context.now)}"
         length = "has no run limit" if job.length == math.inf else f"may run {_span(job.length)}"
         return _say(
             "BehindReservation",
-            f"It fits, but could delay {claim.job.key}, which reserves room for "
-            f"{_count(claim.request.minimum, 'pod')} and {when}; this job {length}",
+            f"It fits, but could delay {reserved.job.key}, which reserves room for "
+            f"{_count(reserved.request.minimum, 'pod')} and {when}; this job {length}",
         )
     pods = _count(sum(map(len, found)), "pod")
     return _say("Schedulable", f"There is room for {pods}; it waits for the scheduler's next pass")
 
 
-def _claims_ahead(outlook: SchedulingContext, job: Entry) -> ReservedStarts:
-    claims = ReservedStarts(outlook)
-    cohorts = outlook.state.waiting.cohorts.values()
-    blocked = [each for each in cohorts if each is not job.cohort or each.parked]
-    for turn in JobIterator(outlook, [job.cohort] if job.cohort else [], blocked):
+def _reserved_ahead(context: SchedulingContext, job: Entry) -> ReservedStarts:
+    reserved_starts = ReservedStarts(context)
+    cache = context.cache
+    own, classes = cache.pending.class_of(job), cache.pending.classes.values()
+    blocked = [each for each in classes if each is not own or cache.unschedulable.is_blocked(each)]
+    for turn in JobIterator(context, [own] if own else [], blocked):
         if turn.job is job or (
-            turn.job.filing.queue == job.filing.queue and outlook.rank(turn.job) > outlook.rank(job)
+            turn.job.filing.queue == job.filing.queue and context.rank(turn.job) > context.rank(job)
         ):
             break
-        if not turn.cohort.want.surplus:
-            claims.add(turn.job)
-    return claims
+        if not turn.job_class.want.surplus:
+            reserved_starts.add(turn.job)
+    return reserved_starts
 
 
-def _over_budget(job: Entry, request: PlacementRequest, budget: Headroom) -> Explanation:
+def _over_limit(job: Entry, request: PlacementRequest, headroom: Headroom) -> Explanation:
     want = want_of(job)
     need: Amounts = {}
     for role, ask in zip(want.roles, request.asks, strict=True):
         need = plus(
-            need, budget.cost(role), request.minimum if len(want.roles) == 1 else ask.minimum
+            need, headroom.cost(role), request.minimum if len(want.roles) == 1 else ask.minimum
         )
     need = request.least | need
-    name = max(budget.left, key=lambda each: need.get(each, 0) / max(budget.left[each], 0.5))
+    name = max(headroom.left, key=lambda each: need.get(each, 0) / max(headroom.left[each], 0.5))
     needs, left, hard = (
         format_amount(name, max(0, amounts.get(name, 0)))
-        for amounts in (need, budget.left, budget.hard)
+        for amounts in (need, headroom.left, headroom.hard)
     )
     subject = {
-        CAPABILITY: f"queue {budget.name} has {left} left of its capability of {hard}",
-        QUOTA: f"ResourceQuota {budget.name} has {left} left of {hard}",
+        CAPABILITY: f"queue {headroom.name} has {left} left of its capability of {hard}",
+        QUOTA: f"ResourceQuota {headroom.name} has {left} left of {hard}",
         GUARANTEE: f"only {left} of the {hard} that is free is not guaranteed to other queues",
-    }[budget.reason]
-    return _say(budget.reason, f"It needs {needs} {name}, and {subject}")
+    }[headroom.reason]
+    return _say(headroom.reason, f"It needs {needs} {name}, and {subject}")
 
 
 def _no_room(
-    outlook: SchedulingContext,
+    context: SchedulingContext,
     job: Entry,
     request: PlacementRequest,
-    world: ResourceState,
+    state: ResourceState,
     reason: str,
 ) -> Explanation:
-    surveys = [outlook.cluster.survey(request, ask, world.room) for ask in request.asks]
+    surveys = [context.cluster.survey(request, ask, state.capacity) for ask in request.asks]
     short = [i for i, ask in enumerate(request.asks) if surveys[i][0] < ask.minimum]
     index = short[0] if short else min(range(len(surveys)), key=lambda i: surveys[i][0])
     ask, (fitting, by_cause) = request.asks[index], surveys[index]
@@ -199,15 +200,15 @@ def _agree(cause: NodeCause) -> str:
     return cause.cause if cause.count == 1 else f"{plural} {rest}"
 
 
-def _prospects(outlook: SchedulingContext, job: Entry, request: PlacementRequest) -> str:
+def _prospects(context: SchedulingContext, job: Entry, request: PlacementRequest) -> str:
     """Why eviction does not make room, where the job's owner might expect it to."""
-    state, filing = outlook.state, job.filing
-    if not outlook.cluster.fits(want_of(job).request, state.base.room):
+    cache, filing = context.cache, job.filing
+    if not context.cluster.fits(want_of(job).request, cache.base.capacity):
         return " Other schedulers' pods are in the way."
     text = ""
-    if outlook.contested:
-        queue, shares = outlook.queue_of(job), outlook.shares
-        used = plus(queue.usage(outlook.settled), request.least)
+    if context.contested:
+        queue, shares = context.queue_of(job), context.shares
+        used = plus(queue.usage(context.settled), request.least)
         for name, share in shares.deserved[queue].items():
             if used.get(name, 0) > share:
                 text = (
@@ -216,15 +217,15 @@ def _prospects(outlook: SchedulingContext, job: Entry, request: PlacementRequest
                     f"{format_amount(name, int(share))}."
                 )
                 break
-    if not state.running.any_below(filing.queue, filing.priority):
+    if not cache.running.any_below(filing.queue, filing.priority):
         return text
-    jobs = state.running.by_queue[filing.queue].values()
+    jobs = cache.running.by_queue[filing.queue].values()
     lower = [other for other in jobs if other.filing.priority < filing.priority]
-    delay = job.standing.submitted_at + (job.gang.preemption.delay or 0) - outlook.now
+    delay = job.standing.submitted_at + (job.gang.preemption.delay or 0) - context.now
     if not filing.may_preempt:
         return f"{text} It may not preempt."
     if delay > 0:
         return f"{text} It may preempt in {_span(delay)}."
-    if protected := sum(protected_until(other, outlook.now) is not None for other in lower):
+    if protected := sum(protected_until(other, context.now) is not None for other in lower):
         return f"{text} Protected from preemption: {protected} of {len(lower)} lower-priority jobs."
     return text

@@ -5,6 +5,8 @@ from scheduler.core.orders import Order
 
 
 class Fifo(Order):
+    """Orders by arrival alone."""
+
     name = "fifo"
 
     def tier(self, job: Entry) -> float:

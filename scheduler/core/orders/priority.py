@@ -4,4 +4,6 @@ from scheduler.core.orders import Order
 
 
 class Priority(Order):
+    """Orders by priority, then arrival."""
+
     name = "priority"

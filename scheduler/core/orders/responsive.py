@@ -9,6 +9,8 @@ _LONGEST = 3600.0
 
 
 class Responsive(Order):
+    """Orders by priority, then by wait over length."""
+
     name = "responsive"
 
     def rank(self, job: Entry, now: float) -> float:

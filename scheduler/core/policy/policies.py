@@ -13,6 +13,8 @@ from scheduler.core.policy.reservations import Reservation, read_reservation
 
 
 class PriorityClass(NamedTuple):
+    """A Kubernetes PriorityClass."""
+
     value: int
     may_preempt: bool = True
     is_default: bool = False
@@ -39,6 +41,8 @@ def _read_class(obj: Json) -> PriorityClass:
 
 
 class Policies:
+    """The stored policy objects, and what they make of a job."""
+
     KINDS = ("Queue", "PriorityClass", "ResourceQuota", "PodDisruptionBudget", "Reservation")
 
     def __init__(self, orders: Collection[str]) -> None:

@@ -18,6 +18,8 @@ _NODE_GROUP = "volcano.sh/nodegroup-name"
 
 @dataclass(frozen=True, slots=True)
 class QueueSpec:
+    """The settings of one Queue object, of either kind."""
+
     name: str
     namespace: str | None = None
     parent: str | None = None
@@ -107,6 +109,8 @@ def _node_groups(queue: str, affinity: Json) -> NodeRestrictions:
 
 @dataclass(eq=False)
 class Queue:
+    """A queue in its place in the tree."""
+
     key: str
     spec: QueueSpec
     priority: int = 0
@@ -121,10 +125,10 @@ class Queue:
         for child in self.children:
             yield from child.subtree()
 
-    def usage(self, ledger: AccountUsage) -> Amounts:
+    def usage(self, accounts: AccountUsage) -> Amounts:
         if not self.children:
-            return ledger.of(self.key)
-        return total(ledger.of(queue.key) for queue in self.subtree())
+            return accounts.of(self.key)
+        return total(accounts.of(queue.key) for queue in self.subtree())
 
     @cached_property
     def closed(self) -> bool:
@@ -137,7 +141,7 @@ class Queue:
 
 
 class QueueTree:
-    """Built afresh whenever a queue changes. `root` and `default` always exist."""
+    """All queues, built afresh whenever one changes. `root` and `default` always exist."""
 
     def __init__(self, specs: dict[str, QueueSpec], class_values: dict[str, int]) -> None:
         specs = {ROOT: QueueSpec(ROOT), DEFAULT: QueueSpec(DEFAULT)} | specs

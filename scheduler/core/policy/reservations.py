@@ -14,6 +14,8 @@ _DRAIN_BEFORE = "1h"
 
 @dataclass(frozen=True, slots=True)
 class Reservation:
+    """A Reservation object. Times are in seconds."""
+
     name: str
     nodes: NodeSet
     start: float

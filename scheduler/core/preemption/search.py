@@ -42,14 +42,18 @@ class Pool:
 
 @dataclass(slots=True)
 class Search:
-    outlook: SchedulingContext
+    """One search for the victims of one job."""
+
+    context: SchedulingContext
     job: Entry
     request: PlacementRequest
     pool: Pool
 
     def run(self, emptied: ResourceState) -> Selection | None:
-        """`emptied` is the world without any of the victims, in which the job must fit."""
-        gains = self.outlook.cluster.gains(self.request, self.outlook.settled.room, emptied.room)
+        """`emptied` is the state without any of the victims, in which the job must fit."""
+        gains = self.context.cluster.gains(
+            self.request, self.context.settled.capacity, emptied.capacity
+        )
         victims, surplus = self.pool.cheapest, self.pool.surplus
         best = self._greedy(surplus, gains) if surplus else None
         best = best or self._greedy(len(victims), gains)
@@ -60,10 +64,10 @@ class Search:
         return self._exhaustive(victims, best) if len(victims) <= _FEW_CANDIDATES else best
 
     def _start(self) -> Selection:
-        return Selection(self.outlook.settled.copy(), dict(self.pool.allowances))
+        return Selection(self.context.settled.copy(), dict(self.pool.allowances))
 
     def _fits(self, selection: Selection) -> bool:
-        return self.outlook.fits(self.job, self.request, selection.world)
+        return self.context.fits(self.job, self.request, selection.state)
 
     def _greedy(self, count: int, gains: dict[str, int]) -> Selection | None:
         cheapest, roomiest = self.pool.cheapest[:count], self.pool.roomiest[:count]
@@ -105,9 +109,9 @@ class Search:
         self, priced: list[_Priced], gains: dict[str, int]
     ) -> Iterator[list[VictimCandidate]]:
         """For a job that needs one domain: the victims of those that look cheapest to clear."""
-        outlook, places = self.outlook, {each[0]: at for at, each in enumerate(priced)}
+        context, places = self.context, {each[0]: at for at, each in enumerate(priced)}
         options = []
-        for nodes, lacking in outlook.cluster.shortfalls(self.request, outlook.settled.room):
+        for nodes, lacking in context.cluster.shortfalls(self.request, context.settled.capacity):
             own, evicted = sorted(places[node] for node in nodes if node in places), 0.0
             for node, pods, _ in (priced[at] for at in own):
                 evicted, lacking = evicted + pods, lacking - gains[node]
@@ -128,7 +132,7 @@ class Search:
                 continue
             if selection.add(victim):
                 added, refusals[queue] = added + 1, 0
-            elif victim.ground.allows and not (victim.role or victim.budgets):
+            elif victim.basis.allows and not (victim.role or victim.budgets):
                 refusals[queue] += victim not in selection.chosen
             if added > tested + tested // 16:
                 tested = added
@@ -138,7 +142,7 @@ class Search:
 
     def _spare(self, selection: Selection) -> Selection:
         """Give back every victim that the job can do without, the dearest first."""
-        found = self.outlook.find(self.job, self.request, [selection.world], surplus=False)
+        found = self.context.find(self.job, self.request, [selection.state], surplus=False)
         used = {place.node for places in found or () for place in places}
         far = [victim for victim in selection.chosen if used.isdisjoint(victim.nodes)]
         for group in (far, *([v] for v in sorted(selection.chosen, key=_cheapest, reverse=True))):
@@ -160,8 +164,10 @@ class Search:
         sizes = range(1, len(victims) + 1 if bound is None or bound[0] else bound[1] + 1)
         subsets = chain.from_iterable(combinations(victims, size) for size in sizes)
         priced = ((cost_of(subset), subset) for subset in islice(subsets, _MOST_COMBINATIONS))
-        least, room = self.request.least, self.outlook.settled.room
-        short = {name: n - room.total(name) for name, n in least.items() if n > room.total(name)}
+        least, capacity = self.request.least, self.context.settled.capacity
+        short = {
+            name: n - capacity.total(name) for name, n in least.items() if n > capacity.total(name)
+        }
         cheaper = [
             (cost, subset)
             for cost, subset in priced

@@ -30,7 +30,7 @@ class VictimCandidate:
     """One surplus pod of an elastic job, or a whole job."""
 
     job: Entry
-    ground: EvictionBasis
+    basis: EvictionBasis
     slots: tuple[Slot, ...]
     role: GangTask | None
     """Set for a surplus pod."""
@@ -42,27 +42,27 @@ class VictimCandidate:
 
 
 def victims_in(
-    outlook: SchedulingContext, job: Entry, ground: EvictionBasis
+    context: SchedulingContext, job: Entry, basis: EvictionBasis
 ) -> Iterator[VictimCandidate]:
-    members, state = job.standing.members, outlook.state
-    ran = outlook.now - job.started_at
+    members, cache = job.standing.members, context.cache
+    ran = context.now - job.started_at
     covering = {
         role.name: [budget for budget in budgets.values() if budget.covers(_labels(job, role))]
         for role in job.gang.roles
-        if (budgets := state.policies.budgets.get(job.gang.namespace))
+        if (budgets := cache.policies.budgets.get(job.gang.namespace))
     }
 
     def victim(slots: tuple[Slot, ...], role: GangTask | None, charge: Charge) -> VictimCandidate:
-        size = dominant_share(charge.amounts, state.cluster.allocatable)
+        size = dominant_share(charge.amounts, cache.cluster.allocatable)
         budgets = Counter(b for slot in slots for b in covering[slot.task]) if covering else {}
         nodes = {place.node for load in charge.loads for place in load.places}
-        return VictimCandidate(job, ground, slots, role, charge, nodes, size, size * ran, budgets)
+        return VictimCandidate(job, basis, slots, role, charge, nodes, size, size * ran, budgets)
 
     if len(members) > max(1, job.minimum):
         for role in job.gang.roles:
             slots = sorted((slot for slot in members if slot.task == role.name), reverse=True)
             for slot in slots if len(slots) > job.role_minimum(role) else ():
-                yield victim((slot,), role, state.charge_for(job, [(role, [members[slot]])]))
+                yield victim((slot,), role, cache.charge_for(job, [(role, [members[slot]])]))
     if job.running:
         yield victim(tuple(members), None, job.running)
 
@@ -73,15 +73,15 @@ def _labels(job: Entry, role: GangTask) -> dict[str, str]:
     )
 
 
-def allowance(outlook: SchedulingContext, budget: DisruptionBudget) -> int:
+def allowance(context: SchedulingContext, budget: DisruptionBudget) -> int:
     """How many more of its pods the budget lets go."""
-    state = outlook.state
+    cache = context.cache
     healthy = expected = 0
-    for pod in state.foreign.in_namespace(budget.namespace):
+    for pod in cache.foreign.in_namespace(budget.namespace):
         if budget.covers(pod.labels):
             expected += 1
             healthy += pod.load is not None and pod.gone_by is None
-    for job in {*state.running, *state.leaving.values(), *state.preempted.values()}:
+    for job in {*cache.running, *cache.leaving.values(), *cache.preempted.values()}:
         for role in job.gang.roles if job.gang.namespace == budget.namespace else ():
             if budget.covers(_labels(job, role)):
                 has = sum(slot.task == role.name for slot in job.standing.members)
@@ -103,7 +103,7 @@ def cost_of(victims: Iterable[VictimCandidate]) -> Cost:
         count, priority = len(victim.slots), victim.job.filing.priority
         pods += count
         stopped += 0 if victim.role else count
-        preempted += victim.ground.allows is None
+        preempted += victim.basis.allows is None
         highest, priorities = max(highest, priority), priorities + priority * count
         lost += victim.lost_work
     return stopped, pods, preempted, highest, priorities, lost
@@ -111,9 +111,9 @@ def cost_of(victims: Iterable[VictimCandidate]) -> Cost:
 
 @dataclass(slots=True)
 class Selection:
-    """Victims chosen so far, released in a private world. It refuses any that break a rule."""
+    """Victims chosen so far, released in a copy of the state. It refuses any that break a rule."""
 
-    world: ResourceState
+    state: ResourceState
     allowances: dict[DisruptionBudget, int]
     chosen: dict[VictimCandidate, None] = field(default_factory=dict)
     _by_job: dict[str, dict[VictimCandidate, None]] = field(default_factory=dict)
@@ -130,9 +130,9 @@ class Selection:
         replaced = [] if victim.role else list(self._by_job.get(job.key, ()))
         for pod in replaced:
             self.remove(pod)
-        allows = victim.ground.allows
+        allows = victim.basis.allows
         if all(self.allowances[budget] >= n for budget, n in victim.budgets.items()) and (
-            allows is None or allows(victim, self.world)
+            allows is None or allows(victim, self.state)
         ):
             self.restore(victim)
             return True
@@ -144,12 +144,12 @@ class Selection:
         """Add, unchecked, a victim that was just removed."""
         self.chosen[victim] = None
         self._by_job.setdefault(victim.job.key, {})[victim] = None
-        self.world.release(victim.charge)
+        self.state.release(victim.charge)
         self._count(victim, 1)
 
     def remove(self, victim: VictimCandidate) -> None:
         del self.chosen[victim], self._by_job[victim.job.key][victim]
-        self.world.charge(victim.charge)
+        self.state.charge(victim.charge)
         self._count(victim, -1)
 
     def _count(self, victim: VictimCandidate, sign: int) -> None:

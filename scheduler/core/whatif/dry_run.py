@@ -1,4 +1,4 @@
-"""Says what becomes of a job by letting a twin of the core schedule it."""
+"""Says what becomes of a job by letting a shadow of the core schedule it."""
 
 from collections import Counter, defaultdict
 from dataclasses import replace
@@ -16,23 +16,24 @@ from scheduler.core.whatif.node_fit import Survey, counted, survey
 from scheduler.core.whatif.shadow import ShadowScheduler
 
 
-def dry_run(twin: ShadowScheduler, scene: Snapshot, gang: Gang) -> Advice:
-    """What submitting the job now would do. Its key must be new to the scene."""
-    twin.load(scene)
-    if twin.settle(scene.now):  # The leader decides on earlier jobs before this one reaches it.
-        scene = twin.scene(scene.now)
-    return _assess(twin, scene, gang, arriving(scene))
+def dry_run(shadow: ShadowScheduler, snapshot: Snapshot, gang: Gang) -> Advice:
+    """What submitting the job now would do. Its key must be new to the snapshot."""
+    shadow.load(snapshot)
+    # The leader decides on earlier jobs before this one reaches it.
+    if shadow.settle(snapshot.now):
+        snapshot = shadow.scene(snapshot.now)
+    return _assess(shadow, snapshot, gang, arriving(snapshot))
 
 
-def advise(twin: ShadowScheduler, scene: Snapshot, key: str) -> Advice:
-    """The same for a job in the scene. One that is held is judged as if it were released."""
-    twin.load(scene)
-    gang, standing = scene.jobs[key]
-    job = twin.state.jobs[key]
+def advise(shadow: ShadowScheduler, snapshot: Snapshot, key: str) -> Advice:
+    """The same for a job in the snapshot. One that is held is judged as if it were released."""
+    shadow.load(snapshot)
+    gang, standing = snapshot.jobs[key]
+    job = shadow.cache.jobs[key]
     if standing.members and (job.want is None or job.want.surplus):
-        explanation = twin.explain(key, scene.now)
+        explanation = shadow.explain(key, snapshot.now)
         return Advice(
-            **_nodes_for(twin, scene, gang).fields(),
+            **_nodes_for(shadow, snapshot, gang).fields(),
             schedulable=True,
             verdict=Verdict.PLACED,
             reason=explanation.reason,
@@ -41,14 +42,14 @@ def advise(twin: ShadowScheduler, scene: Snapshot, key: str) -> Advice:
             size=_size(gang),
             queue=explanation.queue,
         )
-    return _assess(twin, scene, gang, replace(standing, eligible=True))
+    return _assess(shadow, snapshot, gang, replace(standing, eligible=True))
 
 
-def _assess(twin: ShadowScheduler, scene: Snapshot, gang: Gang, standing: Standing) -> Advice:
-    nodes = _nodes_for(twin, scene, gang)
-    twin.set_job(gang, standing)
-    holds = [each for each in twin.settle(scene.now) if isinstance(each, Hold)]
-    job, explanation = twin.state.jobs[gang.key], twin.explain(gang.key, scene.now)
+def _assess(shadow: ShadowScheduler, snapshot: Snapshot, gang: Gang, standing: Standing) -> Advice:
+    nodes = _nodes_for(shadow, snapshot, gang)
+    shadow.set_job(gang, standing)
+    holds = [each for each in shadow.settle(snapshot.now) if isinstance(each, Hold)]
+    job, explanation = shadow.cache.jobs[gang.key], shadow.explain(gang.key, snapshot.now)
     members, hold = job.standing.members, job.standing.hold
     advice = Advice(
         **nodes.fields(),
@@ -76,57 +77,57 @@ def _assess(twin: ShadowScheduler, scene: Snapshot, gang: Gang, standing: Standi
             for eviction in each.evictions
         ]
     else:
-        outlook = SchedulingContext(twin.state, scene.now)
-        advice.verdict = _kind_of_wait(outlook, job)
-        if advice.verdict is Verdict.BUSY and job.cohort:
-            advice.notes = [*_share_note(outlook, job), *_fair_share_note(outlook, job)]
+        context = SchedulingContext(shadow.cache, snapshot.now)
+        advice.verdict = _kind_of_wait(context, job)
+        if advice.verdict is Verdict.BUSY and context.cache.pending.class_of(job):
+            advice.notes = [*_share_note(context, job), *_fair_share_note(context, job)]
     if standing.demand is None and not (standing.members or standing.leaving):
-        advice.largest_size = _largest_size(twin, scene, gang, standing, nodes)
+        advice.largest_size = _largest_size(shadow, snapshot, gang, standing, nodes)
     return advice
 
 
-def _nodes_for(twin: ShadowScheduler, scene: Snapshot, gang: Gang) -> Survey:
-    """Leaves the job in the twin as if it had just arrived, so that its own room counts as free."""
-    twin.set_job(gang, Standing(scene.now))
-    outlook, job = SchedulingContext(twin.state, scene.now), twin.state.jobs[gang.key]
+def _nodes_for(shadow: ShadowScheduler, snapshot: Snapshot, gang: Gang) -> Survey:
+    """Leaves the job in the shadow as a new arrival, so that its own room counts as free."""
+    shadow.set_job(gang, Standing(snapshot.now))
+    context, job = SchedulingContext(shadow.cache, snapshot.now), shadow.cache.jobs[gang.key]
     if job.want is None:
         return Survey()
-    request = None if job.filing.problem else outlook.request(job)
-    return survey(twin, outlook, request or job.want.request)
+    request = None if job.filing.problem else context.request(job)
+    return survey(shadow, context, request or job.want.request)
 
 
-def _kind_of_wait(outlook: SchedulingContext, job: Entry) -> Verdict:
+def _kind_of_wait(context: SchedulingContext, job: Entry) -> Verdict:
     if job.want is None:
         return Verdict.BUSY
     if job.filing.problem:
         return Verdict.HELD
-    if not outlook.fits(job, job.want.request, ResourceState({}, outlook.cluster.empty)):
+    if not context.fits(job, job.want.request, ResourceState({}, context.cluster.empty)):
         return Verdict.NEVER_FITS
-    if outlook.request(job) is None:
-        window = outlook.state.policies.reservations[job.gang.reservation or ""]
-        return Verdict.HELD if outlook.now < window.start else Verdict.NEVER_FITS
+    if context.request(job) is None:
+        window = context.cache.policies.reservations[job.gang.reservation or ""]
+        return Verdict.HELD if context.now < window.start else Verdict.NEVER_FITS
     return Verdict.BUSY
 
 
 def _largest_size(
-    twin: ShadowScheduler, scene: Snapshot, gang: Gang, standing: Standing, nodes: Survey
+    shadow: ShadowScheduler, snapshot: Snapshot, gang: Gang, standing: Standing, nodes: Survey
 ) -> int:
     """The most pods that start now, and evict nobody, if its biggest task is made smaller."""
     biggest = max(gang.roles, key=lambda role: role.replicas)
     others = sum(role.minimum for role in gang.roles if role is not biggest)
     peaceful = gang.preemption.model_copy(update={"may_preempt": False})
-    fits, too_many = 0, min(biggest.replicas, nodes.room.get(biggest.shape, 0) + 1)
+    fits, too_many = 0, min(biggest.replicas, nodes.capacity.get(biggest.shape, 0) + 1)
     largest, replicas = 0, too_many - 1
     while fits < replicas:
         smaller = biggest._replace(replicas=replicas, minimum=replicas)
         roles = tuple(smaller if role is biggest else role for role in gang.roles)
-        twin.load(scene)
-        twin.set_job(
+        shadow.load(snapshot)
+        shadow.set_job(
             replace(gang, roles=roles, minimum=others + replicas, preemption=peaceful),
             replace(standing, minimum=None, hold={}, hold_since=None),
         )
-        twin.settle(scene.now)
-        if started := len(twin.standing(gang.key).members):
+        shadow.settle(snapshot.now)
+        if started := len(shadow.standing(gang.key).members):
             fits, largest = replicas, started
         else:
             too_many = replicas
@@ -134,38 +135,38 @@ def _largest_size(
     return largest
 
 
-def _share_note(outlook: SchedulingContext, job: Entry) -> list[str]:
-    if not outlook.contested:
+def _share_note(context: SchedulingContext, job: Entry) -> list[str]:
+    if not context.contested:
         return []
-    queue = outlook.queue_of(job)
-    used, share = queue.usage(outlook.settled), outlook.shares.deserved[queue]
+    queue = context.queue_of(job)
+    used, share = queue.usage(context.settled), context.shares.deserved[queue]
     return [
         f"Queue {queue.key} uses {format_amount(name, used[name])} {name} against a share of "
         f"{format_amount(name, int(share.get(name, 0)))}, so queues below their shares go first."
-        for name in sorted(outlook.shares.above(queue, outlook.settled))
+        for name in sorted(context.shares.above(queue, context.settled))
         if name in used
     ][:1]
 
 
-def _fair_share_note(outlook: SchedulingContext, job: Entry) -> list[str]:
-    own, rank = job.filing.group, outlook.rank(job)
+def _fair_share_note(context: SchedulingContext, job: Entry) -> list[str]:
+    own, rank = job.filing.group, context.rank(job)
     if own is None:
         return []
-    groups, overtaking = {own, *outlook.past_use}, 0
-    for other in outlook.state.jobs.values():
+    groups, overtaking = {own, *context.past_use}, 0
+    for other in context.cache.jobs.values():
         if (group := other.filing.group) and group.queue == own.queue:
             groups.add(group)
             overtaking += bool(
-                other.cohort
+                context.cache.pending.class_of(other)
                 and not other.running
-                and outlook.use_of(group) < outlook.use_of(own)
-                and outlook.rank(other) < rank
+                and context.use_of(group) < context.use_of(own)
+                and context.rank(other) < rank
             )
     if not overtaking:
         return []
-    whole = sum(outlook.use_of(group) for group in groups if group.queue == own.queue)
+    whole = sum(context.use_of(group) for group in groups if group.queue == own.queue)
     return [
-        f"Fair share: {own.group} has had {outlook.use_of(own) / whole:.0%} of the queue's recent "
+        f"Fair share: {own.group} has had {context.use_of(own) / whole:.0%} of the queue's recent "
         f"use, and waits behind {counted(overtaking, 'job')} of groups that have had less."
     ]
 

@@ -52,32 +52,32 @@ class Forecast:
 
 
 def forecast(
-    twin: ShadowScheduler,
-    scene: Snapshot,
+    shadow: ShadowScheduler,
+    snapshot: Snapshot,
     newcomer: Gang | None = None,
     patient: Callable[[], bool] = lambda: True,
 ) -> Forecast:
     """Run until every job has started, or only the newcomer, or `patient` says no more."""
-    twin.load(scene)
+    shadow.load(snapshot)
     if newcomer:
-        twin.settle(scene.now)
-        twin.set_job(newcomer, arriving(scene))
-    return _Future(twin, scene).run(newcomer.key if newcomer else None, patient)
+        shadow.settle(snapshot.now)
+        shadow.set_job(newcomer, arriving(snapshot))
+    return _Playback(shadow, snapshot).run(newcomer.key if newcomer else None, patient)
 
 
-def arriving(scene: Snapshot) -> Standing:
-    """The standing of a job that is submitted after all those in the scene."""
-    last = max((standing.sequence for _, standing in scene.jobs.values()), default=0)
-    return Standing(scene.now, sequence=last + 1)
+def arriving(snapshot: Snapshot) -> Standing:
+    """The standing of a job that is submitted after all those in the snapshot."""
+    last = max((standing.sequence for _, standing in snapshot.jobs.values()), default=0)
+    return Standing(snapshot.now, sequence=last + 1)
 
 
-class _Future:
+class _Playback:
     """Plays the part of the pods: they end on time, and use all of their grace period."""
 
-    def __init__(self, twin: ShadowScheduler, scene: Snapshot) -> None:
-        self._twin = twin
-        self._jobs = twin.state.jobs
-        self._now = scene.now
+    def __init__(self, shadow: ShadowScheduler, snapshot: Snapshot) -> None:
+        self._shadow = shadow
+        self._jobs = shadow.cache.jobs
+        self._now = snapshot.now
         self._agenda: list[tuple[float, int, Callable[[], None]]] = []
         self._serial = count()
         self._forecast = Forecast()
@@ -88,17 +88,17 @@ class _Future:
             standing = job.standing
             if standing.members:
                 self._run(job)
-                if not scene.jobs[job.key][1].members:
+                if not snapshot.jobs[job.key][1].members:
                     self._forecast.starts[job.key] = self._now
             elif standing.eligible:
                 self._unstarted.add(job.key)
             if standing.leaving:
                 since = standing.leaving_since
                 self._leave(job, tuple(standing.leaving), self._now if since is None else since)
-        for key, pod in twin.state.foreign.terminating.items():
+        for key, pod in shadow.cache.foreign.terminating.items():
             namespace, _, name = key.partition("/")
-            obj = thawed(scene.stored["Pod", "", namespace, name])
-            self._at(pod.gone_by or self._now, twin.delete, obj)
+            obj = thawed(snapshot.stored["Pod", "", namespace, name])
+            self._at(pod.gone_by or self._now, shadow.delete, obj)
 
     def run(self, only: str | None, patient: Callable[[], bool]) -> Forecast:
         agenda, wake_at, end = self._agenda, self._now, self._now + _HORIZON
@@ -106,7 +106,7 @@ class _Future:
             self._now = now
             while agenda and agenda[0][0] <= now:
                 heapq.heappop(agenda)[2]()
-            plan = self._twin.schedule(now)
+            plan = self._shadow.schedule(now)
             wake_at = math.inf if plan.wake_at is None else plan.wake_at
             for decision in plan.decisions:
                 if isinstance(decision, Grant):
@@ -125,7 +125,7 @@ class _Future:
 
     def _change(self, key: str, **changes: Any) -> None:
         job = self._jobs[key]
-        self._twin.set_job(job.gang, replace(job.standing, **changes))
+        self._shadow.set_job(job.gang, replace(job.standing, **changes))
 
     def _start(self, job: Entry) -> None:
         if job.key in self._attempts:
@@ -175,4 +175,4 @@ class _Future:
     def _forget_if_over(self, key: str) -> None:
         standing = self._jobs[key].standing
         if not (standing.eligible or standing.members or standing.leaving):
-            self._twin.remove_job(key)
+            self._shadow.remove_job(key)

@@ -26,7 +26,7 @@ class Survey:
     """The nodes with room for one pod of some task."""
     bad: dict[str, str] = field(default_factory=dict)
     """The others, each with a cause that is worded to follow its name."""
-    room: dict[PodShape, int] = field(default_factory=dict)
+    capacity: dict[PodShape, int] = field(default_factory=dict)
     """How many pods of each shape would fit, if they were alone."""
 
     def fields(self) -> dict[str, Any]:
@@ -42,38 +42,40 @@ class Survey:
         return {"nodes": self.good, "bad_nodes": bad_nodes, "causes": causes}
 
 
-def survey(twin: ShadowScheduler, outlook: SchedulingContext, request: PlacementRequest) -> Survey:
-    cluster, found = outlook.cluster, Survey()
+def survey(
+    shadow: ShadowScheduler, context: SchedulingContext, request: PlacementRequest
+) -> Survey:
+    cluster, found = context.cluster, Survey()
     # A node that suits no task gets the cause of the task with the most pods.
     for ask in sorted(request.asks, key=lambda ask: ask.maximum):
-        now, *settled = (cluster.survey(request, ask, w.room) for w in outlook.present)
+        now, *settled = (cluster.survey(request, ask, w.capacity) for w in context.present)
         bad = {node: _HELD for _, held in settled for nodes in held.values() for node in nodes}
         bad |= {node: cause for cause, nodes in now[1].items() for node in nodes}
-        if found.room:
+        if found.capacity:
             bad = {node: cause for node, cause in bad.items() if node in found.bad}
-        found.bad, found.room[ask.shape] = bad, now[0]
-    found.good = [name for name in twin.node_names() if name not in found.bad]
+        found.bad, found.capacity[ask.shape] = bad, now[0]
+    found.good = [name for name in shadow.node_names() if name not in found.bad]
     return found
 
 
 def dry_run_outside(
-    twin: ShadowScheduler, scene: Snapshot, gang: Gang, own_pods: Iterable[Json] = ()
+    shadow: ShadowScheduler, snapshot: Snapshot, gang: Gang, own_pods: Iterable[Json] = ()
 ) -> Advice:
     """Whether pods that Muster does not place fit the nodes. No queue applies to them."""
-    twin.load(scene)
+    shadow.load(snapshot)
     for pod in own_pods:
-        twin.delete(pod)
+        shadow.delete(pod)
     gang = replace(gang, key=f"{gang.key} (dry run)")
-    twin.set_job(gang, Standing(scene.now))
-    outlook = SchedulingContext(twin.state, scene.now)
-    outlook.holds.clear()  # Another scheduler does not see them.
-    cluster, room = outlook.cluster, twin.state.now.room
-    request = replace(want_of(twin.state.jobs[gang.key]).request, fence=NodeRestrictions())
-    nodes = survey(twin, outlook, request)
+    shadow.set_job(gang, Standing(snapshot.now))
+    context = SchedulingContext(shadow.cache, snapshot.now)
+    context.holds.clear()  # Another scheduler does not see them.
+    cluster, capacity = context.cluster, shadow.cache.now.capacity
+    request = replace(want_of(shadow.cache.jobs[gang.key]).request, fence=NodeRestrictions())
+    nodes = survey(shadow, context, request)
     most = replace(request, asks=tuple(a._replace(minimum=0) for a in request.asks), minimum=1)
-    largest = sum(map(len, cluster.place(most, [room]) or ()))
+    largest = sum(map(len, cluster.place(most, [capacity]) or ()))
     needs = f"It needs {counted(request.minimum, 'pod')}"
-    if cluster.fits(request, room):
+    if cluster.fits(request, capacity):
         verdict, reason, message = Verdict.FITS, "Schedulable", f"{needs}, and there is room now."
     elif cluster.fits(request, cluster.empty):
         verdict, reason = Verdict.BUSY, "InsufficientResources"
