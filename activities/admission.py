@@ -11,6 +11,8 @@ from scheduler.records.record import Edit, JobRecord
 
 
 class Admission:
+    """Accepts or declines the nodes that the scheduler has offered to a job."""
+
     def __init__(self, context: Context) -> None:
         self._context = context
 

@@ -35,6 +35,8 @@ Act = Callable[[AdoptedReconciler, JobRecord], None]
 
 
 class AdoptedSteps:
+    """The activities that monitor, admit, bind and preempt another controller's pods."""
+
     def __init__(self, context: Context) -> None:
         self._context = context
         self._pods = context.view.watches[kinds.POD]

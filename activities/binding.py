@@ -34,6 +34,8 @@ _WRITES_IN_FLIGHT = 32
 
 
 class Binding:
+    """Creates the pods of an admitted job, and binds them to their nodes."""
+
     def __init__(self, context: Context) -> None:
         self._context = context
         self._writes = asyncio.Semaphore(_WRITES_IN_FLIGHT)

@@ -23,6 +23,8 @@ from scheduler.tenancy.policy import Tenancy
 
 @dataclass(frozen=True)
 class Context:
+    """One replica's clients, cached view and settings, which all activities share."""
+
     kube: KubeClient
     temporal: Client
     view: ClusterView

@@ -35,6 +35,8 @@ _GONE = PodObservation(fate=Fate.EVICTED, alive=False, problem="it was deleted")
 
 
 class Monitoring:
+    """The activities that store a job's status, and read its pods, logs and dependencies."""
+
     def __init__(self, context: Context) -> None:
         self._context = context
 

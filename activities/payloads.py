@@ -24,6 +24,8 @@ class Ticket(Model):
 
 
 class QueueInput(Model):
+    """The argument of `queue`: a new job, and the workflow that is to own it."""
+
     job: Json
     owner: Owner
     request: SchedulingRequest
@@ -31,6 +33,8 @@ class QueueInput(Model):
 
 
 class Queued(Model):
+    """The result of `queue`: the job's record, and whether this workflow owns it."""
+
     ticket: Ticket
     status: JobStatus
     owned: bool = True
@@ -52,6 +56,8 @@ class Report(Model):
 
 
 class Admitted(Model):
+    """The result of `admit_gang`: the slots that the job now holds, if any."""
+
     slots: Slots | None = None
     """Every slot that the job now has. None if there was nothing to claim."""
     deleted: bool = False
@@ -73,6 +79,8 @@ class Launch(Model):
 
 
 class BindInput(Model):
+    """The argument of `bind`: the pods to create or start."""
+
     ticket: Ticket
     job: Json
     round: int
@@ -96,6 +104,8 @@ class Setback(Model):
 
 
 class Bound(Model):
+    """The result of `bind`, with a setback if some pods could not start."""
+
     pods_version: int = 0
     setback: Setback | None = None
     resumed: bool = False
@@ -117,6 +127,8 @@ class PodObservation(Model):
 
 
 class MonitorInput(Model):
+    """The argument of `monitor`: what the workflow last knew of its pods."""
+
     ticket: Ticket
     round: int
     pods: dict[str, PodObservation]
@@ -126,6 +138,8 @@ class MonitorInput(Model):
 
 
 class Seen(Model):
+    """The result of `monitor`: changes to the job's pods, and the scheduler's orders."""
+
     changes: dict[str, PodObservation] = Field(default_factory=dict)
     more: bool = False
     """The changes were cut short to keep the result small."""
@@ -141,6 +155,8 @@ class Seen(Model):
 
 
 class PreemptInput(Model):
+    """The argument of `preempt`: the pods to stop."""
+
     report: Report
     pods: list[str] | None = None
     """None stops the whole round."""
@@ -149,17 +165,23 @@ class PreemptInput(Model):
 
 
 class LogInput(Model):
+    """The argument of `read_log_tail`: the container whose log to read."""
+
     ticket: Ticket
     pod: str
     container: str | None = None
 
 
 class FollowInput(Model):
+    """The argument of `follow`: a job that another workflow runs, and its last known status."""
+
     ticket: Ticket
     known: JobStatus
 
 
 class Dependency(Model):
+    """The state of a job that another one waits for."""
+
     progress: str
     phase: Phase | None = None
     started: bool = False
@@ -167,33 +189,45 @@ class Dependency(Model):
 
 
 class DependencyInput(Model):
+    """The argument of `read_dependencies`: the jobs to look up."""
+
     ticket: Ticket
     jobs: list[str]
 
 
 class Dependencies(Model):
+    """The result of `read_dependencies`: the jobs' states, and any circle of waiting jobs."""
+
     jobs: dict[str, Dependency]
     cycle: list[str] = Field(default_factory=list)
     """Jobs that wait only for each other, this one included."""
 
 
 class ModifyInput(Model):
+    """The argument of `modify`: the changed job."""
+
     report: Report
     job: Json
 
 
 class Notice(Model):
+    """The argument of `notify`, and the body that is posted to the webhook."""
+
     event: Literal["start", "end"]
     recipient: str | None = None
     status: JobStatus
 
 
 class AdoptedStepInput(Model):
+    """The argument of the `PodGang` workflow, and of each of its activities."""
+
     ticket: Ticket
     pods_version: int = 0
 
 
 class Progress(Model):
+    """The result of an adopted gang's step: its status, and which step is due next or when."""
+
     status: JobStatus
     step: Step | None = None
     """What is due now."""

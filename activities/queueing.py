@@ -31,6 +31,8 @@ def name_conflict(job: Job, holder: JobRecord) -> JobConflict | None:
 
 
 class Queueing:
+    """The activities that queue, requeue, modify and follow a job."""
+
     def __init__(self, context: Context, validator: JobValidator) -> None:
         self._context = context
         self._validator = validator

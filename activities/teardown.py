@@ -12,6 +12,8 @@ from scheduler.records.record import Edit, JobRecord
 
 
 class Teardown:
+    """The activities that stop a job's pods and store its final status."""
+
     def __init__(self, context: Context) -> None:
         self._context = context
 

@@ -40,6 +40,8 @@ from scheduler.tenancy.policy import Tenancy
 
 @dataclass(frozen=True)
 class Service:
+    """The running parts of one replica, as the API's routes use them."""
+
     settings: Settings
     context: Context
     election: Election

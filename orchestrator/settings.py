@@ -13,6 +13,8 @@ from scheduler.protocol import Mode
 
 
 class Settings(BaseSettings):
+    """The settings of one replica."""
+
     model_config = SettingsConfigDict(env_prefix="MUSTER_", env_ignore_empty=True)
 
     enable_volcano_scheduler: bool = Field(

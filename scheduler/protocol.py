@@ -23,12 +23,16 @@ Slots = dict[str, Indexes]
 
 
 class Mode(StrEnum):
+    """Which scheduler places a job's pods: Muster's own, kube-scheduler or Volcano."""
+
     MUSTER = "muster"
     NATIVE = "native"
     VOLCANO = "volcano"
 
 
 class Fate(StrEnum):
+    """The state of a pod, as far as its job cares."""
+
     PENDING = "Pending"
     RUNNING = "Running"
     SUCCEEDED = "Succeeded"
@@ -51,6 +55,8 @@ class Owner(Model):
 
 
 class TaskDemand(Model):
+    """The slots that a task wants, and how many of them it must have to run."""
+
     slots: Indexes
     minimum: int
 

@@ -27,6 +27,8 @@ def needs_pre_bind(pod: Json) -> bool:
 
 
 class PreBind:
+    """Waits until a gang's scheduling gates are lifted and its volumes are bound."""
+
     def __init__(self, context: Context, record: JobRecord, withdrawn: Callable[[], bool]) -> None:
         self._context, self._namespace, self._withdrawn = context, record.namespace, withdrawn
         unhurried = activity.in_activity() and not activity.info().is_local

@@ -8,6 +8,8 @@ from muster.values.scalars import literal
 
 
 class PodDraft:
+    """A pod that job plugins add variables and mounts to before it is created."""
+
     def __init__(self, job: Job, task: Task, index: int) -> None:
         self.job, self.task, self.index = job, task, index
         template = orjson.loads(orjson.dumps(task.template))

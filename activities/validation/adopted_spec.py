@@ -31,6 +31,8 @@ _PREEMPTABLE = "volcano.sh/preemptable"
 
 
 class AdoptedSpecReader:
+    """Reads an adopted gang's spec, and checks it against the queues and the tenancy policy."""
+
     def __init__(self, context: Context) -> None:
         self._context = context
         self._owners: dict[str, tuple[float, Json | None]] = {}

@@ -36,6 +36,8 @@ def spec_hash(job: Job) -> str:
 
 @dataclass(frozen=True)
 class ValidatedJob:
+    """A job that has passed validation, with what validation learnt of it."""
+
     job: Job
     """With its profile applied."""
     gang: Job
@@ -44,6 +46,8 @@ class ValidatedJob:
 
 
 class JobValidator:
+    """Checks a job against the tenancy policy, the queues and Kubernetes' own admission."""
+
     def __init__(self, context: Context) -> None:
         self._context = context
         self._recent: dict[tuple[str, bool, Mode], tuple[float, ValidatedJob]] = {}

@@ -37,6 +37,8 @@ _DIRECTIVE = re.compile(r"[ \t]*#[ ]?BSUB[ \t]+(-.*)")
 
 @dataclass
 class Arguments:
+    """The options and the command of one `bsub` command line, or of one script's `#BSUB` lines."""
+
     options: dict[str, str] = field(default_factory=dict)
     """A switch has the empty value."""
     command: list[str] = field(default_factory=list)

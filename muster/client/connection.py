@@ -21,6 +21,8 @@ _LOOPBACK = ("localhost", "127.0.0.1", "::1")
 
 @dataclass(frozen=True)
 class Connection:
+    """The address of a Muster server, and the token to send to it."""
+
     server: httpx.URL
     token: str | None = field(repr=False)
 

@@ -42,6 +42,8 @@ class WaitTimeout(MusterError):
 
 @dataclass(frozen=True)
 class HttpRequest:
+    """One request to the API, described so that the sync or the async client can send it."""
+
     method: str
     path: str
     params: Mapping[str, Any] = field(default_factory=dict)
@@ -56,6 +58,8 @@ Steps = Generator[HttpRequest, bytes, T]
 
 
 class Scope(Protocol):
+    """What an operation needs of its client: the default namespace."""
+
     namespace: str
 
 

@@ -15,6 +15,8 @@ _VARIABLE = re.compile(
 
 @dataclass
 class LsfRequest:
+    """The fields and pod template of a job, filled in as LSF's options are read."""
+
     fields: Json = field(default_factory=dict)
     """Native job fields."""
     template: Json = field(default_factory=dict)

@@ -10,6 +10,8 @@ from muster.values.base import Model
 
 
 class Verdict(StrEnum):
+    """Whether a job can start, in one word."""
+
     FITS = "Fits"
     PREEMPTS = "Preempts"
     """It starts once its victims have exited."""
@@ -24,6 +26,8 @@ class Verdict(StrEnum):
 
 
 class PlacedPods(Model):
+    """The pods of one task that go to one node."""
+
     task: str
     node: str
     pods: int
@@ -31,6 +35,8 @@ class PlacedPods(Model):
 
 
 class Victim(Model):
+    """A job that would lose pods to make room."""
+
     job: str = Field(description="As `namespace/name`, if the caller may read it.")
     pods: int
     reason: str = Field(description="`Preempted`, `Reclaimed` or `OutranEstimate`.")
@@ -44,6 +50,8 @@ class Estimate(Model):
 
 
 class Advice(Model):
+    """Whether a job fits, why it waits, and where and when it would start."""
+
     nodes: list[str] = Field(default_factory=list, description="Those with room for a pod now.")
     bad_nodes: dict[str, str] = Field(
         default_factory=dict, alias="bad_nodes", description="All others, each with its cause."

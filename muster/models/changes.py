@@ -8,6 +8,8 @@ from muster.values.base import Json, Spec
 
 
 class JobChange(Spec):
+    """A new queue, priority or resources for a job that waits."""
+
     queue: str | None = None
     priority: int | None = None
     resources: dict[str, Json] | None = Field(

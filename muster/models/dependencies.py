@@ -33,6 +33,8 @@ class Truth(Enum):
 
 @dataclass(frozen=True, slots=True)
 class DependencyState:
+    """What a condition can test of another job."""
+
     phase: Phase
     started: bool = False
     exit_code: int | None = None

@@ -15,6 +15,8 @@ _LOCAL_PLUGINS = frozenset({"env", "batch", "jobset", "kubeflow", "lsf"})
 
 
 class TaskDependency(Spec):
+    """The tasks whose pods must be ready before this task's pods start."""
+
     name: list[str] = Field(min_length=1)
     iteration: Literal["all", "any"] = Field(
         default="all", description="`all` or `any` of the named tasks."

@@ -10,6 +10,8 @@ from muster.values.scalars import Integer
 
 
 class Event(StrEnum):
+    """Something that happens to a job's pods, which a policy can answer."""
+
     ANY = "*"
     POD_FAILED = "PodFailed"
     POD_EVICTED = "PodEvicted"
@@ -20,6 +22,8 @@ class Event(StrEnum):
 
 
 class Action(StrEnum):
+    """What a policy does about an event."""
+
     RESTART_JOB = "RestartJob"
     RESTART_TASK = "RestartTask"
     RESTART_POD = "RestartPod"

@@ -9,6 +9,8 @@ from muster.values.base import Model
 
 
 class Phase(StrEnum):
+    """The stage of its life that a job is in."""
+
     HELD = "Held"
     QUEUED = "Queued"
     ADMITTED = "Admitted"
@@ -36,6 +38,8 @@ class Failure(Model):
 
 
 class PodResult(Model):
+    """How one index of a task ended."""
+
     task: str
     index: int
     pod: str
@@ -45,6 +49,8 @@ class PodResult(Model):
 
 
 class Counts(Model):
+    """How many pods a job has, in all and by state."""
+
     total: int = 0
     running: int = 0
     succeeded: int = 0
@@ -52,6 +58,8 @@ class Counts(Model):
 
 
 class Transition(Model):
+    """One entry in a job's timeline."""
+
     time: datetime
     phase: Phase
     reason: str
@@ -59,6 +67,8 @@ class Transition(Model):
 
 
 class JobStatus(Model):
+    """Where a job stands, and what has come of it so far."""
+
     name: str
     namespace: str
     phase: Phase

@@ -60,10 +60,14 @@ class Problem(Model):
 
 
 class SubmittedJob(JobStatus):
+    """The status of a job that has just been submitted."""
+
     created: bool = Field(description="False if the same job had been submitted before.")
 
 
 class SubmittedJobs(Model):
+    """The jobs of one submission, with the warnings from reading it."""
+
     items: list[SubmittedJob]
     warnings: list[str] = Field(default_factory=list)
 
@@ -80,14 +84,20 @@ class JobPage(Model):
 
 
 class QueueList(Model):
+    """The queues that the caller may see."""
+
     items: list[QueueReport]
 
 
 class NodeList(Model):
+    """The cluster's nodes."""
+
     items: list[NodeReport]
 
 
 class Readiness(Model):
+    """Whether a replica can serve, and if not, why."""
+
     ready: bool
     problems: dict[str, str] = Field(default_factory=dict, description="By component.")
 

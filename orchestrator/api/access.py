@@ -28,6 +28,8 @@ T = TypeVar("T")
 
 
 class Resource(NamedTuple):
+    """A Kubernetes resource, as RBAC rules name it."""
+
     group: str
     plural: str
     subresource: str = ""
@@ -70,6 +72,8 @@ class _Answers(Generic[T]):
 
 
 class Access:
+    """Authenticates tokens and checks their users' rights, by asking Kubernetes."""
+
     def __init__(self, kube: KubeClient, read_rate: float = 0, write_rate: float = 0) -> None:
         self.reads = RateLimit(read_rate, "reads")
         self.writes = RateLimit(write_rate, "changes or jobs")
@@ -114,6 +118,8 @@ class Access:
 
 @dataclass(frozen=True)
 class Caller:
+    """The authenticated user of one request."""
+
     access: Access
     user: Json
 

@@ -20,6 +20,8 @@ Status = TypeVar("Status", bound=JobStatus)
 
 
 class JobKey(NamedTuple):
+    """The namespace and name of the job in a request's path."""
+
     namespace: str
     name: str
 

@@ -11,6 +11,8 @@ _TOO_LARGE = f"the request is larger than {MAX_BODY_BYTES >> 20} MiB; send fewer
 
 
 class BodyLimit:
+    """ASGI middleware that limits the size of a request's body."""
+
     def __init__(self, app: ASGIApp) -> None:
         self._app = app
 

@@ -10,6 +10,8 @@ _MAX_USERS = 20_000
 
 
 class RateLimit:
+    """A limit on each user's requests per second, which allows bursts."""
+
     def __init__(
         self, per_second: float, what: str, clock: Callable[[], float] = time.monotonic
     ) -> None:

@@ -46,6 +46,8 @@ _REFUSALS: dict[str | None, type[MusterError]] = {
 
 
 class Jobs:
+    """Submits, reads and controls jobs, for the API, the agent hub and the controllers."""
+
     def __init__(
         self, context: Context, validator: JobValidator, election: Election, task_queue: str
     ) -> None:

@@ -25,6 +25,8 @@ _READ_TRIES = 5
 
 @dataclass(frozen=True)
 class LogQuery:
+    """Which of a job's logs to read, and how."""
+
     namespace: str
     name: str
     follow: bool = False

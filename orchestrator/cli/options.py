@@ -17,6 +17,8 @@ GPU = "nvidia.com/gpu"
 
 
 class Format(StrEnum):
+    """What a command prints: text for people, or JSON."""
+
     TEXT = "text"
     JSON = "json"
 

@@ -30,6 +30,8 @@ _PHASE_COLOURS = {
 
 
 class Styled(NamedTuple):
+    """Text with a colour or weight."""
+
     text: object
     colour: str | None = None
     bold: bool = False

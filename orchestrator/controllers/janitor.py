@@ -30,6 +30,8 @@ _OUT_OF_SERVICE = "node.kubernetes.io/out-of-service"
 
 
 class Janitor(Observer):
+    """The leader's loop that deletes expired jobs and leftover pods."""
+
     def __init__(self, context: Context, waker: Waker, force_delete_after: float | None) -> None:
         self._context = context
         self._waker = waker

@@ -7,6 +7,8 @@ from muster.values.base import Model
 
 
 class Status(StrEnum):
+    """How a check came out."""
+
     OK = "ok"
     WARNING = "warning"
     FAILED = "failed"
@@ -14,6 +16,8 @@ class Status(StrEnum):
 
 
 class Finding(Model):
+    """The outcome of one check, and how to fix what it found."""
+
     check: str
     status: Status
     message: str

@@ -42,6 +42,8 @@ def python_module(module: str, *arguments: str) -> Command:
 
 
 class Child:
+    """A program that the sandbox has started and supervises."""
+
     def __init__(self, name: str, command: Command, log: Path, registry: ProcessRegistry) -> None:
         self.name = name
         self.command = command

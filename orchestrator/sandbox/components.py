@@ -41,6 +41,8 @@ _TEMPORAL_DYNAMIC_CONFIG = (
 
 @dataclass(frozen=True)
 class Components:
+    """Builds the commands of the sandbox's programs from its directory, ports and keys."""
+
     directory: Path
     programs: Mapping[str, Path]
     credentials: Credentials

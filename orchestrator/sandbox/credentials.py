@@ -19,6 +19,8 @@ _LIFETIME = timedelta(days=3650)
 
 
 class Credentials:
+    """The files that the sandbox's programs and clients authenticate with."""
+
     def __init__(self, directory: Path) -> None:
         self.directory = private_directory(directory)
         self.ca = directory / "ca.crt"

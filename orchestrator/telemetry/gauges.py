@@ -34,6 +34,8 @@ class _Scrape(Collector):
 
 
 class Gauges:
+    """Works out the current values of Muster's gauges for each scrape."""
+
     def __init__(self, view: ClusterView, election: Election) -> None:
         self._view = view
         self._election = election

@@ -17,6 +17,8 @@ _JOB_ROUTES = "/api/v1/jobs/"
 
 
 class ObservedRequests:
+    """ASGI middleware that records the metrics and the span of each request."""
+
     def __init__(self, app: ASGIApp, tracing: Tracing | None) -> None:
         self._app = app
         self._tracing = tracing

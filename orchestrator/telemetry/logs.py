@@ -31,6 +31,8 @@ def configure_logging(level: str, form: str) -> None:
 
 
 class JsonLines(logging.Formatter):
+    """Formats a log record as one JSON object."""
+
     def format(self, record: logging.LogRecord) -> str:
         time = datetime.fromtimestamp(record.created, UTC)
         fields = {
@@ -46,6 +48,8 @@ class JsonLines(logging.Formatter):
 
 
 class TextLines(logging.Formatter):
+    """Formats a log record for people to read."""
+
     def format(self, record: logging.LogRecord) -> str:
         ids = "".join(f" {name}={value}" for name, value in _ids().items())
         start = f"{self.formatTime(record)} {record.levelname} {record.name}"

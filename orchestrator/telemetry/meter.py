@@ -19,6 +19,8 @@ _BATCH_SECONDS = 0.1
 
 
 class Meter(Observer):
+    """Updates counters and histograms from the changes to jobs and pods."""
+
     def __init__(self, view: ClusterView) -> None:
         self._view = view
         self._unbound: dict[str, float] = {}

@@ -31,6 +31,8 @@ class _Ids(RandomIdGenerator):
 
 
 class Tracing:
+    """Makes this process's spans, and hands them to the exporter."""
+
     def __init__(self, provider: TracerProvider) -> None:
         self._sampler = provider.sampler
         self.tracer: Tracer = provider.get_tracer("muster")

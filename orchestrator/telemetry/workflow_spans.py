@@ -41,6 +41,8 @@ def _with_context(headers: Headers, span: SpanContext) -> Headers:
 
 
 class WorkflowSpans(client.Interceptor, worker.Interceptor):
+    """The Temporal interceptor that passes the trace context on in headers."""
+
     def __init__(self, tracing: Tracing) -> None:
         self._tracing = tracing
 

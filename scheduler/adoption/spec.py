@@ -22,6 +22,8 @@ _CHOICES = ("queue", "priorityClassName", "minMember", "networkTopology", "subGr
 
 @dataclass(frozen=True)
 class AdoptedSpec:
+    """What a gang of another controller's pods asks for: its queue, priority, size and topology."""
+
     job: Job
     """Everything but its tasks."""
     role_minima: dict[str, int] = field(default_factory=dict)

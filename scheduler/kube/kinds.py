@@ -5,6 +5,8 @@ from urllib.parse import quote
 
 
 class Kind(NamedTuple):
+    """A kind of Kubernetes object, with what its URLs are made of."""
+
     api_version: str
     name: str
     plural: str

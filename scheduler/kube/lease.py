@@ -39,6 +39,8 @@ def _clock() -> float:
 
 
 class Election:
+    """This replica's part in choosing the leader, and its knowledge of who leads."""
+
     def __init__(self, kube: KubeClient, namespace: str, identity: str, seconds: int) -> None:
         self._kube = kube
         self._namespace = namespace

@@ -25,6 +25,8 @@ _ABSENT_KIND_PAUSE = 5.0
 
 
 class Watch:
+    """Lists one kind of object, then follows its changes and passes each one on."""
+
     def __init__(self, kube: KubeClient, kind: Kind, handler: Handler) -> None:
         self.kind = kind
         self._kube = kube

@@ -38,6 +38,8 @@ def awaits_first_offer(record: JobRecord) -> bool:
 
 
 class Waker(Observer):
+    """Sends the wake signal to each workflow whose offer, pods or dependencies have changed."""
+
     def __init__(self, view: ClusterView, signal: Signal) -> None:
         self._view = view
         self._signal = signal

@@ -39,6 +39,8 @@ _REJECTIONS = (
 
 @dataclass(frozen=True, slots=True)
 class JobPod:
+    """A pod of a job, with Muster's marks and its state read out."""
+
     name: str
     uid: str
     job: str

@@ -18,6 +18,8 @@ _Seconds = Annotated[float, Field(ge=0, lt=1e10)]
 
 
 class Pods(Spec):
+    """Running pods of one task on one node."""
+
     task: str
     node: str
     count: int = Field(default=1, ge=1)
@@ -25,6 +27,8 @@ class Pods(Spec):
 
 
 class HeadStart(Spec):
+    """How long a job had waited and run, and where, when the simulation begins."""
+
     waited: _Seconds = Field(default=0.0, description="Since it was submitted.")
     ran: _Seconds = Field(default=0.0, description="Since its present attempt started.")
     running: list[Pods] = Field(default_factory=list)

@@ -16,6 +16,8 @@ _SHORTEST_RUN = 10.0
 
 
 class Figures(Model):
+    """Waits, slowdown and utilisation, for one queue or for all."""
+
     jobs: int
     started: int
     finished: int
@@ -31,12 +33,16 @@ class Figures(Model):
 
 
 class Summary(Figures):
+    """The figures of the whole cluster, and those of each queue."""
+
     end: float
     queues: dict[str, Figures]
 
 
 @dataclass(frozen=True)
 class Result:
+    """The events and the jobs of one simulation."""
+
     events: list[Json]
     waiting: dict[str, str]
     runs: list[SimulatedJob]

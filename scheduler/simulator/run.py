@@ -11,6 +11,8 @@ from scheduler.simulator.workload import Submission
 
 @dataclass(slots=True, eq=False)
 class SimulatedJob:
+    """The state of one job during a simulation."""
+
     submission: Submission
     sequence: int
     queue: str = ""

@@ -15,6 +15,8 @@ from scheduler.simulator.head_start import HeadStart, head_start_of
 
 @dataclass(frozen=True, slots=True)
 class Submission:
+    """A job, the time at which it arrives, and how long it really runs."""
+
     name: str
     """What the output calls it."""
     job: Job
@@ -27,6 +29,8 @@ class Submission:
 
 @dataclass(slots=True)
 class Workload:
+    """A cluster, and the jobs to simulate on it."""
+
     objects: list[Json] = field(default_factory=list)
     submissions: list[Submission] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)

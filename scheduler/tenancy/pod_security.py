@@ -38,6 +38,8 @@ def listed(name: str, patterns: Iterable[str]) -> bool:
 
 
 class PodRights(Spec):
+    """The host features, service accounts and storage that a namespace's pods may use."""
+
     service_accounts: list[str] = Field(default=["default"])
     privileged: bool = False
     host_network: bool = False

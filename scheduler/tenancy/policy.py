@@ -23,6 +23,8 @@ _KUBERNETES_OWN = ("kube-system", "kube-public", "kube-node-lease")
 
 
 class NamespacePolicy(PodRights):
+    """The queues, priorities and sizes that one namespace's jobs may ask for."""
+
     queues: list[str] = Field(default=["*"])
     reservations: list[str] = Field(default=["*"])
     priority_classes: list[str] = Field(default=["*"])

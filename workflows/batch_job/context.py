@@ -25,6 +25,8 @@ class ContinueAsNew(Exception):
 
 
 class JobContext:
+    """One job as its workflow's steps see it: its spec, state and current pods."""
+
     def __init__(self, job: Job, state: WorkflowState, reporter: Reporter) -> None:
         assert state.ticket
         self.job = job

@@ -14,6 +14,8 @@ _RESULT_OVERHEAD_BYTES = 80
 
 
 class IndexTracker:
+    """Keeps track of each task's succeeded, failed, running and waiting indexes."""
+
     def __init__(self, job: Job, tally: Tally, running: Iterable[tuple[str, int]]) -> None:
         self._job = job
         self._tally = tally

@@ -23,6 +23,8 @@ _FAILED_INDEXES_LENGTH = 40_000
 
 
 class Reporter:
+    """Updates a job's status, and builds the reports that activities store on its PodGroup."""
+
     def __init__(self, state: WorkflowState) -> None:
         self._state = state
         self._notices: list[asyncio.Task[None]] = []

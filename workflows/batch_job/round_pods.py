@@ -11,6 +11,8 @@ from workflows.batch_job.state import PodRun, Round, Tally
 
 
 class RoundPods:
+    """The pods and slots that a job has from one admission until those pods are gone."""
+
     def __init__(self, job: Job, this_round: Round, tally: Tally, epilogue: bool) -> None:
         """In the `epilogue` the gang has ended, and the round runs only the postExec pod."""
         self.job = job

@@ -24,6 +24,8 @@ class Outcome(Model):
 
 
 class PodRun(Model):
+    """One pod that the workflow has launched, and the last that was seen of it."""
+
     launch: Launch
     since: float
     seen: PodObservation = Field(default_factory=PodObservation)
@@ -32,6 +34,8 @@ class PodRun(Model):
 
 
 class TaskProgress(Model):
+    """The indexes of one task that have ended, and the retries of the others."""
+
     succeeded: Indexes = Field(default_factory=set)
     failed: Indexes = Field(default_factory=set)
     retries: dict[int, int] = Field(default_factory=dict)
@@ -80,6 +84,8 @@ class Tally(Model):
 
 
 class WorkflowState(Model):
+    """The state of one `BatchJob` workflow."""
+
     status: JobStatus
     ticket: Ticket | None = None
     step: Literal["waiting", "running", "stopping", "finished"] = "waiting"

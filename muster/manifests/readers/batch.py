@@ -57,6 +57,8 @@ class _SuccessPolicy(Spec):
 
 
 class JobSpec(Spec):
+    """The `spec` of a Kubernetes Job."""
+
     template: Json
     parallelism: Positive = 1
     completions: Positive | None = None

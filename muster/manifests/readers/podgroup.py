@@ -25,6 +25,8 @@ _TASK_SPEC = "volcano.sh/task-spec"
 
 
 class NetworkTopology(Spec):
+    """Volcano's `networkTopology`: the highest network tier that a gang may span."""
+
     mode: Literal["hard", "soft"] = "hard"
     highest_tier_allowed: Positive = 1
     highest_tier_name: str | None = None
@@ -38,6 +40,8 @@ class NetworkTopology(Spec):
 
 
 class GroupSpec(Spec):
+    """The `spec` of a PodGroup."""
+
     min_member: Count | None = None
     min_resources: Json | None = None
     min_task_member: dict[str, Count] | None = None

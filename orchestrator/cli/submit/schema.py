@@ -10,6 +10,8 @@ from orchestrator.cli.terminal import print_json
 
 
 class Subject(StrEnum):
+    """The documents that have a published JSON Schema."""
+
     JOB = "job"
     STATUS = "status"
     CHANGE = "change"

@@ -47,6 +47,8 @@ def adopted_names(names: list[str], volcano_installed: bool) -> frozenset[str]:
 
 
 class Adopter(Observer):
+    """Finds the pods that other controllers leave to Muster, and sets their scheduling going."""
+
     def __init__(self, context: Context, task_queue: str, signal_job: Signal) -> None:
         self._context = context
         self._view = context.view

@@ -40,6 +40,8 @@ class _Launch(Model):
 
 
 class Launcher:
+    """Runs a job for a session of the agent hub."""
+
     def __init__(self, jobs: Jobs, context: Context, settings: Settings) -> None:
         self._jobs = jobs
         self._context = context

@@ -36,6 +36,8 @@ Quantity = Annotated[Text, AfterValidator(_quantity)]
 
 
 class SessionRequest(BaseModel, extra="allow"):
+    """The argument of the hub's activity."""
+
     session_id: Text = ""
     workflow_id: Text = ""
     job_name: Text = ""

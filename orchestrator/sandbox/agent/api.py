@@ -34,6 +34,8 @@ class RefusedError(Exception):
 
 
 class Api:
+    """The node agent's connection to the API server."""
+
     def __init__(self, url: str, token: str, tls: ssl.SSLContext) -> None:
         self._session = aiohttp.ClientSession(
             url,

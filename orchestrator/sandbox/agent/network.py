@@ -21,6 +21,8 @@ class _Job:
 
 
 class Network:
+    """The loopback addresses and ports of all jobs in the sandbox."""
+
     def __init__(self, api: Api) -> None:
         self._api = api
         self._jobs: dict[tuple[str, str], _Job] = {}

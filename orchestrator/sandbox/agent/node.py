@@ -22,6 +22,8 @@ log = logging.getLogger(__name__)
 
 
 class NodeAgent:
+    """Plays the kubelet of one sandbox node."""
+
     def __init__(self, spec: NodeSpec, api: Api, port: int) -> None:
         self.name = spec.name
         self.allocatable: dict[str, str] = {}

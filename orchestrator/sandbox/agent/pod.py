@@ -41,6 +41,8 @@ class Host:
 
 
 class PodRunner:
+    """Runs one pod's containers as processes of this machine."""
+
     def __init__(self, manifest: Json, node: NodeAgent, host: Host) -> None:
         metadata, spec, reported = manifest["metadata"], manifest["spec"], manifest["status"]
         self.uid: str = metadata["uid"]

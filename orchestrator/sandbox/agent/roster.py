@@ -14,6 +14,8 @@ _SHUTDOWN_PATIENCE_SECONDS = 5
 
 
 class Roster:
+    """Starts a runner for each pod that is bound to a sandbox node, and tells it of changes."""
+
     def __init__(self, host: Host, nodes: list[NodeAgent], tasks: asyncio.TaskGroup) -> None:
         self._host = host
         self._nodes = nodes

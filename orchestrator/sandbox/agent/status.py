@@ -26,6 +26,8 @@ class PodFailure:
 
 
 class PodStatus:
+    """Builds the `status` of one pod, as a kubelet would."""
+
     def __init__(
         self, pod: Json, address: str, inits: list[Container], mains: list[Container]
     ) -> None:

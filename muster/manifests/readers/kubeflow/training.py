@@ -20,6 +20,8 @@ _SIGNAL_EXITS = range(128, 256)
 
 
 class ReplicaSpec(Spec):
+    """One role of a training job, such as its workers."""
+
     replicas: Count = 1
     template: Json
     restart_policy: Literal["Always", "OnFailure", "Never", "ExitCode"] | None = None
@@ -44,6 +46,8 @@ class _RunPolicy(Spec):
 
 
 class TrainingSpec(Spec):
+    """The fields that the `spec` of every kind of training job has."""
+
     run_policy: _RunPolicy = Field(default_factory=_RunPolicy)
     # Older versions of the operators had these outside runPolicy.
     clean_pod_policy: CleanPodPolicy | None = None

@@ -26,6 +26,8 @@ _FALLBACK_LINES, _FALLBACK_BYTES = 80, 2048
 
 
 class Container:
+    """One container of a pod, through all its restarts."""
+
     def __init__(self, spec: Json, home: Path, reported: Json, changed: Callable[[], None]) -> None:
         """`reported` is its status in the API server: empty, unless an earlier agent ran it."""
         self.name: str = spec["name"]

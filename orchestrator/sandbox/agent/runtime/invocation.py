@@ -25,6 +25,8 @@ _NOT_RUN = ("livenessProbe", "readinessProbe", "startupProbe", "lifecycle")
 
 @dataclass(frozen=True)
 class Invocation:
+    """How to start the process of one container."""
+
     command: list[str]
     env: dict[str, str]
     cwd: Path

@@ -17,6 +17,8 @@ _BLOCK_BYTES = 1 << 18
 
 @dataclass(frozen=True)
 class LogOptions:
+    """The query parameters of a request for a container's log."""
+
     follow: bool = False
     tail_lines: int | None = None
     timestamps: bool = False
@@ -25,6 +27,8 @@ class LogOptions:
 
 
 class Log:
+    """A file of timestamped output that can be read while it is written."""
+
     def __init__(self, path: Path) -> None:
         self.path = path
         self._file: BinaryIO | None = None

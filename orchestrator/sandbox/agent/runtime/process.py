@@ -17,6 +17,8 @@ _FINAL_READS = 32
 
 
 class Process:
+    """The process group that stands for a running container."""
+
     def __init__(
         self, process: asyncio.subprocess.Process, output: int, log: Log, registry: ProcessRegistry
     ) -> None:

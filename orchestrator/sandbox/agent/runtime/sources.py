@@ -17,6 +17,8 @@ class MissingSourceError(Exception):
 
 @dataclass(frozen=True)
 class Sources:
+    """The values that a pod's variables and volumes can refer to."""
+
     pod: Json
     address: str
     allocatable: Mapping[str, str]
