@@ -8,6 +8,8 @@ from muster.models.status import JobStatus, Phase
 from muster.values.base import Json, Model
 from scheduler.protocol import Fate, Mode, Owner, SchedulingRequest, Slots, Step, StopOrder
 
+EDITION = 1
+"""Raise it in each release that changes which commands a job's workflow issues."""
 JOB_ENDED = "JobEnded"
 """The type of the error, carrying a status, that says that the record is final or deleted."""
 SUPERSEDED = "Superseded"
@@ -21,6 +23,13 @@ class Ticket(Model):
     uid: str
     mode: Mode
     search_attributes: bool = False
+    edition: int = 0
+    """Of the workflow's rules. A job keeps those that it began under, so its history replays."""
+
+    @property
+    def legacy(self) -> bool:
+        """Whether release 0.1 accepted the job."""
+        return self.edition == 0
 
 
 class QueueInput(Model):

@@ -3,7 +3,15 @@
 from temporalio import activity
 
 from activities.context import Context, expected, heartbeating, not_yet, reported
-from activities.payloads import FollowInput, ModifyInput, Queued, QueueInput, Report, Ticket
+from activities.payloads import (
+    EDITION,
+    FollowInput,
+    ModifyInput,
+    Queued,
+    QueueInput,
+    Report,
+    Ticket,
+)
 from activities.podgroups.build import group_spec, new_pod_group
 from activities.podgroups.cleanup import abandon
 from activities.podgroups.offers import first_offer_came
@@ -177,8 +185,13 @@ class Queueing:
         return Queued(ticket=self._ticket(record), status=record.status, job=resolved)
 
     def _ticket(self, record: JobRecord) -> Ticket:
-        indexed = self._context.search_attributes
-        return Ticket(key=record.key, uid=record.uid, mode=record.mode, search_attributes=indexed)
+        return Ticket(
+            key=record.key,
+            uid=record.uid,
+            mode=record.mode,
+            search_attributes=self._context.search_attributes,
+            edition=EDITION,
+        )
 
 
 def _with_hash(record: JobRecord, job: Job) -> list[str]:

@@ -31,7 +31,7 @@ class Bundle:
 
 
 def read_job(
-    document: object, *, suffix: str, namespace: str | None = None
+    document: object, *, suffix: str, namespace: str | None = None, legacy: bool = False
 ) -> tuple[Job, list[str]]:
     """Read one native job or job manifest, and return it with its warnings.
 
@@ -41,7 +41,7 @@ def read_job(
     if len(list(islice(_unpack("", document), 3))) > 2:
         raise InvalidJob("expected one job, not a list of many")
     try:
-        bundle = read_documents([("", document)], lambda: suffix, namespace)
+        bundle = read_documents([("", document)], lambda: suffix, namespace, legacy)
     except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError) as error:
         # A fault in a reader must still end the workflow, which would otherwise retry for ever.
         raise InvalidJob(printable(f"the job could not be read: {error!r}")) from error
@@ -53,13 +53,16 @@ def read_job(
 
 
 def read_documents(
-    documents: Iterable[tuple[str, object]], suffix: Callable[[], str], namespace: str | None
+    documents: Iterable[tuple[str, object]],
+    suffix: Callable[[], str],
+    namespace: str | None,
+    legacy: bool = False,
 ) -> Bundle:
     """Read `(source, document)` pairs as one input, so that nothing is accepted unless all is."""
     bundle = Bundle()
     drafts: list[tuple[Job, bool, Reading]] = []
     for source, raw in (item for pair in documents for item in _unpack(*pair)):
-        reading = Reading(source, suffix(), namespace, bundle.warnings)
+        reading = Reading(source, suffix(), namespace, bundle.warnings, legacy)
         with reading.locate():
             if not isinstance(raw, dict):
                 given = "nothing" if raw is None else f"a {type(raw).__name__}"

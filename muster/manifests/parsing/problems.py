@@ -42,6 +42,8 @@ class Reading:
     suffix: str = ""
     namespace: str | None = None
     warnings: list[str] = field(default_factory=list)
+    legacy: bool = False
+    """Read as release 0.1 did, for a workflow that it started and that reads its job again."""
     origins: dict[str, str] = field(default_factory=dict)
     """Where the native job's fields came from, so that messages name what the user wrote."""
 

@@ -1,5 +1,6 @@
 """Turns a workflow's argument into a job that owns its name, or follows the one that does."""
 
+from contextlib import suppress
 from datetime import timedelta
 
 from temporalio import workflow
@@ -28,7 +29,7 @@ def read_argument(arguments: tuple[object, ...]) -> tuple[Job, list[str]]:
         if len(arguments) != 1:
             raise InvalidJob(f"BatchJob takes one argument, the job; it got {len(arguments)}")
         # Long enough that a schedule's runs never meet: a second would only follow the first.
-        job, warnings = read_job(arguments[0], suffix=workflow.uuid4().hex[:8])
+        job, warnings = _read(arguments[0], suffix=workflow.uuid4().hex[:8])
     except InvalidJob as error:
         raise ApplicationError(str(error), type="InvalidJob", non_retryable=True) from None
     earlier = workflow.memo_value(WARNINGS_MEMO, None)
@@ -37,6 +38,15 @@ def read_argument(arguments: tuple[object, ...]) -> tuple[Job, list[str]]:
     if len(warnings) > _MOST_WARNINGS:
         warnings[_MOST_WARNINGS:] = [f"and {len(warnings) - _MOST_WARNINGS} more warnings"]
     return job, [warning[:400] for warning in warnings]
+
+
+def _read(document: object, suffix: str) -> tuple[Job, list[str]]:
+    """Every replay reads the argument again, and must get the job that the first reading gave."""
+    if isinstance(document, dict) and "kind" not in document:
+        # A native job that is accepted reads as it always has, and so costs no marker.
+        with suppress(InvalidJob):
+            return read_job(document, suffix=suffix)
+    return read_job(document, suffix=suffix, legacy=not workflow.patched("readers-1"))
 
 
 async def queue(job: Job, state: WorkflowState, reporter: Reporter) -> Queued:
