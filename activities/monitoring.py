@@ -139,7 +139,7 @@ class Monitoring:
             pods = [*named.values(), *view.live_pods_of(record.key).values()]
         else:
             pods = await list_pods(self._context.kube, record)
-        return {p.name: p for p in pods if p.group_uid == record.uid and p.round <= watched.round}
+        return {p.name: p for p in pods if record.owns(p) and p.round <= watched.round}
 
 
 def node_is_ready(view: ClusterView, name: str) -> bool:

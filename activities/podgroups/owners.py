@@ -1,9 +1,9 @@
-"""Asks Temporal whether a job's workflow is still there."""
+"""Asks Temporal what has become of the workflow that owns a job's record."""
 
 from datetime import timedelta
+from enum import Enum, auto
 
-from temporalio.api.workflowservice.v1 import DescribeNamespaceRequest
-from temporalio.client import Client, WorkflowExecutionStatus
+from temporalio.client import Client, WorkflowExecutionDescription, WorkflowExecutionStatus
 from temporalio.service import RPCError, RPCStatusCode
 
 from scheduler.protocol import Owner
@@ -12,21 +12,45 @@ RPC_TIMEOUT = timedelta(seconds=10)
 _OPEN = (WorkflowExecutionStatus.RUNNING, WorkflowExecutionStatus.CONTINUED_AS_NEW)
 
 
+class OwnerState(Enum):
+    """What Temporal knows of a record's workflow."""
+
+    RUNNING = auto()
+    CLOSED = auto()
+    LOST = auto()
+    """It has never heard of it. That says nothing of the job: it may be the wrong Temporal."""
+
+
 async def owner_has_closed(temporal: Client, owner: Owner) -> bool:
-    """True only on Temporal's own word. An outage or a missing namespace raises RPCError."""
+    """True only on Temporal's own word. An outage raises RPCError."""
+    return await owner_state(temporal, owner) is OwnerState.CLOSED
+
+
+async def owner_state(temporal: Client, owner: Owner) -> OwnerState:
+    return (await find_owner(temporal, owner))[0]
+
+
+async def find_owner(
+    temporal: Client, owner: Owner
+) -> tuple[OwnerState, WorkflowExecutionDescription | None]:
+    """Also returns the workflow's last known run. A reset or a retry is the same workflow."""
     if owner.namespace != temporal.namespace:
-        return False
+        return OwnerState.LOST, None
+    run = await describe(temporal, owner.workflow_id)
+    if run and run.raw_info.first_run_id in ("", owner.first_run_id):
+        return OwnerState.RUNNING if run.status in _OPEN else OwnerState.CLOSED, run
+    # The id has been started again, either after the owner closed or after it was lost.
+    run = run and await describe(temporal, owner.workflow_id, owner.run_id)
+    return OwnerState.CLOSED if run else OwnerState.LOST, run
+
+
+async def describe(
+    temporal: Client, workflow_id: str, run_id: str | None = None
+) -> WorkflowExecutionDescription | None:
     try:
-        latest = await temporal.get_workflow_handle(owner.workflow_id).describe(
-            rpc_timeout=RPC_TIMEOUT
-        )
+        handle = temporal.get_workflow_handle(workflow_id, run_id=run_id)
+        return await handle.describe(rpc_timeout=RPC_TIMEOUT)
     except RPCError as error:
         if error.status is not RPCStatusCode.NOT_FOUND:
             raise
-        # A missing namespace gives the same code as a missing workflow.
-        request = DescribeNamespaceRequest(namespace=owner.namespace)
-        await temporal.workflow_service.describe_namespace(request, timeout=RPC_TIMEOUT)
-        return True
-    first_run = latest.raw_info.first_run_id
-    replaced = bool(first_run) and first_run != owner.first_run_id
-    return replaced or latest.status not in _OPEN
+        return None

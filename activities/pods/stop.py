@@ -10,7 +10,7 @@ from scheduler.records.record import JobRecord
 async def list_pods(kube: KubeClient, record: JobRecord) -> list[JobPod]:
     selector = {"labelSelector": f"{JOB_LABEL}={record.name}"}
     items, _ = await kube.list(kinds.POD, record.namespace, selector)
-    return [pod for pod in map(read_job_pod, items) if pod and pod.group_uid == record.uid]
+    return [pod for pod in map(read_job_pod, items) if pod and record.owns(pod)]
 
 
 async def delete_pods(kube: KubeClient, pods: list[JobPod], grace: int | None = None) -> int:

@@ -12,7 +12,7 @@ from temporalio.service import RPCError
 from activities.context import Context
 from activities.monitoring import node_is_ready
 from activities.podgroups.cleanup import purge
-from activities.podgroups.owners import owner_has_closed
+from activities.podgroups.owners import OwnerState, owner_state
 from activities.pods.stop import delete_pods
 from muster.errors import Unavailable
 from muster.values.base import Json
@@ -20,7 +20,7 @@ from scheduler.concurrency import map_concurrently
 from scheduler.kube import kinds
 from scheduler.live.view import Observer
 from scheduler.live.waker import Waker
-from scheduler.records.pods import JobPod, read_job_pod
+from scheduler.records.pods import ORPHANED, JobPod, read_job_pod
 from scheduler.records.record import JobRecord
 
 log = logging.getLogger(__name__)
@@ -42,6 +42,7 @@ class Janitor(Observer):
     async def run(self) -> None:
         for record in self._context.view.jobs.values():
             self.job_changed(None, record)
+        self._untidy.update(self._context.view.jobs_with_live_pods())
         while True:
             await asyncio.sleep(_PERIOD_SECONDS)
             due = []
@@ -72,7 +73,8 @@ class Janitor(Observer):
         try:
             # Its own workflow, and jobs that depend on it, must have read how it ended.
             if not self._waker.dependents.get(key) and (
-                record.adopted or await owner_has_closed(self._context.temporal, record.owner)
+                record.adopted
+                or await owner_state(self._context.temporal, record.owner) is not OwnerState.RUNNING
             ):
                 await purge(self._context, record)
                 return
@@ -119,8 +121,8 @@ class Janitor(Observer):
 
 def _is_stray(pod: JobPod, record: JobRecord | None) -> bool:
     if record is None:
-        return False  # Its PodGroup owned it, so the garbage collector has it.
-    return pod.group_uid != record.uid or record.finished or pod.round < record.request.round
+        return pod.group_uid == ORPHANED  # The garbage collector has any other.
+    return not record.owns(pod) or record.finished or pod.round < record.request.round
 
 
 def _out_of_service(node: Json) -> bool:

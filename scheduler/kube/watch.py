@@ -50,8 +50,9 @@ class Watch:
                 await self._follow()
                 pause = 0.1
             except ApiError as error:
-                # 504 answers a version from the future, as after a restore of etcd.
-                stale = stale or error.code in (404, 410, 504)
+                # The server may come back with a restored etcd. It would then take a watch from
+                # a version that it has yet to reach, and silently skip the changes up to that.
+                stale = stale or error.code != 429
                 if error.code == 404 and self.kind.custom and not self._known:
                     self.connected = True
                     self.listed.set()
@@ -67,18 +68,20 @@ class Watch:
 
     async def relist(self) -> None:
         """Catch up with everything written before this call."""
-        before = self.version
+        before, known_before = self.version, dict(self._known)
         items, version = await self._kube.list(self.kind)
-        if version < before:
-            # etcd was restored from a backup, so the versions seen so far mean nothing.
-            self._known = {key: (0, uid) for key, (_, uid) in self._known.items()}
-            self.newest = 0
-        elif version < self.version:
+        if before <= version < self.version:
             return  # The watch overtook this list.
-        present = {key_of(item) for item in items}
-        for key, (seen, _) in list(self._known.items()):
-            if key not in present and seen <= version:
+        present = {key_of(item): version_of(item) for item in items}
+        for key, (seen, uid) in list(self._known.items()):
+            if seen > version and known_before.get(key) != (seen, uid):
+                continue  # A reply brought it while the list was under way.
+            if key not in present:
                 self._forget(key)
+            elif seen > present[key]:
+                self._known[key] = 0, uid  # etcd was restored, and the older version is the truth.
+        if self.newest > version:
+            self.newest = 0
         for item in items:
             self._accept(item, deleted=False)
             self.newest = max(self.newest, version_of(item))

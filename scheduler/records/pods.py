@@ -18,6 +18,8 @@ GATE = "muster.sh/gang"
 SCHEDULER_NAME = "muster"
 ADOPTED = "muster.sh/adopted"
 """`<PodGroup>/<pod UID>`, set by the binding. The UID voids a copy made from a bound pod."""
+ORPHANED = "orphaned"
+"""Stands for the PodGroup's UID once a pod has lost its owner, as by `--cascade=orphan`."""
 NO_SLOT = Slot("", -1)
 """Of an adopted pod that Muster has not bound."""
 
@@ -88,6 +90,10 @@ def read_job_pod(pod: Json) -> JobPod | None:
     annotations = metadata.get("annotations") or {}
     owners = [ref for ref in metadata.get("ownerReferences") or () if ref["kind"] == "PodGroup"]
     task, _, number = annotations.get(SLOT, "").rpartition("/")
+    if not metadata.get("ownerReferences") and (
+        job := (metadata.get("labels") or {}).get(JOB_LABEL)
+    ):
+        owners = [{"name": job, "uid": ORPHANED}]
     if not (owners and number.isdecimal() and annotations.get(ROUND, "").isdecimal()):
         return None
     owner, slot = owners[0], Slot(task, int(number))

@@ -40,6 +40,10 @@ class Host:
     pods_directory: Path
 
 
+def _version(manifest: Json) -> int:
+    return int(manifest["metadata"]["resourceVersion"])
+
+
 class PodRunner:
     """Runs one pod's containers as processes of this machine."""
 
@@ -89,9 +93,12 @@ class PodRunner:
     def update(self, manifest: Json) -> None:
         metadata = manifest["metadata"]
         metadata.pop("managedFields", None)
+        went_back = _version(manifest) < _version(self._manifest)
         self._manifest = manifest
         if has_ended(manifest):
             self._abandon()
+        elif went_back or self.reported.is_set():
+            self._writer.repeat()  # etcd may have been restored to before the last report.
         if "deletionTimestamp" in metadata:
             self._deleting.set()
             self.stop(metadata.get("deletionGracePeriodSeconds", 0))

@@ -125,6 +125,11 @@ class StatusWriter:
         """The pod is gone, or someone else has written its final status."""
         self._muted = True
 
+    def repeat(self) -> None:
+        """Write the status again, since the API server has an older one."""
+        self._muted = False
+        self.changed()
+
     async def flush(self) -> None:
         self._urgent.set()
         self.changed()
