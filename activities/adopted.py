@@ -13,7 +13,12 @@ from activities.context import Context, heartbeating, not_yet
 from activities.payloads import AdoptedStepInput, Progress
 from activities.podgroups.offers import offer_suits
 from activities.pods.adopted import bind_pod, stop_pod
-from activities.pods.volume_binder import VolumeBinder, VolumeError, claims_of
+from activities.pods.volume_binder import (
+    BIND_PATIENCE_SECONDS,
+    VolumeBinder,
+    VolumeError,
+    not_bound,
+)
 from activities.validation.adopted_spec import AdoptedSpecReader
 from muster.models.status import JobStatus
 from muster.values.base import Json
@@ -29,7 +34,6 @@ from scheduler.records.record import Edit, JobRecord
 
 _CATCH_UP_SECONDS = 2.0
 _TRIES_BEFORE_LASTING = 5
-_VOLUME_PATIENCE_SECONDS = 600.0
 
 Act = Callable[[AdoptedReconciler, JobRecord], None]
 
@@ -62,9 +66,8 @@ class AdoptedSteps:
         checked = await context.read(step_input.ticket)
         epoch = await context.election.current_epoch()
         if checked.allocation.offered and checked.allocation.epoch != epoch:
-            progress = await self._reconcile(
-                step_input, checked
-            )  # The new leader renews or revokes it.
+            # The new leader renews or revokes an old one's offer.
+            progress = await self._reconcile(step_input, checked)
             if progress.step is Step.ADMIT:
                 progress.step = None
             return progress
@@ -158,9 +161,8 @@ class AdoptedSteps:
         reconcilers: list[AdoptedReconciler] = []
 
         def change(record: JobRecord) -> Edit | None:
-            if record.adoption.seen_pods > members.version or record.raw.get(
-                "spec"
-            ) != known.raw.get("spec"):
+            respecified = record.raw.get("spec") != known.raw.get("spec")
+            if respecified or record.adoption.seen_pods > members.version:
                 raise not_yet("the gang changed meanwhile")
             reconcilers.append(reconciler := AdoptedReconciler(record, members, spec, time.time()))
             if act:
@@ -179,21 +181,19 @@ class AdoptedSteps:
         self, step_input: AdoptedStepInput, record: JobRecord
     ) -> Progress | None:
         """No pod is bound until every claim is. It never blocks: the leader serves lone pods."""
-        users: dict[str, list[Json]] = {}
         seated = _seated(record, await self._current_members(step_input, record))
+        placed: list[tuple[Json, Json]] = []
         for slot, pod in seated.items():
             place = None if pod.place else record.allocation.active.get(slot)
             if place and (node := self._nodes.get(f"/{place.node}")):
-                for claim in claims_of(pod.raw):
-                    users.setdefault(claim, []).append(node)
+                placed.append((pod.raw, node))
+        binder = VolumeBinder(self._context.kube, record.namespace, placed)
         waited = time.time() - record.adoption.seated_at
         try:
-            if not (
-                pending := await VolumeBinder(self._context.kube, record.namespace, users).advance()
-            ):
+            if not (pending := await binder.advance()):
                 return None
-            if waited > _VOLUME_PATIENCE_SECONDS:
-                raise VolumeError(f"Claim {pending} was not bound within {waited:.0f} seconds.")
+            if waited > BIND_PATIENCE_SECONDS:
+                raise VolumeError(not_bound(pending, waited))
         except VolumeError as error:
             cause = str(error)
 

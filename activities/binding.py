@@ -9,6 +9,7 @@ from temporalio import activity
 from activities.context import Context, heartbeating, superseded
 from activities.payloads import BindInput, Bound, Setback
 from activities.podgroups.volcano import prepare_group
+from activities.pods.bind import bind_to_node
 from activities.pods.companions import create_companions, create_owned
 from activities.pods.members import member_pod, slot_of, template_of
 from activities.pods.pre_bind import PreBind, needs_pre_bind
@@ -211,14 +212,8 @@ class _Bind:
 
     async def _bind_to(self, node: str, metadata: Json) -> None:
         namespace, name, uid = metadata["namespace"], metadata["name"], metadata["uid"]
-        binding = {
-            "apiVersion": "v1",
-            "kind": "Binding",
-            "metadata": {"name": name, "uid": uid},
-            "target": {"kind": "Node", "name": node},
-        }
         try:
-            await self._kube.request("POST", kinds.POD.path(namespace, name, "binding"), binding)
+            await bind_to_node(self._kube, namespace, {"name": name, "uid": uid}, node)
         except ApiError as error:
             # Binding twice is a conflict, even to the same node.
             pod = await self._kube.get(kinds.POD, namespace, name) if error.code == 409 else None

@@ -5,7 +5,8 @@ from datetime import UTC, datetime
 
 from activities.context import Context
 from activities.pods.stop import delete_pods, list_pods
-from muster.models.status import Phase, Transition
+from muster.models import timeline
+from muster.models.status import Phase
 from scheduler.records.record import Edit, JobRecord
 
 
@@ -19,14 +20,7 @@ async def abandon(context: Context, record: JobRecord, cause: str) -> bool:
         ):
             return None
         now, status = datetime.now(UTC), current.status.model_copy(deep=True)
-        status.phase, status.reason, status.message = (
-            phase,
-            "Abandoned",
-            f"Cleared because {cause}.",
-        )
-        status.timeline.append(
-            Transition(time=now, phase=phase, reason=status.reason, message=status.message)
-        )
+        timeline.enter(status, now, phase, "Abandoned", f"Cleared because {cause}.")
         if not phase.final:
             return Edit(status=status, allocation=current.allocation.stopped(time.time()))
         status.finished_at, status.pods.running = now, 0

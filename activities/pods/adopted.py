@@ -2,6 +2,7 @@
 
 from datetime import UTC, datetime
 
+from activities.pods.bind import bind_to_node
 from muster.values.base import Json
 from scheduler.adoption.members import seat_of
 from scheduler.adoption.spec import LSF_GPU_ALLOC, marks, uses_lsf
@@ -17,7 +18,7 @@ WITHDRAWN = "muster.sh/withdrawn"
 
 
 async def bind_pod(kube: KubeClient, record: JobRecord, slot: Slot, pod: JobPod) -> None:
-    """Bind exactly the version of the pod that was seen. Kubernetes copies the annotations."""
+    """Bind exactly the version of the pod that was seen."""
     place = record.allocation.active[slot]
     gpus = ",".join(map(str, place.gpus))
     annotations = {ADOPTED: f"{record.name}/{pod.uid}", SLOT: seat_of(slot)}
@@ -25,13 +26,8 @@ async def bind_pod(kube: KubeClient, record: JobRecord, slot: Slot, pod: JobPod)
         annotations[ASSIGNED_GPUS] = gpus
     if gpus and (record.adoption.lsf or uses_lsf(marks(pod.raw))):
         annotations[LSF_GPU_ALLOC] = gpus
-    binding = {
-        "apiVersion": "v1",
-        "kind": "Binding",
-        "metadata": {"name": pod.name, "annotations": annotations, **unchanged(pod.raw)},
-        "target": {"kind": "Node", "name": place.node},
-    }
-    await kube.request("POST", kinds.POD.path(record.namespace, pod.name, "binding"), binding)
+    metadata = {"name": pod.name, "annotations": annotations, **unchanged(pod.raw)}
+    await bind_to_node(kube, record.namespace, metadata, place.node)
 
 
 async def stop_pod(kube: KubeClient, record: JobRecord, known: JobPod) -> int:

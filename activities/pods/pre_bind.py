@@ -1,14 +1,19 @@
 """What created pods wait for before any is bound: their scheduling gates, then their volumes."""
 
 import asyncio
-from collections import defaultdict
 from collections.abc import Awaitable, Callable, Sequence
 
 from temporalio import activity
 
 from activities.context import Context
 from activities.payloads import Setback
-from activities.pods.volume_binder import VolumeBinder, VolumeError, claims_of
+from activities.pods.volume_binder import (
+    BIND_PATIENCE_SECONDS,
+    VolumeBinder,
+    VolumeError,
+    claims_of,
+    not_bound,
+)
 from muster.values.base import Json
 from scheduler.concurrency import map_concurrently
 from scheduler.core.model.node import read_node
@@ -16,7 +21,6 @@ from scheduler.core.model.node_affinity import read_constraints
 from scheduler.kube import kinds
 from scheduler.records.record import JobRecord
 
-_PATIENCE = 600.0
 _LOCAL_PATIENCE = 30.0
 """A local activity has a minute in all, and its workflow answers nothing meanwhile."""
 _LONGEST_PAUSE = 2.0
@@ -32,7 +36,7 @@ class PreBind:
     def __init__(self, context: Context, record: JobRecord, withdrawn: Callable[[], bool]) -> None:
         self._context, self._namespace, self._withdrawn = context, record.namespace, withdrawn
         unhurried = activity.in_activity() and not activity.info().is_local
-        self._patience = _PATIENCE if unhurried else _LOCAL_PATIENCE
+        self._patience = BIND_PATIENCE_SECONDS if unhurried else _LOCAL_PATIENCE
         self._deadline = asyncio.get_running_loop().time() + self._patience
 
     async def obtain(self, placed: Sequence[tuple[Json, str]]) -> Setback | None:
@@ -71,18 +75,14 @@ class PreBind:
         return fresh or pod, node
 
     async def _volumes(self, pods: Sequence[tuple[Json, Json]]) -> Setback | None:
-        users: dict[str, dict[str, Json]] = defaultdict(dict)
-        for pod, node in pods:
-            for claim in claims_of(pod):
-                users[claim][node["metadata"]["name"]] = node
-        nodes = {claim: list(by_name.values()) for claim, by_name in users.items()}
-        binder = VolumeBinder(self._context.kube, self._namespace, nodes)
+        binder = VolumeBinder(self._context.kube, self._namespace, pods)
         try:
             unbound = await self._until_none(binder.advance)
         except VolumeError as error:
             return Setback(reason="VolumeUnavailable", message=str(error), nodes=error.nodes[:16])
-        message = f"Claim {unbound} was not bound within {self._patience:.0f} seconds."
-        return Setback(reason="VolumeNotBound", message=message) if unbound else None
+        if not unbound:
+            return None
+        return Setback(reason="VolumeNotBound", message=not_bound(unbound, self._patience))
 
     async def _until_none(self, obstacle: Callable[[], Awaitable[str | None]]) -> str | None:
         pause, clock = 0.05, asyncio.get_running_loop().time

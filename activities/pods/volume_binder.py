@@ -1,6 +1,7 @@
 """Gets claims that wait for their first pod bound, as kube-scheduler does before it binds one."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
 
 from muster.values.base import Json
 from scheduler.concurrency import map_concurrently
@@ -16,6 +17,9 @@ from scheduler.core.model.storage import (
 from scheduler.kube import kinds
 from scheduler.kube.client import KubeClient
 from scheduler.kube.errors import ApiError
+
+BIND_PATIENCE_SECONDS = 600.0
+"""How long a gang keeps its nodes while it waits to be bound: kube-scheduler's default."""
 
 
 class VolumeError(Exception):
@@ -34,13 +38,28 @@ def claims_of(pod: Json) -> Iterator[str]:
             yield f"{pod['metadata']['name']}-{volume['name']}"
 
 
-class VolumeBinder:
-    """Safe to run again, and beside other binders: every write is a compare-and-swap."""
+def not_bound(claim: str, seconds: float) -> str:
+    return f"Claim {claim} was not bound within {seconds:.0f} seconds."
 
-    def __init__(self, kube: KubeClient, namespace: str, users: Mapping[str, list[Json]]) -> None:
-        """`users` are the Nodes whose pods mount each claim."""
+
+class VolumeBinder:
+    """Gets the volume claims of some pods bound, for the nodes that the pods are to run on.
+
+    Safe to run again, and beside other binders: every write is a compare-and-swap.
+    """
+
+    def __init__(
+        self, kube: KubeClient, namespace: str, placed: Iterable[tuple[Json, Json]]
+    ) -> None:
+        """Takes pods, each with its Node."""
         self._kube, self._namespace = kube, namespace
-        self._pending = {name: list(map(read_node, nodes)) for name, nodes in users.items()}
+        users: dict[str, dict[str, Json]] = defaultdict(dict)
+        for pod, node in placed:
+            for claim in claims_of(pod):
+                users[claim][node["metadata"]["name"]] = node
+        self._pending = {
+            claim: list(map(read_node, nodes.values())) for claim, nodes in users.items()
+        }
         self._selected: set[str] = set()
         self._volumes: dict[str, Json] | None = None
 

@@ -2,8 +2,9 @@
 
 from datetime import UTC, datetime
 
+from muster.models import timeline
 from muster.models.job import Job
-from muster.models.status import Counts, Phase, Transition
+from muster.models.status import Counts, Phase
 from scheduler.adoption.demand import Need
 from scheduler.adoption.members import GangMembers, Shapes, seat_id, seat_of, slot_of
 from scheduler.adoption.spec import AdoptedSpec
@@ -18,7 +19,6 @@ WAITING_FOR_PODS = "WaitingForPods"
 
 _LARGEST_GANG_BYTES = 96 * 1024
 _NODES_TO_AVOID = 16
-_TIMELINE_LENGTH = 24
 # How long a gang with no pods waits for its owner to make more.
 _LINGER_AFTER_SUCCESS, _LINGER = 2.0, 90.0
 
@@ -304,11 +304,7 @@ class AdoptedReconciler:
         return datetime.fromtimestamp(self._now, UTC)
 
     def _enter(self, phase: Phase, reason: str, message: str) -> None:
-        status = self.status
-        if (phase, reason) != (status.phase, status.reason):
-            entry = Transition(time=self._time, phase=phase, reason=reason, message=message[:400])
-            status.timeline = [*status.timeline, entry][-_TIMELINE_LENGTH:]
-        status.phase, status.reason, status.message = phase, reason, message[:1500]
+        timeline.enter(self.status, self._time, phase, reason, message)
 
 
 def _waits(pod: JobPod) -> bool:

@@ -9,16 +9,15 @@ from temporalio.common import RetryPolicy
 from temporalio.exceptions import ActivityError
 
 from activities.payloads import Notice, Report
+from muster.models import timeline
 from muster.models.job import Job
-from muster.models.status import JobStatus, Phase, Transition
+from muster.models.status import JobStatus, Phase
 from scheduler.protocol import SchedulingRequest
 from workflows.batch_job.holds import awaited_progress
 from workflows.batch_job.round_pods import RoundPods
 from workflows.batch_job.state import WorkflowState
 from workflows.common.calls import EVENTS_PER_RUN
 
-_TIMELINE_LENGTH = 24
-_MESSAGE_LENGTH = 1500
 _FAILED_INDEXES_LENGTH = 40_000
 
 
@@ -31,18 +30,10 @@ class Reporter:
         self._stored: object = None
 
     def enter(self, phase: Phase, reason: str, message: str) -> None:
-        status = self._state.status
-        changed = (phase, reason) != (status.phase, status.reason)
-        status.phase, status.reason, status.message = phase, reason, message[:_MESSAGE_LENGTH]
-        if changed:
-            self.note(message, reason)
+        timeline.enter(self._state.status, workflow.now(), phase, reason, message)
 
     def note(self, message: str, reason: str) -> None:
-        status = self._state.status
-        entry = Transition(
-            time=workflow.now(), phase=status.phase, reason=reason, message=message[:400]
-        )
-        status.timeline = [*status.timeline, entry][-_TIMELINE_LENGTH:]
+        timeline.note(self._state.status, workflow.now(), reason, message)
 
     def warn(self, warning: str) -> None:
         if warning not in self._state.status.warnings:
