@@ -1,8 +1,10 @@
 """Finds what an adopted gang asks for: reads its pods' owner, and checks the names."""
 
-import time
 from collections import Counter
+from contextlib import suppress
 from dataclasses import replace
+
+from cachetools import TTLCache
 
 from activities.context import Context
 from muster.errors import InvalidJob
@@ -27,6 +29,7 @@ _OWNER_KINDS = {
     )
 }
 _REMEMBER_SECONDS = 5.0
+_MOST_OWNERS = 10_000
 _PREEMPTABLE = "volcano.sh/preemptable"
 
 
@@ -35,18 +38,16 @@ class AdoptedSpecReader:
 
     def __init__(self, context: Context) -> None:
         self._context = context
-        self._owners: dict[str, tuple[float, Json | None]] = {}
+        self._owners: TTLCache[str, Json | None] = TTLCache(_MOST_OWNERS, _REMEMBER_SECONDS)
 
     async def owner_of(self, pod: Json) -> Json | None:
         """The metadata of a pod's controller. Raises InvalidJob if Muster may not read it."""
-        reference, now = controller_of(pod), time.monotonic()
+        reference = controller_of(pod)
         kind = _OWNER_KINDS.get((reference.get("apiVersion", ""), reference.get("kind", "")))
         if kind is None:
             return None
-        while self._owners and next(iter(self._owners.values()))[0] < now:
-            del self._owners[next(iter(self._owners))]
-        if known := self._owners.get(reference["uid"]):
-            return known[1]
+        with suppress(KeyError):
+            return self._owners[reference["uid"]]
         try:
             found = await self._context.kube.get(
                 kind, pod["metadata"]["namespace"], reference["name"]
@@ -57,13 +58,13 @@ class AdoptedSpecReader:
             raise
         same = found and found["metadata"]["uid"] == reference["uid"]
         owner = {"metadata": found["metadata"]} if found and same else None
-        self._owners[reference["uid"]] = now + _REMEMBER_SECONDS, owner
+        self._owners[reference["uid"]] = owner
         return owner
 
     async def read(
         self, key: str, group: Json | None, members: GangMembers | None = None
     ) -> AdoptedSpec:
-        """What is wrong with them comes back as their `refusal`."""
+        """A spec that cannot be accepted is returned too, with the cause in its `refusal`."""
         pods = (members.live or members.pods) if members else []
         # The gang ranks as its most important pod does.
         pod = max((p.raw for p in pods), key=lambda p: p["spec"].get("priority", 0), default=None)

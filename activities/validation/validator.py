@@ -1,11 +1,11 @@
 """Decides whether a job can be accepted, and learns its real shape. Changes nothing."""
 
-import asyncio
 import hashlib
-import time
 from dataclasses import dataclass
 
 import orjson
+from cachetools import TTLCache
+from tenacity import retry, retry_if_exception, stop_after_attempt, wait_fixed
 
 from activities.context import Context
 from activities.payloads import Launch
@@ -25,6 +25,7 @@ from scheduler.protocol import Mode
 
 _LARGEST_GANG_BYTES = 48 * 1024
 _REMEMBER_SECONDS = 5.0
+_MOST_REMEMBERED = 10_000
 _NEW_NAMESPACE_TRIES = 25
 
 
@@ -32,6 +33,11 @@ def spec_hash(job: Job) -> str:
     """Defaults are left out, so that a later release's new fields change no job's hash."""
     document = job.model_dump(mode="json", exclude_defaults=True, exclude={"hold"})
     return hashlib.sha256(orjson.dumps(document, option=orjson.OPT_SORT_KEYS)).hexdigest()[:32]
+
+
+def _may_be_new_namespace(error: BaseException) -> bool:
+    """A new namespace refuses pods for a moment. Callers wait out outages themselves."""
+    return isinstance(error, ApiError) and not error.transient
 
 
 @dataclass(frozen=True)
@@ -50,18 +56,19 @@ class JobValidator:
 
     def __init__(self, context: Context) -> None:
         self._context = context
-        self._recent: dict[tuple[str, bool, Mode], tuple[float, ValidatedJob]] = {}
+        self._recent: TTLCache[tuple[str, bool, Mode], ValidatedJob] = TTLCache(
+            _MOST_REMEMBERED, _REMEMBER_SECONDS
+        )
 
     async def validate(self, job: Job, mode: Mode) -> ValidatedJob:
         """Raises InvalidJob. The API and then the workflow both ask, so a yes is kept briefly."""
         self._context.tenancy.check_room(job, self._context.view.jobs.values())
-        key, now = (spec_hash(job), bool(job.hold), mode), time.monotonic()
-        while self._recent and next(iter(self._recent.values()))[0] < now:
-            del self._recent[next(iter(self._recent))]
-        if key not in self._recent:
-            validated = await self._validate(await self._with_profile(job), mode)
-            self._recent[key] = time.monotonic() + _REMEMBER_SECONDS, validated
-        return self._recent[key][1]
+        key = spec_hash(job), bool(job.hold), mode
+        if (validated := self._recent.get(key)) is None:
+            validated = self._recent[key] = await self._validate(
+                await self._with_profile(job), mode
+            )
+        return validated
 
     async def revalidate(self, job: Job, mode: Mode) -> ValidatedJob:
         """For a job whose profile has been applied already."""
@@ -114,24 +121,26 @@ class JobValidator:
         tenancy.check_pod(job.namespace, real, f"{where}, as admission changes it, ")
         return task.model_copy(update={"template": template_of(real)})
 
+    @retry(
+        retry=retry_if_exception(_may_be_new_namespace),
+        stop=stop_after_attempt(_NEW_NAMESPACE_TRIES),
+        wait=wait_fixed(0.2),
+        reraise=True,
+    )
     async def _dry_run(self, pod: Json, task: Task) -> Json:
         options = {"dryRun": "All", "fieldValidation": "Strict"}
-        for tries_left in reversed(range(_NEW_NAMESPACE_TRIES)):
-            try:
-                return await self._context.kube.create(kinds.POD, pod, options)
-            except ApiError as error:
-                if exceeds_quota(error):
-                    break  # Its shape is corrected at the first bind, if need be.
-                if error.object_missing:
-                    raise InvalidJob(f"namespace: {error}") from error
-                if is_permanent(error):
-                    raise InvalidJob(
-                        f"tasks[{task.name}].template: Kubernetes refuses its pod: {error}"
-                    ) from error
-                if error.transient or not tries_left:
-                    raise
-            await asyncio.sleep(0.2)
-        return pod
+        try:
+            return await self._context.kube.create(kinds.POD, pod, options)
+        except ApiError as error:
+            if exceeds_quota(error):
+                return pod  # Its shape is corrected at the first bind, if need be.
+            if error.object_missing:
+                raise InvalidJob(f"namespace: {error}") from error
+            if is_permanent(error):
+                raise InvalidJob(
+                    f"tasks[{task.name}].template: Kubernetes refuses its pod: {error}"
+                ) from error
+            raise
 
     async def _in_its_queue(self, view: Job, mode: Mode) -> Job:
         # Volcano evaluates constraints itself, so only the names are Muster's to check.

@@ -2,12 +2,13 @@
 
 import asyncio
 import hashlib
-import time
 from collections.abc import Awaitable, Callable, Hashable, Iterable
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Generic, NamedTuple, TypeVar
 
 import orjson
+from cachetools import TLRUCache
 
 from muster.errors import Unavailable
 from muster.models.wire import Forbidden, Unauthorized
@@ -49,12 +50,12 @@ class _Answers(Generic[T]):
     """A cache in which callers who ask at the same time share one request. Errors are not kept."""
 
     def __init__(self) -> None:
-        self._known: dict[Hashable, tuple[float, T]] = {}
+        self._known: TLRUCache[Hashable, T] = TLRUCache(_MAX_ANSWERS, _expiry)
         self._asking: dict[Hashable, asyncio.Future[T]] = {}
 
     async def get(self, key: Hashable, ask: Callable[[], Awaitable[T]]) -> T:
-        if (known := self._known.get(key)) and known[0] > time.monotonic():
-            return known[1]
+        with suppress(KeyError):
+            return self._known[key]
         if key not in self._asking:
             self._asking[key] = asyncio.ensure_future(ask())
             self._asking[key].add_done_callback(lambda done: self._keep(key, done))
@@ -62,13 +63,12 @@ class _Answers(Generic[T]):
 
     def _keep(self, key: Hashable, done: asyncio.Future[T]) -> None:
         del self._asking[key]
-        self._known.pop(key, None)
-        if done.cancelled() or done.exception():
-            return
-        life = _YES_SECONDS if done.result() else _NO_SECONDS
-        self._known[key] = time.monotonic() + life, done.result()
-        if len(self._known) > _MAX_ANSWERS:
-            del self._known[next(iter(self._known))]
+        if not (done.cancelled() or done.exception()):
+            self._known[key] = done.result()
+
+
+def _expiry(key: Hashable, answer: object, now: float) -> float:
+    return now + (_YES_SECONDS if answer else _NO_SECONDS)
 
 
 class Access:

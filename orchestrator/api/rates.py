@@ -3,6 +3,8 @@
 import time
 from collections.abc import Callable
 
+from cachetools import LRUCache
+
 from muster.models.wire import TooManyRequests
 
 BURST_SECONDS = 20
@@ -19,8 +21,8 @@ class RateLimit:
         self._rate = per_second
         self._what = what
         self._clock = clock
-        self._full_at: dict[str, float] = {}
-        """When each user's bucket is full again, the longest idle user first."""
+        self._full_at: LRUCache[str, float] = LRUCache(_MAX_USERS)
+        """When each user's bucket is full again."""
 
     def admit(self, user: str) -> None:
         """Count one request, or refuse it. A refused one costs nothing."""
@@ -40,6 +42,4 @@ class RateLimit:
         if not self._rate:
             return
         now = self._clock()
-        self._full_at[user] = max(self._full_at.pop(user, now), now) + count / self._rate
-        if len(self._full_at) > _MAX_USERS:
-            del self._full_at[next(iter(self._full_at))]
+        self._full_at[user] = max(self._full_at.get(user, now), now) + count / self._rate

@@ -1,6 +1,6 @@
 """Reads a trace in the Standard Workload Format, as one-CPU pods on one-CPU nodes."""
 
-import gzip
+import fileinput
 import math
 import re
 import zlib
@@ -53,11 +53,10 @@ def read_swf(path: Path) -> Workload:
 
 def _lines(path: Path) -> list[str]:
     try:
-        data = path.read_bytes()
-        data = gzip.decompress(data) if data.startswith(b"\x1f\x8b") else data
+        with fileinput.hook_compressed(path, "r", encoding="utf-8-sig", errors="replace") as file:
+            return list(file)
     except (OSError, EOFError, zlib.error) as error:
         raise InvalidJob(f"{path}: {getattr(error, 'strerror', None) or error}") from None
-    return data.decode(errors="replace").splitlines()
 
 
 def _submission(fields: list[str]) -> Submission | None:

@@ -52,10 +52,10 @@ def test_jobs_of_one_name_are_told_apart_and_a_refused_job_says_why():
     assert "there is no queue 'none'" in outcome.waiting["c"]
 
 
-@pytest.mark.parametrize("pack", [bytes, gzip.compress])
-def test_a_trace_is_backfilled_by_its_limits(tmp_path, pack):
-    (tmp_path / "trace").write_bytes(pack(TRACE.encode()))
-    run = muster("--swf", tmp_path / "trace", "--order", "fifo", "-o", "json")
+@pytest.mark.parametrize(("name", "pack"), [("trace", bytes), ("trace.gz", gzip.compress)])
+def test_a_trace_is_backfilled_by_its_limits(tmp_path, name, pack):
+    (tmp_path / name).write_bytes(pack(TRACE.encode()))
+    run = muster("--swf", tmp_path / name, "--order", "fifo", "-o", "json")
     output = json.loads(run.stdout)
     starts = {e["job"]: e["time"] for e in output["events"] if e["event"] == "start"}
     assert starts == {"1": 0, "4": 3, "2": 100, "3": 150}

@@ -1,5 +1,6 @@
 """Turns bytes, as editors and shells save them, into documents."""
 
+import io
 import json
 import math
 import re
@@ -31,12 +32,10 @@ def decode_text(data: bytes) -> str:
     if len(data) > limits.MAX_INPUT_BYTES:
         raise FieldError("", f"is larger than {limits.MAX_INPUT_BYTES // 2**20} MiB")
     try:
-        text = data.decode(json.detect_encoding(data))
+        return io.TextIOWrapper(io.BytesIO(data), json.detect_encoding(data)).read()
     except UnicodeDecodeError as error:
         line = data.count(b"\n", 0, error.start) + 1
         raise FieldError(f"line {line}", "is not UTF-8 or UTF-16 text; save it as UTF-8") from None
-    # Files joined with `cat` keep their marks, and DOS tools end a file with Ctrl-Z.
-    return re.sub(r"\r\n?", "\n", text).replace("\n\ufeff", "\n").lstrip("\ufeff").rstrip("\x1a")
 
 
 def load_documents(data: bytes) -> list[Any]:
@@ -94,6 +93,8 @@ def _explain(error: yaml.YAMLError, text: str) -> FieldError:
         cause += "; indent with spaces, not tabs"
     elif any("\xa0" in each for each in near):
         cause += "; there is a non-breaking space on or before this line"
+    elif any("\ufeff" in each for each in near):
+        cause += "; there is a byte-order mark on or before this line, as in joined files"
     elif line.startswith("```"):
         cause += "; remove the Markdown fence"
     elif any(re.search(r"(^|\s)//", each) for each in near):

@@ -10,6 +10,7 @@ from typing import Any
 from temporalio import activity
 from temporalio.exceptions import ApplicationError, ApplicationErrorCategory
 from temporalio.service import RPCError
+from tenacity import RetryCallState, retry, retry_if_exception_type, stop_after_attempt, wait_fixed
 
 from activities.context import Context, expected
 from muster.errors import InvalidJob, JobConflict, JobNotFound, Unavailable
@@ -37,6 +38,11 @@ class _Launch(Model):
     namespace: str
     name: str
     wait_until: float
+
+
+def _log_failed_cancel(call: RetryCallState) -> None:
+    error = call.outcome and call.outcome.exception()
+    log.warning("cannot cancel the job of %s yet: %s", activity.info().workflow_id, error)
 
 
 class Launcher:
@@ -115,22 +121,20 @@ class Launcher:
                 del kept[:-_LOG_BYTES]
         return kept.decode(errors="replace")
 
+    @retry(
+        retry=retry_if_exception_type((RPCError, Unavailable)),
+        stop=stop_after_attempt(_CANCEL_TRIES),
+        wait=wait_fixed(1),
+        after=_log_failed_cancel,
+        retry_error_callback=lambda _: None,  # The activity must still end as cancelled.
+    )
     async def _cancel_if_given_up(self, submitting: asyncio.Task[_Launch]) -> None:
-        for _ in range(_CANCEL_TRIES):
-            try:
-                if await caller_gave_up(self._context.temporal):
-                    await asyncio.wait([submitting])
-                    if not submitting.exception():
-                        launch = submitting.result()
-                        await self._jobs.cancel(launch.namespace, launch.name)
-                return
-            except JobNotFound:
-                return
-            except (RPCError, Unavailable) as error:
-                log.warning(
-                    "cannot cancel the job of %s yet: %s", activity.info().workflow_id, error
-                )
-                await asyncio.sleep(1)
+        if await caller_gave_up(self._context.temporal):
+            await asyncio.wait([submitting])
+            if not submitting.exception():
+                launch = submitting.result()
+                with suppress(JobNotFound):
+                    await self._jobs.cancel(launch.namespace, launch.name)
 
 
 def _require_success(status: JobStatus) -> None:
