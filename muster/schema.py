@@ -6,6 +6,7 @@ from typing import Any
 
 from pydantic.json_schema import GenerateJsonSchema
 
+from muster.manifests.readers.short import ShortJob
 from muster.models.changes import JobChange
 from muster.models.job import Job
 from muster.models.status import JobStatus
@@ -37,6 +38,11 @@ def json_schema(name: str) -> Json:
         schema["required"].remove("name")
         schema["anyOf"] = [{"required": ["name"]}, {"required": ["generateName"]}]
         schema["properties"]["tasks"]["minItems"] = 1
+        short = ShortJob.model_json_schema(schema_generator=_Generator)["properties"]
+        schema["properties"] |= short
+        schema["required"].remove("tasks")
+        schema["oneOf"] = [{"required": ["tasks"]}, {"required": ["command"]}]
+        schema["dependentRequired"] = {field: ["command"] for field in short if field != "command"}
     return {"$schema": _Generator.schema_dialect, **schema}
 
 

@@ -30,6 +30,7 @@ class Settings(BaseSettings):
     temporal_key_file: Path | None = None
     temporal_server_name: str | None = None
     temporal_api_key: SecretStr | None = None
+    payload_codec: str | None = None
 
     # The agent hub's own names, so that its deployment's values carry over.
     hub_namespace: str = Field(default="soma-agent-hub", validation_alias="VOLCANO_NAMESPACE")

@@ -1,10 +1,12 @@
 """The BatchJob workflow: its argument, result, signals, updates and queries."""
 
 import asyncio
+from collections.abc import Sequence
 from typing import Any
 
 from pydantic import ValidationError
 from temporalio import workflow
+from temporalio.common import RawValue
 from temporalio.exceptions import ApplicationError, CancelledError
 
 from activities.payloads import ModifyInput
@@ -22,7 +24,10 @@ from workflows.batch_job.reporter import Reporter
 from workflows.batch_job.state import WorkflowState
 from workflows.batch_job.steps import intake
 from workflows.common import calls
+from workflows.common.undecodable import UndecodablePayload, was_undecodable
 from workflows.common.visibility import show
+
+_MOST_WARNINGS = 50
 
 
 @workflow.defn(name="BatchJob")
@@ -46,6 +51,7 @@ class BatchJob:
         self._following = False
         self._woken_early = False
         self._modifying = asyncio.Lock()
+        self._changes = 0
 
     @workflow.run
     async def run(self, *arguments: Any) -> JobStatus:
@@ -170,7 +176,13 @@ class BatchJob:
         try:
             await self.modify_update(change)
         except ApplicationError as error:
-            Reporter(self._state).warn(f"modify: {error.message}"[:400])
+            self._warn(f"modify: {error.message}")
+
+    @workflow.signal(dynamic=True)
+    async def unknown_signal(self, name: str, _: Sequence[RawValue]) -> None:
+        await workflow.wait_condition(lambda: bool(self._context) or self._closed)
+        if not self._legacy:
+            self._warn(f"signal {name[:60]!r}: there is no such signal, so it did nothing")
 
     @workflow.update(name="hold")
     async def hold_update(self) -> JobStatus:
@@ -195,8 +207,15 @@ class BatchJob:
     @workflow.update(name="modify")
     async def modify_update(self, change: Any = None) -> JobStatus:
         """Change a waiting job's queue, priority or resources. It keeps its submit time."""
+        self._changes += 1
+        undecodable = was_undecodable(change, f"undecodable-change-{self._changes}")
+        if isinstance(change, UndecodablePayload) and not undecodable:
+            return self.status()  # This replays a release that dropped such a signal.
         async with self._modifying:
             context = await self._controllable()
+            if undecodable:
+                cause = "Muster cannot decode the payload; see MUSTER_PAYLOAD_CODEC"
+                raise ApplicationError(cause, type="InvalidJob", non_retryable=True)
             await self._settled()
             if self._closed or self._state.step != "waiting" or self._state.ending:
                 raise self._conflict("only a waiting job can be changed")
@@ -218,6 +237,17 @@ class BatchJob:
     @property
     def _closed(self) -> bool:
         return self._living is not None and self._living.done()
+
+    @property
+    def _legacy(self) -> bool:
+        return bool(self._state.ticket and self._state.ticket.legacy)
+
+    def _warn(self, warning: str) -> None:
+        """A signal has no answer, so its refusal goes into the stored status."""
+        if len(self._state.status.warnings) < _MOST_WARNINGS:
+            Reporter(self._state).warn(warning[:400])
+        if not self._legacy:
+            self._nudge()
 
     async def _set_held(self, held: bool) -> None:
         # After any change that was sent first, or a released job could start without it.

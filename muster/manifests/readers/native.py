@@ -9,6 +9,7 @@ from muster.manifests.checks.plugins import check_plugins, plugin_options
 from muster.manifests.checks.templates import check_complete, read_template
 from muster.manifests.parsing import limits
 from muster.manifests.parsing.problems import FieldError, Reading, validate
+from muster.manifests.readers import short
 from muster.manifests.readers.annotations import apply_annotations
 from muster.models.job import Job
 from muster.values.base import Json
@@ -23,6 +24,8 @@ _MAX_HOST_FILES = 900_000
 
 def read_native(document: Json, reading: Reading) -> Job:
     defaults = {"namespace": reading.namespace or "default"}
+    if short.is_short(document):
+        document = short.expand(document, reading)
     if "generateName" in document:
         document = dict(document)
         defaults["name"] = generate_name(str(document.pop("generateName")), reading)

@@ -1,8 +1,8 @@
-"""`muster serve` and `muster setup`."""
+"""`muster serve`, `muster setup` and `muster mcp`."""
 
 import asyncio
 
-from orchestrator.cli.options import Format, Output
+from orchestrator.cli.options import Format, Namespace, Output
 from orchestrator.cli.terminal import print_json, say
 
 
@@ -38,3 +38,13 @@ def setup(output: Output = Format.TEXT) -> None:
         print_json(steps)
     else:
         say("\n".join(steps) or "Nothing was missing.")
+
+
+def mcp(namespace: Namespace = "default") -> None:
+    """Offer jobs to an agent, over the Model Context Protocol on standard input and output.
+
+    It has the rights of MUSTER_TOKEN, like any other command.
+    """
+    from orchestrator.mcp.server import build_server
+
+    build_server(namespace).run()

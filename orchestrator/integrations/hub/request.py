@@ -16,6 +16,7 @@ from muster.values.base import Json
 from muster.values.quantity import parse_quantity
 from muster.values.scalars import Count, Positive, Text, literal
 from orchestrator.settings import Settings
+from workflows.common.undecodable import UndecodablePayload
 
 _PREFIX = "session-"
 _DIGEST_LENGTH = 12
@@ -111,6 +112,8 @@ class SessionRequest(BaseModel, extra="allow"):
 
 def read_request(arguments: tuple[object, ...]) -> SessionRequest:
     """A key that is null or empty counts as absent. Raises InvalidJob."""
+    if arguments and isinstance(arguments[0], UndecodablePayload):
+        raise InvalidJob(str(arguments[0]))
     if len(arguments) != 1 or not isinstance(payload := arguments[0], dict):
         raise InvalidJob("the activity takes one argument, a JSON object")
     for key in sorted(payload.keys() - SessionRequest.model_fields):

@@ -17,6 +17,7 @@ from workflows.batch_job.reporter import Reporter
 from workflows.batch_job.round_pods import RoundPods
 from workflows.batch_job.state import WorkflowState
 from workflows.common import calls
+from workflows.common.undecodable import UndecodablePayload
 
 WARNINGS_MEMO = "musterWarnings"
 """What the API was told while it read the job's manifest."""
@@ -28,6 +29,8 @@ def read_argument(arguments: tuple[object, ...]) -> tuple[Job, list[str]]:
     try:
         if len(arguments) != 1:
             raise InvalidJob(f"BatchJob takes one argument, the job; it got {len(arguments)}")
+        if isinstance(arguments[0], UndecodablePayload):
+            raise arguments[0]
         # Long enough that a schedule's runs never meet: a second would only follow the first.
         job, warnings = _read(arguments[0], suffix=workflow.uuid4().hex[:8])
     except InvalidJob as error:

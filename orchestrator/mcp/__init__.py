@@ -1,0 +1,1 @@
+"""The Model Context Protocol server. It is one more client of the HTTP API."""
