@@ -1,11 +1,16 @@
 """The activity that posts start and end notices to the operator's webhook."""
 
+from datetime import timedelta
+
 import httpx
 from temporalio import activity
 from temporalio.exceptions import ApplicationError
 
 from activities.context import Context
 from activities.payloads import Notice
+
+_LONGEST_PAUSE = 60.0
+"""The job's workflow does not end before its last notice has been sent."""
 
 
 class Notifications:
@@ -24,6 +29,10 @@ class Notifications:
             raise ApplicationError(f"the webhook did not answer ({type(error).__name__})") from None
         if not reply.is_success:
             lasting = reply.status_code < 500 and reply.status_code != 429
+            wait = reply.headers.get("Retry-After", "")
+            pause = min(float(wait), _LONGEST_PAUSE) if wait.isdecimal() else 0
             raise ApplicationError(
-                f"the webhook answered {reply.status_code}", non_retryable=lasting
+                f"the webhook answered {reply.status_code}",
+                non_retryable=lasting,
+                next_retry_delay=timedelta(seconds=pause) if pause else None,
             )

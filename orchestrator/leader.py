@@ -1,5 +1,10 @@
 """What one replica does while it holds the Lease."""
 
+import asyncio
+import logging
+from collections.abc import Callable, Coroutine
+from functools import partial
+
 from activities.context import Context
 from orchestrator.backend.jobs import Jobs
 from orchestrator.backend.redaction import redact
@@ -8,13 +13,20 @@ from orchestrator.controllers.janitor import Janitor
 from orchestrator.controllers.sweeper import Sweeper
 from orchestrator.controllers.volcano_jobs import VolcanoJobs
 from orchestrator.settings import Settings
+from orchestrator.telemetry import metrics
 from orchestrator.telemetry.meter import Meter
 from scheduler.concurrency import run_together
 from scheduler.kube import kinds
-from scheduler.kube.lease import Election
+from scheduler.kube.lease import Election, LeadershipLost
 from scheduler.live.events import EventRecorder
 from scheduler.live.loop import SchedulerLoop
+from scheduler.live.prober import WriteProber
 from scheduler.live.queue_status import load_usage, publish_queue_status, save_usage
+
+log = logging.getLogger(__name__)
+
+Duty = Callable[[], Coroutine[None, None, None]]
+_RESTART_SECONDS = 2.0
 
 
 async def lead(context: Context, election: Election, settings: Settings, jobs: Jobs) -> None:
@@ -27,8 +39,10 @@ async def lead(context: Context, election: Election, settings: Settings, jobs: J
     sweeper = Sweeper(context)
     adopter = Adopter(context, settings.task_queue, sweeper.signal)
     waker = adopter.waker
+    prober = WriteProber(kube, view, context.store)
     parts = (
-        SchedulerLoop(view, context.store, election),
+        prober,
+        SchedulerLoop(view, context.store, election, prober),
         waker,
         sweeper,
         Meter(view),
@@ -39,13 +53,27 @@ async def lead(context: Context, election: Election, settings: Settings, jobs: J
         EventRecorder(kube, view, context.store, lambda text, own: redact(text, view, [own])),
         Janitor(context, waker, settings.force_delete_after),
     )
-    duties = [part.run() for part in parts]
-    duties.append(save_usage(kube, view, settings.system_namespace))
+    duties: dict[str, Duty] = {type(part).__name__: part.run for part in parts}
+    duties["Usage"] = partial(save_usage, kube, view, settings.system_namespace)
     if not context.store.volcano_installed:
-        duties.append(publish_queue_status(kube, view))
+        duties["QueueStatus"] = partial(publish_queue_status, kube, view)
     view.observers.extend(parts)
     try:
-        await run_together(duties)
+        await run_together([_keep_up(name, duty) for name, duty in duties.items()])
     finally:
         for part in parts:
             view.observers.remove(part)
+
+
+async def _keep_up(name: str, duty: Duty) -> None:
+    """Whatever one duty trips over, the others go on, and it starts again from the view."""
+    failures = metrics.DUTY_FAILURES.labels(name)
+    while True:
+        try:
+            return await duty()
+        except LeadershipLost:
+            raise
+        except Exception:
+            log.exception("%s failed, and starts again", name)
+            failures.inc()
+        await asyncio.sleep(_RESTART_SECONDS)

@@ -141,6 +141,7 @@ async def _context(
         search_attributes = False
     view = ClusterView(kube, Scheduler(core_config(settings)))
     view.scheduler_names = adopted_names(settings.scheduler_names, volcano)
+    election.bulletin = view.quarantine
     return Context(
         kube=kube,
         temporal=client,

@@ -74,6 +74,8 @@ class SchedulingRequest(Model):
     """None is the whole job."""
     minimum: int | None = None
     avoid: list[str] = Field(default_factory=list)
+    setbacks: int = 0
+    """Failures to start in a row, whose cause is not known to have gone."""
     preemptions: int = 0
     preempted_seconds: float = 0.0
     awaits: dict[str, str] = Field(default_factory=dict)

@@ -50,7 +50,14 @@ async def offer_problem(view: ClusterView, record: JobRecord) -> str | None:
             return "the job has ended"
         return core.confirm(record.key, record.allocation.offered)
 
+    require_thawed(view, record.key)
     return await view.ask(confirm)
+
+
+def require_thawed(view: ClusterView, key: str) -> None:
+    """A frozen job's slots without a pod are open to others, until the leader takes them back."""
+    if view.quarantine.restrictions(key).frozen:
+        raise not_yet(f"job {key} is set aside until the leader can update its PodGroup")
 
 
 async def offer_suits(view: ClusterView, record: JobRecord) -> bool:

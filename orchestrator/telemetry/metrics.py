@@ -32,6 +32,9 @@ PASS_SECONDS = Histogram(
     "One scheduling pass, with the writing of its decisions.",
     buckets=_CALLS,
 )
+DUTY_FAILURES = Counter(
+    "muster_leader_duty_failures", "Times that a duty of the leader raised an error.", ["duty"]
+)
 
 # Each replica counts its own work.
 ACTIVITY_SECONDS = Histogram(

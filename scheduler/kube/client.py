@@ -5,7 +5,9 @@ half the CPU of the generated client and a tenth for each watch event.
 """
 
 import asyncio
+import itertools
 import os
+import random
 import ssl
 import time
 from collections.abc import AsyncIterator, Callable, Mapping
@@ -18,13 +20,20 @@ from yarl import URL
 
 from muster.errors import MusterError
 from muster.values.base import Json
+from scheduler.concurrency import Bulkhead
+from scheduler.kube.breaker import CircuitBreaker, Request
 from scheduler.kube.errors import ApiError
 from scheduler.kube.kinds import Kind
 
 Params = Mapping[str, str | int]
 UNCHECKED: Params = {"fieldValidation": "Ignore"}
 """Saves the API server a second parse, whose only outcome would be a warning that nobody reads."""
-_REQUEST = aiohttp.ClientTimeout(sock_connect=5, sock_read=30)
+MERGE_PATCH = "application/merge-patch+json"
+_REQUEST = aiohttp.ClientTimeout(sock_connect=5, sock_read=40)
+"""The API server gives up on a write after 34 s, and only its answer says that it did not land."""
+_IN_FLIGHT = 96
+"""Of reads, and as many again of writes."""
+_TRIES_WHEN_THROTTLED, _LONGEST_PAUSE = 10, 30.0
 _CREDENTIAL_LIFE = 60.0
 _PAGE = 2000
 
@@ -53,15 +62,17 @@ class KubeClient:
         if not configuration.verify_ssl:
             context.check_hostname = False
             context.verify_mode = ssl.CERT_NONE
-        # Streams have a pool of their own, so that followed logs cannot starve scheduling.
-        self._calls, self._streams = (
+        # Followed logs, and writes that wait for a webhook, must not use up the pool for reads.
+        self._reads, self._unpooled = (
             aiohttp.ClientSession(
                 connector=aiohttp.TCPConnector(ssl=context, limit=limit),
                 headers={"User-Agent": "muster"},
                 cookie_jar=aiohttp.DummyCookieJar(),
             )
-            for limit in (96, 0)
+            for limit in (_IN_FLIGHT, 0)
         )
+        self.writes = Bulkhead(_IN_FLIGHT)
+        self._breaker = CircuitBreaker(self._write)
 
     @classmethod
     async def connect(cls, kubeconfig: str | None = None) -> "KubeClient":
@@ -84,7 +95,8 @@ class KubeClient:
         return cls(configuration, loader)
 
     async def close(self) -> None:
-        await asyncio.gather(self._calls.close(), self._streams.close())
+        self._breaker.close()
+        await asyncio.gather(self._reads.close(), self._unpooled.close())
 
     async def get(self, kind: Kind, namespace: str | None, name: str) -> Json | None:
         try:
@@ -121,7 +133,7 @@ class KubeClient:
     ) -> Json:
         """Merge `change` in. With `metadata.resourceVersion` it is a compare-and-swap."""
         path = kind.path(namespace, name, sub)
-        return await self.request("PATCH", path, change, UNCHECKED, "application/merge-patch+json")
+        return await self.request("PATCH", path, change, UNCHECKED, MERGE_PATCH)
 
     async def delete(
         self, kind: Kind, namespace: str | None, name: str, uid: str, grace: int | None = None
@@ -141,13 +153,20 @@ class KubeClient:
         self,
         method: str,
         path: str,
-        body: object = None,
+        body: Json | None = None,
         params: Params | None = None,
         media: str = "application/json",
     ) -> Json:
-        async with self._open(self._calls, method, path, body, params, media, _REQUEST) as reply:
-            result: Json = orjson.loads(await reply.read())
-            return result
+        request = Request(method, path, body, dict(params or {}), media)
+        if method == "GET":
+            return await self._send(self._reads, request)
+        return await self._breaker.write(request)
+
+    async def dry_run(
+        self, method: str, path: str, body: Json | None = None, media: str = "application/json"
+    ) -> Json:
+        """Put a write through admission, and store nothing."""
+        return await self._breaker.write(Request(method, path, body, {}, media).as_dry_run())
 
     async def stream(
         self,
@@ -157,39 +176,48 @@ class KubeClient:
         on_open: Callable[[], None] = lambda: None,
     ) -> AsyncIterator[bytes]:
         timeout = aiohttp.ClientTimeout(sock_connect=5, sock_read=idle_timeout)
-        async with self._open(self._streams, "GET", path, None, params, "", timeout) as reply:
+        request = Request("GET", path, None, dict(params), "")
+        async with self._open(self._unpooled, request, timeout) as reply:
             on_open()
             async for chunk in reply.content.iter_any():
                 yield chunk
 
+    async def _write(self, request: Request) -> Json:
+        async with self.writes.place(request.namespace):
+            return await self._send(self._unpooled, request)
+
+    async def _send(self, session: aiohttp.ClientSession, request: Request) -> Json:
+        async with self._open(session, request, _REQUEST) as reply:
+            result: Json = orjson.loads(await reply.read())
+            return result
+
     @asynccontextmanager
     async def _open(
-        self,
-        session: aiohttp.ClientSession,
-        method: str,
-        path: str,
-        body: object,
-        params: Params | None,
-        media: str,
-        timeout: aiohttp.ClientTimeout,
+        self, session: aiohttp.ClientSession, request: Request, timeout: aiohttp.ClientTimeout
     ) -> AsyncIterator[aiohttp.ClientResponse]:
-        headers = await self._authorization()
-        if body is not None:
-            headers["Content-Type"] = media
+        """A request that was throttled has had no effect, so it is sent again."""
         try:
-            async with session.request(
-                method,
-                URL(self.host + path, encoded=True),
-                data=None if body is None else orjson.dumps(body),
-                params=params,
-                headers=headers,
-                timeout=timeout,
-                proxy=self._configuration.proxy,
-                server_hostname=self._configuration.tls_server_name,
-            ) as reply:
-                if reply.status >= 300:
-                    raise _error(reply.status, await reply.read())
-                yield reply
+            for tries in itertools.count(1):
+                headers = await self._authorization()
+                if request.body is not None:
+                    headers["Content-Type"] = request.media
+                async with session.request(
+                    request.method,
+                    URL(self.host + request.path, encoded=True),
+                    data=None if request.body is None else orjson.dumps(request.body),
+                    params=request.params,
+                    headers=headers,
+                    timeout=timeout,
+                    proxy=self._configuration.proxy,
+                    server_hostname=self._configuration.tls_server_name,
+                ) as reply:
+                    if reply.status < 300:
+                        yield reply
+                        return
+                    answer = await reply.read()
+                if reply.status != 429 or tries == _TRIES_WHEN_THROTTLED:
+                    raise _error(reply.status, answer)
+                await asyncio.sleep(_pause(reply.headers.get("Retry-After", ""), tries))
         except (aiohttp.ClientError, OSError, orjson.JSONDecodeError) as error:
             cause = str(error) or type(error).__name__
             raise ApiError(0, f"Kubernetes did not answer: {cause}") from error
@@ -200,6 +228,12 @@ class KubeClient:
             await self._loader.load_and_set(self._configuration)  # Exec plugins' tokens expire.
         token = await self._configuration.get_api_key_with_prefix("BearerToken")
         return {"Authorization": token} if token else {}
+
+
+def _pause(retry_after: str, tries: int) -> float:
+    """With some jitter, so that requests that were throttled together do not return together."""
+    seconds = float(retry_after) if retry_after.isdecimal() else min(0.05 * 2.0**tries, 1)
+    return min(seconds, _LONGEST_PAUSE) * random.uniform(1, 1.25)
 
 
 def _error(code: int, body: bytes) -> ApiError:

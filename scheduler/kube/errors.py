@@ -16,6 +16,16 @@ class ApiError(Unavailable):
         return self.code in (0, 401, 408, 429) or self.code >= 500
 
     @property
+    def webhook_failed(self) -> bool:
+        """An admission webhook could not be called, so the write has certainly not landed."""
+        return self.code == 500 and "failed calling webhook" in str(self)
+
+    @property
+    def refused(self) -> bool:
+        """Kubernetes answered that it will not take the write, whichever version it is of."""
+        return self.webhook_failed or not (self.transient or self.code in (404, 409))
+
+    @property
     def object_missing(self) -> bool:
         """A bare 404 comes from a proxy or a server still starting, and says nothing of it."""
         return self.code == 404 and self.reason == "NotFound" and "not found" in str(self)

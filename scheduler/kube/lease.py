@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable, Coroutine
 from contextlib import suppress
 from datetime import UTC, datetime
+from typing import Protocol
 
 from muster.values.base import Json
 from scheduler.kube.client import KubeClient
@@ -15,6 +16,7 @@ from scheduler.kube.kinds import LEASE
 log = logging.getLogger(__name__)
 
 LEASE_NAME = "muster-scheduler"
+_BULLETIN = "muster.sh/bulletin"
 
 # As parts of the Lease's period. A leader stops well before anyone can take over. A follower sees
 # a renewal up to one poll late, and still takes over within one period of it.
@@ -23,6 +25,14 @@ _LEADS_FOR, _TAKEN_AFTER, _POLL = 0.8, 0.9, 0.05
 
 class LeadershipLost(Exception):
     """This replica may no longer decide anything."""
+
+
+class Bulletin(Protocol):
+    """What the leader tells the other replicas, and so its successor, with each renewal."""
+
+    def dump(self) -> str: ...
+
+    def load(self, text: str) -> None: ...
 
 
 def _epoch(lease: Json | None) -> int:
@@ -51,6 +61,7 @@ class Election:
         self._runs_out_at = 0.0
         self._highest_epoch = 0
         self.epoch = 0
+        self.bulletin: Bulletin | None = None
 
     @property
     def leading(self) -> bool:
@@ -95,6 +106,9 @@ class Election:
         while True:
             try:
                 self._observe(await self._kube.get(LEASE, self._namespace, LEASE_NAME))
+                if self._lease and self.bulletin:
+                    annotations = self._lease["metadata"].get("annotations") or {}
+                    self.bulletin.load(annotations.get(_BULLETIN, ""))
                 if self._left() <= 0 or self.leader == self._identity:
                     epoch = self._highest_epoch + 1
                     await self._write({"leaseTransitions": epoch, "acquireTime": _timestamp()})
@@ -142,8 +156,10 @@ class Election:
             metadata = {"name": LEASE_NAME, "namespace": self._namespace}
             self._observe(await self._kube.create(LEASE, {"metadata": metadata, "spec": spec}))
         else:
-            metadata = {"resourceVersion": self._lease["metadata"]["resourceVersion"]}
-            change = {"metadata": metadata, "spec": spec}
+            known: Json = {"resourceVersion": self._lease["metadata"]["resourceVersion"]}
+            if self.bulletin:
+                known["annotations"] = {_BULLETIN: self.bulletin.dump()}
+            change = {"metadata": known, "spec": spec}
             self._observe(await self._kube.patch(LEASE, self._namespace, LEASE_NAME, change))
         self._valid_until = sent + self._seconds * _LEADS_FOR
 

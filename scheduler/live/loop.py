@@ -5,10 +5,10 @@ import logging
 import re
 import time
 from collections import defaultdict
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Collection, Coroutine
 from contextlib import suppress
 
-from muster.errors import JobNotFound
+from muster.errors import JobNotFound, Unavailable
 from muster.values.base import Json
 from scheduler.concurrency import map_concurrently
 from scheduler.core import Scheduler
@@ -16,16 +16,21 @@ from scheduler.core.model.plan import Eviction, Grant, Hold, Plan
 from scheduler.kube import kinds
 from scheduler.kube.errors import ApiError
 from scheduler.kube.lease import Election
+from scheduler.live.prober import WriteProber
+from scheduler.live.quarantine import Operation
 from scheduler.live.store import JobStore
 from scheduler.live.view import ClusterView, Observer
 from scheduler.protocol import StopOrder
 from scheduler.records.allocation import Allocation
+from scheduler.records.reading import UnreadableRecord
 from scheduler.records.record import Edit, JobRecord
 
 log = logging.getLogger(__name__)
 
 _BATCH_SECONDS, _LONGEST_REST_SECONDS = 0.005, 0.1
 _AFTER_ERROR_SECONDS = 1.0
+_PATIENCE_SECONDS = 2.0
+"""A request that takes longer goes on in the background, and only its namespace waits."""
 
 
 def order_for(eviction: Eviction, beneficiary: str) -> StopOrder:
@@ -38,7 +43,11 @@ def order_for(eviction: Eviction, beneficiary: str) -> StopOrder:
 
 
 class SchedulerLoop(Observer):
-    def __init__(self, view: ClusterView, store: JobStore, election: Election) -> None:
+    def __init__(
+        self, view: ClusterView, store: JobStore, election: Election, prober: WriteProber
+    ) -> None:
+        self._prober = prober
+        self._late: set[asyncio.Task[bool]] = set()
         self._view = view
         self._store = store
         self._election = election
@@ -48,6 +57,13 @@ class SchedulerLoop(Observer):
     async def run(self) -> None:
         for record in self._view.jobs.values():
             self.job_changed(None, record)
+        try:
+            await self._keep_scheduling()
+        finally:
+            for task in self._late:
+                task.cancel()
+
+    async def _keep_scheduling(self) -> None:
         while True:
             self._changed.clear()
             for observer in self._view.observers:
@@ -72,10 +88,13 @@ class SchedulerLoop(Observer):
         self._changed.set()
 
     def pod_changed(self, job: str, newsworthy: bool) -> None:
-        if newsworthy or self._view.fenced:
+        if newsworthy or self._view.fenced or self._view.quarantine.refused(job):
             self._changed.set()
 
     def object_changed(self, obj: Json, deleted: bool) -> None:
+        self._changed.set()
+
+    def quarantine_changed(self) -> None:
         self._changed.set()
 
     async def _cycle(self) -> Plan:
@@ -113,6 +132,10 @@ class SchedulerLoop(Observer):
         for decision in plan.decisions:
             gains[decision.job].append(decision)
 
+        holds = [each for each in plan.decisions if isinstance(each, Hold) and each.evictions]
+        futile = await self._futile(holds, records)
+        late: set[str] = set()
+
         async def store_gains(key: str) -> bool:
             allocation = records[key].allocation
             for gain in gains[key]:
@@ -120,25 +143,103 @@ class SchedulerLoop(Observer):
                     allocation = allocation.with_offer(gain.members, now).changed(**stamp)
                 else:
                     allocation = allocation.with_hold(gain.members, now)
-            return await self._write(records, key, allocation)
+                    if gain.evictions:
+                        allocation = allocation.changed(evicted_at=now)
 
-        stored = await _for_each(list(gains), store_gains)
+            async def write() -> bool:
+                if (done := await self._write(records, key, allocation)) and key in late:
+                    await self._evict([hold for hold in holds if hold.job == key], records, now)
+                return done
 
+            if (done := await self._patiently(key, write(), allocation)) is None:
+                late.add(key)
+            return bool(done)
+
+        stored = dict.fromkeys(futile, False)
+        stored |= await _for_each([key for key in gains if key not in futile], store_gains)
         # Nobody is ordered out until the room that they leave is held for someone.
+        unstored = {key for key, done in stored.items() if not done}
+        await self._evict([h for h in holds if h.job not in unstored], records, now, unstored)
+
+    async def _futile(self, holds: list[Hold], records: dict[str, JobRecord]) -> set[str]:
+        """The jobs that could not start on what is cleared, or have a victim that cannot stop."""
+        needs: dict[str, dict[Operation, None]] = defaultdict(dict)
+        for hold in holds:
+            needs[hold.job][Operation.START] = None
+            for eviction in hold.evictions:
+                needs[eviction.job] |= {Operation.RECORD: None, Operation.STOP: None}
+
+        async def check(key: str) -> bool:
+            try:
+                return bool(
+                    await self._patiently(key, self._prober.allows(records[key], *needs[key]))
+                )
+            except Unavailable as error:
+                log.warning("cannot check an eviction that involves %s: %s", key, error)
+                await asyncio.sleep(_AFTER_ERROR_SECONDS)
+                return False
+
+        able = await _for_each(list(needs), check)
+        return {
+            hold.job
+            for hold in holds
+            if not (able[hold.job] and all(able[each.job] for each in hold.evictions))
+        }
+
+    async def _evict(
+        self,
+        holds: list[Hold],
+        records: dict[str, JobRecord],
+        now: float,
+        spared: Collection[str] = (),
+    ) -> None:
         losses: dict[str, list[tuple[Eviction, StopOrder]]] = defaultdict(list)
-        for decision in plan.decisions:
-            if isinstance(decision, Hold) and stored[decision.job]:
-                for eviction in decision.evictions:
-                    losses[eviction.job].append((eviction, order_for(eviction, decision.job)))
+        for hold in holds:
+            for eviction in hold.evictions:
+                losses[eviction.job].append((eviction, order_for(eviction, hold.job)))
 
         async def store_losses(key: str) -> bool:
             allocation = records[key].allocation
             for loss, order in losses[key]:
                 log.info("evicting %s: %s", key, loss.message)
                 allocation = allocation.with_eviction(loss.slots, order, now)
-            return await self._write(records, key, allocation)
+            write = self._write(records, key, allocation)
+            return bool(await self._patiently(key, write, allocation, promised=True))
 
-        await _for_each([key for key in losses if stored.get(key, True)], store_losses)
+        await _for_each([key for key in losses if key not in spared], store_losses)
+
+    async def _patiently(
+        self,
+        key: str,
+        request: Coroutine[None, None, bool],
+        pending: Allocation | None = None,
+        *,
+        promised: bool = False,
+    ) -> bool | None:
+        """None if it is late. Behind a late one in its namespace, it is sent only if `promised`."""
+        quarantine = self._view.quarantine
+        if quarantine.awaits_answer(key) and not promised:
+            request.close()
+            return False
+        task = asyncio.create_task(request)
+        try:
+            await asyncio.wait([task], timeout=_PATIENCE_SECONDS)
+        except asyncio.CancelledError:
+            task.cancel()
+            raise
+        if task.done():
+            return task.result()
+
+        def answered(_: object) -> None:
+            self._late.discard(task)
+            quarantine.answered(key)
+            if not task.cancelled() and (error := task.exception()):
+                log.warning("a late request for %s failed: %r", key, error)
+
+        self._late.add(task)
+        quarantine.await_answer(key, pending)
+        task.add_done_callback(answered)
+        return None
 
     async def _review_old_offers(self) -> None:
         """Stamp an earlier leader's unclaimed offers again if they still suit, or revoke them."""
@@ -149,10 +250,12 @@ class SchedulerLoop(Observer):
             allocation = records[key].allocation
             if not allocation.offered or allocation.epoch == self._election.epoch:
                 return True
+            if self._view.quarantine.restrictions(key, bool(records[key].fault)).frozen:
+                return False
             if await self._view.ask(lambda core: core.confirm(key, allocation.offered)):
                 allocation = allocation.without_offer()
             renewed = allocation.changed(epoch=self._election.epoch, number=allocation.number + 1)
-            return await self._write(records, key, renewed)
+            return bool(await self._patiently(key, self._write(records, key, renewed), renewed))
 
         reviewed = await _for_each(list(records), review)
         self._old_offers.update(key for key, done in reviewed.items() if not done)
@@ -168,9 +271,12 @@ class SchedulerLoop(Observer):
         while True:
             try:
                 stored = await self._store.update(key, records[key].uid, change)
-            except JobNotFound:
+            except (JobNotFound, UnreadableRecord):
                 return False
             except ApiError as error:
+                if error.refused:
+                    self._prober.note_refusal(key, error)
+                    return False
                 log.warning("cannot store the decision on %s: %s", key, error)
                 await asyncio.sleep(_AFTER_ERROR_SECONDS)
                 # A write with no clear answer may still land, so its room is not given to

@@ -3,23 +3,30 @@
 import logging
 from collections import Counter
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import replace
 from typing import NamedTuple
 
+from muster.models.job import Task
 from muster.values.base import Json
+from scheduler.adoption.members import slot_of
 from scheduler.core import Gang, Scheduler, gang_of
-from scheduler.core.model.plan import Demand, Standing
+from scheduler.core.model.plan import Demand, Slot, Standing
+from scheduler.live.quarantine import UNRESTRICTED, Restrictions
 from scheduler.protocol import Mode
 from scheduler.records.pods import JobPod
-from scheduler.records.record import GANG, JobRecord
+from scheduler.records.record import JobRecord
 
 log = logging.getLogger(__name__)
+
+_FIRST_TRUCE, _LONGEST_TRUCE = 600.0, 86400.0
 
 
 class JobSnapshot(NamedTuple):
     key: str
     record: JobRecord | None
     live_pods: list[JobPod]
+    restrictions: Restrictions = UNRESTRICTED
 
 
 class Mirror:
@@ -27,11 +34,10 @@ class Mirror:
         self.core = core
         self.records: dict[str, JobRecord] = {}
         """The version of each job that the core decides on."""
-        self._gangs: dict[str, tuple[str, Gang]] = {}
         self._stand_ins: dict[str, dict[str, Json]] = {}
         self._strays: dict[str, dict[str, Json]] = {}
-        self._faulty: dict[tuple[str, str], str] = {}
-        """The version of each object whose fault has been logged."""
+        self.faults: dict[tuple[str, str], str] = {}
+        """What is wrong with each object that the core cannot read, by kind and name."""
 
     def update(self, objects: Iterable[tuple[Json, bool]], jobs: Iterable[JobSnapshot]) -> None:
         for obj, deleted in objects:
@@ -43,39 +49,41 @@ class Mirror:
             try:
                 self._update_job(*job)
             except Exception:
-                log.exception("cannot schedule job %s", job.key)
+                log.exception("cannot schedule job %s, so only its pods are charged", job.key)
+                with suppress(Exception):
+                    self._update_job(job.key, None, job.live_pods, UNRESTRICTED)
 
     def _put(self, obj: Json, deleted: bool) -> None:
         metadata = obj["metadata"]
         name = "/".join(filter(None, [metadata.get("namespace"), metadata["name"]]))
-        key, version = (obj["kind"], name), metadata.get("resourceVersion", "")
-        logged = self._faulty.pop(key, None)
+        logged = self.faults.pop(key := (obj["kind"], name), None)
         if deleted:
             self.core.delete(obj)
         elif fault := self.core.apply(obj):
-            self._faulty[key] = version
-            if version != logged:
+            self.faults[key] = fault
+            if fault != logged:
                 log.warning("ignored this version of %s %s: %s", *key, fault)
 
-    def _update_job(self, key: str, record: JobRecord | None, live_pods: list[JobPod]) -> None:
+    def _update_job(
+        self,
+        key: str,
+        record: JobRecord | None,
+        live_pods: list[JobPod],
+        restrictions: Restrictions,
+    ) -> None:
         strays = [pod for pod in live_pods if pod.place and pod.charged_to_job]
         if record and record.mode is Mode.MUSTER and not record.finished:
-            gang = self._gang(record)
+            gang = _gang(record, strays)
             standing, strays = _standing(record, gang, strays)
+            if restrictions != UNRESTRICTED:
+                gang, standing = _restricted(record, gang, standing, live_pods, restrictions)
             self.core.set_job(gang, _without_leavers(standing) if record.adopted else standing)
             self.records[key] = record
         elif self.records.pop(key, None):
             self.core.remove_job(key)
-            del self._gangs[key]
         by_name = {pod.name: pod.raw for pod in strays}
         self._charge_strays(key, by_name)
         self._charge_quotas(key, [p for p in live_pods if p.adopted and p.name not in by_name])
-
-    def _gang(self, record: JobRecord) -> Gang:
-        stored = record.annotations[GANG]
-        if record.key not in self._gangs or self._gangs[record.key][0] != stored:
-            self._gangs[record.key] = stored, gang_of(record.gang)
-        return self._gangs[record.key][1]
 
     def _charge_strays(self, key: str, strays: dict[str, Json]) -> None:
         """A pod that no job accounts for still fills its node, like another scheduler's."""
@@ -109,6 +117,55 @@ class Mirror:
 def is_stand_in(pod: Json) -> bool:
     """No real pod has a colon in its name."""
     return ":" in pod["metadata"]["name"]
+
+
+def occupied_slots(record: JobRecord, live_pods: Iterable[JobPod]) -> set[Slot]:
+    """Those that have a pod, bound or about to be."""
+    slots = {pod.slot for pod in live_pods if record.owns(pod)}
+    return slots.union(map(slot_of, record.adoption.seats))
+
+
+def _gang(record: JobRecord, bound: list[JobPod]) -> Gang:
+    """If the stored one is lost, the pods say what to charge the job's queue."""
+    if not record.fault or record.gang.tasks:
+        return record.core_gang
+    templates = {pod.slot.task: pod.raw for pod in bound if pod.slot.task}
+    tasks = [Task(name=name, template=template) for name, template in templates.items()]
+    queue = (record.raw.get("spec") or {}).get("queue")
+    return gang_of(record.gang.model_copy(update={"tasks": tasks, "queue": queue}))
+
+
+def _restricted(
+    record: JobRecord, gang: Gang, standing: Standing, pods: list[JobPod], allowed: Restrictions
+) -> tuple[Gang, Standing]:
+    """The core must not count on a write that Muster cannot make."""
+    members, leaving = dict(standing.members), dict(standing.leaving)
+    if allowed.frozen:
+        occupied = occupied_slots(record, pods)
+        members = {slot: place for slot, place in members.items() if slot in occupied}
+        leaving = {slot: place for slot, place in leaving.items() if slot in occupied}
+    if not allowed.may_stop:
+        terms = gang.preemption.model_copy(update={"preemptable": False})
+        gang = replace(gang, preemption=terms)
+    if allowed.frozen or allowed.stuck:
+        for slot in leaving.keys() - {pod.slot for pod in pods if pod.deleting}:
+            members[slot] = leaving.pop(slot)
+    since = standing.leaving_since
+    if pending := allowed.pending:
+        leaving, since = leaving | pending.draining, since or pending.draining_since
+        members |= pending.hold | pending.offered
+        members = {slot: place for slot, place in members.items() if slot not in leaving}
+    if not allowed.may_start:
+        standing = replace(standing, eligible=False, hold={}, hold_since=None)
+    return gang, replace(standing, members=members, leaving=leaving, leaving_since=since)
+
+
+def _evicts_from(record: JobRecord) -> float:
+    """A job that did not start on the room that was cleared for it must not clear more."""
+    setbacks, evicted_at = record.request.setbacks, record.allocation.evicted_at
+    if not (setbacks and evicted_at):
+        return 0.0
+    return evicted_at + min(_FIRST_TRUCE * 2.0 ** min(setbacks - 1, 10), _LONGEST_TRUCE)
 
 
 def _standing(record: JobRecord, gang: Gang, bound: list[JobPod]) -> tuple[Standing, list[JobPod]]:

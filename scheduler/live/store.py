@@ -5,11 +5,12 @@ from collections.abc import Callable
 from muster.errors import JobNotFound
 from muster.models.status import JobStatus, Phase
 from muster.values.base import Json
-from scheduler.kube.client import KubeClient
+from scheduler.kube.client import KubeClient, key_of
 from scheduler.kube.errors import ApiError
 from scheduler.kube.kinds import POD_GROUP
 from scheduler.live.view import ClusterView
 from scheduler.protocol import Mode
+from scheduler.records.reading import UnreadableRecord, read_record
 from scheduler.records.record import FINALIZER, Edit, JobRecord, group_status, is_job
 
 Change = Callable[[JobRecord], Edit | None]
@@ -34,6 +35,17 @@ class JobStore:
         return (self.volcano_installed or mode is Mode.VOLCANO) and not its_own
 
     async def read(self, key: str) -> JobRecord | None:
+        """For whatever acts on the job. Raises UnreadableRecord."""
+        record = await self.inspect(key)
+        if record and record.fault:
+            raise UnreadableRecord(
+                f"job {key} is set aside until its PodGroup's annotations are mended "
+                f"({record.fault}); `muster delete` removes it"
+            )
+        return record
+
+    async def inspect(self, key: str) -> JobRecord | None:
+        """The record, even if it has a `fault`."""
         pod_group = await self._kube.get(POD_GROUP, *key.split("/", 1))
         return self._met(pod_group) if pod_group and is_job(pod_group) else None
 
@@ -53,7 +65,7 @@ class JobStore:
         await self._kube.delete(POD_GROUP, record.namespace, record.name, record.uid)
 
     async def discard(self, record: JobRecord) -> None:
-        """Delete the record of a job that was never accepted, and so has nothing to clean up."""
+        """Delete a record that no workflow can close. The garbage collector takes what it owns."""
         change = {"metadata": {"uid": record.uid, "finalizers": None}}
         await self._kube.patch(POD_GROUP, record.namespace, record.name, change)
         await self.delete(record)
@@ -62,7 +74,7 @@ class JobStore:
         """Apply `change` to the stored record and return the result, which is never stale."""
         # Trying the view's copy first saves a read. Only a successful swap proves it current.
         cached = self._view.jobs.get(key)
-        if cached and cached.uid == uid:
+        if cached and cached.uid == uid and not cached.fault:
             try:
                 edit = change(cached)
             except Exception:
@@ -110,6 +122,4 @@ class JobStore:
 
     def _met(self, pod_group: Json) -> JobRecord:
         self._view.watches[POD_GROUP].offer(pod_group)
-        record = JobRecord(pod_group)
-        seen = self._view.jobs.get(record.key)
-        return seen if seen and seen.version == record.version else record
+        return read_record(pod_group, self._view.jobs.get(key_of(pod_group)))

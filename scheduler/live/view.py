@@ -8,6 +8,7 @@ from collections.abc import Callable, Collection
 from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
 
+from muster.models.status import Phase
 from muster.values.base import Json
 from scheduler.core import Scheduler
 from scheduler.kube import kinds
@@ -15,8 +16,10 @@ from scheduler.kube.client import KubeClient, key_of
 from scheduler.kube.kinds import Kind
 from scheduler.kube.watch import Watch
 from scheduler.live.mirror import JobSnapshot, Mirror
-from scheduler.protocol import Fate
+from scheduler.live.quarantine import Operation, Quarantine
+from scheduler.protocol import Fate, StopOrder
 from scheduler.records.pods import NO_NEWS, JobPod, read_adopted_pod, read_job_pod
+from scheduler.records.reading import read_record
 from scheduler.records.record import JobRecord, is_job
 
 log = logging.getLogger(__name__)
@@ -53,6 +56,9 @@ class Observer:
     def object_changed(self, obj: Json, deleted: bool) -> None:
         """Anything else that the core reads changed, other people's pods included."""
 
+    def quarantine_changed(self) -> None:
+        """Some jobs were set aside, or taken up again."""
+
     def pass_began(self) -> None:
         """The leader is about to ask the core for a plan."""
 
@@ -71,6 +77,7 @@ class ClusterView:
         """By kind and `namespace/name`; cluster-wide objects have an empty namespace."""
         self.observers: list[Observer] = []
         self.mirror = Mirror(core)
+        self.quarantine = Quarantine(self._on_quarantine)
         self.rules = Scheduler(core.config)
         """A core with only what `check` reads, for the event loop: no pass delays a submission."""
         self.watches = {
@@ -86,6 +93,7 @@ class ClusterView:
         self._job_of_pod: dict[str, str] = {}
         self._changed_objects: dict[tuple[Kind, str], tuple[Json, bool]] = {}
         self._changed_jobs: set[str] = set()
+        self._changed_namespaces: set[str] = set()
         self._last_fences: dict[str, int] = {}
         self._job_events: dict[str, set[asyncio.Event]] = {}
         # One thread owns the core, so that a long pass stalls neither the API nor the Lease.
@@ -166,6 +174,14 @@ class ClusterView:
     def job_of_pod(self, pod: str) -> str | None:
         return self._job_of_pod.get(pod)
 
+    def obstacle(self, record: JobRecord) -> StopOrder | None:
+        """Why a job is stuck, where neither its record nor the core can say."""
+        if record.finished or record.fault:
+            return None
+        operations = {Phase.QUEUED: [Operation.START], Phase.STOPPING: [Operation.STOP]}
+        due = operations.get(record.status.phase, [])
+        return self.quarantine.reason(record.key, Operation.RECORD, *due)
+
     def resync(self, job: str) -> None:
         """Have the core's next answer start from what is stored of this job."""
         self._changed_jobs.add(job)
@@ -184,8 +200,22 @@ class ClusterView:
             if not self._job_events[job]:
                 del self._job_events[job]
 
+    def _tell(self, call: Callable[[Observer], None]) -> None:
+        for observer in self.observers:
+            try:
+                call(observer)
+            except Exception:  # The others must still hear of it.
+                log.exception("%s missed a change", type(observer).__name__)
+
+    def _on_quarantine(self, namespace: str) -> None:
+        self._changed_namespaces.add(namespace)
+        self._tell(lambda observer: observer.quarantine_changed())
+
     def _take_changed_jobs(self) -> list[JobSnapshot]:
         pods_version = self.watches[kinds.POD].version
+        if namespaces := self._changed_namespaces:
+            self._changed_jobs.update(k for k, r in self.jobs.items() if r.namespace in namespaces)
+            namespaces.clear()
         snapshots = []
         for key in sorted(self._changed_jobs):
             record = self.jobs.get(key)
@@ -194,7 +224,9 @@ class ClusterView:
                 continue  # It let go of pods that this view has not met yet.
             self._last_fences.pop(key, None)
             self._changed_jobs.remove(key)
-            snapshots.append(JobSnapshot(key, record, list(self.live_pods_of(key).values())))
+            restrictions = self.quarantine.restrictions(key, bool(record and record.fault))
+            pods = list(self.live_pods_of(key).values())
+            snapshots.append(JobSnapshot(key, record, pods, restrictions))
         self.fenced = bool(self._changed_jobs)
         return snapshots
 
@@ -203,31 +235,28 @@ class ClusterView:
         old, new = self.jobs.get(key), None
         self._note_other_group(key, None if deleted or is_job(pod_group) else pod_group)
         if not deleted and is_job(pod_group):
-            new = JobRecord(pod_group)
-            # A damaged record raises here, and the last good one stays charged.
-            _ = new.status, new.request, new.allocation, new.owner, new.adoption
-            self.jobs[key] = new
-            if old and _substance(old.raw) == _substance(pod_group):
+            new = self.jobs[key] = read_record(pod_group, old)
+            if old and old.fault == new.fault and _substance(old.raw) == _substance(new.raw):
                 return  # Only its status changed, which is for people.
+            if new.fault:
+                log.error("job %s is set aside, as its PodGroup is damaged: %s", key, new.fault)
         elif self.jobs.pop(key, None) is None:
             return
         if old and old.adopted and new is None:  # Its pods outlive it.
             self._last_fences[key] = old.adoption.seen_pods
-        if new is None or new.finished or (old and old.request.round != new.request.round):
+        if new is None or new.finished or (old and _moved_on(old, new)):
             self._drop_remembered_pods(key)
         self._changed_jobs.add(key)
         for event in self._job_events.get(key, ()):
             event.set()
-        for observer in self.observers:
-            observer.job_changed(old, new)
+        self._tell(lambda observer: observer.job_changed(old, new))
 
     def _note_other_group(self, key: str, pod_group: Json | None) -> None:
         if pod_group:
             self.other_groups[key] = pod_group
         elif self.other_groups.pop(key, None) is None:
             return
-        for observer in self.observers:
-            observer.group_changed(key)
+        self._tell(lambda observer: observer.group_changed(key))
 
     def _on_pod(self, obj: Json, deleted: bool) -> None:
         key, pod = key_of(obj), None
@@ -260,11 +289,11 @@ class ClusterView:
             _put(self._pods, job, name, pod)
         else:
             pod = old
-        if any(each and (each.place or each.adopted) for each in (old, pod)):
-            self._changed_jobs.add(job)  # The core is told nothing of a job's unbound pods.
+        # Unbound pods matter to the core only where the record cannot speak for them.
+        if self.quarantine.refused(job) or any(p and (p.place or p.adopted) for p in (old, pod)):
+            self._changed_jobs.add(job)
         newsworthy = pod is None or pod.news != (old.news if old else NO_NEWS)
-        for observer in self.observers:
-            observer.pod_changed(job, newsworthy)
+        self._tell(lambda observer: observer.pod_changed(job, newsworthy))
 
     def _drop_remembered_pods(self, job: str) -> None:
         namespace = job.split("/")[0]
@@ -287,8 +316,11 @@ class ClusterView:
 
     def _on_object(self, kind: Kind, obj: Json, deleted: bool) -> None:
         self._changed_objects[kind, key_of(obj)] = obj, deleted
-        for observer in self.observers:
-            observer.object_changed(obj, deleted)
+        self._tell(lambda observer: observer.object_changed(obj, deleted))
+
+
+def _moved_on(old: JobRecord, new: JobRecord) -> bool:
+    return old.request.round != new.request.round and not (old.fault or new.fault)
 
 
 def _substance(pod_group: Json) -> Json:

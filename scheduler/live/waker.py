@@ -90,6 +90,8 @@ class Waker(Observer):
                 )
             else:
                 self._nudge(record.key)
+        if old and new and old.fault and not new.fault:
+            self.pod_changed(new.key, True)  # Whatever happened meanwhile went untold.
         # Jobs that begin to wait at the same moment have each looked before the other was stored.
         if new and not (old and old.request.awaits) and self._closes_cycle(new):
             self.pod_changed(record.key, True)
@@ -127,7 +129,7 @@ class Waker(Observer):
     def _behind(self, record: JobRecord) -> bool:
         """Whether the record itself shows something that the workflow has not dealt with."""
         allocation = record.allocation
-        if record.finished:
+        if record.finished or record.fault:
             return False
         if allocation.number > record.applied and (allocation.offered or allocation.draining):
             return True
@@ -158,7 +160,7 @@ class Waker(Observer):
         nudged, repeat = self._nudges[key], _FIRST_REPEAT
         loop = asyncio.get_running_loop()
         try:
-            while (record := self._view.jobs.get(key)) and not record.finished:
+            while (record := self._view.jobs.get(key)) and not (record.finished or record.fault):
                 if not self._behind(record):
                     if key not in self._pod_news:
                         break

@@ -5,7 +5,9 @@ from typing import Annotated, Any
 
 from pydantic import ConfigDict, Field, PlainSerializer, PlainValidator
 
+from muster.manifests.parsing.limits import MAX_ELEMENTS
 from muster.values.base import Model
+from scheduler.core.model.gpus import MOST_GPUS
 from scheduler.core.model.plan import Members, Place, Slot
 from scheduler.protocol import Slots, StopOrder
 
@@ -26,12 +28,15 @@ def _encode(members: Members) -> dict[str, list[list[Any]]]:
 def _decode(runs: dict[Any, Any]) -> dict[Slot, Place]:
     if any(isinstance(key, Slot) for key in runs):
         return runs
-    return {
-        Slot(task, number): Place(node, tuple(gpus))
-        for task, task_runs in runs.items()
-        for first, count, node, *gpus in task_runs
-        for number in range(first, first + count)
-    }
+    members: dict[Slot, Place] = {}
+    for task, task_runs in runs.items():
+        for first, count, node, *gpus in task_runs:
+            devices = all(isinstance(gpu, int) and 0 <= gpu < MOST_GPUS for gpu in gpus)
+            if not (devices and isinstance(node, str) and len(members) + count <= MAX_ELEMENTS):
+                raise ValueError("is not a run of slots on a node")
+            place = Place(node, tuple(gpus))
+            members |= {Slot(task, number): place for number in range(first, first + count)}
+    return members
 
 
 Placed = Annotated[dict[Slot, Place], PlainValidator(_decode), PlainSerializer(_encode)]
@@ -73,6 +78,8 @@ class Allocation(Model):
     """With seenPods: the leader's view when it made the offer, for a replica to catch up with."""
     fence: int = 0
     """Dropped slots stay charged until the view of pods has reached this version."""
+    evicted_at: float | None = None
+    """When others were last ordered out for this job. It outlasts the round."""
 
     @property
     def members(self) -> dict[Slot, Place]:
@@ -131,7 +138,7 @@ class Allocation(Model):
         )
 
     def cleared(self) -> "Allocation":
-        return Allocation(number=self.number, fence=self.fence)
+        return Allocation(number=self.number, fence=self.fence, evicted_at=self.evicted_at)
 
 
 def _without(members: Members, slots: set[Slot]) -> dict[Slot, Place]:

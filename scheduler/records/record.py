@@ -9,10 +9,11 @@ from muster.models.job import Job
 from muster.models.status import JobStatus, Phase
 from muster.values.base import Json, Model
 from scheduler.compression import pack, unpack
+from scheduler.core import Gang, gang_of
 from scheduler.kube.client import key_of, version_of
 from scheduler.protocol import Mode, Owner, SchedulingRequest
 from scheduler.records.allocation import Allocation
-from scheduler.records.pods import JobPod
+from scheduler.records.pods import JOB_LABEL, JobPod
 
 FORMAT_VERSION = "1"
 FORMAT = "muster.sh/format"
@@ -32,8 +33,11 @@ FINALIZER = "muster.sh/job"
 
 
 def is_job(pod_group: Json) -> bool:
-    """False for PodGroups of other products, and for formats newer than this release."""
-    return bool((pod_group["metadata"].get("annotations") or {}).get(FORMAT) == FORMAT_VERSION)
+    """Any one of Muster's marks will do: a record that has lost the others is damaged, not gone."""
+    metadata = pod_group["metadata"]
+    annotations, labels = metadata.get("annotations") or {}, metadata.get("labels") or {}
+    locked = FINALIZER in metadata.get("finalizers", ()) and JOB_LABEL in labels
+    return FORMAT in annotations or OWNER in annotations or locked
 
 
 class Adoption(Model):
@@ -71,6 +75,8 @@ class JobRecord:
         self.mode = Mode(self.annotations[MODE])
         self.applied = int(self.annotations.get(APPLIED, 0))
         self.adopted = ADOPTION in self.annotations
+        self.fault: str | None = None
+        """Which annotations cannot be read, and why. Nothing may act on such a record."""
 
     @cached_property
     def owner(self) -> Owner:
@@ -80,6 +86,18 @@ class JobRecord:
     def gang(self) -> Job:
         """The job cut down to what scheduling needs, with the pods' real shapes."""
         return Job.model_validate_json(unpack(self.annotations[GANG]))
+
+    @cached_property
+    def core_gang(self) -> Gang:
+        return gang_of(self.gang)
+
+    def reuse_gang(self, earlier: "JobRecord") -> None:
+        """The gang is the dearest part to parse, and seldom changes."""
+        if earlier.annotations[GANG] == self.annotations[GANG]:
+            parsed = vars(earlier)
+            vars(self).update(
+                {name: parsed[name] for name in parsed.keys() & {"gang", "core_gang"}}
+            )
 
     @cached_property
     def request(self) -> SchedulingRequest:
@@ -112,7 +130,7 @@ class JobRecord:
 
     @property
     def expires_at(self) -> float | None:
-        if not self.status.finished_at or self.adoption.borrowed:
+        if not self.status.finished_at or self.adoption.borrowed or self.fault:
             return None
         return self.status.finished_at.timestamp() + int(self.annotations[TTL])
 

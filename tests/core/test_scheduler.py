@@ -279,10 +279,10 @@ def test_reports():
     assert (core.nodes()[0].allocated["cpu"], core.nodes()[0].jobs) == ("8", ["default/x"])
 
 
-def test_the_mirror_logs_a_malformed_object_once_for_each_version(caplog):
+def test_the_mirror_logs_a_malformed_object_once_for_each_fault(caplog):
     mirror, broken = Mirror(Core()), queue("q", capability={"cpu": "lots"})
-    for version in "112":
-        broken["metadata"]["resourceVersion"] = version
+    for amount in ("lots", "lots", "more"):
+        broken["spec"]["capability"]["cpu"] = amount
         mirror.update([(broken, False)], [])
     assert len(caplog.messages) == 2
     assert "Queue q" in caplog.messages[0]

@@ -24,8 +24,12 @@ def test_the_job_whose_wait_closes_a_cycle_is_woken():
     woken, waker = [], Recording(None, None)
     for key, awaited in ("ab", "db", "bc", "ca"):
         request = SimpleNamespace(awaits={awaited: "Waiting"})
-        old = SimpleNamespace(key=key, progress="Waiting", request=SimpleNamespace(awaits={}))
-        new = SimpleNamespace(key=key, progress="Waiting", request=request, finished=False)
+        old = SimpleNamespace(
+            key=key, progress="Waiting", request=SimpleNamespace(awaits={}), fault=None
+        )
+        new = SimpleNamespace(
+            key=key, progress="Waiting", request=request, finished=False, fault=None
+        )
         waker.job_changed(old, new)
     assert woken == ["c"]
 
