@@ -1,23 +1,25 @@
 """The activity that creates a gang's pods unbound, and only then lets them start."""
 
-import asyncio
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from typing import TypeVar
 
 from temporalio import activity
 
 from activities.context import Context, heartbeating, superseded
-from activities.payloads import BindInput, Bound, Setback
+from activities.payloads import BindInput, Bound, RehearsalInput, Setback
+from activities.podgroups.offers import require_thawed
 from activities.podgroups.volcano import prepare_group
 from activities.pods.bind import bind_to_node
 from activities.pods.companions import create_companions, create_owned
 from activities.pods.members import member_pod, slot_of, template_of
 from activities.pods.pre_bind import PreBind, needs_pre_bind
+from activities.pods.rehearsal import start_obstacle
 from activities.validation.validator import spec_hash
 from muster.errors import InvalidJob
 from muster.models.job import Job
 from muster.values.base import Json
-from scheduler.concurrency import map_concurrently
+from scheduler.concurrency import Bulkhead, map_concurrently
 from scheduler.core import pod_requests, scheduling_view
 from scheduler.core.model.plan import Place, Slot
 from scheduler.kube import kinds
@@ -39,7 +41,7 @@ class Binding:
 
     def __init__(self, context: Context) -> None:
         self._context = context
-        self._writes = asyncio.Semaphore(_WRITES_IN_FLIGHT)
+        self._writes = Bulkhead(_WRITES_IN_FLIGHT)
 
     @activity.defn(name="bind")
     async def bind(self, wanted: BindInput) -> Bound:
@@ -52,9 +54,17 @@ class Binding:
                 setback = Setback(reason="Refused", message=str(error), permanent=True)
         return Bound(pods_version=run.pods_version, setback=setback, resumed=run.resumed)
 
+    @activity.defn(name="rehearse_start")
+    async def rehearse_start(self, wanted: RehearsalInput) -> bool:
+        """Whether a dry run of the job's start gets through."""
+        job, record = Job.model_validate(wanted.job), await self._context.read(wanted.ticket)
+        if spec_hash(job) not in record.vetted or job.key != record.key:
+            return True  # Its bind will say so.
+        return await start_obstacle(self._context.kube, job, record.mode) is None
+
 
 class _Bind:
-    def __init__(self, context: Context, wanted: BindInput, writes: asyncio.Semaphore) -> None:
+    def __init__(self, context: Context, wanted: BindInput, writes: Bulkhead) -> None:
         self._context = context
         self._kube = context.kube
         self._wanted = wanted
@@ -69,6 +79,7 @@ class _Bind:
         if setback := self._withdrawn(record) or await self._unsuitable(record):
             return setback
         await self._require_validated(record)
+        require_thawed(self._context.view, record.key)
         try:
             if self._wanted.first:
                 await create_companions(self._kube, self._job, record)
@@ -80,6 +91,7 @@ class _Bind:
         record = await self._context.read(self._wanted.ticket)
         if setback := self._withdrawn(record) or await self._outgrown(record, pods):
             return setback
+        require_thawed(self._context.view, record.key)
         if record.mode is Mode.VOLCANO:
             await prepare_group(self._context, self._wanted.ticket, record, self._launches)
         if setback := await self._pre_bind(record, pods):
@@ -90,7 +102,7 @@ class _Bind:
 
     async def _for_each_pod(self, write: Callable[[int], Awaitable[T]]) -> list[T]:
         async def in_turn(position: int) -> T:
-            async with self._writes:
+            async with self._writes.place(self._job.namespace):
                 return await write(position)
 
         return await map_concurrently(in_turn, range(len(self._launches)))
@@ -222,11 +234,12 @@ class _Bind:
 
     async def _creation_setback(self, error: ApiError) -> Setback:
         if exceeds_quota(error):
-            return Setback(reason="QuotaExceeded", message=str(error))
+            return await self._rehearsed(Setback(reason="QuotaExceeded", message=str(error)))
         if is_permanent(error):
             return Setback(reason="Refused", message=str(error), permanent=True)
         await self._retry_unless_lasting(error)
-        return Setback(reason="CreateFailed", message=f"Creating its pods failed: {error}")
+        message = f"Creating its pods failed: {error}"
+        return await self._rehearsed(Setback(reason="CreateFailed", message=message))
 
     async def _binding_setback(self, failed: dict[int, ApiError], record: JobRecord) -> Setback:
         if all(error.transient for error in failed.values()):
@@ -236,7 +249,16 @@ class _Bind:
         position, error = next(iter(failed.items()))
         pod = self._launches[position].pod_name(self._job.name)
         message = f"Binding pod {pod}{f' to node {nodes[0]}' if nodes else ''} failed: {error}"
-        return Setback(reason="BindFailed", message=message, launches=set(failed), nodes=nodes[:16])
+        setback = Setback(reason="BindFailed", message=message, launches=set(failed))
+        if error.webhook_failed:
+            return await self._rehearsed(setback)
+        return setback.model_copy(update={"nodes": nodes[:16]})
+
+    async def _rehearsed(self, setback: Setback) -> Setback:
+        with suppress(ApiError):
+            obstacle = await start_obstacle(self._kube, self._job, self._wanted.ticket.mode)
+            setback.reproducible = obstacle is not None
+        return setback
 
     async def _retry_unless_lasting(self, error: ApiError) -> None:
         if activity.info().attempt < _TRIES_BEFORE_LASTING:

@@ -110,6 +110,15 @@ class Setback(Model):
     launches: set[int] | None = None
     """Positions in the input. None is all of them."""
     nodes: list[str] = Field(default_factory=list)
+    reproducible: bool = False
+    """A dry run fails too, so another can tell when the cause has gone."""
+
+
+class RehearsalInput(Model):
+    """A job whose start is to be tried as a dry run."""
+
+    ticket: Ticket
+    job: Json
 
 
 class Bound(Model):
@@ -242,3 +251,11 @@ class Progress(Model):
     """What is due now."""
     again_at: float | None = None
     """When time alone makes another look worth while."""
+
+
+def job_of(argument: object) -> str | None:
+    """The key of the job that an activity's argument is about."""
+    if isinstance(argument, QueueInput | Notice):
+        return f"{argument.status.namespace}/{argument.status.name}"
+    ticket = getattr(getattr(argument, "report", argument), "ticket", None)
+    return ticket.key if isinstance(ticket, Ticket) else None

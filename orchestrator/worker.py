@@ -11,6 +11,7 @@ from activities.admission import Admission
 from activities.adopted import AdoptedSteps
 from activities.binding import Binding
 from activities.context import Context
+from activities.isolation import NamespaceIsolation
 from activities.monitoring import Monitoring
 from activities.notifications import Notifications
 from activities.queueing import Queueing
@@ -39,14 +40,17 @@ def build_worker(
         Monitoring(context),
         Teardown(context),
     )
+    binding = Binding(context)
     return Worker(
         context.temporal,
         task_queue=settings.task_queue,
         workflows=WORKFLOWS,
+        interceptors=[NamespaceIsolation(context.kube)],
         activities=[
             queueing.queue,
             Admission(context).admit_gang,
-            Binding(context).bind,
+            binding.bind,
+            binding.rehearse_start,
             monitoring.monitor,
             teardown.preempt,
             queueing.requeue,

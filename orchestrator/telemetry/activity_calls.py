@@ -11,7 +11,7 @@ from opentelemetry.trace import StatusCode
 from temporalio import activity, client, worker
 from temporalio.exceptions import ApplicationError, ApplicationErrorCategory
 
-from activities.payloads import Admitted, Notice, QueueInput, Ticket
+from activities.payloads import Admitted, job_of
 from muster.models.status import JobStatus
 from orchestrator.telemetry import metrics
 from orchestrator.telemetry.logs import about_job
@@ -48,7 +48,7 @@ class _Call(worker.ActivityInboundInterceptor):
     async def execute_activity(self, input: worker.ExecuteActivityInput) -> Any:
         info, began, outcome = activity.info(), time.monotonic(), "error"
         step, argument = info.activity_type, input.args[0] if input.args else None
-        job = _job_of(argument)
+        job = job_of(argument)
         with ExitStack() as stack:
             stack.enter_context(about_job(job))
             if self._tracing:
@@ -86,13 +86,6 @@ def _outcome(error: BaseException) -> str:
     if isinstance(error, ApplicationError) and error.category is ApplicationErrorCategory.BENIGN:
         return "refused" if error.non_retryable else "not_yet"
     return "error"
-
-
-def _job_of(argument: object) -> str | None:
-    if isinstance(argument, QueueInput | Notice):
-        return f"{argument.status.namespace}/{argument.status.name}"
-    ticket = getattr(getattr(argument, "report", argument), "ticket", None)
-    return ticket.key if isinstance(ticket, Ticket) else None
 
 
 def _log_success(step: str, argument: object, result: object) -> None:

@@ -109,6 +109,7 @@ class AdoptedReconciler:
             self._request.demand, self._request.minimum = need.demand, need.minimum
         self._request.eligible = self._eligible(need) and not refusal
         self._request.preemptions = self.status.preemptions
+        self._request.setbacks = adoption.setbacks
         self.status.queue, self.status.priority = gang.queue, gang.priority
         self.status.warnings = [*self._spec.warnings, *shapes.refused[:3]]
         self._choose_step()

@@ -48,7 +48,8 @@ class JobContext:
     def eligible(self) -> bool:
         state = self.state
         open_phase = state.status.phase in (Phase.QUEUED, Phase.ADMITTED, Phase.RUNNING)
-        return open_phase and state.step != "stopping" and workflow.time() >= state.tally.not_before
+        rested = workflow.time() >= state.tally.not_before and not state.tally.obstructed
+        return open_phase and state.step != "stopping" and rested
 
     def interruption(self) -> Outcome | None:
         """What ends the round from outside: its user, or a time limit."""

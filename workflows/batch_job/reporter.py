@@ -67,6 +67,7 @@ class Reporter:
             submitted_at=status.submitted_at.timestamp(),
             eligible=eligible,
             avoid=state.tally.avoid,
+            setbacks=state.tally.setbacks,
             preemptions=status.preemptions,
             preempted_seconds=state.preempted_seconds,
             awaits=awaited_progress(state),
@@ -121,4 +122,4 @@ class Reporter:
 
 
 def _substance(request: SchedulingRequest, status: JobStatus) -> object:
-    return request.model_dump(exclude={"revision"}), status.model_dump()
+    return request.model_dump(exclude={"revision", "setbacks"}), status.model_dump()

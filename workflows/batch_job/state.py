@@ -76,6 +76,8 @@ class Tally(Model):
     requeues: int = 0
     setbacks: int = 0
     """Failures to start in a row that were not the job's fault. They lengthen its pause."""
+    obstructed: bool = False
+    """A dry run of its start fails, so it asks for no room until one gets through."""
     avoid: list[str] = Field(default_factory=list)
     not_before: float = 0.0
     failure: Failure | None = None

@@ -78,7 +78,10 @@ async def _bind(context: JobContext) -> Outcome | None:
         state.round.clock_started_at = workflow.time()
     if not bound.setback:
         return None
-    return PodEventHandler(gang, state.tally, workflow.time()).to_setback(bound.setback, launches)
+    handler = PodEventHandler(gang, state.tally, workflow.time())
+    outcome = handler.to_setback(bound.setback, launches)
+    state.tally.obstructed = bool(outcome) and bound.setback.reproducible
+    return outcome
 
 
 def _may_wait(job: Job) -> bool:

@@ -2,13 +2,15 @@
 
 from temporalio import workflow
 
-from activities.payloads import Admitted
+from activities.payloads import Admitted, RehearsalInput
 from muster.models.status import Phase
 from scheduler.protocol import WAITING, Mode
 from workflows.batch_job import holds
 from workflows.batch_job.context import DELETED, JobContext
 from workflows.batch_job.state import Outcome
 from workflows.common import calls
+
+_LONGEST_REHEARSAL_PAUSE = 30.0
 
 
 async def wait_for_admission(context: JobContext) -> Outcome | None:
@@ -19,6 +21,8 @@ async def wait_for_admission(context: JobContext) -> Outcome | None:
         outcome = context.interruption() or await holds.check_dependencies(context.job, state)
         if outcome:
             return outcome
+        if state.tally.obstructed and workflow.time() >= state.tally.not_before:
+            await _rehearse_start(context)
         if not _note_eligibility(context):
             if signalled and (await context.monitor()).deleted:
                 state.cancelled = DELETED
@@ -29,6 +33,17 @@ async def wait_for_admission(context: JobContext) -> Outcome | None:
         await context.store_news()
         begin = context.job.begin_time.timestamp() if context.job.begin_time else 0
         await context.sleep(begin, state.tally.not_before)
+
+
+async def _rehearse_start(context: JobContext) -> None:
+    """Room that the job could not use is not taken for it, nor cleared."""
+    tally = context.state.tally
+    wanted = RehearsalInput(ticket=context.ticket, job=context.job.to_json())
+    if await calls.local("rehearse_start", wanted, bool, "See whether its pods could start"):
+        tally.obstructed, tally.setbacks = False, 0
+    else:
+        tally.setbacks += 1
+        tally.not_before = workflow.time() + min(tally.setbacks, _LONGEST_REHEARSAL_PAUSE)
 
 
 def _note_eligibility(context: JobContext) -> bool:
