@@ -31,7 +31,7 @@ class BestFit(NodeScore):
 
     def score(self, candidates: Candidates) -> np.ndarray:
         largest = {
-            name: candidates.site.empty.column(name).max() for name in ("cpu", "muster.sh/gpu")
+            name: candidates.inventory.empty.column(name).max() for name in ("cpu", "muster.sh/gpu")
         }
         return 1 - sum(candidates.free(name) / most for name, most in largest.items()) / 2
 
@@ -118,10 +118,10 @@ def allocation_direct(pods: list[Row], nodes: list[Row], score: NodeScore) -> fl
         if kind not in gangs:
             gangs[kind] = gang_of(Job.model_validate(job_of(pod, number)))
         key, gang = f"default/pod-{number}", gangs[kind]
-        cluster.enrol(key, gang.roles)
-        request = PlacementRequest((cluster.ask(key, "main", 1, [0], {}),), 1, gang.rules)
+        cluster.set_tasks(key, gang.tasks)
+        request = PlacementRequest((cluster.task_request(key, "main", 1, [0], {}),), 1, gang.rules)
         if kind not in blocked and (found := cluster.place(request, [cluster.now])):
-            cluster.now.charge(cluster.load(key, "main", found[0]))
+            cluster.now.charge(cluster.pod_set(key, "main", found[0]))
             started += thousandths(pod)
         else:
             blocked.add(kind)

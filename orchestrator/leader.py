@@ -7,7 +7,6 @@ from functools import partial
 
 from activities.context import Context
 from orchestrator.backend.jobs import Jobs
-from orchestrator.backend.redaction import redact
 from orchestrator.controllers.adoption import Adopter, GroupGate, PodNotes
 from orchestrator.controllers.janitor import Janitor
 from orchestrator.controllers.sweeper import Sweeper
@@ -50,7 +49,7 @@ async def lead(context: Context, election: Election, settings: Settings, jobs: J
         adopter,
         PodNotes(context, adopter),
         GroupGate(context),
-        EventRecorder(kube, view, context.store, lambda text, own: redact(text, view, [own])),
+        EventRecorder(kube, view, context.store),
         Janitor(context, waker, settings.force_delete_after),
     )
     duties: dict[str, Duty] = {type(part).__name__: part.run for part in parts}

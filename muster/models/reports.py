@@ -10,22 +10,15 @@ Quantities = dict[str, str]
 class NodeCause(Model):
     """Nodes that cannot take a job's pod for the same cause."""
 
-    cause: str
+    cause: str = Field(description="Worded to follow a node's name, such as `is cordoned`.")
+    plural: str | None = Field(default=None, description="The same for several: `are cordoned`.")
     count: int
     nodes: list[str] = Field(description="The first few, by name.")
 
-
-class Explanation(Model):
-    """Why a job waits, or that it does not."""
-
-    reason: str = Field(description="A CamelCase name, such as `InsufficientResources`.")
-    message: str
-    queue: str | None = None
-    position: int | None = Field(default=None, description="Its place in the queue, from 1.")
-    reserved_start: float | None = Field(
-        default=None, description="The start that it has reserved, in seconds since the epoch."
-    )
-    causes: list[NodeCause] | None = None
+    @property
+    def predicate(self) -> str:
+        """The words that follow `1 node` or `2 nodes`."""
+        return self.cause if self.count == 1 else self.plural or self.cause
 
 
 class QueueReport(Model):

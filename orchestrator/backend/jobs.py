@@ -23,10 +23,10 @@ from activities.validation.validator import JobValidator
 from muster.errors import InvalidJob, JobConflict, JobNotFound, MusterError, Unavailable
 from muster.models.changes import JobChange
 from muster.models.job import Job
+from muster.models.reasons import Reader, word
 from muster.models.reports import NodeReport, QueueReport
 from muster.models.status import JobStatus, Phase
 from muster.values.base import Json
-from orchestrator.backend.redaction import redact
 from scheduler.core import Scheduler
 from scheduler.kube.lease import Election
 from scheduler.protocol import WAITING, Mode
@@ -309,7 +309,7 @@ class Jobs:
             return {}
         explanation = core.explain(record.key, time.time())
         # A status reaches whoever may read its namespace. `why` shows more to those who may see it.
-        message = redact(explanation.message, self._view, [record.namespace])
+        message = word(explanation.message, Reader.of(record.namespace))
         reason = explanation.reason
         if self._election.leader is None:
             reason, message = "NoLeader", f"No replica is scheduling at the moment. {message}"

@@ -18,7 +18,7 @@ _WORTH_SUMMING = 32
 class Charge(NamedTuple):
     """Everything that some of a job's pods take."""
 
-    loads: tuple[PlacedPodSet, ...]
+    pod_sets: tuple[PlacedPodSet, ...]
     usage: Usage
     amounts: Amounts
 
@@ -50,13 +50,13 @@ class ResourceState(AccountUsage):
         return ResourceState(dict(self.used), self.capacity.copy())
 
     def charge(self, charge: Charge) -> None:
-        for load in charge.loads:
-            self.capacity.charge(load)
+        for pod_set in charge.pod_sets:
+            self.capacity.charge(pod_set)
         self.book(charge.usage, 1)
 
     def release(self, charge: Charge) -> None:
-        for load in charge.loads:
-            self.capacity.release(load)
+        for pod_set in charge.pod_sets:
+            self.capacity.release(pod_set)
         self.book(charge.usage, -1)
 
     def release_all(self, charges: Sequence[Charge]) -> None:
@@ -70,7 +70,7 @@ class ResourceState(AccountUsage):
             for charge in charges:
                 (self.charge if sign > 0 else self.release)(charge)
             return
-        self.capacity.add_all([load for charge in charges for load in charge.loads], -sign)
+        self.capacity.add_all([pod_set for charge in charges for pod_set in charge.pod_sets], -sign)
         parts: dict[Hashable, list[Amounts]] = defaultdict(list)
         for charge in charges:
             for account, amounts in charge.usage:

@@ -39,8 +39,8 @@ def _take_up_holds(cycle: Cycle) -> None:
             cycle.hold(job, {})
             continue
         held = [
-            [place for slot, place in job.standing.hold.items() if slot.task == role.name]
-            for role in job.want.roles
+            [place for slot, place in job.standing.hold.items() if slot.task == task.name]
+            for task in job.want.tasks
         ]
         if all(_suits(cycle, job, request, held, state) for state in cycle.present):
             cycle.grant(job, job.want.members(held))
@@ -57,7 +57,8 @@ def _suits(
 ) -> bool:
     counts = [len(places) for places in held]
     if sum(counts) < request.minimum or not all(
-        ask.minimum <= count <= ask.maximum for ask, count in zip(request.asks, counts, strict=True)
+        task_request.minimum <= count <= task_request.maximum
+        for task_request, count in zip(request.tasks, counts, strict=True)
     ):
         return False
     exact = replace(request.capped(counts), minimum=sum(counts))
@@ -151,7 +152,7 @@ def _grants_may_help(cycle: Cycle) -> bool:
     return (
         cycle.contested
         or len(made) > 1
-        or any(each.want.request.seeks_company for each in cache.pending.classes.values())
+        or any(each.want.request.needs_other_pods for each in cache.pending.classes.values())
         or any(reserved.start == math.inf for reserved in made)
         or any(each and not cache.unschedulable.is_blocked(each) for each in growing)
     )

@@ -27,7 +27,7 @@ class Filing(NamedTuple):
     may_preempt: bool
     group: GroupAccount | None
     sla: float | None
-    fence: NodeRestrictions
+    restrictions: NodeRestrictions
     order: str
     problem: AdmissionFailure | None
 
@@ -36,15 +36,15 @@ class Want(NamedTuple):
     """The slots that a job could be granted. Roles and slots line up with the request's asks."""
 
     request: PlacementRequest
-    roles: tuple[GangTask, ...]
+    tasks: tuple[GangTask, ...]
     slots: tuple[Collection[int], ...]
     surplus: bool
     """It runs and has its minimum, so it may grow but never evicts or reserves."""
 
     def members(self, placement: Placement) -> Members:
         return {
-            Slot(role.name, number): place
-            for role, slots, places in zip(self.roles, self.slots, placement, strict=True)
+            Slot(task.name, number): place
+            for task, slots, places in zip(self.tasks, self.slots, placement, strict=True)
             for number, place in zip(slots, places, strict=False)
         }
 
@@ -85,11 +85,11 @@ class Entry:
     def minimum(self) -> int:
         return self.gang.minimum if self.standing.minimum is None else self.standing.minimum
 
-    def role_minimum(self, role: GangTask) -> int:
+    def task_minimum(self, task: GangTask) -> int:
         demand = self.standing.demand
         if demand is None:
-            return role.minimum
-        return demand[role.name].minimum if role.name in demand else 0
+            return task.minimum
+        return demand[task.name].minimum if task.name in demand else 0
 
     def remaining(self, now: float) -> float:
         """How long pods granted now would stay."""
@@ -112,28 +112,28 @@ class Entry:
         taken: dict[str, dict[int, Place]] = {}
         for slot, place in (*standing.members.items(), *standing.leaving.items()):
             taken.setdefault(slot.task, {})[slot.number] = place
-        roles, slots, asks = [], [], []
-        for role in self.gang.roles:
-            numbers: Collection[int] = range(role.replicas)
+        tasks, slots, task_requests = [], [], []
+        for task in self.gang.tasks:
+            numbers: Collection[int] = range(task.replicas)
             if standing.demand is not None:
-                demand = standing.demand.get(role.name)
+                demand = standing.demand.get(task.name)
                 numbers = sorted(demand.slots) if demand else ()
-            has = taken.get(role.name, {})
+            has = taken.get(task.name, {})
             if free := [n for n in numbers if n not in has] if has else numbers:
-                short = min(max(0, self.role_minimum(role) - len(has)), len(free))
-                roles.append(role)
+                short = min(max(0, self.task_minimum(task) - len(has)), len(free))
+                tasks.append(task)
                 slots.append(free)
-                asks.append(cluster.ask(self.key, role.name, short, free, has))
-        if not asks:
+                task_requests.append(cluster.task_request(self.key, task.name, short, free, has))
+        if not task_requests:
             return None
         missing = min(self.minimum - sum(map(len, taken.values())), sum(map(len, slots)))
-        missing = max(missing, sum(ask.minimum for ask in asks))
+        missing = max(missing, sum(task_request.minimum for task_request in task_requests))
         request = PlacementRequest(
-            asks=tuple(asks),
+            tasks=tuple(task_requests),
             minimum=max(1, missing),
             rules=self.gang.rules,
-            fence=self.filing.fence,
+            restrictions=self.filing.restrictions,
             avoid=frozenset(standing.avoid),
-            placed=self.running.loads if self.running else (),
+            placed=self.running.pod_sets if self.running else (),
         )
-        return Want(request, tuple(roles), tuple(slots), bool(standing.members) and not missing)
+        return Want(request, tuple(tasks), tuple(slots), bool(standing.members) and not missing)

@@ -3,7 +3,8 @@
 import math
 
 from muster.errors import InvalidJob, JobNotFound
-from muster.models.reports import Explanation, NodeReport, QueueReport
+from muster.models.reasons import Explanation
+from muster.models.reports import NodeReport, QueueReport
 from muster.values.base import Json
 from scheduler.core.cache.cache import SchedulerCache
 from scheduler.core.config import Config
@@ -69,19 +70,23 @@ class Scheduler:
         job, capacity = self._job(key), cache.now.capacity
         known = {slot: at for slot, at in job.standing.members.items() if slot in members}
         staying = {slot: at for slot, at in job.standing.members.items() if slot not in members}
-        asks, places = [], []
-        for task in (role.name for role in job.gang.roles):
+        task_requests, places = [], []
+        for task in (each.name for each in job.gang.tasks):
             new = dict(sorted((s.number, at) for s, at in members.items() if s.task == task))
             has = {slot.number: at for slot, at in staying.items() if slot.task == task}
-            asks.append(cache.cluster.ask(key, task, len(new), new.keys(), has))
+            task_requests.append(cache.cluster.task_request(key, task, len(new), new.keys(), has))
             places.append(list(new.values()))
-        placed = cache.charge_of(job, staying).loads
+        placed = cache.charge_of(job, staying).pod_sets
         request = PlacementRequest(
-            tuple(asks), len(members), job.gang.rules, job.filing.fence, placed=placed
+            tuple(task_requests),
+            len(members),
+            job.gang.rules,
+            job.filing.restrictions,
+            placed=placed,
         )
         with capacity.trial():
-            for load in cache.charge_of(job, known).loads:
-                capacity.release(load)
+            for pod_set in cache.charge_of(job, known).pod_sets:
+                capacity.release(pod_set)
             return cache.cluster.objection(request, places, capacity)
 
     def explain(self, key: str, now: float) -> Explanation:
@@ -93,7 +98,7 @@ class Scheduler:
     def nodes(self) -> list[NodeReport]:
         return node_reports(self._cache)
 
-    def scene(self, now: float) -> Snapshot:
+    def snapshot(self, now: float) -> Snapshot:
         """All that it has been told, for a `ShadowScheduler` to load."""
         jobs = {key: (job.gang, job.standing) for key, job in self._cache.jobs.items()}
         return Snapshot(
@@ -102,7 +107,7 @@ class Scheduler:
             jobs,
             self.export_usage(now),
             now,
-            self._cache.cluster.mix.learnt,
+            self._cache.cluster.mix.mix_state,
         )
 
     def export_usage(self, now: float) -> Json:

@@ -26,7 +26,7 @@ class Snapshot:
     workload_mix: WorkloadMixState = field(compare=False)
 
     def objects(self) -> Iterator[Json]:
-        return map(thawed, self.stored.values())
+        return map(load_stored, self.stored.values())
 
 
 def identity(obj: Json) -> Identity:
@@ -45,6 +45,6 @@ def remember(stored: dict[Identity, Stored], obj: Json, *, present: bool) -> Non
         stored[identity(obj)] = pickle.dumps(obj)
 
 
-def thawed(stored: Stored) -> Json:
+def load_stored(stored: Stored) -> Json:
     obj: Json = pickle.loads(stored) if isinstance(stored, bytes) else stored
     return obj

@@ -3,12 +3,11 @@
 import asyncio
 import hashlib
 import logging
-import re
 import time
-from collections.abc import Callable
 from datetime import UTC, datetime
 from itertools import islice
 
+from muster.models.reasons import Explanation, Reader, sentences, word
 from muster.models.status import Phase, Transition
 from muster.values.base import Json
 from scheduler.concurrency import run_together
@@ -22,9 +21,6 @@ from scheduler.records.record import JobRecord, group_status
 
 log = logging.getLogger(__name__)
 
-Redact = Callable[[str, str], str]
-"""Makes a text fit for those who may read only the given namespace."""
-
 _TICK_SECONDS = 1.0
 _WRITES_PER_TICK = 10
 """Of Events, and as many again of statuses. A burst of jobs is told late, not at their expense."""
@@ -37,23 +33,23 @@ _RECHECK_SECONDS = 60.0
 _RETOLD_SECONDS = 600.0
 """A new leader sends again the Events of this long ago. Their names keep them from doubling."""
 _WARNINGS = ("Preempted", "Reclaimed", "OutranEstimate")
-_CLOCK_BOUND = re.compile(r"\b(?:in|waited) (?:\d+[hms])+\b| \(As of [^)]*\)$")
 
 
 class EventRecorder(Observer):
-    def __init__(
-        self, kube: KubeClient, view: ClusterView, store: JobStore, redact: Redact
-    ) -> None:
+    """Sends an Event for each step of a job, and writes on its PodGroup why it waits."""
+
+    def __init__(self, kube: KubeClient, view: ClusterView, store: JobStore) -> None:
         self._kube = kube
         self._view = view
         self._store = store
-        self._redact = redact
         self._untold: dict[str, list[Transition]] = {}
         self._unchecked: dict[str, None] = {}
         self._changed = True
         self._stirred_at = time.monotonic()
         self._pauses: dict[str, tuple[float, float]] = {}
         """For each job, when its status was last written, and how long it then rests."""
+        self._dated: dict[str, tuple[str, str]] = {}
+        """For each job whose reason has a time span: its words without that, and as stored."""
 
     async def run(self) -> None:
         since = time.time() - _RETOLD_SECONDS
@@ -70,6 +66,7 @@ class EventRecorder(Observer):
             self._untold.pop(old.key, None)
         if old and not (new and _waits(new)):
             self._pauses.pop(old.key, None)
+            self._dated.pop(old.key, None)
 
     def pod_changed(self, job: str, newsworthy: bool) -> None:
         self._changed |= newsworthy
@@ -116,7 +113,7 @@ class EventRecorder(Observer):
             "involvedObject": reference,
             "type": "Warning" if alarming else "Normal",
             "reason": entry.reason[:128],
-            "message": self._redact(entry.message, record.namespace),
+            "message": entry.message,
             "source": {"component": "muster"},
             "firstTimestamp": when,
             "lastTimestamp": when,
@@ -159,37 +156,43 @@ class EventRecorder(Observer):
     async def _publish(self, due: list[JobRecord], now: float) -> None:
         pace = self._pace
 
-        def explain(core: Scheduler) -> list[tuple[JobRecord, str, str]]:
+        def explain(core: Scheduler) -> list[tuple[JobRecord, Explanation]]:
             deadline, found = time.thread_time() + _CORE_SECONDS_PER_TICK * pace, []
             for record in due:
                 if record.key in self._view.mirror.records:
-                    explanation = core.explain(record.key, now)
-                    found.append((record, explanation.reason, explanation.message))
+                    found.append((record, core.explain(record.key, now)))
                 else:
-                    found.append((record, "Schedulable", ""))
+                    found.append((record, Explanation("Schedulable", "")))
                 if time.thread_time() > deadline:
                     break
             return found
 
         writes = 0
-        for record, reason, message in await self._view.ask(explain):
+        for record, explanation in await self._view.ask(explain):
             del self._unchecked[record.key]
-            if reason not in ("Schedulable", "Running"):  # Its workflow is about to say more.
-                writes += await self._write(record, reason, message, now)
+            # In these two cases its workflow is about to say more.
+            if explanation.reason not in ("Schedulable", "Running"):
+                writes += await self._write(record, explanation, now)
             if writes == _WRITES_PER_TICK * pace:
                 break
 
-    async def _write(self, record: JobRecord, reason: str, message: str, now: float) -> bool:
+    async def _write(self, record: JobRecord, explanation: Explanation, now: float) -> bool:
         """Store the reason, unless only the clock has moved. Returns whether it tried to."""
-        moment, told = datetime.fromtimestamp(now, UTC), message
+        moment, reason, text = (
+            datetime.fromtimestamp(now, UTC),
+            explanation.reason,
+            explanation.message,
+        )
+        reader = Reader.of(record.namespace)
+        told = word(text, reader)
         if record.status.reason != Phase.QUEUED:  # It was requeued, and the cause still matters.
-            message = f"{record.status.message} {message}"
-        message = self._redact(message, record.namespace)
+            text = sentences(record.status.message, text)
+        message, timeless = word(text, reader), word(text, reader._replace(clock=False))
         stored: Json = next(iter((record.raw.get("status") or {}).get("conditions") or ()), {})
-        same_reason = stored.get("reason") == reason
-        if same_reason and _timeless(stored.get("message", "")) == _timeless(message):
+        same_reason, shown = stored.get("reason") == reason, stored.get("message", "")
+        if same_reason and (shown == message or self._dated.get(record.key) == (timeless, shown)):
             return False
-        if _timeless(message) != message:
+        if timeless != message:
             message += f" (As of {_timestamp(moment)}.)"
         status = group_status(record.status, record.adopted)
         since = stored.get("lastTransitionTime") if same_reason else _timestamp(moment)
@@ -210,6 +213,8 @@ class EventRecorder(Observer):
             self._changed = True
             return True
         self._view.watches[kinds.POD_GROUP].offer(written)
+        if timeless != message:
+            self._dated[record.key] = timeless, message
         if not same_reason:
             self._note(
                 record, [Transition(time=moment, phase=Phase.QUEUED, reason=reason, message=told)]
@@ -219,10 +224,6 @@ class EventRecorder(Observer):
 
 def _waits(record: JobRecord) -> bool:
     return record.status.phase is Phase.QUEUED and record.request.eligible and not record.deleting
-
-
-def _timeless(message: str) -> str:
-    return _CLOCK_BOUND.sub("", message)
 
 
 def _timestamp(moment: datetime) -> str:

@@ -2,13 +2,13 @@
 
 import asyncio
 import logging
-import re
 import time
 from collections import defaultdict
 from collections.abc import Awaitable, Callable, Collection, Coroutine
 from contextlib import suppress
 
 from muster.errors import JobNotFound, Unavailable
+from muster.models.reasons import OPERATOR, JobRef, Phrase, Reader, word
 from muster.values.base import Json
 from scheduler.concurrency import map_concurrently
 from scheduler.core import Scheduler
@@ -35,11 +35,11 @@ _PATIENCE_SECONDS = 2.0
 
 def order_for(eviction: Eviction, beneficiary: str) -> StopOrder:
     """Kubernetes and Temporal show it to the victim's tenant, so it names no other's objects."""
-    message, namespace = eviction.message, beneficiary.partition("/")[0]
-    if namespace != eviction.job.partition("/")[0]:
-        message = message.replace(f"for {beneficiary}:", "for a job in another namespace:")
-        message = re.sub(rf"queue {re.escape(namespace)}/\S+", "its queue", message)
-    return StopOrder(reason=eviction.reason, message=message)
+    message, namespace = eviction.message, eviction.job.partition("/")[0]
+    if isinstance(message, str) and namespace != beneficiary.partition("/")[0]:
+        # A plugin's own words could name anything.
+        message = Phrase("Made way for {job}.", job=JobRef(beneficiary))
+    return StopOrder(reason=eviction.reason, message=word(message, Reader.of(namespace)))
 
 
 class SchedulerLoop(Observer):
@@ -201,7 +201,7 @@ class SchedulerLoop(Observer):
         async def store_losses(key: str) -> bool:
             allocation = records[key].allocation
             for loss, order in losses[key]:
-                log.info("evicting %s: %s", key, loss.message)
+                log.info("evicting %s: %s", key, word(loss.message, OPERATOR))
                 allocation = allocation.with_eviction(loss.slots, order, now)
             write = self._write(records, key, allocation)
             return bool(await self._patiently(key, write, allocation, promised=True))

@@ -172,7 +172,7 @@ def _standing(record: JobRecord, gang: Gang, bound: list[JobPod]) -> tuple[Stand
     """Return the job's standing, and the pods that it does not cover."""
     request, allocation = record.request, record.allocation
     members, leaving = allocation.members, dict(allocation.draining)
-    tasks, filled, strays = {role.name for role in gang.roles}, set(), []
+    tasks, filled, strays = {task.name for task in gang.tasks}, set(), []
     for pod in bound:
         assert pod.place
         granted = members.get(pod.slot) or leaving.get(pod.slot)

@@ -12,6 +12,7 @@ from typing import Any
 
 from muster.errors import InvalidJob
 from muster.models import dependencies
+from muster.models.reasons import OPERATOR, word
 from muster.models.status import Phase
 from muster.values.base import Json
 from scheduler.core import Config, Eviction, Grant, Members, Scheduler, Slot, Standing
@@ -236,11 +237,11 @@ class _Simulation:
         standing = self._core.standing(run.key)
         going = {slot: standing.leaving[slot] for slot in eviction.slots}
         details = {"for": preemptor.submission.name, "reason": eviction.reason}
-        self._record(run, "preempt", going, **details, message=eviction.message)
+        self._record(run, "preempt", going, **details, message=word(eviction.message, OPERATOR))
         run.evicted += len(going)
-        for role in run.submission.gang.roles:
-            if slots := {slot: at for slot, at in going.items() if slot.task == role.name}:
-                self._at(self._now + role.grace, self._exit, run, slots)
+        for task in run.submission.gang.tasks:
+            if slots := {slot: at for slot, at in going.items() if slot.task == task.name}:
+                self._at(self._now + task.grace, self._exit, run, slots)
         if not standing.members and run.phase is Phase.RUNNING:
             run.phase, run.stopped_at = Phase.QUEUED, self._now
             self._change(run, preemptions=standing.preemptions + 1)
@@ -261,8 +262,8 @@ class _Simulation:
     def _account(self, run: SimulatedJob, slots: Collection[Slot], sign: int) -> None:
         counts = Counter([slot.task for slot in slots])
         amounts: Amounts = {}
-        for role in run.submission.gang.roles:
-            amounts = plus(amounts, role.shape.amounts, sign * counts[role.name])
+        for task in run.submission.gang.tasks:
+            amounts = plus(amounts, task.shape.amounts, sign * counts[task.name])
         run.use.append((self._now, sign * len(slots), amounts))
 
     def _record(self, run: SimulatedJob, event: str, members: Members, **details: object) -> None:
@@ -275,7 +276,8 @@ class _Simulation:
 
     def _result(self, end: float) -> Result:
         waiting = {
-            run.submission.name: run.blocked_by or self._core.explain(run.key, end).message
+            run.submission.name: run.blocked_by
+            or word(self._core.explain(run.key, end).message, OPERATOR)
             for run in self._all
             if run.phase in (Phase.HELD, Phase.QUEUED) and run.submission.submit <= end
         }

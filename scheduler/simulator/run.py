@@ -51,9 +51,9 @@ class SimulatedJob:
         if self.pending is None:
             return None
         demand = {}
-        for role in self.submission.gang.roles:
-            busy = {slot.number for slot in self.indexes if slot.task == role.name}
-            idle = [number for number in range(role.replicas) if number not in busy]
-            slots = busy.union(idle[: len(self.pending[role.name])])
-            demand[role.name] = Demand(slots, min(role.minimum, len(slots)))
+        for task in self.submission.gang.tasks:
+            busy = {slot.number for slot in self.indexes if slot.task == task.name}
+            idle = [number for number in range(task.replicas) if number not in busy]
+            slots = busy.union(idle[: len(self.pending[task.name])])
+            demand[task.name] = Demand(slots, min(task.minimum, len(slots)))
         return demand

@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 from muster.models.job import Job
+from muster.models.reasons import OPERATOR, word
 from scheduler.core import Config, Grant, Scheduler, Standing, gang_of
 from scheduler.simulator import simulate, workload_of
 
@@ -132,4 +133,5 @@ class Core(Scheduler):
         }
 
     def why(self, name, now=0):
-        return self.explain(self.gangs[name].key, now)
+        found = self.explain(self.gangs[name].key, now)
+        return replace(found, message=word(found.message, OPERATOR))

@@ -6,6 +6,7 @@ from collections import Counter
 from dataclasses import dataclass, field
 from fractions import Fraction
 
+from muster.models.reasons import OPERATOR, word
 from scheduler.core import Config, Grant, Scheduler, Standing, gang_of
 from tests.core import builders as build
 from tests.placement import builders as placed
@@ -266,7 +267,7 @@ class Referee:
         before = {name: self._settled_cpu(name) for name in self.teams}
         for eviction in hold.evictions:
             victim = self.works[eviction.job]
-            assert victim.preemptable and work.gang.key in eviction.message
+            assert victim.preemptable and work.gang.key in word(eviction.message, OPERATOR)
             if eviction.reason == "Preempted":
                 assert victim.queue == work.queue and victim.priority < work.priority
             elif eviction.reason == "OutranEstimate":

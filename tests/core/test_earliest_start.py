@@ -80,11 +80,11 @@ def test_many_endings_in_one_step_leave_the_state_that_one_at_a_time_does():
     def picture(state):
         room = state.capacity
         free = {name: list(column) for name, column in room.free.items()}
-        pods = room.residents.matching(inter_pod._ANY_JOB)
+        pods = room.pods_by_node.matching(inter_pod._ANY_JOB)
         return state.used, free, room.gpus(8).tolist(), list(pods), room.total("cpu")
 
     assert picture(together.copy()) == picture(one_by_one) != picture(now)
-    assert sum(picture(together)[3]) == sum(len(c.loads[0].places) for c in charges[280:])
+    assert sum(picture(together)[3]) == sum(len(c.pod_sets[0].places) for c in charges[280:])
 
 
 def test_a_gang_reserves_behind_many_kinds_that_wait_for_other_nodes():

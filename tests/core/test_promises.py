@@ -7,6 +7,7 @@ from dataclasses import replace
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
+from muster.models.reasons import OPERATOR, word
 from tests.core.referee import GRACE, Machine, Part, Referee, Team, Work
 
 seeded = settings(
@@ -135,7 +136,7 @@ def test_gangs_stay_whole_within_limits_and_no_eviction_is_wasted(random):
     for key, work in referee.works.items():
         if not work.members and not work.done:
             explanation = referee.core.explain(key, referee.now)
-            assert any(character.isdigit() for character in explanation.message)
+            assert any(character.isdigit() for character in word(explanation.message, OPERATOR))
 
 
 @seeded

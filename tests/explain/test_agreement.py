@@ -26,7 +26,7 @@ seeded = settings(
 )
 seeds = st.integers(0, 2**32)
 ASKED_AT = 305
-TWIN = ShadowScheduler()
+SHADOW = ShadowScheduler()
 """One for all examples, as in the service, so that whatever a question leaves behind shows."""
 
 
@@ -92,10 +92,10 @@ def watching():
         yield cores
 
 
-def scene_of(items):
+def snapshot_of(items):
     with watching() as cores:
         Outcome(*items, until=ASKED_AT)
-    return cores[0].scene(ASKED_AT)
+    return cores[0].snapshot(ASKED_AT)
 
 
 def pods_at_once(outcome, kind, **where):
@@ -108,7 +108,7 @@ def pods_at_once(outcome, kind, **where):
 def test_a_dry_run_agrees_with_the_submit_that_follows(seed):
     rng = random.Random(seed)
     items, new = some_world(rng, limited=False)
-    advice = dry_run(TWIN, scene_of(items), gang_of(new))
+    advice = dry_run(SHADOW, snapshot_of(items), gang_of(new))
     outcome = Outcome(*items, new, until=20_000)
 
     assert advice.schedulable == (outcome.starts.get("new") == ASKED_AT)
@@ -138,7 +138,7 @@ def test_the_largest_size_starts_at_once_and_one_more_pod_does_not(seed):
     def starts(replicas):
         return "new" in Outcome(*items, sized(replicas), until=ASKED_AT).starts
 
-    largest = dry_run(TWIN, scene_of(items), gang_of(sized(50))).largest_size
+    largest = dry_run(SHADOW, snapshot_of(items), gang_of(sized(50))).largest_size
     assert largest == 0 or starts(largest)
     assert not starts(largest + 1)
 
@@ -148,7 +148,7 @@ def test_the_largest_size_starts_at_once_and_one_more_pod_does_not(seed):
 def test_with_exact_limits_and_no_arrivals_the_estimated_start_is_the_real_one(seed):
     rng = random.Random(seed)
     items, new = some_world(rng, limited=True)
-    scene = scene_of(items)
+    snapshot = snapshot_of(items)
 
     def next_starts(*more):
         events = reversed(Outcome(*items, *more, until=10**6).result.events)
@@ -156,9 +156,9 @@ def test_with_exact_limits_and_no_arrivals_the_estimated_start_is_the_real_one(s
             e["job"]: e["time"] for e in events if e["event"] == "start" and e["time"] >= ASKED_AT
         }
 
-    found, real = forecast(TWIN, scene), next_starts()
-    for key, (gang, standing) in scene.jobs.items():
+    found, real = forecast(SHADOW, snapshot), next_starts()
+    for key, (gang, standing) in snapshot.jobs.items():
         if not standing.members:
             assert found.starts.get(key) == real.get(gang.name), key
-    found = forecast(TWIN, scene, gang_of(new))
+    found = forecast(SHADOW, snapshot, gang_of(new))
     assert found.starts.get(new.key) == next_starts(new).get("new")

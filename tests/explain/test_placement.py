@@ -21,10 +21,10 @@ def tried(new):
 @pytest.mark.parametrize("ask", [dry_run, dry_run_outside])
 @pytest.mark.parametrize("label", ["muster.sh/job", "volcano.sh/job-name"])
 def test_a_tried_job_selects_its_own_pods_by_its_name(ask, label):
-    scene, own = Core(node("n1"), node("n2")).scene(0), term(**{label: "a"})
+    snapshot, own = Core(node("n1"), node("n2")).snapshot(0), term(**{label: "a"})
 
     def verdict(count, affinity):
-        return ask(ShadowScheduler(), scene, tried(job("a", count, affinity=affinity))).verdict
+        return ask(ShadowScheduler(), snapshot, tried(job("a", count, affinity=affinity))).verdict
 
     assert verdict(2, apart(own)) is Verdict.FITS
     assert verdict(3, apart(own)) is Verdict.NEVER_FITS
@@ -33,16 +33,16 @@ def test_a_tried_job_selects_its_own_pods_by_its_name(ask, label):
 
 
 def test_a_dry_run_chooses_the_cores_gpus_after_jobs_have_ended_and_others_were_tried():
-    rng, twin = random.Random(0), ShadowScheduler()
+    rng, shadow = random.Random(0), ShadowScheduler()
     core = Core(*(node(f"n{n}", rng.choice([8, 16]), rng.choice([2, 4])) for n in range(6)))
 
     def some_job(name, shares):
         return job(name, rng.randint(1, 2), cpu=rng.choice([1, 2, 4]), gpu=rng.choice(shares))
 
     for number in range(30):
-        dry_run(twin, core.scene(0), tried(some_job("idle", [0.1, 0.9, 4])))
+        dry_run(shadow, core.snapshot(0), tried(some_job("idle", [0.1, 0.9, 4])))
         new = some_job(f"j{number}", [0.25, 0.3, 0.45, 0.7, 1])
-        advice = dry_run(twin, core.scene(0), tried(new))
+        advice = dry_run(shadow, core.snapshot(0), tried(new))
         core.add(new)
         core.schedule(0)
         real = places(core, new.name)

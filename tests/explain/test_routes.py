@@ -10,7 +10,7 @@ import pytest
 
 from muster import Forbidden, JobNotFound, Phase
 from muster.models.advice import Verdict
-from orchestrator.backend.redaction import HIDDEN
+from muster.models.reasons import HIDDEN_JOB
 from tests.api.jobs import job, reach, shell
 from tests.api.test_access import may
 from tests.cli.running import muster
@@ -119,7 +119,7 @@ def test_other_namespaces_jobs_are_not_named(client, user, kube, namespace):
     try:
         reach(client, f"{other}/secret", phase=Phase.RUNNING)
         tenant, question = user(may("create", "get")), short("4", priority=9)
-        assert [victim.job for victim in tenant.dry_run(question).preempts] == [HIDDEN]
+        assert [victim.job for victim in tenant.dry_run(question).preempts] == [HIDDEN_JOB]
         assert f"{other}/secret" in client.dry_run(short("4")).estimated_start.message
         for asked in (question, short("4")):
             assert "secret" not in tenant.dry_run(asked).model_dump_json()

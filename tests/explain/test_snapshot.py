@@ -1,7 +1,7 @@
 """A snapshot resumes in the simulator with the same charges."""
 
 from muster.models.job import Job
-from orchestrator.backend.advice.snapshot import snapshot
+from orchestrator.backend.advice.snapshot import simulator_input
 from tests.adopt.test_reconciler import World
 from tests.core.builders import Outcome, job, node, queue, quota
 
@@ -13,7 +13,7 @@ def test_an_adopted_gang_counts_once_against_its_quota():
     world.add(), world.add()
     assert world.settle() == ["p1", "p2"]
 
-    items = snapshot(world.mirror.core.scene(world.now), [world.record])["items"]
+    items = simulator_input(world.mirror.core.snapshot(world.now), [world.record])["items"]
     items = [item if "kind" in item else Job.model_validate(item) for item in items]
     outcome = Outcome(*items, job("third", namespace="ns"), job("fourth", namespace="ns", at=1))
     assert outcome.running == {"gang": 2, "third": 1}

@@ -19,7 +19,7 @@ def test_a_post_exec_pod_has_a_limit_even_if_the_job_has_none():
 def test_an_elastic_gang_always_includes_a_pod_of_a_task_that_others_wait_for():
     follower = task(name="follower", replicas=3, dependsOn={"name": ["leader"]})
     spec, _ = read_job(job("j", follower, task(name="leader"), minAvailable=2), suffix="")
-    assert [role.minimum for role in gang_of(scheduling_view(spec)).roles] == [0, 1]
+    assert [task.minimum for task in gang_of(scheduling_view(spec)).tasks] == [0, 1]
 
 
 def test_a_disruption_rule_that_is_not_honoured_is_warned_about():

@@ -3,6 +3,7 @@
 import pytest
 
 from muster import InvalidJob, Job, MusterError
+from muster.models.reasons import JobRef, Phrase, QueueRef
 from muster.models.wire import TooManyRequests
 from orchestrator.api.rates import BURST_SECONDS, RateLimit
 from scheduler.core.model.plan import Eviction
@@ -172,12 +173,16 @@ def test_a_mistake_in_the_file_is_named(text, cause):
 
 
 def test_a_victim_learns_only_names_of_its_own_namespace():
-    text = "Made way for a/x: queue a/q is within its share, and queue aa/q used 2 cpu."
-    assert order_for(Eviction("a/y", (), "Reclaimed", text), "a/x").message == text
-    assert order_for(Eviction("aa/y", (), "Reclaimed", text), "a/x").message == (
-        "Made way for a job in another namespace: "
-        "its queue is within its share, and queue aa/q used 2 cpu."
-    )
+    text = Phrase("Made way for {job} in {queue}.", job=JobRef("a/x"), queue=QueueRef("aa/q"))
+
+    def told(victim, message):
+        return order_for(Eviction(victim, (), "Reclaimed", message), "a/x").message
+
+    assert told("a/y", text) == "Made way for a/x in a queue in another namespace."
+    assert told("aa/y", text) == "Made way for a job in another namespace in queue aa/q."
+    plugins = "Pushed out by a/x."
+    assert told("a/y", plugins) == plugins
+    assert told("aa/y", plugins) == "Made way for a job in another namespace."
 
 
 def test_a_user_gets_a_burst_and_then_the_rate():

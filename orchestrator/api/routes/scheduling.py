@@ -9,15 +9,16 @@ from fastapi import Path, Query, Request, Response
 from fastapi.exceptions import RequestValidationError
 
 from muster.errors import JobNotFound, MusterError
-from muster.models.advice import Advice, AdviceReply
+from muster.models.advice import AdviceReply
+from muster.models.reasons import Reader
 from muster.models.wire import BadRequest
 from orchestrator.api.access import JOBS, Caller, Resource
 from orchestrator.api.context import NAME_PATTERN, TheCaller, TheService, new_router
 from orchestrator.backend.advice.proposal import read_question
-from orchestrator.backend.advice.snapshot import snapshot
+from orchestrator.backend.advice.snapshot import simulator_input
 from orchestrator.backend.advice.workloads import TYPES, WorkloadType, pods_of, reason_for
-from orchestrator.backend.redaction import redactor
 from orchestrator.service import Service
+from scheduler.core.whatif.assessment import Assessment
 from scheduler.kube import kinds
 from scheduler.kube.client import key_of
 from scheduler.kube.kinds import Kind
@@ -61,8 +62,8 @@ async def take_snapshot(caller: TheCaller, service: TheService) -> Response:
     watched = service.view.objects
     for kind in (kinds.POD_GROUP, kinds.POD, *(kind for kind in watched if watched[kind])):
         await caller.require("list", _resource(kind))
-    scene, records = await service.advisor.scene(), list(service.view.jobs.values())
-    body = await asyncio.to_thread(lambda: orjson.dumps(snapshot(scene, records)))
+    snapshot, records = await service.advisor.snapshot(), list(service.view.jobs.values())
+    body = await asyncio.to_thread(lambda: orjson.dumps(simulator_input(snapshot, records)))
     return Response(body, media_type="application/json")
 
 
@@ -83,7 +84,7 @@ async def dry_run(
     await caller.require("create", JOBS, job.namespace)
     advice = await service.advisor.dry_run(job)
     advice.warnings = list(dict.fromkeys([*warnings, *advice.warnings]))
-    return await _reply(caller, service, advice)
+    return await _reply(caller, advice)
 
 
 @router.get("/scheduling/reason/{namespace}/{workload_type}/{name}")
@@ -98,12 +99,12 @@ async def reason(
     advice = await _reason(caller, service, known, namespace, name)
     if advice is None:
         raise JobNotFound(f"can not find workload {name} in namespace {namespace}")
-    return await _reply(caller, service, advice)
+    return await _reply(caller, advice)
 
 
 async def _reason(
     caller: Caller, service: Service, known: WorkloadType, namespace: str, name: str
-) -> Advice | None:
+) -> Assessment | None:
     """Looks only where the caller may, so that "not found" gives nothing away."""
     store, kind = service.context.store, known.kind
     reads_jobs = await caller.may("get", JOBS, namespace)
@@ -126,21 +127,10 @@ async def _reason(
     return await reason_for(service.advisor, workload, pods)
 
 
-async def _reply(caller: Caller, service: Service, advice: Advice) -> AdviceReply:
-    estimate = advice.estimated_start
-    texts = [advice.message, *advice.notes, estimate.message if estimate else ""]
-    texts += [each.job for each in advice.preempts] + [each.cause for each in advice.causes]
-    redact = await redactor(caller, service.view, texts)
-    advice.message, advice.notes = redact(advice.message), list(map(redact, advice.notes))
-    if estimate:
-        estimate.message = redact(estimate.message)
-    for victim in advice.preempts:
-        victim.job = redact(victim.job)
-    for each in advice.causes:
-        each.cause = redact(each.cause)
-    causes = {cause: redact(cause) for cause in set(advice.bad_nodes.values())}
-    advice.bad_nodes = {node: causes[cause] for node, cause in advice.bad_nodes.items()}
-    return AdviceReply(data=advice)
+async def _reply(caller: Caller, advice: Assessment) -> AdviceReply:
+    """Names only the jobs and queues of namespaces whose jobs the caller may read."""
+    readable = await caller.permitted("get", JOBS, advice.namespaces())
+    return AdviceReply(data=advice.worded(Reader.of(*readable)))
 
 
 def _resource(kind: Kind) -> Resource:

@@ -13,15 +13,17 @@ from activities.context import Context
 from activities.validation.validator import JobValidator, spec_hash
 from muster.errors import InvalidJob
 from muster.models import dependencies
-from muster.models.advice import Advice, Estimate, Verdict
+from muster.models.advice import Verdict
 from muster.models.job import Job
+from muster.models.reasons import OPERATOR, counted, sentences, word
 from muster.models.status import Phase
 from muster.values.base import Json
 from orchestrator.backend.advice.shadow_runner import Estimator, ShadowRunner
 from scheduler.core import gang_of
 from scheduler.core.snapshot import Snapshot
+from scheduler.core.whatif.assessment import Assessment, StartEstimate
 from scheduler.core.whatif.dry_run import advise, dry_run
-from scheduler.core.whatif.node_fit import counted, dry_run_outside
+from scheduler.core.whatif.node_fit import dry_run_outside
 from scheduler.kube import kinds
 from scheduler.kube.lease import Election
 from scheduler.live.queue_status import USAGE_CONFIG_MAP
@@ -34,43 +36,47 @@ _PROBLEMS_SHOWN = 3
 
 
 class Advisor:
+    """Answers dry runs and `muster why`."""
+
     def __init__(self, context: Context, validator: JobValidator, election: Election) -> None:
         self._context = context
         self._view = context.view
         self._validator = validator
         self._election = election
-        self._bench = ShadowRunner("dry-run")
+        self._runner = ShadowRunner("dry-run")
         self._estimator = Estimator()
 
-    async def scene(self) -> Snapshot:
-        scene = await self._view.ask(lambda core: core.scene(time.time()))
+    async def snapshot(self) -> Snapshot:
+        snapshot = await self._view.ask(lambda core: core.snapshot(time.time()))
         if self._election.leading:
-            return scene
+            return snapshot
         # Only the leader sees fair-share use build up, so the others read what it has saved.
         namespace = self._context.system_namespace
         saved = await self._context.kube.get(kinds.CONFIG_MAP, namespace, USAGE_CONFIG_MAP)
         with suppress(KeyError, TypeError, ValueError):
-            return replace(scene, usage=orjson.loads((saved or {})["data"]["usage"]))
-        return scene
+            return replace(snapshot, usage=orjson.loads((saved or {})["data"]["usage"]))
+        return snapshot
 
-    async def dry_run(self, job: Job) -> Advice:
+    async def dry_run(self, job: Job) -> Assessment:
         """What submitting the job now would do. Raises whatever would refuse it."""
         mode = self._context.mode
         validated = await self._validator.validate(job, mode)
         if mode is Mode.MUSTER:
             gang = replace(gang_of(validated.gang), key=f"{job.key} (dry run)")
-            scene = await self.scene()
-            advice = await self._bench.run(scene, lambda twin: dry_run(twin, scene, gang))
+            snapshot = await self.snapshot()
+            advice = await self._runner.run(
+                snapshot, lambda shadow: dry_run(shadow, snapshot, gang)
+            )
         else:
             advice = await self.outside(validated.gang, _OTHER_SCHEDULER[mode])
         if hold := self._hold_on(validated.job):
             _set_aside(advice, *hold)
         elif mode is Mode.MUSTER and self._election.leader is None:
             advice.notes.append(_NO_LEADER)
-            advice.estimated_start = Estimate(message=_NO_LEADER)
+            advice.estimated_start = StartEstimate(_NO_LEADER)
         elif mode is Mode.MUSTER:
             advice.estimated_start = _evident_start(advice) or await self._estimator.of_newcomer(
-                scene, gang, spec_hash(job)
+                snapshot, gang, spec_hash(job)
             )
         advice.warnings += validated.warnings
         holder = self._view.jobs.get(job.key)
@@ -81,13 +87,13 @@ class Advisor:
             )
         return advice
 
-    async def reason(self, record: JobRecord) -> Advice:
+    async def reason(self, record: JobRecord) -> Assessment:
         """Why a submitted job waits, or what it does instead."""
-        scene, key, status = await self.scene(), record.key, record.status
-        scheduled = key in scene.jobs and not record.finished
+        snapshot, key, status = await self.snapshot(), record.key, record.status
+        scheduled = key in snapshot.jobs and not record.finished
         pods = [pod for pod in self._view.live_pods_of(key).values() if record.owns(pod)]
         if scheduled:
-            advice = await self._bench.run(scene, lambda twin: advise(twin, scene, key))
+            advice = await self._runner.run(snapshot, lambda shadow: advise(shadow, snapshot, key))
         else:
             scheduler = None if record.finished else _OTHER_SCHEDULER.get(record.mode)
             advice = await self.outside(record.gang, scheduler, [pod.raw for pod in pods])
@@ -103,41 +109,44 @@ class Advisor:
             _set_aside(advice, status.reason, status.message)
         elif advice.verdict is Verdict.PLACED:
             advice.reason = "Granted"
-            advice.message += " Its workflow has yet to start them, which takes Temporal."
+            unstarted = "Its workflow has yet to start them, which takes Temporal."
+            advice.message = sentences(advice.message, unstarted)
         elif scheduled:
-            await self._time_the_wait(advice, record, scene)
+            await self._time_the_wait(advice, record, snapshot)
         _note_problems(advice, [pod.problem for pod in pods if pod.problem])
         return advice
 
     async def outside(
         self, job: Job, scheduler: str | None, own_pods: Sequence[Json] = ()
-    ) -> Advice:
+    ) -> Assessment:
         """Whether pods that another scheduler places fit the nodes, were `own_pods` not there."""
         try:
             gang = gang_of(job)
         except InvalidJob as error:
             message = f"Muster cannot tell which nodes suit it: {error}."
-            advice = Advice(
+            advice = Assessment(
                 schedulable=False, verdict=Verdict.HELD, reason="CannotEvaluate", message=message
             )
         else:
-            scene = await self.scene()
-            advice = await self._bench.run(
-                scene, lambda twin: dry_run_outside(twin, scene, gang, own_pods)
+            snapshot = await self.snapshot()
+            advice = await self._runner.run(
+                snapshot, lambda shadow: dry_run_outside(shadow, snapshot, gang, own_pods)
             )
         if scheduler:
-            advice.estimated_start = Estimate(message=f"Its pods are placed by {scheduler}.")
+            advice.estimated_start = StartEstimate(f"Its pods are placed by {scheduler}.")
         return advice
 
-    async def _time_the_wait(self, advice: Advice, record: JobRecord, scene: Snapshot) -> None:
+    async def _time_the_wait(
+        self, advice: Assessment, record: JobRecord, snapshot: Snapshot
+    ) -> None:
         if record.status.reason != WAITING[0]:
             advice.notes.insert(0, record.status.message)
         if self._election.leader is None:
-            advice.reason, advice.message = "NoLeader", f"{_NO_LEADER} {advice.message}"
-            advice.estimated_start = Estimate(message=_NO_LEADER)
+            advice.reason, advice.message = "NoLeader", sentences(_NO_LEADER, advice.message)
+            advice.estimated_start = StartEstimate(_NO_LEADER)
         else:
             advice.estimated_start = _evident_start(advice) or await self._estimator.of_waiting(
-                scene, record.key
+                snapshot, record.key
             )
 
     def _hold_on(self, job: Job) -> tuple[str, str] | None:
@@ -162,15 +171,15 @@ class Advisor:
         return None
 
 
-def _evident_start(advice: Advice) -> Estimate | None:
+def _evident_start(advice: Assessment) -> StartEstimate | None:
     if advice.verdict is Verdict.FITS:
-        return Estimate(time=datetime.now(UTC), message="There is room now.")
+        return StartEstimate("There is room now.", datetime.now(UTC))
     if advice.verdict is Verdict.NEVER_FITS:
-        return Estimate(message="It cannot start until the nodes, a limit or the job change.")
+        return StartEstimate("It cannot start until the nodes, a limit or the job change.")
     return None
 
 
-def _overrule(advice: Advice, verdict: Verdict, reason: str, message: str) -> None:
+def _overrule(advice: Assessment, verdict: Verdict, reason: str, message: str) -> None:
     advice.verdict, advice.reason, advice.message = verdict, reason, message
     advice.schedulable = verdict is Verdict.PLACED
     advice.position = advice.estimated_start = advice.largest_size = None
@@ -179,19 +188,19 @@ def _overrule(advice: Advice, verdict: Verdict, reason: str, message: str) -> No
         advice.placement = []
 
 
-def _set_aside(advice: Advice, reason: str, message: str) -> None:
+def _set_aside(advice: Assessment, reason: str, message: str) -> None:
     """For a job that is kept out of its queue: what the core said becomes a note."""
     never, largest = advice.verdict is Verdict.NEVER_FITS, advice.largest_size
     victims = counted(len(advice.preempts), "job")
     note = f"It would preempt {victims}." if advice.preempts else advice.message
     _overrule(advice, Verdict.NEVER_FITS if never else Verdict.HELD, reason, message)
-    advice.notes, advice.largest_size = [f"If it were in its queue now: {note}"], largest
-    advice.estimated_start = Estimate(message="It is not in its queue yet.")
+    advice.notes, advice.largest_size = [sentences("If it were in its queue now:", note)], largest
+    advice.estimated_start = StartEstimate("It is not in its queue yet.")
 
 
-def _note_problems(advice: Advice, problems: Sequence[str]) -> None:
+def _note_problems(advice: Assessment, problems: Sequence[str]) -> None:
     """Image pulls and the like, read from the pods, so they show even while Temporal is down."""
     commonest = Counter(problems).most_common(_PROBLEMS_SHOWN)
     for problem, pods in commonest:
-        if pods > 1 or problem not in advice.message:
+        if pods > 1 or problem not in word(advice.message, OPERATOR):
             advice.notes.append(f"{counted(pods, 'pod')}: {problem}")

@@ -1,4 +1,4 @@
-"""Runs twins of the core on threads of their own, so that questions never hold up scheduling."""
+"""Runs shadow schedulers on threads of their own, so that questions never hold up scheduling."""
 
 import asyncio
 import time
@@ -7,9 +7,9 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple, TypeVar
 
 from muster.errors import Unavailable
-from muster.models.advice import Estimate
 from scheduler.core import Gang
 from scheduler.core.snapshot import Snapshot
+from scheduler.core.whatif.assessment import StartEstimate
 from scheduler.core.whatif.forecast import Forecast, forecast
 from scheduler.core.whatif.shadow import ShadowScheduler
 
@@ -24,19 +24,21 @@ _FORECASTS_KEPT = 16
 
 
 class ShadowRunner:
+    """A thread with one `ShadowScheduler`, which answers one question at a time."""
+
     def __init__(self, name: str) -> None:
         self._thread = ThreadPoolExecutor(1, name)
-        self._twin: ShadowScheduler | None = None
+        self._shadow: ShadowScheduler | None = None
         self.waiting = 0
 
-    async def run(self, scene: Snapshot, question: Callable[[ShadowScheduler], T]) -> T:
+    async def run(self, snapshot: Snapshot, question: Callable[[ShadowScheduler], T]) -> T:
         if self.waiting >= _MOST_WAITING:
             raise Unavailable(f"{self.waiting} questions are waiting for an answer already")
 
         def answer() -> T:
-            twin, self._twin = self._twin or ShadowScheduler(scene.config), None
-            result = question(twin)
-            self._twin = twin  # One that failed half way is not used again.
+            shadow, self._shadow = self._shadow or ShadowScheduler(snapshot.config), None
+            result = question(shadow)
+            self._shadow = shadow  # One that failed half way is not used again.
             return result
 
         self.waiting += 1
@@ -47,47 +49,47 @@ class ShadowRunner:
 
 
 class _Kept(NamedTuple):
-    scene: Snapshot
+    snapshot: Snapshot
     forecast: Forecast
     cost: float
 
-    def serves(self, scene: Snapshot, key: str) -> bool:
-        age = scene.now - self.scene.now
-        if self.scene.jobs.get(key) != scene.jobs.get(key):
+    def serves(self, snapshot: Snapshot, key: str) -> bool:
+        age = snapshot.now - self.snapshot.now
+        if self.snapshot.jobs.get(key) != snapshot.jobs.get(key):
             return False
-        if self.forecast.starts.get(key, scene.now) < scene.now:
+        if self.forecast.starts.get(key, snapshot.now) < snapshot.now:
             return False
-        return age < self.cost * _REST_FACTOR or (age < _KEEP_SECONDS and scene == self.scene)
+        return age < self.cost * _REST_FACTOR or (age < _KEEP_SECONDS and snapshot == self.snapshot)
 
 
 class Estimator:
     """One forecast serves every waiting job. A job that is only tried needs its own."""
 
     def __init__(self) -> None:
-        self._bench = ShadowRunner("forecast")
+        self._runner = ShadowRunner("forecast")
         self._kept: dict[str, _Kept] = {}
 
-    async def of_waiting(self, scene: Snapshot, key: str) -> Estimate:
-        return await self._estimate(scene, key, "", None)
+    async def of_waiting(self, snapshot: Snapshot, key: str) -> StartEstimate:
+        return await self._estimate(snapshot, key, "", None)
 
-    async def of_newcomer(self, scene: Snapshot, gang: Gang, spec_hash: str) -> Estimate:
-        if self._bench.waiting > 4:
-            return Estimate(message="Too many estimates are being worked out; ask again.")
-        return await self._estimate(scene, gang.key, spec_hash, gang)
+    async def of_newcomer(self, snapshot: Snapshot, gang: Gang, spec_hash: str) -> StartEstimate:
+        if self._runner.waiting > 4:
+            return StartEstimate("Too many estimates are being worked out; ask again.")
+        return await self._estimate(snapshot, gang.key, spec_hash, gang)
 
     async def _estimate(
-        self, scene: Snapshot, key: str, slot: str, newcomer: Gang | None
-    ) -> Estimate:
-        def work_out(twin: ShadowScheduler) -> Estimate:
+        self, snapshot: Snapshot, key: str, slot: str, newcomer: Gang | None
+    ) -> StartEstimate:
+        def work_out(shadow: ShadowScheduler) -> StartEstimate:
             kept = self._kept.pop(slot, None)
-            if kept is None or not kept.serves(scene, key):
+            if kept is None or not kept.serves(snapshot, key):
                 began = time.thread_time()
                 deadline = began + _FORECAST_CPU_SECONDS
-                found = forecast(twin, scene, newcomer, lambda: time.thread_time() < deadline)
-                kept = _Kept(scene, found, time.thread_time() - began)
+                found = forecast(shadow, snapshot, newcomer, lambda: time.thread_time() < deadline)
+                kept = _Kept(snapshot, found, time.thread_time() - began)
             self._kept[slot] = kept
             if len(self._kept) > _FORECASTS_KEPT:
                 del self._kept[next(iter(self._kept))]
             return kept.forecast.estimate(key)
 
-        return await self._bench.run(scene, work_out)
+        return await self._runner.run(snapshot, work_out)

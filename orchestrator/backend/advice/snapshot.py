@@ -1,4 +1,4 @@
-"""Writes a scene as simulator input whose second 0 is now. Only listed fields are copied."""
+"""Writes a snapshot as simulator input whose second 0 is now. Only listed fields are copied."""
 
 import math
 from collections.abc import Iterable
@@ -9,7 +9,7 @@ from muster.models.job import Job
 from muster.values.base import Json
 from muster.values.duration import format_duration
 from scheduler.core import Standing
-from scheduler.core.placement import reduce_template
+from scheduler.core.model.pod_shape import reduce_template
 from scheduler.core.policy.reservations import parse_time
 from scheduler.core.snapshot import Snapshot
 from scheduler.live.mirror import is_stand_in
@@ -43,16 +43,16 @@ _FIELDS = {
 }
 
 
-def snapshot(scene: Snapshot, records: Iterable[JobRecord]) -> Json:
+def simulator_input(snapshot: Snapshot, records: Iterable[JobRecord]) -> Json:
     """A `List` of the cluster's objects, then its unfinished jobs, oldest first."""
-    objects = filter(None, (_object(obj, scene.now) for obj in scene.objects()))
+    objects = filter(None, (_object(obj, snapshot.now) for obj in snapshot.objects()))
     items = sorted(objects, key=lambda obj: (obj["kind"], *map(str, obj["metadata"].values())))
-    if scene.usage.get("groups") or scene.usage.get("backfilled"):
-        usage = {"usage": orjson.dumps(scene.usage | {"time": 0}).decode()}
+    if snapshot.usage.get("groups") or snapshot.usage.get("backfilled"):
+        usage = {"usage": orjson.dumps(snapshot.usage | {"time": 0}).decode()}
         items.append({"apiVersion": "v1", **USAGE, "data": usage})
     for record in sorted(records, key=lambda each: (each.request.submitted_at, each.key)):
-        if record.key in scene.jobs and not record.deleting:
-            items += filter(None, [_job(record, scene.jobs[record.key][1], scene.now)])
+        if record.key in snapshot.jobs and not record.deleting:
+            items += filter(None, [_job(record, snapshot.jobs[record.key][1], snapshot.now)])
     return {"apiVersion": "v1", "kind": "List", "items": items}
 
 

@@ -3,11 +3,12 @@
 from collections import Counter
 from typing import NamedTuple
 
-from muster.models.advice import Advice, PlacedPods, Verdict
+from muster.models.advice import PlacedPods, Verdict
 from muster.models.job import Job, Task
+from muster.models.reasons import counted
 from muster.values.base import Json
 from orchestrator.backend.advice.advisor import Advisor
-from scheduler.core.whatif.node_fit import counted
+from scheduler.core.whatif.assessment import Assessment
 from scheduler.kube import kinds
 from scheduler.kube.client import KubeClient
 from scheduler.kube.kinds import Kind
@@ -18,6 +19,8 @@ _PROBLEMS_SHOWN = 3
 
 
 class WorkloadType(NamedTuple):
+    """What a `workload-type` in the reason route's path may refer to."""
+
     may_be_musters: bool
     """The name may be that of a Muster job, whatever manifest it was submitted as."""
     kind: Kind | None = None
@@ -45,7 +48,7 @@ async def pods_of(kube: KubeClient, workload: Json) -> list[Json]:
     return (await kube.list(kinds.POD, workload["metadata"]["namespace"], selector))[0]
 
 
-async def reason_for(advisor: Advisor, workload: Json, pods: list[Json]) -> Advice:
+async def reason_for(advisor: Advisor, workload: Json, pods: list[Json]) -> Assessment:
     metadata, spec = workload["metadata"], workload["spec"]
     if workload["kind"] == "Pod":
         template, wanted = workload, int(_alive(workload))
@@ -95,7 +98,7 @@ async def reason_for(advisor: Advisor, workload: Json, pods: list[Json]) -> Advi
     return advice
 
 
-def _say(advice: Advice, verdict: Verdict, reason: str, message: str) -> None:
+def _say(advice: Assessment, verdict: Verdict, reason: str, message: str) -> None:
     advice.verdict, advice.reason, advice.message = verdict, reason, message
     advice.schedulable, advice.largest_size = verdict is Verdict.PLACED, None
 

@@ -16,7 +16,6 @@ _HEADLINES = {
     Verdict.PLACED: Styled("has its nodes", "cyan"),
     Verdict.ENDED: Styled("has ended"),
 }
-_PLURALS = {"is": "are", "has": "have", "does": "do"}
 
 
 def print_advice(name: str, advice: Advice) -> None:
@@ -40,7 +39,10 @@ def print_advice(name: str, advice: Advice) -> None:
         _rows([f"{counted(p.pods, 'pod')} of {p.task} on {p.node}" for p in advice.placement])
     elif advice.verdict is not Verdict.ENDED and (advice.nodes or advice.causes):
         room = NodeCause(
-            cause="has room for a pod", count=len(advice.nodes), nodes=advice.nodes[:5]
+            cause="has room for a pod",
+            plural="have room for a pod",
+            count=len(advice.nodes),
+            nodes=advice.nodes[:5],
         )
         say("Nodes:")
         _rows([_group(cause) for cause in (room, *advice.causes) if cause.count])
@@ -54,11 +56,9 @@ def _start(estimate: Estimate) -> str:
 
 
 def _group(cause: NodeCause) -> str:
-    verb, _, rest = cause.cause.partition(" ")
-    words = cause.cause if cause.count == 1 else f"{_PLURALS.get(verb, verb)} {rest}"
     more = cause.count - len(cause.nodes)
     names = ", ".join(cause.nodes) + (f" and {more:,} more" if more else "")
-    return f"{counted(cause.count, 'node')} {words}: {names}"
+    return f"{counted(cause.count, 'node')} {cause.predicate}: {names}"
 
 
 def _rows(rows: list[str]) -> None:

@@ -6,8 +6,8 @@ import time
 
 from activities.context import Context
 from activities.pods.adopted import patch_status, pod_condition, unchanged
+from muster.models.reasons import Reader, word
 from muster.values.base import Json
-from orchestrator.backend.redaction import redact
 from orchestrator.controllers.adoption.adopter import Adopter
 from scheduler.adoption.spec import LSF_PENDING_REASON, marks, uses_lsf
 from scheduler.concurrency import map_concurrently
@@ -98,7 +98,7 @@ class PodNotes(Observer):
                 return None
             found = core.explain(key, time.time())
             reason = "WaitingToGrow" if found.reason == "Running" else found.reason
-            message = redact(found.message, self._view, [record.namespace])
+            message = word(found.message, Reader.of(record.namespace))
             return StopOrder(reason=reason, message=message + aside)
 
         return await self._view.ask(explain)

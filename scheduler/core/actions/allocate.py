@@ -61,7 +61,7 @@ def start(
         if ahead and job.length < math.inf:
             turn.shorter_than = max(ahead)
         else:
-            turn.failure.no_room = whole or len(request.asks) == 1
+            turn.failure.no_room = whole or len(request.tasks) == 1
         return False
     if not surplus:
         request = request.capped([len(places) for places in found])

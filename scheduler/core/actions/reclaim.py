@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator
 
+from muster.models.reasons import Phrase, QueueRef
 from scheduler.core.accounting import AccountUsage, Charge, ResourceState
 from scheduler.core.context.context import want_of
 from scheduler.core.context.job_iterator import Turn
@@ -115,7 +116,7 @@ class ReclaimScope:
         freed = victim.charge.amounts
         # A job stopped only for having grown would reclaim its minimum, grow, and be stopped again.
         lean: AccountUsage = state
-        if not victim.role and (surplus := self._surplus(victim.job)):
+        if not victim.task and (surplus := self._surplus(victim.job)):
             lean = AccountUsage(dict(state.used))
             lean.book(((victim.job.filing.queue, surplus),), -1)
         for queue in self._branch(self._cycle.queue_of(victim.job)):
@@ -131,19 +132,21 @@ class ReclaimScope:
         """What the job uses beyond its minimum."""
         members, amounts = job.standing.members, Amounts()
         spare = len(members) - max(1, job.minimum)
-        for role in job.gang.roles if spare > 0 else ():
-            places = [place for slot, place in members.items() if slot.task == role.name]
-            if (count := min(spare, len(places) - job.role_minimum(role))) > 0:
-                amounts = plus(amounts, self._cycle.cluster.amounts(role.shape, places[:count]))
+        for task in job.gang.tasks if spare > 0 else ():
+            places = [place for slot, place in members.items() if slot.task == task.name]
+            if (count := min(spare, len(places) - job.task_minimum(task))) > 0:
+                amounts = plus(amounts, self._cycle.cluster.amounts(task.shape, places[:count]))
                 spare -= count
         return amounts
 
-    def _explain(self, victim: Entry) -> str:
+    def _explain(self, victim: Entry) -> Phrase:
         cycle, queue = self._cycle, self._cycle.queue_of(victim)
         name = min(cycle.shares.above(queue, cycle.settled))
-        used = format_amount(name, queue.usage(cycle.settled)[name])
-        share = format_amount(name, int(cycle.shares.deserved[queue][name]))
-        return (
-            f"queue {self._queue.key} is within its share, and queue {queue.key} "
-            f"used {used} {name} against a share of {share}"
+        return Phrase(
+            "{own} is within its share, and {other} used {used} {name} against a share of {share}",
+            own=QueueRef(self._queue.key),
+            other=QueueRef(queue.key),
+            used=format_amount(name, queue.usage(cycle.settled)[name]),
+            name=name,
+            share=format_amount(name, int(cycle.shares.deserved[queue][name])),
         )

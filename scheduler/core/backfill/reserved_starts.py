@@ -73,7 +73,7 @@ class ReservedStart:
         request = clamp_to_limits(want, self.request, limits) or self.request
         idle = context.cache.now.capacity
         found = context.cluster.place(request, [self.state.capacity], surplus=False, sparing=idle)
-        self.pinned = context.charge(self.job, found or [[] for _ in want.roles])
+        self.pinned = context.charge(self.job, found or [[] for _ in want.tasks])
         return self.pinned
 
     @cached_property

@@ -105,7 +105,7 @@ class SchedulerCache:
             self.projections.note_job(key, job.running)
             self._withdraw(job)
             self._recharge((job.running, job.leaving), ())
-            self.cluster.enrol(key, ())
+            self.cluster.set_tasks(key, ())
             self.backfilled.pop(key, None)
             if job.standing.hold:
                 self.unschedulable.note(CacheEvent.RULES_CHANGED)
@@ -114,24 +114,24 @@ class SchedulerCache:
         places: dict[str, list[Place]] = defaultdict(list)
         for slot, place in members.items():
             places[slot.task].append(place)
-        roles = [role for role in job.gang.roles if role.name in places]
-        return self.charge_for(job, ((role, places[role.name]) for role in roles))
+        tasks = [task for task in job.gang.tasks if task.name in places]
+        return self.charge_for(job, ((task, places[task.name]) for task in tasks))
 
-    def charge_for(self, job: Entry, roles: Iterable[tuple[GangTask, list[Place]]]) -> Charge:
-        loads, amounts = [], Amounts()
+    def charge_for(self, job: Entry, tasks: Iterable[tuple[GangTask, list[Place]]]) -> Charge:
+        pod_sets, amounts = [], Amounts()
         usage: list[tuple[Hashable, Amounts]] = []
-        for role, places in roles:
+        for task, places in tasks:
             if places:
-                loads.append(self.cluster.load(job.key, role.name, places))
-                own = self.cluster.amounts(role.shape, places)
+                pod_sets.append(self.cluster.pod_set(job.key, task.name, places))
+                own = self.cluster.amounts(task.shape, places)
                 amounts = plus(amounts, own) if amounts else own
-                counted = plus(own, dict(role.limits), len(places)) if role.limits else own
+                counted = plus(own, dict(task.limits), len(places)) if task.limits else own
                 if not job.standing.pods_exist:
-                    usage.append((QuotaAccount(job.gang.namespace, role.scope), counted))
+                    usage.append((QuotaAccount(job.gang.namespace, task.scope), counted))
         usage.append((job.filing.queue, amounts))
         if job.filing.group:
             usage.append((job.filing.group, amounts))
-        return Charge(tuple(loads), tuple(usage), amounts)
+        return Charge(tuple(pod_sets), tuple(usage), amounts)
 
     def _put_pod(self, obj: Json, present: bool) -> None:
         old, new = self.foreign.put(obj, present=present)
@@ -145,8 +145,8 @@ class SchedulerCache:
             policies = self.policies
             if (eased and policies.quotas.get(namespace)) or policies.budgets.get(namespace):
                 self.unschedulable.note(CacheEvent.RULES_CHANGED)
-            if new and new.load and new.gone_by is not None:
-                self.cluster.note_freed(new.load)
+            if new and new.pod_set and new.gone_by is not None:
+                self.cluster.note_freed(new.pod_set)
 
     def _filing(self, gang: Gang, standing: Standing) -> Filing:
         key = self.policies.tree.resolve(gang.namespace, gang.queue)
@@ -163,11 +163,11 @@ class SchedulerCache:
             group = GroupAccount(key, by_group or gang.namespace)
         sla = spec.sla if gang.sla is None else gang.sla
         order = spec.order or order
-        return Filing(key, priority, may_preempt, group, sla, queue.fence, order, problem)
+        return Filing(key, priority, may_preempt, group, sla, queue.restrictions, order, problem)
 
     def _replace(self, old: Entry | None, gang: Gang, standing: Standing) -> Entry:
-        if old is None or (old.gang is not gang and old.gang.roles != gang.roles):
-            self.cluster.enrol(gang.key, gang.roles, gang.name)
+        if old is None or (old.gang is not gang and old.gang.tasks != gang.tasks):
+            self.cluster.set_tasks(gang.key, gang.tasks, gang.name)
         job = self.jobs[gang.key] = Entry(gang.key, gang, standing, self._filing(gang, standing))
         # An estimate binds only a job that can be made to give way.
         job.length = job.limit if has_protections(gang.preemption) else job.expected_length
@@ -195,7 +195,7 @@ class SchedulerCache:
 
     def _enrol(self, job: Entry) -> None:
         standing = job.standing
-        self.scopes[job.gang.namespace].update(role.scope for role in job.gang.roles)
+        self.scopes[job.gang.namespace].update(task.scope for task in job.gang.tasks)
         if job.running:
             self.running.add(job)
         if job.leaving:
@@ -226,8 +226,8 @@ class SchedulerCache:
             self.now.release(charge)
             if not only_grew:
                 self.unschedulable.note(CacheEvent.ROOM_RELEASED)
-                for load in charge.loads:
-                    self.cluster.note_freed(load)
+                for pod_set in charge.pod_sets:
+                    self.cluster.note_freed(pod_set)
         for charge in filter(None, new):
             self.now.charge(charge)
             self.cluster.note_arrival()

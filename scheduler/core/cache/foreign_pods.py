@@ -17,14 +17,14 @@ class ForeignPod(NamedTuple):
     account: QuotaAccount
     amounts: Amounts
     labels: Mapping[str, str]
-    load: PlacedPodSet | None
+    pod_set: PlacedPodSet | None
     gone_by: float | None
     """The end of its grace period, once it is terminating."""
 
     @property
     def charge(self) -> Charge:
-        loads = (self.load,) if self.load else ()
-        return Charge(loads, ((self.account, self.amounts),), self.amounts)
+        pod_sets = (self.pod_set,) if self.pod_set else ()
+        return Charge(pod_sets, ((self.account, self.amounts),), self.amounts)
 
 
 class ForeignPods:
@@ -49,8 +49,8 @@ class ForeignPods:
             amounts = pod_requests(obj) | pod_limits(obj)
             labels = dict(metadata.get("labels") or {})
             gone_by = parse_time(deleted) if deleted else None
-            load = self._cluster.set_pod(key, obj if obj["spec"].get("nodeName") else None)
-            new = ForeignPod(account, amounts, labels, load, gone_by)
+            pod_set = self._cluster.set_pod(key, obj if obj["spec"].get("nodeName") else None)
+            new = ForeignPod(account, amounts, labels, pod_set, gone_by)
         else:
             self._cluster.set_pod(key, None)
         old = pods.pop(key, None)

@@ -93,7 +93,7 @@ class PendingJobs:
         gang = job.gang
         key = (
             want.request,
-            tuple([(role.scope, role.limits) for role in want.roles]),
+            tuple([(task.scope, task.limits) for task in want.tasks]),
             job.filing,
             gang.namespace,
             job.standing.pods_exist,
@@ -105,7 +105,10 @@ class PendingJobs:
         )
         job_class = self.classes.get(key)
         if job_class is None:
-            demand = total(plus({}, ask.shape.amounts, ask.maximum) for ask in want.request.asks)
+            demand = total(
+                plus({}, task_request.shape.amounts, task_request.maximum)
+                for task_request in want.request.tasks
+            )
             filing = job.filing
             plain = type(order).rank is Order.rank
             steady = plain and filing.group is None and filing.sla is None

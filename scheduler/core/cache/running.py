@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from typing import TypeVar
 
 from scheduler.core.jobs import Entry
-from scheduler.core.placement import PodShape
+from scheduler.core.model.pod_shape import PodShape
 
 T = TypeVar("T")
 Kind = tuple[tuple[PodShape, int], ...]
@@ -54,8 +54,8 @@ class Running:
 
 
 def _kind(job: Entry) -> Kind:
-    loads = job.running.loads if job.running else ()
-    return tuple([(load.shape, len(load.places)) for load in loads])
+    pod_sets = job.running.pod_sets if job.running else ()
+    return tuple([(pod_set.shape, len(pod_set.places)) for pod_set in pod_sets])
 
 
 def _count_out(counter: Counter[T], key: T) -> None:

@@ -172,7 +172,7 @@ class UnschedulableJobs:
         same_lenders = bool(overuse and before and overuse.queues == before.queues) and not released
         freed = {} if changes.rows is None else cluster.now.most_on(changes.rows)
         for job_class, found in self._findings.items():
-            if (changes.company or changes.storage) and changes.reopen(job_class.want.request):
+            if (changes.pods or changes.storage) and changes.reopen(job_class.want.request):
                 found.no_room = found.no_victims = False
                 found.reach = None if changes.storage else found.reach
             if (
@@ -204,6 +204,7 @@ class UnschedulableJobs:
 def _could_use(request: PlacementRequest, freed: Amounts) -> bool:
     """False if none of its pods would fit on a freed node, and no other pod bears on them."""
     return not freed or any(
-        ask.sociable or all(amount <= freed.get(name, 0) for name, amount in ask.shape.requests)
-        for ask in request.asks
+        task_request.depends_on_other_pods
+        or all(amount <= freed.get(name, 0) for name, amount in task_request.shape.requests)
+        for task_request in request.tasks
     )

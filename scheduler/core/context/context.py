@@ -52,7 +52,7 @@ class SchedulingContext:
         timeout = self.cache.config.exit_timeout
         for job in self.cache.leaving.values():
             since = job.standing.leaving_since
-            grace = max(role.grace for role in job.gang.roles)
+            grace = max(task.grace for task in job.gang.tasks)
             if job.leaving:
                 yield math.inf if since is None else since + grace + timeout, job.leaving
         for pod in self.cache.foreign.terminating.values():
@@ -97,14 +97,16 @@ class SchedulingContext:
         request, reservations = want_of(job).request, self.cache.policies.reservations
         if not reservations:
             return request
-        fence = request.fence
+        restrictions = request.restrictions
         if job.gang.reservation is not None:
             own = reservations[job.gang.reservation]
             if not own.start <= self.now < own.end:
                 return None
-            fence = fence._replace(inside=(*fence.inside, own.nodes))
+            restrictions = restrictions._replace(inside=(*restrictions.inside, own.nodes))
         others = tuple(each.nodes for each in self.excluding(job))
-        return replace(request, fence=fence._replace(outside=fence.outside + others))
+        return replace(
+            request, restrictions=restrictions._replace(outside=restrictions.outside + others)
+        )
 
     def excluding(self, job: Entry) -> list[Reservation]:
         """The advance reservations whose nodes the job must stay off."""
@@ -137,7 +139,7 @@ class SchedulingContext:
         return self.cluster.place(allowed, capacities, surplus=surplus) if allowed else None
 
     def charge(self, job: Entry, placement: Placement) -> Charge:
-        return self.cache.charge_for(job, zip(want_of(job).roles, placement, strict=True))
+        return self.cache.charge_for(job, zip(want_of(job).tasks, placement, strict=True))
 
     def reach(self, job_class: EquivalenceClass) -> int:
         """The nodes that could serve the class, as bits; 0 if its jobs could never start."""

@@ -7,9 +7,10 @@ from scheduler.core.accounting import ResourceState
 from scheduler.core.cache.cache import SchedulerCache
 from scheduler.core.jobs import Entry, Want
 from scheduler.core.model.gang import GangTask
+from scheduler.core.model.pod_shape import PodShape
 from scheduler.core.model.quotas import Quota, QuotaAccount
 from scheduler.core.model.resources import GPU, PLUGIN_GPU, Amounts, plus, total
-from scheduler.core.placement import PlacementRequest, PodShape
+from scheduler.core.placement import PlacementRequest
 from scheduler.core.policy.queues import Queue
 
 CAPABILITY = "QueueCapabilityExceeded"
@@ -28,14 +29,14 @@ class Headroom(NamedTuple):
     gpu_cost: Callable[[PodShape], int] | None = None
     """Set if it limits the GPUs that Muster assigns."""
 
-    def cost(self, role: GangTask) -> Amounts:
+    def cost(self, task: GangTask) -> Amounts:
         """What one pod of the role takes from it."""
-        amounts = role.shape.amounts
-        if self.gpu_cost and (thousandths := self.gpu_cost(role.shape)):
+        amounts = task.shape.amounts
+        if self.gpu_cost and (thousandths := self.gpu_cost(task.shape)):
             amounts = amounts | {GPU: thousandths}
         if self.quota is None:
             return amounts
-        return amounts | dict(role.limits) if self.quota.covers(role.scope) else {}
+        return amounts | dict(task.limits) if self.quota.covers(task.scope) else {}
 
 
 def headrooms(cache: SchedulerCache, job: Entry, state: ResourceState) -> Iterator[Headroom]:
@@ -116,11 +117,11 @@ def clamp_to_limits(
     if not limits:
         return request
     lefts = [headroom.left for headroom in limits]
-    costs = [[headroom.cost(role) for headroom in limits] for role in want.roles]
+    costs = [[headroom.cost(task) for headroom in limits] for task in want.tasks]
     counts = [0] * len(costs)
 
     def take(index: int, most: int) -> int:
-        most = min(most, request.asks[index].maximum - counts[index])
+        most = min(most, request.tasks[index].maximum - counts[index])
         for cost, left in zip(costs[index], lefts, strict=True):
             most = min([most, *(left[name] // n for name, n in cost.items() if name in left)])
         if most <= 0:
@@ -135,13 +136,16 @@ def clamp_to_limits(
         parts = (n / max(1, left[r]) for cost, left in pairs for r, n in cost.items() if r in left)
         return max(parts, default=0.0)
 
-    if any(take(index, ask.minimum) < ask.minimum for index, ask in enumerate(request.asks)):
+    if any(
+        take(index, task_request.minimum) < task_request.minimum
+        for index, task_request in enumerate(request.tasks)
+    ):
         return None
     missing = request.minimum - sum(counts)
     for index in sorted(range(len(costs)), key=strain) if missing > 0 else ():
         missing -= take(index, missing)
     if missing > 0:
         return None
-    for index, ask in enumerate(request.asks):
-        take(index, ask.maximum)
+    for index, task_request in enumerate(request.tasks):
+        take(index, task_request.maximum)
     return request.capped(counts)

@@ -3,14 +3,25 @@
 import math
 from datetime import UTC, datetime
 
-from muster.models.reports import Explanation, NodeCause
+from muster.models.reasons import (
+    Explanation,
+    JobRef,
+    Phrase,
+    QueueRef,
+    Text,
+    TimeSpan,
+    capitalized,
+    counted,
+    sentences,
+)
 from muster.values.duration import format_duration
 from scheduler.core.accounting import ResourceState
-from scheduler.core.backfill.reserved_starts import ReservedStarts
+from scheduler.core.backfill.reserved_starts import ReservedStart, ReservedStarts
 from scheduler.core.context.context import SchedulingContext, want_of
 from scheduler.core.context.job_iterator import JobIterator
 from scheduler.core.context.limits import CAPABILITY, GUARANTEE, QUOTA, Headroom, clamp_to_limits
 from scheduler.core.jobs import Entry
+from scheduler.core.model.objection import node_causes
 from scheduler.core.model.resources import Amounts, format_amount, plus
 from scheduler.core.placement import PlacementRequest
 from scheduler.core.protections import protected_until
@@ -27,34 +38,24 @@ def explain(context: SchedulingContext, job: Entry) -> Explanation:
     return explanation
 
 
-def _say(reason: str, message: str) -> Explanation:
-    message = message[0].upper() + message[1:]
-    return Explanation(reason=reason, message=message if message[-1] == "?" else f"{message}.")
-
-
-def _count(number: int, noun: str) -> str:
-    return f"{number} {noun}{'' if number == 1 else 's'}"
-
-
-def _span(seconds: float) -> str:
-    return format_duration(math.ceil(max(0, seconds)))
-
-
 def _standing(context: SchedulingContext, job: Entry) -> Explanation | None:
     """The reasons that have nothing to do with room."""
     standing, want = job.standing, job.want
     has = len(standing.members)
     if has and (want is None or want.surplus):
         more = f", and waits for room for {want.request.maximum} more" if want else ""
-        return _say("Running", f"It has room for {_count(has, 'pod')}{more}")
+        return Explanation("Running", f"It has room for {counted(has, 'pod')}{more}.")
     if standing.leaving and not has:
-        pods = _count(len(standing.leaving), "pod")
-        return _say("WaitingForExit", f"It waits for {pods} of its last attempt to exit")
+        pods = counted(len(standing.leaving), "pod")
+        return Explanation("WaitingForExit", f"It waits for {pods} of its last attempt to exit.")
     if want is None:
-        pods = _count(job.minimum, "pod")
-        return _say("NotEligible", f"It is held, backing off or ending, so its {pods} can wait")
+        pods = counted(job.minimum, "pod")
+        return Explanation(
+            "NotEligible", f"It is held, backing off or ending, so its {pods} can wait."
+        )
     if problem := job.filing.problem:
-        return _say(problem.reason, problem.message)
+        stop = "" if problem.message.endswith("?") else "."
+        return Explanation(problem.reason, capitalized(problem.message) + stop)
     if standing.hold:
         nodes = {place.node for place in standing.hold.values()}
         going = sum(
@@ -62,10 +63,10 @@ def _standing(context: SchedulingContext, job: Entry) -> Explanation | None:
             for other in context.cache.leaving.values()
             for place in other.standing.leaving.values()
         )
-        return _say(
+        return Explanation(
             "WaitingForVictims",
-            f"Room for {_count(len(standing.hold), 'pod')} is held for it on "
-            f"{_count(len(nodes), 'node')}, where {_count(going, 'pod')} must exit first",
+            f"Room for {counted(len(standing.hold), 'pod')} is held for it on "
+            f"{counted(len(nodes), 'node')}, where {counted(going, 'pod')} must exit first.",
         )
     return None
 
@@ -75,10 +76,11 @@ def _waiting(context: SchedulingContext, job: Entry) -> Explanation:
     if request is None:
         own = cache.policies.reservations[job.gang.reservation or ""]
         if context.now < own.start:
-            wait = _span(own.start - context.now)
-            return _say("ReservationNotStarted", f"Reservation {own.name} begins in {wait}")
+            wait = TimeSpan(own.start - context.now)
+            message = Phrase("Reservation {name} begins in {wait}.", name=own.name, wait=wait)
+            return Explanation("ReservationNotStarted", message)
         ended = datetime.fromtimestamp(own.end, UTC).strftime("%Y-%m-%d %H:%M:%S UTC")
-        return _say("ReservationEnded", f"Reservation {own.name} ended at {ended}")
+        return Explanation("ReservationEnded", f"Reservation {own.name} ended at {ended}.")
     if not context.cluster.fits(want_of(job).request, context.cluster.empty):
         return _no_room(
             context, job, request, ResourceState({}, context.cluster.empty), "NeverFits"
@@ -91,37 +93,61 @@ def _waiting(context: SchedulingContext, job: Entry) -> Explanation:
                 return _over_limit(job, request, headroom)
     found = context.find(job, request, context.present)
     if found is None and context.fits(job, request, cache.now):
-        holders = ", ".join(sorted(context.holds)[:_NAMES_SHOWN])
-        pods = _count(request.minimum, "pod")
-        return _say("HeldForOthers", f"The room that its {pods} could use is held for {holders}")
+        message = Phrase(
+            "The room that its {pods} could use is held for {holders}.",
+            pods=counted(request.minimum, "pod"),
+            holders=[JobRef(key) for key in sorted(context.holds)[:_NAMES_SHOWN]],
+        )
+        return Explanation("HeldForOthers", message)
     reserved_starts = _reserved_ahead(context, job)
     if found is None:
-        explanation = _no_room(context, job, request, cache.now, "InsufficientResources")
-        explanation.message += _prospects(context, job, request)
-        reserved_starts.add(job)
-        for reserved in reserved_starts.all():
-            if reserved.job is job and context.now < reserved.start < math.inf:
-                explanation.reserved_start = reserved.start
-                explanation.message += (
-                    f" It reserves a start in {_span(reserved.start - context.now)}."
-                )
-            elif reserved.job is job:
-                explanation.message += " It reserves room as running jobs end."
-        return explanation
+        return _insufficient(context, job, request, reserved_starts)
     if reserved_starts.admit(job, request, found) is None:
-        reserved = reserved_starts.outlasted_by(job, reserved_starts.all())[0]
-        if reserved.start == math.inf:
-            when = f"has waited {_span(context.now - reserved.job.standing.submitted_at)}"
-        else:
-            when = f"is due to start in {_span(reserved.start - context.now)}"
-        length = "has no run limit" if job.length == math.inf else f"may run {_span(job.length)}"
-        return _say(
-            "BehindReservation",
-            f"It fits, but could delay {reserved.job.key}, which reserves room for "
-            f"{_count(reserved.request.minimum, 'pod')} and {when}; this job {length}",
-        )
-    pods = _count(sum(map(len, found)), "pod")
-    return _say("Schedulable", f"There is room for {pods}; it waits for the scheduler's next pass")
+        return _behind(context, job, reserved_starts.outlasted_by(job, reserved_starts.all())[0])
+    pods = counted(sum(map(len, found)), "pod")
+    return Explanation(
+        "Schedulable", f"There is room for {pods}; it waits for the scheduler's next pass."
+    )
+
+
+def _insufficient(
+    context: SchedulingContext,
+    job: Entry,
+    request: PlacementRequest,
+    reserved_starts: ReservedStarts,
+) -> Explanation:
+    explanation = _no_room(context, job, request, context.cache.now, "InsufficientResources")
+    more = _prospects(context, job, request)
+    reserved_starts.add(job)
+    for reserved in reserved_starts.all():
+        if reserved.job is job and context.now < reserved.start < math.inf:
+            explanation.reserved_start = reserved.start
+            wait = TimeSpan(reserved.start - context.now)
+            more.append(Phrase("It reserves a start in {wait}.", wait=wait))
+        elif reserved.job is job:
+            more.append("It reserves room as running jobs end.")
+    explanation.message = sentences(explanation.message, *more)
+    return explanation
+
+
+def _behind(context: SchedulingContext, job: Entry, reserved: ReservedStart) -> Explanation:
+    if reserved.start == math.inf:
+        waited = context.now - reserved.job.standing.submitted_at
+        when = Phrase("has waited {time}", time=TimeSpan(waited))
+    else:
+        when = Phrase("is due to start in {time}", time=TimeSpan(reserved.start - context.now))
+    endless = job.length == math.inf
+    message = Phrase(
+        "It fits, but could delay {other}, which reserves room for {pods} and {when}; "
+        "this job {length}.",
+        other=JobRef(reserved.job.key),
+        pods=counted(reserved.request.minimum, "pod"),
+        when=when,
+        length="has no run limit"
+        if endless
+        else f"may run {format_duration(math.ceil(job.length))}",
+    )
+    return Explanation("BehindReservation", message)
 
 
 def _reserved_ahead(context: SchedulingContext, job: Entry) -> ReservedStarts:
@@ -142,9 +168,11 @@ def _reserved_ahead(context: SchedulingContext, job: Entry) -> ReservedStarts:
 def _over_limit(job: Entry, request: PlacementRequest, headroom: Headroom) -> Explanation:
     want = want_of(job)
     need: Amounts = {}
-    for role, ask in zip(want.roles, request.asks, strict=True):
+    for task, task_request in zip(want.tasks, request.tasks, strict=True):
         need = plus(
-            need, headroom.cost(role), request.minimum if len(want.roles) == 1 else ask.minimum
+            need,
+            headroom.cost(task),
+            request.minimum if len(want.tasks) == 1 else task_request.minimum,
         )
     need = request.least | need
     name = max(headroom.left, key=lambda each: need.get(each, 0) / max(headroom.left[each], 0.5))
@@ -152,12 +180,18 @@ def _over_limit(job: Entry, request: PlacementRequest, headroom: Headroom) -> Ex
         format_amount(name, max(0, amounts.get(name, 0)))
         for amounts in (need, headroom.left, headroom.hard)
     )
-    subject = {
-        CAPABILITY: f"queue {headroom.name} has {left} left of its capability of {hard}",
+    limit = {
+        CAPABILITY: Phrase(
+            "{queue} has {left} left of its capability of {hard}",
+            queue=QueueRef(headroom.name),
+            left=left,
+            hard=hard,
+        ),
         QUOTA: f"ResourceQuota {headroom.name} has {left} left of {hard}",
         GUARANTEE: f"only {left} of the {hard} that is free is not guaranteed to other queues",
     }[headroom.reason]
-    return _say(headroom.reason, f"It needs {needs} {name}, and {subject}")
+    message = Phrase("It needs {needs} {name}, and {limit}.", needs=needs, name=name, limit=limit)
+    return Explanation(headroom.reason, message)
 
 
 def _no_room(
@@ -167,65 +201,65 @@ def _no_room(
     state: ResourceState,
     reason: str,
 ) -> Explanation:
-    surveys = [context.cluster.survey(request, ask, state.capacity) for ask in request.asks]
-    short = [i for i, ask in enumerate(request.asks) if surveys[i][0] < ask.minimum]
+    surveys = [context.cluster.survey(request, task, state.capacity) for task in request.tasks]
+    short = [i for i, task in enumerate(request.tasks) if surveys[i][0] < task.minimum]
     index = short[0] if short else min(range(len(surveys)), key=lambda i: surveys[i][0])
-    ask, (fitting, by_cause) = request.asks[index], surveys[index]
-    sizes = [f"{format_amount(r, n)} {r}" for r, n in ask.shape.amounts.items() if r != "pods"]
+    task, (fitting, by_cause) = request.tasks[index], surveys[index]
+    sizes = [f"{format_amount(r, n)} {r}" for r, n in task.shape.amounts.items() if r != "pods"]
     each = f" with {', '.join(sizes)}" if sizes else ""
     when = "even in an empty cluster" if reason == "NeverFits" else "now"
-    needed = request.minimum if len(surveys) == 1 else ask.minimum
+    needed = request.minimum if len(surveys) == 1 else task.minimum
     if fitting < needed:
-        task = f" of task {want_of(job).roles[index].name}" if len(job.gang.roles) > 1 else ""
+        which = f" of task {want_of(job).tasks[index].name}" if len(job.gang.tasks) > 1 else ""
         message = (
-            f"It needs {_count(needed, 'pod')}{task}{each}; there is room for {fitting} {when}"
+            f"It needs {counted(needed, 'pod')}{which}{each}; there is room for {fitting} {when}"
         )
     else:
-        message = f"It needs {_count(request.minimum, 'pod')}, which do not fit together {when}"
-    causes = [
-        NodeCause(cause=cause, count=len(nodes), nodes=nodes[:_NAMES_SHOWN])
-        for cause, nodes in sorted(by_cause.items(), key=lambda item: (-len(item[1]), item[0]))
-    ]
-    if causes:
-        parts = [f"{_count(c.count, 'node')} {_agree(c)}" for c in causes[:_CAUSES_SHOWN]]
-        message += f" ({', '.join(parts)})"
-    explanation = _say(reason, message)
-    explanation.causes = causes or None
-    return explanation
+        message = f"It needs {counted(request.minimum, 'pod')}, which do not fit together {when}"
+    causes = node_causes(by_cause)[:_CAUSES_SHOWN]
+    nodes = ", ".join(f"{counted(each.count, 'node')} {each.predicate}" for each in causes)
+    return Explanation(reason, f"{message} ({nodes})." if nodes else f"{message}.")
 
 
-def _agree(cause: NodeCause) -> str:
-    verb, _, rest = cause.cause.partition(" ")
-    plural = {"is": "are", "has": "have", "does": "do"}.get(verb, verb)
-    return cause.cause if cause.count == 1 else f"{plural} {rest}"
-
-
-def _prospects(context: SchedulingContext, job: Entry, request: PlacementRequest) -> str:
+def _prospects(
+    context: SchedulingContext, job: Entry, request: PlacementRequest
+) -> list[Text | None]:
     """Why eviction does not make room, where the job's owner might expect it to."""
-    cache, filing = context.cache, job.filing
-    if not context.cluster.fits(want_of(job).request, cache.base.capacity):
-        return " Other schedulers' pods are in the way."
-    text = ""
-    if context.contested:
-        queue, shares = context.queue_of(job), context.shares
-        used = plus(queue.usage(context.settled), request.least)
-        for name, share in shares.deserved[queue].items():
-            if used.get(name, 0) > share:
-                text = (
-                    f" It cannot reclaim: queue {queue.key} would use "
-                    f"{format_amount(name, used[name])} {name} against a share of "
-                    f"{format_amount(name, int(share))}."
-                )
-                break
-    if not cache.running.any_below(filing.queue, filing.priority):
-        return text
-    jobs = cache.running.by_queue[filing.queue].values()
-    lower = [other for other in jobs if other.filing.priority < filing.priority]
-    delay = job.standing.submitted_at + (job.gang.preemption.delay or 0) - context.now
+    if not context.cluster.fits(want_of(job).request, context.cache.base.capacity):
+        return ["Other schedulers' pods are in the way."]
+    return [_why_no_reclaim(context, job, request), _why_no_preemption(context, job)]
+
+
+def _why_no_reclaim(
+    context: SchedulingContext, job: Entry, request: PlacementRequest
+) -> Text | None:
+    if not context.contested:
+        return None
+    queue = context.queue_of(job)
+    used = plus(queue.usage(context.settled), request.least)
+    for name, share in context.shares.deserved[queue].items():
+        if used.get(name, 0) > share:
+            return Phrase(
+                "It cannot reclaim: {queue} would use {used} {name} against a share of {share}.",
+                queue=QueueRef(queue.key),
+                used=format_amount(name, used[name]),
+                name=name,
+                share=format_amount(name, int(share)),
+            )
+    return None
+
+
+def _why_no_preemption(context: SchedulingContext, job: Entry) -> Text | None:
+    running, filing = context.cache.running, job.filing
+    if not running.any_below(filing.queue, filing.priority):
+        return None
     if not filing.may_preempt:
-        return f"{text} It may not preempt."
+        return "It may not preempt."
+    delay = job.standing.submitted_at + (job.gang.preemption.delay or 0) - context.now
     if delay > 0:
-        return f"{text} It may preempt in {_span(delay)}."
+        return Phrase("It may preempt in {delay}.", delay=TimeSpan(delay))
+    jobs = running.by_queue[filing.queue].values()
+    lower = [other for other in jobs if other.filing.priority < filing.priority]
     if protected := sum(protected_until(other, context.now) is not None for other in lower):
-        return f"{text} Protected from preemption: {protected} of {len(lower)} lower-priority jobs."
-    return text
+        return f"Protected from preemption: {protected} of {len(lower)} lower-priority jobs."
+    return None

@@ -10,6 +10,8 @@ from scheduler.core.model.selectors import Selector, matches, read_selector
 
 
 class Count(NamedTuple):
+    """A number of pods, or a percentage of those expected."""
+
     value: int
     percent: bool
 
@@ -19,6 +21,8 @@ class Count(NamedTuple):
 
 @dataclass(frozen=True, slots=True)
 class DisruptionBudget:
+    """A PodDisruptionBudget's spec: which pods it covers, and how many must stay."""
+
     namespace: str
     name: str
     selector: Selector | None

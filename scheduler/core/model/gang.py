@@ -8,9 +8,7 @@ from muster.errors import InvalidJob
 from muster.models.controls import Preemption
 from muster.models.job import Job, Task
 from muster.values.base import Json
-from scheduler.core.model.quotas import QuotaScope, scope_of
-from scheduler.core.model.resources import pod_limits
-from scheduler.core.placement import (
+from scheduler.core.model.pod_shape import (
     PodShape,
     Rules,
     reduce_template,
@@ -18,6 +16,8 @@ from scheduler.core.placement import (
     shape_of,
     template_labels,
 )
+from scheduler.core.model.quotas import QuotaScope, scope_of
+from scheduler.core.model.resources import pod_limits
 
 MALFORMED = (ArithmeticError, AttributeError, KeyError, TypeError, ValueError)
 """What reading a malformed Kubernetes object raises."""
@@ -49,6 +49,8 @@ _NO_TERMS = Preemption()
 
 
 class GangTask(NamedTuple):
+    """One task of a gang: a number of identical pods."""
+
     name: str
     shape: PodShape
     replicas: int
@@ -61,13 +63,15 @@ class GangTask(NamedTuple):
 
 @dataclass(frozen=True, slots=True)
 class Gang:
+    """What scheduling reads of a job: its tasks, and the terms on which they start together."""
+
     key: str
     namespace: str
     name: str
     queue: str | None
     priority: int | None
     priority_class: str | None
-    roles: tuple[GangTask, ...]
+    tasks: tuple[GangTask, ...]
     minimum: int
     rules: Rules
     run_limit: float | None
@@ -80,8 +84,8 @@ class Gang:
 
 def gang_of(job: Job) -> Gang:
     """Raises `InvalidJob`, naming the field, for a constraint that the core cannot evaluate."""
-    roles = tuple(_role_of(job, task) for task in job.tasks)
-    classes = [role.scope.priority_class for role in roles if role.scope.priority_class]
+    tasks = tuple(_task_of(job, task) for task in job.tasks)
+    classes = [task.scope.priority_class for task in tasks if task.scope.priority_class]
     run_limit, estimate = _durations(job)
     return Gang(
         key=job.key,
@@ -90,7 +94,7 @@ def gang_of(job: Job) -> Gang:
         queue=job.queue,
         priority=job.priority,
         priority_class=job.priority_class_name or next(iter(classes), None),
-        roles=roles,
+        tasks=tasks,
         minimum=job.minimum,
         rules=rules_of(job),
         run_limit=run_limit,
@@ -119,11 +123,11 @@ def scheduling_view(job: Job) -> Job:
     return Job(**kept, tasks=tasks, run_limit=run_limit, running_estimate=estimate)
 
 
-def _role_of(job: Job, task: Task) -> GangTask:
+def _task_of(job: Job, task: Task) -> GangTask:
     try:
         spec = task.template.get("spec") or {}
         grace = spec.get("terminationGracePeriodSeconds")
-        role = GangTask(
+        gang_task = GangTask(
             name=task.name,
             shape=shape_of(job, task),
             replicas=task.replicas,
@@ -133,15 +137,15 @@ def _role_of(job: Job, task: Task) -> GangTask:
             labels=tuple(sorted(template_labels(job, task).items())),
             grace=30.0 if grace is None else float(grace),
         )
-        return _shared(role)
+        return _shared(gang_task)
     except MALFORMED as error:
         cause = f"{error} is missing" if isinstance(error, KeyError) else error
         raise InvalidJob(f"tasks[{task.name}].template: {cause}") from error
 
 
 @lru_cache(maxsize=4096)
-def _shared(role: GangTask) -> GangTask:
-    return role
+def _shared(task: GangTask) -> GangTask:
+    return task
 
 
 def _durations(job: Job) -> tuple[float | None, float | None]:

@@ -24,6 +24,8 @@ _MOST_MEMORY = 1 << 42
 
 
 class Gpu(NamedTuple):
+    """One GPU of a node's `muster.sh/gpus` list."""
+
     model: str = ""
     memory: int = 0
     """In bytes; 0 if unknown."""
@@ -31,6 +33,8 @@ class Gpu(NamedTuple):
 
 
 class GpuNeed(NamedTuple):
+    """The GPUs that one pod asks Muster to assign: whole ones, or a part of one."""
+
     count: int  # type: ignore[assignment]
     share: int
     """Of each GPU. 0 for a pod that takes `memory` bytes instead."""

@@ -12,6 +12,8 @@ LARGEST = 1 << 48
 
 
 class Taint(NamedTuple):
+    """A node's taint."""
+
     key: str
     value: str
     effect: str
@@ -26,6 +28,8 @@ class Taint(NamedTuple):
 
 @dataclass(frozen=True, slots=True)
 class Node:
+    """A node as scheduling sees it, without the pods on it."""
+
     name: str
     labels: dict[str, str]
     taints: tuple[Taint, ...]

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from muster.values.base import Json
 from scheduler.core.model.node import Node, Taint
+from scheduler.core.model.objection import Objection, does, has, is_
 from scheduler.core.model.selectors import Selector, matches, read_expressions, read_labels
 
 REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
@@ -14,6 +15,8 @@ _CORDON = Taint("node.kubernetes.io/unschedulable", "", "NoSchedule")
 
 
 class Toleration(NamedTuple):
+    """A pod's toleration. An empty key or effect matches any."""
+
     key: str
     value: str | None
     """None tolerates any value."""
@@ -28,6 +31,8 @@ class Toleration(NamedTuple):
 
 
 class NodeTerm(NamedTuple):
+    """One term of a node affinity: requirements on a node's labels and on its name."""
+
     labels: Selector
     fields: Selector
 
@@ -45,36 +50,38 @@ NodeTerms = tuple[NodeTerm, ...]
 
 @dataclass(frozen=True)
 class Constraints:
+    """A pod's node name, node selector, node affinity and tolerations."""
+
     node_name: str | None = None
     selector: Selector = ()
     affinity: NodeTerms | None = None
     tolerations: tuple[Toleration, ...] = ()
     preferred: tuple[tuple[int, NodeTerm], ...] = ()
 
-    def objection(self, node: Node) -> str | None:
+    def objection(self, node: Node) -> Objection | None:
         """Why such a pod may not go on the node, worded to follow the node's name."""
         if not node.ready:
-            return "is not ready"
+            return is_("not ready")
         if node.cordoned and not self._tolerates(_CORDON):
-            return "is cordoned"
+            return is_("cordoned")
         if self.node_name not in (None, node.name):
-            return "is not the pod's nodeName"
+            return is_("not the pod's nodeName")
         return self.mismatch(node) or self.repulsion(node)
 
-    def mismatch(self, node: Node) -> str | None:
+    def mismatch(self, node: Node) -> Objection | None:
         if not matches(self.selector, node.labels):
-            return "does not match the node selector"
+            return does("not match the node selector")
         if self.affinity is not None and not any(term.matches(node) for term in self.affinity):
-            return "does not match the node affinity"
+            return does("not match the node affinity")
         return None
 
-    def repulsion(self, node: Node) -> str | None:
+    def repulsion(self, node: Node) -> Objection | None:
         for taint in node.taints:
             if not taint.soft and not self._tolerates(taint):
-                return f"has the untolerated taint {taint}"
+                return has(f"the untolerated taint {taint}")
         return None
 
-    def liking(self, node: Node) -> int:
+    def preference(self, node: Node) -> int:
         return sum(weight for weight, term in self.preferred if term.matches(node))
 
     def soft_taints(self, node: Node) -> int:

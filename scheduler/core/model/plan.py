@@ -4,6 +4,8 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from muster.models.reasons import Text
+
 
 class Slot(NamedTuple):
     """Room for one pod of a task. In a sweep, one slot runs many pods in turn."""
@@ -13,6 +15,8 @@ class Slot(NamedTuple):
 
 
 class Place(NamedTuple):
+    """Where one pod goes: a node, and perhaps some of its GPUs."""
+
     node: str
     gpus: tuple[int, ...] = ()
     """Indexes into the node's `muster.sh/gpus`, for devices that Muster assigns itself."""
@@ -61,6 +65,8 @@ class Standing:
 
 
 class Checked(NamedTuple):
+    """The queue and priority that a new job resolves to."""
+
     queue: str
     priority: int
 
@@ -81,7 +87,8 @@ class Eviction:
     slots: tuple[Slot, ...]
     reason: str
     """`Preempted`, `Reclaimed` or `OutranEstimate`."""
-    message: str
+    message: Text
+    """For the victim. A plain string is shown only to one in the namespace of the job served."""
 
 
 @dataclass(frozen=True, slots=True)

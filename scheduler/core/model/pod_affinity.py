@@ -20,7 +20,7 @@ _ANY_ADDRESS = "0.0.0.0"
 
 
 class Term(NamedTuple):
-    """A set of pods."""
+    """Selects pods by their labels and their namespace."""
 
     selector: Selector | None
     """None selects no pod."""
@@ -44,15 +44,17 @@ class Term(NamedTuple):
 
 
 class AffinityTerm(NamedTuple):
-    """What a pod makes of the term's pods within one domain of a node label."""
+    """A pod affinity or anti-affinity: be near these pods, or not, by the node label `key`."""
 
     term: Term
     key: str
     weight: int = 0
-    """0 for a required term. Above 0 it draws them, below 0 it shuns them."""
+    """0 for a required term, above 0 for a preferred affinity, below 0 for an anti-affinity."""
 
 
 class TopologySpread(NamedTuple):
+    """One of a pod's `topologySpreadConstraints`."""
+
     term: Term
     key: str
     max_skew: int
@@ -63,6 +65,8 @@ class TopologySpread(NamedTuple):
 
 
 class Port(NamedTuple):
+    """A host port that a pod uses."""
+
     protocol: str
     number: int
     address: str | None
@@ -76,34 +80,36 @@ class Port(NamedTuple):
 
 
 class InterPodRules(NamedTuple):
+    """All of one pod's rules that depend on where other pods are."""
+
     affinity: tuple[AffinityTerm, ...] = ()
     """Required."""
-    stances: tuple[AffinityTerm, ...] = ()
-    """Required anti-affinity, and preferences. These bear on later pods as well."""
+    symmetric: tuple[AffinityTerm, ...] = ()
+    """Required anti-affinity, and preferences. They also bind pods that arrive later."""
     spread: tuple[TopologySpread, ...] = ()
     ports: tuple[Port, ...] = ()
 
     def keys(self, *, required: bool = False) -> Iterator[str]:
         """The pod labels that the rules read."""
         terms = [each.term for each in self.affinity]
-        terms += [each.term for each in self.stances if not (required and each.weight)]
+        terms += [each.term for each in self.symmetric if not (required and each.weight)]
         terms += [each.term for each in self.spread if each.required or not required]
         return (requirement.key for term in terms for requirement in term.selector or ())
 
 
-def read_neighbours(spec: Json, labels: Labels) -> InterPodRules | None:
+def read_inter_pod_rules(spec: Json, labels: Labels) -> InterPodRules | None:
     affinity = spec.get("affinity") or {}
     drawn, repelled = (affinity.get(kind) or {} for kind in ("podAffinity", "podAntiAffinity"))
-    stances = [_stance(term, labels) for term in repelled.get(REQUIRED) or ()]
-    stances += [
-        _stance(item["podAffinityTerm"], labels, sign * int(item["weight"]))
+    symmetric = [_affinity_term(term, labels) for term in repelled.get(REQUIRED) or ()]
+    symmetric += [
+        _affinity_term(item["podAffinityTerm"], labels, sign * int(item["weight"]))
         for kind, sign in ((drawn, 1), (repelled, -1))
         for item in kind.get(PREFERRED) or ()
         if item["weight"]
     ]
     found = InterPodRules(
-        tuple([_stance(term, labels) for term in drawn.get(REQUIRED) or ()]),
-        tuple(stances),
+        tuple([_affinity_term(term, labels) for term in drawn.get(REQUIRED) or ()]),
+        tuple(symmetric),
         tuple([_spread(item, labels) for item in spec.get("topologySpreadConstraints") or ()]),
         _ports(spec),
     )
@@ -142,7 +148,7 @@ def _selector(item: Json, labels: Labels) -> Selector | None:
     return tuple(sorted({*read_selector(item["labelSelector"]), *own}))
 
 
-def _stance(item: Json, labels: Labels, weight: int = 0) -> AffinityTerm:
+def _affinity_term(item: Json, labels: Labels, weight: int = 0) -> AffinityTerm:
     names, by_label = frozenset(item.get("namespaces") or ()), item.get("namespaceSelector")
     if not names and by_label is None:
         names = frozenset([labels[NAMESPACE]])

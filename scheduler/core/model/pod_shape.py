@@ -48,7 +48,7 @@ class PodShape:
     requests: tuple[tuple[str, int], ...]
     constraints: Constraints
     gpus: GpuNeed | None = None
-    neighbours: InterPodRules | None = None
+    inter_pod: InterPodRules | None = None
     volumes: tuple[ClaimUse, ...] = ()
     gates: tuple[str, ...] = ()
     exclusive: bool = False
@@ -62,16 +62,16 @@ class PodShape:
 
     @cached_property
     def marks(self) -> frozenset[Hashable]:
-        """What such a pod holds that later pods must reckon with."""
+        """The claims, host ports and symmetric affinity terms by which it restricts later pods."""
         marks: set[Hashable] = {use.key for use in self.volumes if use.key}
-        if self.neighbours:
-            marks.update(self.neighbours.stances, self.neighbours.ports)
-            marks.update(port._replace(address=None) for port in self.neighbours.ports)
+        if self.inter_pod:
+            marks.update(self.inter_pod.symmetric, self.inter_pod.ports)
+            marks.update(port._replace(address=None) for port in self.inter_pod.ports)
         return frozenset(marks)
 
     @cached_property
     def _hash(self) -> int:
-        return hash((self.requests, self.constraints, self.gpus, self.neighbours, self.volumes))
+        return hash((self.requests, self.constraints, self.gpus, self.inter_pod, self.volumes))
 
     def __hash__(self) -> int:
         return self._hash
@@ -96,22 +96,22 @@ def shape_of(job: Job, task: Task) -> PodShape:
         raise ValueError(f"{name} is an annotation of the pod, not a container's resource")
     need = gpus.read_need(metadata.get("annotations") or {})
     labels = member_labels(job.namespace, job.name, task.name, template_labels(job, task).items())
-    neighbours = pod_affinity.read_neighbours(spec, labels)
-    if neighbours and job.indexes(task)[1:]:
-        for key in set(neighbours.keys(required=True)).intersection(_PER_POD_LABELS):
+    inter_pod = pod_affinity.read_inter_pod_rules(spec, labels)
+    if inter_pod and job.indexes(task)[1:]:
+        for key in set(inter_pod.keys(required=True)).intersection(_PER_POD_LABELS):
             raise ValueError(f"Muster cannot select pods by {key}, which differs within a task")
     partition = task.topology and task.topology.partition
-    levels = _within(partition)
+    levels = _topology_constraint(partition)
     return _shared(
         PodShape(
             requests=_sorted(requests, need),
             constraints=read_constraints(spec),
             gpus=need,
-            neighbours=neighbours,
+            inter_pod=inter_pod,
             volumes=read_claim_uses(job.namespace, spec, job),
             gates=tuple(gate["name"] for gate in spec.get("schedulingGates") or ()),
             exclusive=bool(job.exclusive),
-            topology=_within(task.topology),
+            topology=_topology_constraint(task.topology),
             partition=(partition.size, levels) if partition and levels else None,
         )
     )
@@ -131,15 +131,15 @@ def read_foreign(pod: Json) -> tuple[PodShape, Labels, tuple[int, ...]]:
         need = gpus.read_need(annotations) if assigned else None
     except ValueError:
         need = None  # Whatever its annotations say, the pod still fills its node.
-    neighbours = pod_affinity.read_neighbours(spec, labels)
+    inter_pod = pod_affinity.read_inter_pod_rules(spec, labels)
     volumes = tuple(use for use in read_claim_uses(namespace, spec) if use.key)
-    shape = PodShape(_sorted(pod_requests(pod), need), _ANYWHERE, need, neighbours, volumes)
+    shape = PodShape(_sorted(pod_requests(pod), need), _ANYWHERE, need, inter_pod, volumes)
     return _shared(shape), labels, assigned
 
 
 def rules_of(job: Job) -> Rules:
     candidates = frozenset(job.candidate_nodes) if job.candidate_nodes else None
-    return Rules(candidates, _within(job.topology))
+    return Rules(candidates, _topology_constraint(job.topology))
 
 
 def template_labels(job: Job, task: Task) -> dict[str, str]:
@@ -190,7 +190,7 @@ def _reduce_container(spec: Json, container: Json) -> Json:
     return reduced
 
 
-def _within(levels: controls.Levels | None) -> TopologyConstraint | None:
+def _topology_constraint(levels: controls.Levels | None) -> TopologyConstraint | None:
     if levels is None or not (levels.required or levels.preferred):
         return None
     return TopologyConstraint(levels.required, levels.preferred)

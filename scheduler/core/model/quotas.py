@@ -26,6 +26,8 @@ class QuotaScope(NamedTuple):
 
 
 class QuotaAccount(NamedTuple):
+    """The pods of one namespace and scope. A quota's use is the sum of the accounts it covers."""
+
     namespace: str
     scope: QuotaScope
 
@@ -45,6 +47,8 @@ def scope_of(pod: Json) -> QuotaScope:
 
 @dataclass(frozen=True, slots=True)
 class Quota:
+    """A ResourceQuota's limits on pods, and the scopes that it applies to."""
+
     name: str
     hard: Amounts
     """Only what pods use: requests under the resource's own name, and `limits.<resource>`."""

@@ -9,6 +9,8 @@ _OPERATORS = ("In", "NotIn", "Exists", "DoesNotExist", "Gt", "Lt")
 
 
 class Requirement(NamedTuple):
+    """One expression of a label selector."""
+
     key: str
     operator: str
     values: tuple[str, ...] = ()

@@ -19,6 +19,8 @@ _ZONE_LABELS = {
 
 
 class VolumeClaim(NamedTuple):
+    """A PersistentVolumeClaim: what it asks for, and the volume that it is bound to."""
+
     storage_class: str | None
     """None, before the claim exists, stands for the default class."""
     size: int
@@ -32,6 +34,8 @@ class VolumeClaim(NamedTuple):
 
 
 class ClaimUse(NamedTuple):
+    """A pod's use of a claim."""
+
     key: str | None
     """`namespace/name`. None where each pod gets a claim of its own."""
     template: VolumeClaim | None = None
@@ -39,6 +43,8 @@ class ClaimUse(NamedTuple):
 
 
 class PersistentVolume(NamedTuple):
+    """A PersistentVolume. They sort by size, so that the smallest that serves is taken."""
+
     size: int
     name: str
     storage_class: str
@@ -72,8 +78,10 @@ class PersistentVolume(NamedTuple):
 
 
 class StorageClass(NamedTuple):
+    """When and where a StorageClass provides volumes."""
+
     waits: bool
-    """For the first consumer."""
+    """Its binding mode is `WaitForFirstConsumer`."""
     provisions: bool
     topologies: NodeTerms
     default_since: str | None

@@ -1,4 +1,4 @@
-"""The nodes and what is charged to them: placement's front door."""
+"""Placement's entry point: the nodes, and the pods that are charged to them."""
 
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
@@ -12,17 +12,18 @@ from muster.models.reports import NodeReport
 from muster.values.base import Json
 from scheduler.core.model.gpus import INVENTORY, read_inventory
 from scheduler.core.model.node import Node, read_node
+from scheduler.core.model.objection import Objection
 from scheduler.core.model.plan import Place
 from scheduler.core.model.pod_affinity import NAMESPACE, NAMESPACE_NAME
 from scheduler.core.model.pod_shape import PodShape, member_labels, read_foreign
 from scheduler.core.model.resources import GPU, GPU_MEMORY, Amounts, format_amounts, plus
 from scheduler.core.placement.config import PlacementConfig
-from scheduler.core.placement.filters.inter_pod import capacity, open_nodes
+from scheduler.core.placement.filters.inter_pod import count_fitting, open_nodes
 from scheduler.core.placement.filters.inventory import NodeInventory
 from scheduler.core.placement.filters.topology import domains_of, label_of
 from scheduler.core.placement.nodes.affinity_index import AffinityIndex, TaskLabels
 from scheduler.core.placement.nodes.capacity import NodeCapacity
-from scheduler.core.placement.nodes.load import PlacedPodSet, load_of
+from scheduler.core.placement.nodes.pod_set import PlacedPodSet, pod_set_of
 from scheduler.core.placement.nodes.pods_by_node import PodsByNode
 from scheduler.core.placement.nodes.table import Ints
 from scheduler.core.placement.nodes.volumes import Storage
@@ -33,11 +34,15 @@ from scheduler.core.placement.request import (
     PlacementRequest,
     TaskRequest,
 )
+from scheduler.core.placement.scores.interface import Scoring
+from scheduler.core.placement.scores.workload_mix import WorkloadMix
 from scheduler.core.placement.search import verify
 from scheduler.core.placement.search.gang import GangPlacer, is_plain
 
 
 class Placeable(Protocol):
+    """What placement needs to know of a job's task."""
+
     @property
     def name(self) -> str: ...
     @property
@@ -56,7 +61,7 @@ class Changes:
     """A node came, went or changed."""
     foreign: bool = False
     """Another scheduler's pod came or went, so `Cluster.base` is different."""
-    company: bool = False
+    pods: bool = False
     """Any pod came or went."""
     storage: bool = False
     freed: list[PlacedPodSet] = field(default_factory=list)
@@ -64,24 +69,29 @@ class Changes:
 
     def reopen(self, request: PlacementRequest) -> bool:
         """Whether the request may fit now even though no room has come free for it."""
-        return (self.company and request.seeks_company) or (
-            self.storage and any(ask.shape.volumes for ask in request.asks)
+        return (self.pods and request.needs_other_pods) or (
+            self.storage and any(task.shape.volumes for task in request.tasks)
         )
 
 
 class Cluster:
+    """The nodes and their free capacity. Answers whether and where pods fit."""
+
     def __init__(self, config: PlacementConfig) -> None:
-        site = self._site = NodeInventory(config)
-        self.now = NodeCapacity(PodsByNode(site.namespaces))
+        inventory = self._inventory = NodeInventory(
+            config.filters, config.levels, gates_lift=config.gates_lift
+        )
+        self.now = NodeCapacity(PodsByNode(inventory.namespaces))
         """With everything charged. Whoever releases from it also calls `note_freed`."""
-        self.base = NodeCapacity(PodsByNode(site.namespaces), hopeful=True)
+        self.base = NodeCapacity(PodsByNode(inventory.namespaces), best_case=True)
         """With only other schedulers' pods: the most that Muster's jobs could have."""
-        self.empty = site.empty
-        self.mix = site.mix
+        self.empty = inventory.empty
+        self.mix = WorkloadMix(inventory)
+        self._scoring = Scoring(config.scores, self.mix)
         self.allocatable: Amounts = {}
         """The sum over ready, uncordoned nodes."""
-        self._table = site.table
-        self._tenants = AffinityIndex(site.namespaces)
+        self._table = inventory.table
+        self._affinities = AffinityIndex(inventory.namespaces)
         self._plugin_labels = {key for each in config.filters for key in each.labels}
         self._plugin_labels |= {key for each in config.scores for key in each.labels}
         self._foreign: dict[str, PlacedPodSet] = {}
@@ -110,18 +120,18 @@ class Cluster:
             self._departed.add(self._table.rows[name])
 
     def set_pod(self, key: str, pod: Json | None) -> PlacedPodSet | None:
-        """Charge another scheduler's bound pod, or with None release it. Returns its load."""
+        """Charge another scheduler's bound pod, or with None release it. Returns the charge."""
         old, new = self._foreign.get(key), None
         if pod is not None:
             shape, labels, gpus = read_foreign(pod)
             places = [Place(pod["spec"]["nodeName"], gpus)]
             if old and (old.shape, old.places, old.labels) == (shape, places, labels):
                 return old
-            new = load_of(shape, labels, places, self._row)
-            self._tenants.count(shape, 1)
+            new = pod_set_of(shape, labels, places, self._row)
+            self._affinities.count(shape, 1)
         if old:
             del self._foreign[key]
-            self._tenants.count(old.shape, -1)
+            self._affinities.count(old.shape, -1)
             self.base.release(old)
             self.now.release(old)
             self.note_freed(old)
@@ -130,54 +140,59 @@ class Cluster:
             self.base.charge(new)
             self.now.charge(new)
         if old or new:
-            self._changes.foreign = self._changes.company = True
+            self._changes.foreign = self._changes.pods = True
         return new
 
-    def enrol(self, job: str, tasks: Iterable[Placeable], name: str = "") -> None:
-        """Take in a job's tasks, before any is asked for or loaded. With none, forget the job.
+    def set_tasks(self, job: str, tasks: Iterable[Placeable], name: str = "") -> None:
+        """Register a job's tasks, before any is requested or charged. With none, forget the job.
 
-        `name` goes into its pods' labels. The key of a job that is only tried does not end in it.
+        `name` goes into its pods' labels. It is not taken from `job`, which a dry run alters.
         """
         namespace = job.partition("/")[0]
-        tenants = {}
+        entries = {}
         for task in tasks:
             labels = member_labels(namespace, name, task.name, task.labels)
-            tenants[task.name] = TaskLabels(job, task.shape, labels)
-            if job not in self._tenants.by_job:
-                self._site.mix.observe(task.shape, task.replicas)
-        self._tenants.put(job, tenants)
+            entries[task.name] = TaskLabels(job, task.shape, labels)
+            if job not in self._affinities.by_job:
+                self.mix.observe(task.shape, task.replicas)
+        self._affinities.put(job, entries)
 
     def take_stale(self) -> Collection[str]:
-        """The jobs whose asks must be made again, because an affinity has come to select them."""
-        stale, self._tenants.stale = self._tenants.stale, set()
+        """The jobs whose requests must be built again, because a new affinity selects them."""
+        stale, self._affinities.stale = self._affinities.stale, set()
         return sorted(stale)
 
-    def ask(
-        self, job: str, task: str, minimum: int, slots: Collection[int], has: Mapping[int, Place]
+    def task_request(
+        self,
+        job: str,
+        task: str,
+        minimum: int,
+        slots: Collection[int],
+        has: Mapping[int, Place],
     ) -> TaskRequest:
-        """The ask for these slots, in rising order, of a task that has pods in those."""
-        tasks = self._tenants.by_job[job]
-        shape, labels = tasks[task].shape, tasks[task].labels
+        """The request for `slots`, in rising order, of a task whose present pods are `has`."""
+        entries = self._affinities.by_job[job]
+        shape, labels = entries[task].shape, entries[task].labels
         keys = self._plugin_labels
-        for other in tasks.values():
-            if other.shape.neighbours:
-                keys = keys | {NAMESPACE, *other.shape.neighbours.keys()}
+        for other in entries.values():
+            if other.shape.inter_pod:
+                keys = keys | {NAMESPACE, *other.shape.inter_pod.keys()}
         read = tuple(sorted((key, labels[key]) for key in keys if key in labels)) if keys else ()
         beside = tuple(place.node for place in has.values()) if shape.topology else ()
-        runs: tuple[PartitionGap, ...] = ()
+        gaps: tuple[PartitionGap, ...] = ()
         if shape.partition:
             size = shape.partition[0]
             nodes = {slot // size: place.node for slot, place in has.items()}
             groups = groupby(slots, lambda slot: slot // size)
-            runs = tuple(PartitionGap(len(list(run)), nodes.get(number)) for number, run in groups)
+            gaps = tuple(PartitionGap(len(list(run)), nodes.get(number)) for number, run in groups)
         return TaskRequest(
-            shape, minimum, len(slots), read, self._tenants.targeting(labels), beside, runs
+            shape, minimum, len(slots), read, self._affinities.targeting(labels), beside, gaps
         )
 
-    def usable(self, resource: str, room: NodeCapacity | None = None) -> int:
-        """How much is free on ready, uncordoned nodes: in this room, or else in `base`."""
+    def usable(self, resource: str, capacity: NodeCapacity | None = None) -> int:
+        """How much is free on ready, uncordoned nodes: in this capacity, or else in `base`."""
         ready = self._table.mask("ready", lambda node: node.ready and not node.cordoned)
-        return int(np.maximum((room or self.base).column(resource)[ready], 0).sum())
+        return int(np.maximum((capacity or self.base).column(resource)[ready], 0).sum())
 
     def has_node(self, name: str) -> bool:
         return self._table.get(name) is not None
@@ -186,10 +201,10 @@ class Cluster:
         node = self._table.get(name)
         return node is not None and nodes.contains(node)
 
-    def load(self, job: str, task: str, places: Sequence[Place]) -> PlacedPodSet:
-        """Prepare pods for charging. An unknown node gets a row, which outdates copied rooms."""
-        tenant = self._tenants.by_job[job][task]
-        return load_of(tenant.shape, tenant.labels, places, self._row)
+    def pod_set(self, job: str, task: str, places: Sequence[Place]) -> PlacedPodSet:
+        """Prepare pods for charging. An unknown node gets a row, which voids copied capacities."""
+        entry = self._affinities.by_job[job][task]
+        return pod_set_of(entry.shape, entry.labels, places, self._row)
 
     def amounts(self, shape: PodShape, places: Sequence[Place]) -> Amounts:
         """What the pods count against limits. GPU memory also counts as that part of its GPU."""
@@ -218,104 +233,116 @@ class Cluster:
         return max(1, 1000 * memory // max(memory, min(sizes, default=0)))
 
     def note_arrival(self) -> None:
-        """Have requests that other pods could help tried again."""
-        self._changes.company = True
+        """Note a new pod, so that requests that need to be near other pods are tried again."""
+        self._changes.pods = True
 
-    def note_freed(self, load: PlacedPodSet) -> None:
-        """Have requests that could use these nodes tried again."""
-        self._changes.company = True
+    def note_freed(self, pod_set: PlacedPodSet) -> None:
+        """Note released pods, so that requests that could use their nodes are tried again."""
+        self._changes.pods = True
         if len(self._changes.freed) > 1024:  # Also bounds the list where nobody takes it.
             self._changes.everything = True
         else:
-            self._changes.freed.append(load)
+            self._changes.freed.append(pod_set)
 
     def take_changes(self) -> Changes:
         changes, self._changes = self._changes, Changes()
         if changes.freed:
-            changes.rows = np.hstack([load.rows for load in changes.freed])
+            changes.rows = np.hstack([pod_set.rows for pod_set in changes.freed])
         return changes
 
     def may_help(self, changes: Changes, request: PlacementRequest) -> bool:
         """False only if the request, which did not fit before, certainly still does not."""
-        if changes.everything or request.sociable:
+        if changes.everything or request.depends_on_other_pods:
             return True
         return changes.rows is not None and any(
-            self._site.allowed(request, ask)[changes.rows].any() for ask in request.asks
+            self._inventory.allowed(request, task)[changes.rows].any() for task in request.tasks
         )
 
     def place(
         self,
         request: PlacementRequest,
-        rooms: Sequence[NodeCapacity],
+        capacities: Sequence[NodeCapacity],
         *,
         surplus: bool = True,
         sparing: NodeCapacity | None = None,
     ) -> Placement | None:
-        """Find places that are free in all the rooms, scored in the first. Charges nothing.
+        """Find places that are free in all the capacities, scored in the first. Charges nothing.
 
         Without `surplus` it places the minimum only. With `sparing` it leaves as much as it can
-        of what is free in that room.
+        of what is free in that capacity.
         """
-        return GangPlacer(self._site, request, rooms, surplus=surplus, sparing=sparing).place()
+        return GangPlacer(
+            self._inventory, self._scoring, request, capacities, surplus=surplus, sparing=sparing
+        ).place()
 
-    def fits(self, request: PlacementRequest, room: NodeCapacity) -> bool:
-        ask, wanted = request.asks[0], request.minimum
-        if len(request.asks) > 1 or request.rules.topology or not is_plain(ask):
-            return self.place(request, [room], surplus=False) is not None
-        mask = open_nodes(self._site, request, ask, [room])
-        return int(self._site.capacity(ask.shape, mask, [room], wanted).sum()) >= wanted
+    def fits(self, request: PlacementRequest, capacity: NodeCapacity) -> bool:
+        task, wanted = request.tasks[0], request.minimum
+        if len(request.tasks) > 1 or request.rules.topology or not is_plain(task):
+            return self.place(request, [capacity], surplus=False) is not None
+        mask = open_nodes(self._inventory, request, task, [capacity])
+        return (
+            int(self._inventory.count_fitting(task.shape, mask, [capacity], wanted).sum()) >= wanted
+        )
 
     def gains(
         self, request: PlacementRequest, before: NodeCapacity, after: NodeCapacity
     ) -> dict[str, int]:
         """The nodes that take more of the request's pods after than before, and how many more."""
-        site, gain = self._site, np.zeros(self._table.size, np.int64)
-        for ask in request.asks:
-            for room, sign in ((after, 1), (before, -1)):
-                mask = open_nodes(site, request, ask, [room])
-                gain += sign * capacity(site, ask, mask, [room], min(ask.maximum, request.minimum))
+        inventory, gain = self._inventory, np.zeros(self._table.size, np.int64)
+        for task in request.tasks:
+            for capacity, sign in ((after, 1), (before, -1)):
+                mask = open_nodes(inventory, request, task, [capacity])
+                gain += sign * count_fitting(
+                    inventory, task, mask, [capacity], min(task.maximum, request.minimum)
+                )
         return {self._table.names[row]: int(gain[row]) for row in (gain > 0).nonzero()[0].tolist()}
 
     def shortfalls(
-        self, request: PlacementRequest, room: NodeCapacity
+        self, request: PlacementRequest, capacity: NodeCapacity
     ) -> list[tuple[list[str], int]]:
         """If the pods must share a domain: each one's nodes, and how many pods it is short of."""
-        site, asks = self._site, request.asks
-        within = request.rules.topology or (asks[0].shape.topology if len(asks) == 1 else None)
-        if within is None or (label := label_of(site, within.required)) is None:
+        inventory, tasks = self._inventory, request.tasks
+        constraint = request.rules.topology or (
+            tasks[0].shape.topology if len(tasks) == 1 else None
+        )
+        if constraint is None or (label := label_of(inventory, constraint.required)) is None:
             return []
-        domains, lacking = domains_of(site, label), np.array([request.minimum], np.float64)
-        for ask in asks:
-            counts = capacity(
-                site, ask, open_nodes(site, request, ask, [room]), [room], ask.maximum
+        domains, lacking = domains_of(inventory, label), np.array([request.minimum], np.float64)
+        for task in tasks:
+            counts = count_fitting(
+                inventory,
+                task,
+                open_nodes(inventory, request, task, [capacity]),
+                [capacity],
+                task.maximum,
             )
-            lacking = lacking - np.minimum(np.bincount(domains, counts), ask.maximum)
+            lacking = lacking - np.minimum(np.bincount(domains, counts), task.maximum)
         nodes = defaultdict(list)
-        for row, node in site.by_name():
+        for row, node in inventory.by_name():
             nodes[int(domains[row])].append(node.name)
         return [(names, max(1, int(lacking[code]))) for code, names in nodes.items() if code]
 
     def reach(self, request: PlacementRequest) -> int:
         """A bit for each node that could take one of its pods. Valid until `base` changes."""
         usable = np.zeros(self._table.size, np.bool_)
-        for ask in request.asks:
-            mask = self._site.allowed(request, ask)
-            usable |= self._site.capacity(ask.shape, mask, [self.base], 1) > 0
+        for task in request.tasks:
+            mask = self._inventory.allowed(request, task)
+            usable |= self._inventory.count_fitting(task.shape, mask, [self.base], 1) > 0
         return int.from_bytes(np.packbits(usable).tobytes())
 
     def objection(
-        self, request: PlacementRequest, placement: Placement, room: NodeCapacity
+        self, request: PlacementRequest, placement: Placement, capacity: NodeCapacity
     ) -> str | None:
-        """Why these places, not yet charged to the room, do not suit the request's asks."""
-        with room.trial():
-            fault = next(verify.faults(self._site, request, placement, room), None)
-        return f"Node {' '.join(fault)}" if fault else None
+        """Why these places, not yet charged to the capacity, do not suit the request."""
+        with capacity.trial():
+            fault = next(verify.faults(self._inventory, request, placement, capacity), None)
+        return f"Node {fault[0]} {fault[1].singular}" if fault else None
 
     def survey(
-        self, request: PlacementRequest, ask: TaskRequest, room: NodeCapacity
-    ) -> tuple[int, dict[str, list[str]]]:
-        """How many of the ask's pods fit, and the nodes that take none, by cause."""
-        return verify.survey(self._site, request, ask, room)
+        self, request: PlacementRequest, task: TaskRequest, capacity: NodeCapacity
+    ) -> tuple[int, dict[Objection, list[str]]]:
+        """How many of the task's pods fit, and the nodes that take none, by cause."""
+        return verify.survey(self._inventory, self._scoring, request, task, capacity)
 
     def reports(self) -> list[NodeReport]:
         return [
@@ -330,21 +357,21 @@ class Cluster:
                     {n: has - int(self.now.free[n][row]) for n, has in node.allocatable.items()}
                 ),
             )
-            for row, node in self._site.by_name()
+            for row, node in self._inventory.by_name()
         ]
 
     def _put_other(self, obj: Json, *, present: bool) -> None:
         if obj["kind"] in Storage.KINDS:
-            self._changes.storage |= self._site.storage.put(obj, present=present)
+            self._changes.storage |= self._inventory.storage.put(obj, present=present)
         elif obj["kind"] == "Namespace":
-            namespaces, name = self._site.namespaces, obj["metadata"]["name"]
+            namespaces, name = self._inventory.namespaces, obj["metadata"]["name"]
             labels = dict(obj["metadata"].get("labels") or {}) if present else {}
             labels.pop(NAMESPACE_NAME, None)
             if namespaces.pop(name, {}) != labels:
-                self._tenants.namespaces_changed()
+                self._affinities.namespaces_changed()
                 self._changes.everything = True
-                for room in (self.now, self.base):
-                    room.residents.forget()
+                for capacity in (self.now, self.base):
+                    capacity.pods_by_node.forget()
             if labels:
                 namespaces[name] = labels
 
@@ -354,9 +381,9 @@ class Cluster:
             return row
         if not table.vacant:
             table.grow()
-            self._site.devices.resize()
-            for room in (self.now, self.base, self.empty):
-                room.resize(table.size)
+            self._inventory.devices.resize()
+            for capacity in (self.now, self.base, self.empty):
+                capacity.resize(table.size)
         return table.occupy(name)
 
     def _put(self, row: int, node: Node | None) -> None:
@@ -366,14 +393,14 @@ class Cluster:
         change = dict(node.allocatable) if node else {}
         for name, amount in (old.allocatable if old else {}).items():
             change[name] = change.get(name, 0) - amount
-        for room in (self.now, self.base, self.empty):
-            room.adjust(row, change)
+        for capacity in (self.now, self.base, self.empty):
+            capacity.adjust(row, change)
         for each, sign in ((old, -1), (node, 1)):
             if each and each.ready and not each.cordoned:
                 self.allocatable = plus(self.allocatable, each.allocatable, sign)
         self._table.put(row, node)
         if (node and node.gpus) or (old and old.gpus):
-            self._site.devices.put(row, node.gpus if node else ())
+            self._inventory.devices.put(row, node.gpus if node else ())
         self._changes.everything = True
         self._departed.discard(row)
         for unused in [r for r in self._departed if not self.now.column("pods")[r]]:

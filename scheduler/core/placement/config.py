@@ -10,6 +10,8 @@ from scheduler.core.placement.scores.interface import NodeScore
 
 @dataclass(frozen=True, slots=True)
 class PlacementConfig:
+    """The operator's choices for placement."""
+
     filters: tuple[NodeFilter, ...] = (NodeConstraints(), GpuKind())
     scores: tuple[NodeScore, ...] = (Fragmentation(),)
     """Added up, each times its weight."""

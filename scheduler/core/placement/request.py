@@ -5,15 +5,16 @@ from functools import cached_property
 from typing import NamedTuple
 
 from scheduler.core.model.node import Node
+from scheduler.core.model.objection import Objection, is_
 from scheduler.core.model.plan import Place
 from scheduler.core.model.pod_affinity import AffinityTerm
 from scheduler.core.model.pod_shape import PodShape, Rules
 from scheduler.core.model.resources import Amounts, plus
 from scheduler.core.model.selectors import Selector, matches
-from scheduler.core.placement.nodes.load import PlacedPodSet
+from scheduler.core.placement.nodes.pod_set import PlacedPodSet
 
 Placement = list[list[Place]]
-"""The places found for each ask, in the order of the asks."""
+"""The places found for each task, in the order of the request."""
 
 
 class PartitionGap(NamedTuple):
@@ -25,7 +26,7 @@ class PartitionGap(NamedTuple):
 
 
 class TaskRequest(NamedTuple):
-    """Pods of one task. It holds nothing that would tell identical jobs apart needlessly."""
+    """The pods to place for one task. Those of identical jobs are equal, so are tried once."""
 
     shape: PodShape
     minimum: int
@@ -36,12 +37,12 @@ class TaskRequest(NamedTuple):
     """The affinities of any pod or job that select these pods."""
     beside: tuple[str, ...] = ()
     """The nodes of the task's present pods, if it has a topology."""
-    runs: tuple[PartitionGap, ...] = ()
+    gaps: tuple[PartitionGap, ...] = ()
 
     @property
-    def sociable(self) -> bool:
+    def depends_on_other_pods(self) -> bool:
         """Whether pods on other nodes bear on where these may go."""
-        return bool(self.targeted or self.shape.neighbours or self.shape.volumes)
+        return bool(self.targeted or self.shape.inter_pod or self.shape.volumes)
 
 
 class NodeSet(NamedTuple):
@@ -64,26 +65,26 @@ class NodeRestrictions(NamedTuple):
     inside: tuple[NodeSet, ...] = ()
     outside: tuple[NodeSet, ...] = ()
     preferred: tuple[NodeSet, ...] = ()
-    shunned: tuple[NodeSet, ...] = ()
+    avoided: tuple[NodeSet, ...] = ()
 
-    def objection(self, node: Node) -> str | None:
+    def objection(self, node: Node) -> Objection | None:
         for nodes in self.inside:
             if not nodes.contains(node):
-                return f"is outside {nodes.title}"
+                return is_(f"outside {nodes.title}")
         for nodes in self.outside:
             if nodes.contains(node):
-                return f"is in {nodes.title}"
+                return is_(f"in {nodes.title}")
         return None
 
 
 @dataclass(frozen=True)
 class PlacementRequest:
-    """Pods to place together: every ask's minimum, and `minimum` in all, or nothing."""
+    """Pods to place together: every task's minimum, and `minimum` in all, or nothing."""
 
-    asks: tuple[TaskRequest, ...]
+    tasks: tuple[TaskRequest, ...]
     minimum: int
     rules: Rules
-    fence: NodeRestrictions = field(default_factory=NodeRestrictions)
+    restrictions: NodeRestrictions = field(default_factory=NodeRestrictions)
     avoid: frozenset[str] = frozenset()
     """Nodes to use only if the minimum fits nowhere else."""
     placed: tuple[PlacedPodSet, ...] = ()
@@ -93,10 +94,10 @@ class PlacementRequest:
     def least(self) -> Amounts:
         """A lower bound on what the minimum takes in all."""
         amounts: Amounts = {}
-        for ask in self.asks:
-            amounts = plus(amounts, ask.shape.amounts, ask.minimum)
-        spare = [ask.shape.amounts for ask in self.asks if ask.maximum > ask.minimum]
-        extra = self.minimum - sum(ask.minimum for ask in self.asks)
+        for task in self.tasks:
+            amounts = plus(amounts, task.shape.amounts, task.minimum)
+        spare = [task.shape.amounts for task in self.tasks if task.maximum > task.minimum]
+        extra = self.minimum - sum(task.minimum for task in self.tasks)
         if extra > 0 and spare:
             smallest = {name: min(each.get(name, 0) for each in spare) for name in spare[0]}
             amounts = plus(amounts, smallest, extra)
@@ -104,19 +105,19 @@ class PlacementRequest:
 
     @cached_property
     def maximum(self) -> int:
-        return sum(ask.maximum for ask in self.asks)
+        return sum(task.maximum for task in self.tasks)
 
     @cached_property
-    def sociable(self) -> bool:
-        return any(ask.sociable for ask in self.asks)
+    def depends_on_other_pods(self) -> bool:
+        return any(task.depends_on_other_pods for task in self.tasks)
 
     @cached_property
-    def seeks_company(self) -> bool:
+    def needs_other_pods(self) -> bool:
         """Whether a pod's arrival could let it fit."""
-        rules = [ask.shape.neighbours for ask in self.asks if ask.shape.neighbours]
+        rules = [task.shape.inter_pod for task in self.tasks if task.shape.inter_pod]
         return any(each.affinity or any(s.required for s in each.spread) for each in rules)
 
     def capped(self, counts: list[int]) -> "PlacementRequest":
-        """The same with at most so many pods for each ask."""
-        asks = tuple(ask._replace(maximum=n) for ask, n in zip(self.asks, counts, strict=True))
-        return self if asks == self.asks else replace(self, asks=asks)
+        """The same with at most so many pods for each task."""
+        tasks = tuple(task._replace(maximum=n) for task, n in zip(self.tasks, counts, strict=True))
+        return self if tasks == self.tasks else replace(self, tasks=tasks)

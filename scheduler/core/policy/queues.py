@@ -31,7 +31,7 @@ class QueueSpec:
     capability: Amounts = field(default_factory=dict)
     deserved: Amounts = field(default_factory=dict)
     guarantee: Amounts = field(default_factory=dict)
-    fence: NodeRestrictions = field(default_factory=NodeRestrictions)
+    restrictions: NodeRestrictions = field(default_factory=NodeRestrictions)
     order: str | None = None
     fair_share: str | None = None
     """`group` or `namespace`: whose past use orders the queue's jobs."""
@@ -81,7 +81,7 @@ def read_queue(obj: Json, orders: Collection[str]) -> QueueSpec:
         capability=parse_amounts(spec.get("capability")),
         deserved=parse_amounts(spec.get("deserved")),
         guarantee=parse_amounts((spec.get("guarantee") or {}).get("resource")),
-        fence=_node_groups(name, spec.get("affinity") or {}),
+        restrictions=_node_groups(name, spec.get("affinity") or {}),
         order=order or choice("queuePolicy", spec.get("queuePolicy"), orders),
         fair_share=choice("muster.sh/fair-share", fair_share, ("group", "namespace")),
         half_life=seconds("muster.sh/fair-share-half-life"),
@@ -103,7 +103,7 @@ def _node_groups(queue: str, affinity: Json) -> NodeRestrictions:
         inside=groups("nodeGroupAffinity", "required", own),
         outside=groups("nodeGroupAntiAffinity", "required", other),
         preferred=groups("nodeGroupAffinity", "preferred", own),
-        shunned=groups("nodeGroupAntiAffinity", "preferred", other),
+        avoided=groups("nodeGroupAntiAffinity", "preferred", other),
     )
 
 
@@ -135,9 +135,12 @@ class Queue:
         return any(queue.spec.closed for queue in self.lineage)
 
     @cached_property
-    def fence(self) -> NodeRestrictions:
+    def restrictions(self) -> NodeRestrictions:
         """Its own node groups, else those of its nearest ancestor that has some."""
-        return next((q.spec.fence for q in self.lineage if any(q.spec.fence)), self.spec.fence)
+        return next(
+            (q.spec.restrictions for q in self.lineage if any(q.spec.restrictions)),
+            self.spec.restrictions,
+        )
 
 
 class QueueTree:

@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable, Hashable, Sequence
 from functools import cached_property
 
+from muster.models.reasons import JobRef, Phrase
 from scheduler.core.accounting import Charge
 from scheduler.core.backfill.reserved_starts import ReservedStart
 from scheduler.core.context.context import want_of
@@ -128,7 +129,11 @@ def _orders(job: Entry, victims: Sequence[VictimCandidate]) -> tuple[Eviction, .
             key,
             tuple(sorted(slots[key])),
             victim.basis.reason,
-            f"Made way for {job.key}: {victim.basis.explain(victim.job)}.",
+            Phrase(
+                "Made way for {job}: {why}.",
+                job=JobRef(job.key),
+                why=victim.basis.explain(victim.job),
+            ),
         )
         for key, victim in sorted({victim.job.key: victim for victim in victims}.items())
     )

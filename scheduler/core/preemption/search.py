@@ -35,8 +35,8 @@ class Pool:
     ) -> None:
         self.allowances = allowances
         self.cheapest = sorted(victims, key=_cheapest)
-        self.roomiest = sorted(self.cheapest, key=lambda v: (not v.role, -v.size / len(v.slots)))
-        self.surplus = sum(victim.role is not None for victim in victims)
+        self.roomiest = sorted(self.cheapest, key=lambda v: (not v.task, -v.size / len(v.slots)))
+        self.surplus = sum(victim.task is not None for victim in victims)
         """How many are surplus pods. They come first in both orders."""
 
 
@@ -132,7 +132,7 @@ class Search:
                 continue
             if selection.add(victim):
                 added, refusals[queue] = added + 1, 0
-            elif victim.basis.allows and not (victim.role or victim.budgets):
+            elif victim.basis.allows and not (victim.task or victim.budgets):
                 refusals[queue] += victim not in selection.chosen
             if added > tested + tested // 16:
                 tested = added
@@ -184,4 +184,4 @@ class Search:
 def _cheapest(victim: VictimCandidate) -> tuple[bool, int, int, float, float, str]:
     job = victim.job
     pods, youngest = len(victim.slots), -job.standing.submitted_at
-    return not victim.role, pods, job.filing.priority, victim.lost_work, youngest, job.key
+    return not victim.task, pods, job.filing.priority, victim.lost_work, youngest, job.key

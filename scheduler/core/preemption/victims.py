@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from muster.models.reasons import Text
 from scheduler.core.accounting import Charge, ResourceState
 from scheduler.core.cache.usage import dominant_share
 from scheduler.core.context.context import SchedulingContext
@@ -19,7 +20,7 @@ class EvictionBasis(NamedTuple):
 
     reason: str
     jobs: Iterable[Entry]
-    explain: Callable[[Entry], str]
+    explain: Callable[[Entry], Text]
     """Ends the sentence that tells a victim for whom it made way."""
     allows: Callable[["VictimCandidate", ResourceState], bool] | None = None
     """Asked before each eviction, with the earlier ones already released."""
@@ -32,7 +33,7 @@ class VictimCandidate:
     job: Entry
     basis: EvictionBasis
     slots: tuple[Slot, ...]
-    role: GangTask | None
+    task: GangTask | None
     """Set for a surplus pod."""
     charge: Charge
     nodes: set[str]
@@ -47,29 +48,29 @@ def victims_in(
     members, cache = job.standing.members, context.cache
     ran = context.now - job.started_at
     covering = {
-        role.name: [budget for budget in budgets.values() if budget.covers(_labels(job, role))]
-        for role in job.gang.roles
+        task.name: [budget for budget in budgets.values() if budget.covers(_labels(job, task))]
+        for task in job.gang.tasks
         if (budgets := cache.policies.budgets.get(job.gang.namespace))
     }
 
-    def victim(slots: tuple[Slot, ...], role: GangTask | None, charge: Charge) -> VictimCandidate:
+    def victim(slots: tuple[Slot, ...], task: GangTask | None, charge: Charge) -> VictimCandidate:
         size = dominant_share(charge.amounts, cache.cluster.allocatable)
         budgets = Counter(b for slot in slots for b in covering[slot.task]) if covering else {}
-        nodes = {place.node for load in charge.loads for place in load.places}
-        return VictimCandidate(job, basis, slots, role, charge, nodes, size, size * ran, budgets)
+        nodes = {place.node for pod_set in charge.pod_sets for place in pod_set.places}
+        return VictimCandidate(job, basis, slots, task, charge, nodes, size, size * ran, budgets)
 
     if len(members) > max(1, job.minimum):
-        for role in job.gang.roles:
-            slots = sorted((slot for slot in members if slot.task == role.name), reverse=True)
-            for slot in slots if len(slots) > job.role_minimum(role) else ():
-                yield victim((slot,), role, cache.charge_for(job, [(role, [members[slot]])]))
+        for task in job.gang.tasks:
+            slots = sorted((slot for slot in members if slot.task == task.name), reverse=True)
+            for slot in slots if len(slots) > job.task_minimum(task) else ():
+                yield victim((slot,), task, cache.charge_for(job, [(task, [members[slot]])]))
     if job.running:
         yield victim(tuple(members), None, job.running)
 
 
-def _labels(job: Entry, role: GangTask) -> dict[str, str]:
+def _labels(job: Entry, task: GangTask) -> dict[str, str]:
     return {"muster.sh/job": job.gang.name, "volcano.sh/job-name": job.gang.name} | dict(
-        role.labels
+        task.labels
     )
 
 
@@ -80,15 +81,15 @@ def allowance(context: SchedulingContext, budget: DisruptionBudget) -> int:
     for pod in cache.foreign.in_namespace(budget.namespace):
         if budget.covers(pod.labels):
             expected += 1
-            healthy += pod.load is not None and pod.gone_by is None
+            healthy += pod.pod_set is not None and pod.gone_by is None
     for job in {*cache.running, *cache.leaving.values(), *cache.preempted.values()}:
-        for role in job.gang.roles if job.gang.namespace == budget.namespace else ():
-            if budget.covers(_labels(job, role)):
-                has = sum(slot.task == role.name for slot in job.standing.members)
+        for task in job.gang.tasks if job.gang.namespace == budget.namespace else ():
+            if budget.covers(_labels(job, task)):
+                has = sum(slot.task == task.name for slot in job.standing.members)
                 healthy += has
-                expected += has + sum(slot.task == role.name for slot in job.standing.leaving)
-                if job.standing.preemptions and job.want and role in job.want.roles:
-                    expected += len(job.want.slots[job.want.roles.index(role)])
+                expected += has + sum(slot.task == task.name for slot in job.standing.leaving)
+                if job.standing.preemptions and job.want and task in job.want.tasks:
+                    expected += len(job.want.slots[job.want.tasks.index(task)])
     return budget.allowance(healthy, expected)
 
 
@@ -102,7 +103,7 @@ def cost_of(victims: Iterable[VictimCandidate]) -> Cost:
     for victim in victims:
         count, priority = len(victim.slots), victim.job.filing.priority
         pods += count
-        stopped += 0 if victim.role else count
+        stopped += 0 if victim.task else count
         preempted += victim.basis.allows is None
         highest, priorities = max(highest, priority), priorities + priority * count
         lost += victim.lost_work
@@ -125,9 +126,9 @@ class Selection:
         job = victim.job
         if job.key in self._stopped or victim in self.chosen:
             return False
-        if victim.role and not self._can_shed(job, victim.role):
+        if victim.task and not self._can_shed(job, victim.task):
             return False
-        replaced = [] if victim.role else list(self._by_job.get(job.key, ()))
+        replaced = [] if victim.task else list(self._by_job.get(job.key, ()))
         for pod in replaced:
             self.remove(pod)
         allows = victim.basis.allows
@@ -155,17 +156,17 @@ class Selection:
     def _count(self, victim: VictimCandidate, sign: int) -> None:
         for budget, pods in victim.budgets.items():
             self.allowances[budget] -= sign * pods
-        if victim.role:
-            self._shed[victim.job.key, victim.role.name] += sign
+        if victim.task:
+            self._shed[victim.job.key, victim.task.name] += sign
         elif sign > 0:
             self._stopped.add(victim.job.key)
         else:
             self._stopped.remove(victim.job.key)
 
-    def _can_shed(self, job: Entry, role: GangTask) -> bool:
+    def _can_shed(self, job: Entry, task: GangTask) -> bool:
         members = job.standing.members
         if job.key not in self._sizes:
             self._sizes[job.key] = Counter(slot.task for slot in members)
-        in_role = self._sizes[job.key][role.name] - self._shed[job.key, role.name]
+        in_task = self._sizes[job.key][task.name] - self._shed[job.key, task.name]
         in_all = len(members) - len(self._by_job.get(job.key, ()))
-        return in_role > job.role_minimum(role) and in_all > max(1, job.minimum)
+        return in_task > job.task_minimum(task) and in_all > max(1, job.minimum)

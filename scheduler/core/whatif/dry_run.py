@@ -3,7 +3,8 @@
 from collections import Counter, defaultdict
 from dataclasses import replace
 
-from muster.models.advice import Advice, PlacedPods, Verdict, Victim
+from muster.models.advice import PlacedPods, Verdict, Victim
+from muster.models.reasons import Phrase, QueueRef, Text, counted
 from scheduler.core.accounting import ResourceState
 from scheduler.core.context.context import SchedulingContext
 from scheduler.core.jobs import Entry
@@ -11,28 +12,29 @@ from scheduler.core.model.gang import Gang
 from scheduler.core.model.plan import Hold, Members, Standing
 from scheduler.core.model.resources import format_amount
 from scheduler.core.snapshot import Snapshot
+from scheduler.core.whatif.assessment import Assessment
 from scheduler.core.whatif.forecast import arriving
-from scheduler.core.whatif.node_fit import Survey, counted, survey
+from scheduler.core.whatif.node_fit import Survey, survey
 from scheduler.core.whatif.shadow import ShadowScheduler
 
 
-def dry_run(shadow: ShadowScheduler, snapshot: Snapshot, gang: Gang) -> Advice:
+def dry_run(shadow: ShadowScheduler, snapshot: Snapshot, gang: Gang) -> Assessment:
     """What submitting the job now would do. Its key must be new to the snapshot."""
     shadow.load(snapshot)
     # The leader decides on earlier jobs before this one reaches it.
     if shadow.settle(snapshot.now):
-        snapshot = shadow.scene(snapshot.now)
+        snapshot = shadow.snapshot(snapshot.now)
     return _assess(shadow, snapshot, gang, arriving(snapshot))
 
 
-def advise(shadow: ShadowScheduler, snapshot: Snapshot, key: str) -> Advice:
+def advise(shadow: ShadowScheduler, snapshot: Snapshot, key: str) -> Assessment:
     """The same for a job in the snapshot. One that is held is judged as if it were released."""
     shadow.load(snapshot)
     gang, standing = snapshot.jobs[key]
     job = shadow.cache.jobs[key]
     if standing.members and (job.want is None or job.want.surplus):
         explanation = shadow.explain(key, snapshot.now)
-        return Advice(
+        return Assessment(
             **_nodes_for(shadow, snapshot, gang).fields(),
             schedulable=True,
             verdict=Verdict.PLACED,
@@ -45,13 +47,15 @@ def advise(shadow: ShadowScheduler, snapshot: Snapshot, key: str) -> Advice:
     return _assess(shadow, snapshot, gang, replace(standing, eligible=True))
 
 
-def _assess(shadow: ShadowScheduler, snapshot: Snapshot, gang: Gang, standing: Standing) -> Advice:
+def _assess(
+    shadow: ShadowScheduler, snapshot: Snapshot, gang: Gang, standing: Standing
+) -> Assessment:
     nodes = _nodes_for(shadow, snapshot, gang)
     shadow.set_job(gang, standing)
     holds = [each for each in shadow.settle(snapshot.now) if isinstance(each, Hold)]
     job, explanation = shadow.cache.jobs[gang.key], shadow.explain(gang.key, snapshot.now)
     members, hold = job.standing.members, job.standing.hold
-    advice = Advice(
+    advice = Assessment(
         **nodes.fields(),
         schedulable=False,
         verdict=Verdict.BUSY,
@@ -113,17 +117,17 @@ def _largest_size(
     shadow: ShadowScheduler, snapshot: Snapshot, gang: Gang, standing: Standing, nodes: Survey
 ) -> int:
     """The most pods that start now, and evict nobody, if its biggest task is made smaller."""
-    biggest = max(gang.roles, key=lambda role: role.replicas)
-    others = sum(role.minimum for role in gang.roles if role is not biggest)
+    biggest = max(gang.tasks, key=lambda task: task.replicas)
+    others = sum(task.minimum for task in gang.tasks if task is not biggest)
     peaceful = gang.preemption.model_copy(update={"may_preempt": False})
     fits, too_many = 0, min(biggest.replicas, nodes.capacity.get(biggest.shape, 0) + 1)
     largest, replicas = 0, too_many - 1
     while fits < replicas:
         smaller = biggest._replace(replicas=replicas, minimum=replicas)
-        roles = tuple(smaller if role is biggest else role for role in gang.roles)
+        tasks = tuple(smaller if task is biggest else task for task in gang.tasks)
         shadow.load(snapshot)
         shadow.set_job(
-            replace(gang, roles=roles, minimum=others + replicas, preemption=peaceful),
+            replace(gang, tasks=tasks, minimum=others + replicas, preemption=peaceful),
             replace(standing, minimum=None, hold={}, hold_since=None),
         )
         shadow.settle(snapshot.now)
@@ -135,20 +139,27 @@ def _largest_size(
     return largest
 
 
-def _share_note(context: SchedulingContext, job: Entry) -> list[str]:
+def _share_note(context: SchedulingContext, job: Entry) -> list[Text]:
     if not context.contested:
         return []
     queue = context.queue_of(job)
     used, share = queue.usage(context.settled), context.shares.deserved[queue]
-    return [
-        f"Queue {queue.key} uses {format_amount(name, used[name])} {name} against a share of "
-        f"{format_amount(name, int(share.get(name, 0)))}, so queues below their shares go first."
+    notes: list[Text] = [
+        Phrase(
+            "{queue} uses {used} {name} against a share of {share}, "
+            "so queues below their shares go first.",
+            queue=QueueRef(queue.key, capital=True),
+            used=format_amount(name, used[name]),
+            name=name,
+            share=format_amount(name, int(share.get(name, 0))),
+        )
         for name in sorted(context.shares.above(queue, context.settled))
         if name in used
-    ][:1]
+    ]
+    return notes[:1]
 
 
-def _fair_share_note(context: SchedulingContext, job: Entry) -> list[str]:
+def _fair_share_note(context: SchedulingContext, job: Entry) -> list[Text]:
     own, rank = job.filing.group, context.rank(job)
     if own is None:
         return []
@@ -183,4 +194,4 @@ def _placement(members: Members) -> list[PlacedPods]:
 
 
 def _size(gang: Gang) -> int:
-    return sum(role.replicas for role in gang.roles)
+    return sum(task.replicas for task in gang.tasks)

@@ -9,11 +9,12 @@ from functools import partial
 from itertools import count
 from typing import Any
 
-from muster.models.advice import Estimate
+from muster.models.reasons import JobRef, Phrase, sentences
 from scheduler.core.jobs import Entry
 from scheduler.core.model.gang import Gang
 from scheduler.core.model.plan import Eviction, Grant, Slot, Standing
-from scheduler.core.snapshot import Snapshot, thawed
+from scheduler.core.snapshot import Snapshot, load_stored
+from scheduler.core.whatif.assessment import StartEstimate
 from scheduler.core.whatif.shadow import ShadowScheduler
 
 _HORIZON = 10 * 365 * 86400.0
@@ -22,6 +23,8 @@ _NAMES_SHOWN = 3
 
 @dataclass(slots=True)
 class Forecast:
+    """When each waiting job starts, as far as the run got."""
+
     starts: dict[str, float] = field(default_factory=dict)
     """The next start of each job that had no room."""
     endless: dict[str, float] = field(default_factory=dict)
@@ -29,26 +32,27 @@ class Forecast:
     complete: bool = False
     """Nothing more could happen, so a job with no start has none."""
 
-    def estimate(self, key: str) -> Estimate:
+    def estimate(self, key: str) -> StartEstimate:
         start = self.starts.get(key, math.inf)
         others = sorted(each for each, at in self.endless.items() if each != key and at < start)
-        names = ", ".join(others[:_NAMES_SHOWN]) + (", ..." if len(others) > _NAMES_SHOWN else "")
-        unknown = (
-            f"{len(others)} {'job has' if len(others) == 1 else 'jobs have'} "
-            f"no run limit or estimate ({names})"
+        more = ["..."] if len(others) > _NAMES_SHOWN else []
+        unknown = Phrase(
+            "{count} {jobs_have} no run limit or estimate ({names})",
+            count=len(others),
+            jobs_have="job has" if len(others) == 1 else "jobs have",
+            names=[*map(JobRef, others[:_NAMES_SHOWN]), *more],
         )
         if start < math.inf:
-            message = "If no other job arrives, and each runs for its estimate or limit."
-            if others:
-                message += f" It is not counting on more room, though {unknown}."
-            return Estimate(time=datetime.fromtimestamp(start, UTC), message=message)
+            basis = "If no other job arrives, and each runs for its estimate or limit."
+            aside = Phrase("It is not counting on more room, though {unknown}.", unknown=unknown)
+            message = sentences(basis, aside if others else None)
+            return StartEstimate(message, datetime.fromtimestamp(start, UTC))
         if not self.complete:
-            return Estimate(
-                message=f"It is too far back to work out: {len(self.starts)} jobs start before it."
-            )
+            ahead = len(self.starts)
+            return StartEstimate(f"It is too far back to work out: {ahead} jobs start before it.")
         if others:
-            return Estimate(message=f"Ahead of it, {unknown}.")
-        return Estimate(message="It cannot start even when all of Muster's other jobs have ended.")
+            return StartEstimate(Phrase("Ahead of it, {unknown}.", unknown=unknown))
+        return StartEstimate("It cannot start even when all of Muster's other jobs have ended.")
 
 
 def forecast(
@@ -97,7 +101,7 @@ class _Playback:
                 self._leave(job, tuple(standing.leaving), self._now if since is None else since)
         for key, pod in shadow.cache.foreign.terminating.items():
             namespace, _, name = key.partition("/")
-            obj = thawed(snapshot.stored["Pod", "", namespace, name])
+            obj = load_stored(snapshot.stored["Pod", "", namespace, name])
             self._at(pod.gone_by or self._now, shadow.delete, obj)
 
     def run(self, only: str | None, patient: Callable[[], bool]) -> Forecast:
@@ -161,9 +165,9 @@ class _Playback:
             self._change(job.key, preemptions=job.standing.preemptions + 1)
 
     def _leave(self, job: Entry, slots: tuple[Slot, ...], since: float) -> None:
-        for role in job.gang.roles:
-            if going := {slot for slot in slots if slot.task == role.name}:
-                self._at(since + role.grace, self._exit, job.key, going)
+        for task in job.gang.tasks:
+            if going := {slot for slot in slots if slot.task == task.name}:
+                self._at(since + task.grace, self._exit, job.key, going)
 
     def _exit(self, key: str, slots: set[Slot]) -> None:
         standing = self._jobs[key].standing

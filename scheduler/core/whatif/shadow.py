@@ -5,12 +5,14 @@ from scheduler.core.cache.unschedulable import CacheEvent
 from scheduler.core.cache.usage import PastUse
 from scheduler.core.model.plan import Grant, Hold
 from scheduler.core.scheduler import Scheduler
-from scheduler.core.snapshot import Snapshot, thawed
+from scheduler.core.snapshot import Snapshot, load_stored
 
 _MOST_PASSES = 50
 
 
 class ShadowScheduler(Scheduler):
+    """A scheduler that is loaded from snapshots of the real one, to answer what-if questions."""
+
     @property
     def cache(self) -> SchedulerCache:
         return self._cache
@@ -22,10 +24,10 @@ class ShadowScheduler(Scheduler):
         """Become the core that the snapshot was taken of. Only what differs is read again."""
         cache, stored = self._cache, self._stored
         for gone in stored.keys() - snapshot.stored.keys():
-            self.delete(thawed(stored[gone]))
+            self.delete(load_stored(stored[gone]))
         for identity, obj in snapshot.stored.items():
             if stored.get(identity) is not obj:
-                self.apply(thawed(obj))
+                self.apply(load_stored(obj))
                 stored[identity] = obj
         for key in cache.jobs.keys() - snapshot.jobs.keys():
             self.remove_job(key)

@@ -3,13 +3,16 @@
 from collections.abc import Hashable
 
 from scheduler.core.model.node import Node
+from scheduler.core.model.objection import Objection, has
 from scheduler.core.placement.filters.interface import NodeFilter, Pod
 
 
 class NodeConstraints(NodeFilter):
+    """Applies readiness, cordons, node selectors, node affinity and taints."""
+
     name = "node-constraints"
 
-    def objection(self, pod: Pod, node: Node) -> str | None:
+    def objection(self, pod: Pod, node: Node) -> Objection | None:
         return pod.shape.constraints.objection(node)
 
     def kind(self, pod: Pod) -> Hashable:
@@ -17,19 +20,21 @@ class NodeConstraints(NodeFilter):
 
 
 class GpuKind(NodeFilter):
+    """Rules out nodes that have no GPU of the model and size that the pod asks for."""
+
     name = "gpu-kind"
 
-    def objection(self, pod: Pod, node: Node) -> str | None:
+    def objection(self, pod: Pod, node: Node) -> Objection | None:
         need = pod.shape.gpus
         if need is None:
             return None
         if not node.gpus:
-            return "has no GPUs listed in muster.sh/gpus"
+            return has("no GPUs listed in muster.sh/gpus")
         if any(map(need.suits, node.gpus)):
             return None
         if any(map(need._replace(memory=0).suits, node.gpus)):
-            return "has no GPU with enough memory"
-        return f"has no GPU of model {' or '.join(need.models)}"
+            return has("no GPU with enough memory")
+        return has(f"no GPU of model {' or '.join(need.models)}")
 
     def kind(self, pod: Pod) -> Hashable:
         return pod.shape.gpus

@@ -1,13 +1,11 @@
 """The interface of a node filter, which built-in filters and plugins share."""
 
 from collections.abc import Hashable, Mapping
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from scheduler.core.model.node import Node
+from scheduler.core.model.objection import Objection
 from scheduler.core.model.pod_shape import PodShape
-
-if TYPE_CHECKING:
-    pass
 
 
 class Pod(NamedTuple):
@@ -27,11 +25,13 @@ class Pod(NamedTuple):
 
 
 class NodeFilter:
+    """Rules out nodes for a pod, however empty they are."""
+
     name: str
     labels: tuple[str, ...] = ()
     """The pod labels that it reads."""
 
-    def objection(self, pod: Pod, node: Node) -> str | None:
+    def objection(self, pod: Pod, node: Node) -> Objection | str | None:
         """Why the node is ruled out, worded to follow its name. Kept until the node changes."""
         raise NotImplementedError
 

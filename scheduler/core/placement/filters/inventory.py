@@ -1,116 +1,126 @@
-"""What placement knows of the cluster besides its rooms, and the policies that it follows."""
+"""What placement knows of the nodes, apart from the pods on them."""
 
 from collections.abc import Iterator, Sequence
 
 import numpy as np
 
 from scheduler.core.model.node import LARGEST, Node
+from scheduler.core.model.objection import Objection, as_objection, is_
 from scheduler.core.model.plan import Place
 from scheduler.core.model.pod_shape import PodShape
-from scheduler.core.placement.config import PlacementConfig
 from scheduler.core.placement.filters.interface import NodeFilter, Pod
 from scheduler.core.placement.nodes.capacity import NodeCapacity
 from scheduler.core.placement.nodes.devices import Devices
-from scheduler.core.placement.nodes.load import PlacedPodSet, load_of
+from scheduler.core.placement.nodes.pod_set import PlacedPodSet, pod_set_of
 from scheduler.core.placement.nodes.pods_by_node import PodsByNode
 from scheduler.core.placement.nodes.table import Ints, Mask, NodeTable
 from scheduler.core.placement.nodes.volumes import Storage
 from scheduler.core.placement.request import PlacementRequest, TaskRequest
-from scheduler.core.placement.scores.workload_mix import WorkloadMix
 
 
 class NodeInventory:
-    def __init__(self, config: PlacementConfig) -> None:
-        self.config = config
+    """The nodes, their GPUs and volumes, and which of them pass the filters for a pod."""
+
+    def __init__(
+        self, filters: Sequence[NodeFilter], levels: tuple[str, ...], *, gates_lift: bool
+    ) -> None:
+        self.filters = filters
+        self.configured_levels = levels
+        self._gates_lift = gates_lift
         self.table = NodeTable()
         self.devices = Devices(self.table)
         self.storage = Storage()
-        self.mix = WorkloadMix(self)
         self.namespaces: dict[str, dict[str, str]] = {}
-        self.empty = NodeCapacity(PodsByNode(self.namespaces), hopeful=True)
-        self._causes: dict[str, int] = {}
-        self.levels: tuple[int, tuple[str, ...]] = (-1, ())
-        """The hierarchy, and the version of the table that it was found in."""
+        self.empty = NodeCapacity(PodsByNode(self.namespaces), best_case=True)
+        self._causes: dict[Objection, int] = {}
+        self.found_levels: tuple[int, tuple[str, ...]] = (-1, ())
+        """A version of the table, and the topology levels that were found in its labels."""
 
-    def load(self, ask: TaskRequest, places: Sequence[Place]) -> PlacedPodSet:
-        return load_of(ask.shape, dict(ask.labels), places, self.table.rows.__getitem__)
+    def pod_set(self, task: TaskRequest, places: Sequence[Place]) -> PlacedPodSet:
+        return pod_set_of(task.shape, dict(task.labels), places, self.table.rows.__getitem__)
 
-    def objection(self, request: PlacementRequest, ask: TaskRequest, node: Node) -> str | None:
+    def objection(
+        self, request: PlacementRequest, task: TaskRequest, node: Node
+    ) -> Objection | None:
         """Why the node is ruled out however empty it is, worded to follow its name."""
-        shape, pod = ask.shape, Pod(ask.shape, ask.labels)
+        shape, pod = task.shape, Pod(task.shape, task.labels)
         if self._gated(shape):
-            return f"is closed to it by the scheduling gate {shape.gates[0]}"
-        causes = (
-            each.objection(pod, node) for each in self.config.filters if each.kind(pod) is not None
-        )
+            return is_(f"closed to it by the scheduling gate {shape.gates[0]}")
+        answers = (each.objection(pod, node) for each in self.filters if each.kind(pod) is not None)
         return (
             _job_objection(request, node)
-            or next(filter(None, causes), None)
+            or next(map(as_objection, filter(None, answers)), None)
             or (self.storage.mounts(shape.volumes).objection(node) if shape.volumes else None)
         )
 
-    def objections(self, request: PlacementRequest, ask: TaskRequest) -> Iterator[tuple[str, Mask]]:
+    def objections(
+        self, request: PlacementRequest, task: TaskRequest
+    ) -> Iterator[tuple[Objection, Mask]]:
         """Each `objection` with its nodes."""
-        mounts = self.storage.mounts(ask.shape.volumes)
+        mounts = self.storage.mounts(task.shape.volumes)
 
         def number(node: Node) -> int:
-            cause = self.objection(request, ask, node)
+            cause = self.objection(request, task, node)
             return self._causes.setdefault(cause, len(self._causes) + 1) if cause else 0
 
-        pod = Pod(ask.shape, ask.labels)
-        kinds = tuple([each.kind(pod) for each in self.config.filters])
-        key = (kinds, ask.shape.gates, mounts, request.rules.candidate_nodes, request.fence)
+        pod = Pod(task.shape, task.labels)
+        kinds = tuple([each.kind(pod) for each in self.filters])
+        key = (kinds, task.shape.gates, mounts, request.rules.candidate_nodes, request.restrictions)
         numbers = self.table.numbers(key, number)
         if numbers.any():
             causes = list(self._causes)
             for each in np.unique(numbers[numbers > 0]).tolist():
                 yield causes[each - 1], numbers == each
 
-    def allowed(self, request: PlacementRequest, ask: TaskRequest) -> Mask:
-        mask = self.passing(Pod(ask.shape, ask.labels))
+    def allowed(self, request: PlacementRequest, task: TaskRequest) -> Mask:
+        mask = self.passing(Pod(task.shape, task.labels))
         if (
             request.rules.candidate_nodes is not None
-            or request.fence.inside
-            or request.fence.outside
+            or request.restrictions.inside
+            or request.restrictions.outside
         ):
-            key = (request.rules.candidate_nodes, request.fence)
+            key = (request.rules.candidate_nodes, request.restrictions)
             mask = mask & self.table.mask(key, lambda node: not _job_objection(request, node))
-        if ask.shape.volumes:
-            mask = mask & (self._mountable(ask.shape) > 0)
-        return np.zeros_like(mask) if self._gated(ask.shape) else mask
+        if task.shape.volumes:
+            mask = mask & (self._mountable(task.shape) > 0)
+        return np.zeros_like(mask) if self._gated(task.shape) else mask
 
     def passing(self, pod: Pod) -> Mask:
         """The nodes that pass every filter."""
         mask = None
-        for each in self.config.filters:
+        for each in self.filters:
             if (kind := each.kind(pod)) is not None:
                 own = self._filtered(each, kind, pod)
                 mask = own if mask is None else mask & own
         return self.table.mask("any", lambda _: True) if mask is None else mask
 
-    def capacity(
-        self, shape: PodShape, mask: Mask, rooms: Sequence[NodeCapacity], most: int
+    def count_fitting(
+        self, shape: PodShape, mask: Mask, capacities: Sequence[NodeCapacity], most: int
     ) -> Ints:
-        """How many pods, up to `most`, each node has the resources for in all the rooms."""
+        """How many pods, up to `most`, each node has the resources for in all the capacities."""
         if most == 1:
             fits = mask.copy()
-            for room in rooms:
+            for capacity in capacities:
                 for name, amount in shape.requests:
-                    fits &= room.column(name) >= min(amount, 2 * LARGEST)
+                    fits &= capacity.column(name) >= min(amount, 2 * LARGEST)
             counts = fits.astype(np.int64)
         else:
             counts = mask * np.int64(most)
-            for room in rooms:
+            for capacity in capacities:
                 for name, amount in shape.requests:
-                    np.minimum(counts, room.column(name) // min(amount, 2 * LARGEST), out=counts)
+                    np.minimum(
+                        counts, capacity.column(name) // min(amount, 2 * LARGEST), out=counts
+                    )
             np.maximum(counts, 0, out=counts)
         if shape.gpus:
             rows = counts.nonzero()[0]
             if 4 * len(rows) < len(counts):
-                fitting = self.devices.capacity(shape.gpus, rooms, most, rows)
+                fitting = self.devices.count_fitting(shape.gpus, capacities, most, rows)
                 counts[rows] = np.minimum(counts[rows], fitting)
             else:
-                np.minimum(counts, self.devices.capacity(shape.gpus, rooms, most), out=counts)
+                np.minimum(
+                    counts, self.devices.count_fitting(shape.gpus, capacities, most), out=counts
+                )
         if shape.volumes:
             np.minimum(counts, self._mountable(shape), out=counts)
         return counts
@@ -128,11 +138,11 @@ class NodeInventory:
         return self.table.numbers(mounts, mounts.most)
 
     def _gated(self, shape: PodShape) -> bool:
-        return bool(shape.gates) and not self.config.gates_lift
+        return bool(shape.gates) and not self._gates_lift
 
 
-def _job_objection(request: PlacementRequest, node: Node) -> str | None:
+def _job_objection(request: PlacementRequest, node: Node) -> Objection | None:
     candidates = request.rules.candidate_nodes
     if candidates is not None and node.name not in candidates:
-        return "is not a candidate node"
-    return request.fence.objection(node)
+        return is_("not a candidate node")
+    return request.restrictions.objection(node)

@@ -17,54 +17,54 @@ _USUAL_LEVELS = ("rack", "block", "zone")
 _TRIES_PER_LEVEL = 6
 
 
-def levels_of(site: NodeInventory) -> tuple[str, ...]:
+def levels_of(inventory: NodeInventory) -> tuple[str, ...]:
     """The hierarchy's labels, tightest first."""
-    table = site.table
-    if site.config.levels:
-        return site.config.levels
-    if site.levels[0] != table.version:
+    table = inventory.table
+    if inventory.configured_levels:
+        return inventory.configured_levels
+    if inventory.found_levels[0] != table.version:
         found = []
         for word in _USUAL_LEVELS:
             labels = [key for key in table.labels if re.split(r"[/._-]", key)[-1] == word]
             if labels:
                 found.append(max(labels, key=lambda key: (table.labels[key], key)))
-        site.levels = table.version, tuple(found)
-    return site.levels[1]
+        inventory.found_levels = table.version, tuple(found)
+    return inventory.found_levels[1]
 
 
-def label_of(site: NodeInventory, level: str | int | None) -> str | None:
+def label_of(inventory: NodeInventory, level: str | int | None) -> str | None:
     """A tier above the hierarchy is its widest level. With no hierarchy, no node has a tier."""
     if not isinstance(level, int):
         return level
-    levels = levels_of(site)
+    levels = levels_of(inventory)
     return levels[min(level, len(levels)) - 1] if levels else f"for topology tier {level}"
 
 
-def domains_of(site: NodeInventory, label: str) -> Ints:
+def domains_of(inventory: NodeInventory, label: str) -> Ints:
     if label == HOSTNAME:  # Nodes in a simulation often leave the label out.
-        return np.arange(1, site.table.size + 1)
-    return site.table.domains(label)
+        return np.arange(1, inventory.table.size + 1)
+    return inventory.table.domains(label)
 
 
 def required_nodes(
-    site: NodeInventory, within: TopologyConstraint | None, beside: Collection[str]
+    inventory: NodeInventory, constraint: TopologyConstraint | None, beside: Collection[str]
 ) -> Mask | None:
-    """The nodes that a required level leaves to a group with pods on these. None for all."""
-    label = label_of(site, within.required) if within else None
+    """The nodes in the required domain of a group with pods on `beside`. None for all nodes."""
+    label = label_of(inventory, constraint.required) if constraint else None
     if label is None:
         return None
-    domains = domains_of(site, label)
-    taken = [code for row in _rows(site, beside) if (code := int(domains[row]))]
+    domains = domains_of(inventory, label)
+    taken = [code for row in _rows(inventory, beside) if (code := int(domains[row]))]
     allowed: Mask = domains == max(taken, key=taken.count) if taken else domains > 0
     return allowed
 
 
 @dataclass(slots=True)
 class Group:
-    """Pods that should be close together. Lists have one item for each of its roles."""
+    """Pods that should be close together. Lists have one item for each of its tasks."""
 
-    site: NodeInventory
-    within: TopologyConstraint
+    inventory: NodeInventory
+    constraint: TopologyConstraint
     beside: Collection[str]
     """The nodes of the pods that it already has."""
     counts: list[Ints]
@@ -74,16 +74,19 @@ class Group:
     minimum: int
     goal: int
     """How many pods to leave room for, if a domain has it."""
-    liking: Floats | None = None
+    preference: Floats | None = None
     least: tuple[Amounts, NodeCapacity] | None = None
-    """What the minimum takes in all, which tells whether several roles fit side by side."""
+    """What the minimum takes in all, which tells whether several tasks fit side by side."""
 
     def attempts(self) -> Iterator[tuple[Mask, int]]:
         """Sets of nodes, each with the number of pods that must fit for it to be taken."""
-        site, required = self.site, label_of(self.site, self.within.required)
-        outer = np.ones(site.table.size, np.int64)
-        if required and (nodes := required_nodes(site, self.within, self.beside)) is not None:
-            outer = domains_of(site, required) * nodes
+        inventory, required = self.inventory, label_of(self.inventory, self.constraint.required)
+        outer = np.ones(inventory.table.size, np.int64)
+        if (
+            required
+            and (nodes := required_nodes(inventory, self.constraint, self.beside)) is not None
+        ):
+            outer = domains_of(inventory, required) * nodes
         options, usable = self._ranked(outer, self.minimum)
         if not options:
             return
@@ -91,7 +94,7 @@ class Group:
         target = int(usable[options[0]])
         ladder = [(outer > 0) * self._split(codes, outer) for codes in self._ladder(required)]
         for domains in ladder:
-            if own := {int(domains[row]) for row in _rows(site, self.beside)}:
+            if own := {int(domains[row]) for row in _rows(inventory, self.beside)}:
                 domains = domains * (domains == own.pop()) * (not own)
             tight, _ = self._ranked(domains, target)
             half = _TRIES_PER_LEVEL // 2
@@ -108,16 +111,16 @@ class Group:
 
     def _ladder(self, required: str | None) -> Iterator[Ints]:
         """Single nodes, then each level that could be tighter than the required one."""
-        site = self.site
+        inventory = self.inventory
         if required == HOSTNAME:
             return
-        yield domains_of(site, HOSTNAME)
-        levels = [label for label in levels_of(site) if label != HOSTNAME]
-        preferred = label_of(site, self.within.preferred)
+        yield domains_of(inventory, HOSTNAME)
+        levels = [label for label in levels_of(inventory) if label != HOSTNAME]
+        preferred = label_of(inventory, self.constraint.preferred)
         last = levels.index(required) if required in levels else len(levels)
-        ladder = [site.table.domains(*levels[at:]) for at in range(last)]
+        ladder = [inventory.table.domains(*levels[at:]) for at in range(last)]
         if preferred is not None and preferred not in (*levels, HOSTNAME):
-            ladder.append(site.table.domains(preferred))
+            ladder.append(inventory.table.domains(preferred))
             ladder.sort(key=lambda codes: -np.count_nonzero(np.bincount(codes)[1:]))
         yield from ladder
 
@@ -141,20 +144,25 @@ class Group:
         for each, least in zip(sums, self.minima, strict=True):
             fitting &= each >= least
         if self.least:
-            amounts, room = self.least
+            amounts, capacity = self.least
             for name, amount in amounts.items():
-                free = np.bincount(domains, np.maximum(room.column(name), 0))
+                free = np.bincount(domains, np.maximum(capacity.column(name), 0))
                 fitting &= free >= amount * (1 - 1e-9)
         fitting[0] = False
         codes = fitting.nonzero()[0]
         if len(codes) > 1:
-            liked = np.zeros(len(fitting))
-            if self.liking is not None:
+            mean_preference = np.zeros(len(fitting))
+            if self.preference is not None:
                 pods = np.sum(self.counts, axis=0)
-                liked = np.bincount(domains, self.liking * pods) / np.maximum(
+                mean_preference = np.bincount(domains, self.preference * pods) / np.maximum(
                     np.sum(sums, axis=0), 1
                 )
-            keys = (self._first_names(domains), np.sum(sums, axis=0), -liked.round(6), -usable)
+            keys = (
+                self._first_names(domains),
+                np.sum(sums, axis=0),
+                -mean_preference.round(6),
+                -usable,
+            )
             codes = codes[np.lexsort([key[codes] for key in keys])]
         return codes.tolist(), usable
 
@@ -163,7 +171,7 @@ class Group:
         pods = np.bincount(domains, np.max(self.counts, axis=0))
         pods[0] = 0
         elsewhere = np.ones(len(pods), np.bool_)
-        elsewhere[domains[_rows(self.site, self.beside)]] = False
+        elsewhere[domains[_rows(self.inventory, self.beside)]] = False
         order = np.lexsort((self._first_names(domains), -pods, elsewhere))
         enough = int(pods[order].cumsum().searchsorted(wanted))
         chosen: Mask = np.isin(domains, order[: enough + 1]) & (domains > 0)
@@ -171,9 +179,9 @@ class Group:
 
     def _first_names(self, domains: Ints) -> Ints:
         first = np.full(int(domains.max()) + 1, len(domains))
-        np.minimum.at(first, domains, self.site.table.name_order)
+        np.minimum.at(first, domains, self.inventory.table.name_order)
         return first
 
 
-def _rows(site: NodeInventory, nodes: Collection[str]) -> list[int]:
-    return [site.table.rows[name] for name in nodes if site.table.get(name)]
+def _rows(inventory: NodeInventory, nodes: Collection[str]) -> list[int]:
+    return [inventory.table.rows[name] for name in nodes if inventory.table.get(name)]

@@ -15,7 +15,7 @@ from scheduler.core.placement.nodes.label_index import LabelIndex, file_under
 
 @dataclass(slots=True, eq=False)
 class TaskLabels:
-    """One task of a job."""
+    """The shape and labels of one task's pods."""
 
     job: str
     shape: PodShape
@@ -23,6 +23,8 @@ class TaskLabels:
 
 
 class AffinityIndex:
+    """Which pod affinity terms, of any pod or job, select which tasks."""
+
     def __init__(self, namespaces: Namespaces) -> None:
         self.by_job: dict[str, dict[str, TaskLabels]] = {}
         self.stale: set[str] = set()
@@ -33,28 +35,28 @@ class AffinityIndex:
         self._by_anchor: dict[tuple[str, str] | None, set[AffinityTerm]] = {}
 
     def put(self, job: str, tasks: dict[str, TaskLabels] | None) -> None:
-        for tenant in self.by_job.pop(job, {}).values():
-            self._index.add(tenant, -1)
-            self.count(tenant.shape, -1)
+        for entry in self.by_job.pop(job, {}).values():
+            self._index.add(entry, -1)
+            self.count(entry.shape, -1)
         if tasks:
             self.by_job[job] = tasks
-            for tenant in tasks.values():
-                self.count(tenant.shape, 1)
-            for tenant in tasks.values():
-                self._index.add(tenant, 1)
+            for entry in tasks.values():
+                self.count(entry.shape, 1)
+            for entry in tasks.values():
+                self._index.add(entry, 1)
         self.stale.discard(job)
 
     def count(self, shape: PodShape, sign: int) -> None:
         """Note that a pod or task of this shape has come or gone."""
-        for stance in shape.neighbours.stances if shape.neighbours else ():
-            holders = self._holders[stance] = self._holders[stance] + sign
-            anchor = stance.term.anchor
+        for rule in shape.inter_pod.symmetric if shape.inter_pod else ():
+            holders = self._holders[rule] = self._holders[rule] + sign
+            anchor = rule.term.anchor
             for key in [(anchor.key, value) for value in anchor.values] if anchor else [None]:
-                file_under(self._by_anchor, key, stance, present=bool(holders))
+                file_under(self._by_anchor, key, rule, present=bool(holders))
             if not holders:
-                del self._holders[stance]
+                del self._holders[rule]
             elif holders == sign:
-                self._outdate([stance])
+                self._outdate([rule])
 
     def namespaces_changed(self) -> None:
         self._outdate(each for each in self._holders if each.term.namespace_selector)
@@ -63,18 +65,18 @@ class AffinityIndex:
         if not self._by_anchor:
             return frozenset()
         return frozenset(
-            stance
+            rule
             for key in (None, *labels.items())
-            for stance in self._by_anchor.get(key, ())
-            if stance.term.matches(labels, self._namespaces)
+            for rule in self._by_anchor.get(key, ())
+            if rule.term.matches(labels, self._namespaces)
         )
 
-    def _outdate(self, stances: Iterable[AffinityTerm]) -> None:
-        for stance in stances:
-            anywhere = stance.term._replace(namespace_selector=())
-            term = anywhere if stance.term.namespace_selector else stance.term
+    def _outdate(self, symmetric: Iterable[AffinityTerm]) -> None:
+        for rule in symmetric:
+            anywhere = rule.term._replace(namespace_selector=())
+            term = anywhere if rule.term.namespace_selector else rule.term
             self.stale.update(
-                tenant.job
-                for tenant in self._index.candidates(term)
-                if term.matches(tenant.labels, self._namespaces)
+                entry.job
+                for entry in self._index.candidates(term)
+                if term.matches(entry.labels, self._namespaces)
             )

@@ -1,4 +1,4 @@
-"""What is free on each node, now or in an imagined future."""
+"""What is free on each node, now or at a projected time."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
@@ -7,7 +7,7 @@ from contextlib import contextmanager
 import numpy as np
 
 from scheduler.core.model.node import LARGEST
-from scheduler.core.placement.nodes.load import PlacedPodSet
+from scheduler.core.placement.nodes.pod_set import PlacedPodSet
 from scheduler.core.placement.nodes.pods_by_node import PodsByNode
 from scheduler.core.placement.nodes.table import Ints
 
@@ -15,12 +15,15 @@ from scheduler.core.placement.nodes.table import Ints
 class NodeCapacity:
     """Free amounts by resource and row. A copy is valid until the cluster's nodes next change."""
 
-    def __init__(self, residents: PodsByNode, *, hopeful: bool = False) -> None:
-        self.size = residents.size
+    def __init__(self, pods_by_node: PodsByNode, *, best_case: bool = False) -> None:
+        self.size = pods_by_node.size
         self.free: dict[str, Ints] = {}
-        self.residents = residents
-        self.hopeful = hopeful
-        """It leaves pods out to ask what could ever fit, so no rule may need their company."""
+        self.pods_by_node = pods_by_node
+        self.best_case = best_case
+        """True if running pods are left out, to test whether a job could ever fit.
+
+        Required pod affinity and topology spread are then not checked.
+        """
         self.exclusive: Ints | None = None
         """How many pods of exclusive jobs each node has."""
         self._gpus: Ints | None = None
@@ -28,27 +31,27 @@ class NodeCapacity:
         self._undo: list[tuple[PlacedPodSet, int]] | None = None
 
     def copy(self) -> "NodeCapacity":
-        room = NodeCapacity(self.residents.copy(), hopeful=self.hopeful)
-        room.free = {name: column.copy() for name, column in self.free.items()}
-        room.exclusive = None if self.exclusive is None else self.exclusive.copy()
-        room._gpus = None if self._gpus is None else self._gpus.copy()
-        return room
+        capacity = NodeCapacity(self.pods_by_node.copy(), best_case=self.best_case)
+        capacity.free = {name: column.copy() for name, column in self.free.items()}
+        capacity.exclusive = None if self.exclusive is None else self.exclusive.copy()
+        capacity._gpus = None if self._gpus is None else self._gpus.copy()
+        return capacity
 
-    def charge(self, load: PlacedPodSet) -> None:
-        self._add(load, -1)
+    def charge(self, pod_set: PlacedPodSet) -> None:
+        self._add(pod_set, -1)
 
-    def release(self, load: PlacedPodSet) -> None:
-        self._add(load, 1)
+    def release(self, pod_set: PlacedPodSet) -> None:
+        self._add(pod_set, 1)
 
-    def add_all(self, loads: Iterable[PlacedPodSet], sign: int) -> None:
-        """Release (1) or charge (-1) many loads, with one step for those of equal requests."""
+    def add_all(self, pod_sets: Iterable[PlacedPodSet], sign: int) -> None:
+        """Release (1) or charge (-1) many pod sets, in one step for those of equal requests."""
         alike: dict[object, list[PlacedPodSet]] = defaultdict(list)
-        for load in loads:
-            if load.gpus or load.shape.exclusive or self._undo is not None:
-                self._add(load, sign)
+        for pod_set in pod_sets:
+            if pod_set.gpus or pod_set.shape.exclusive or self._undo is not None:
+                self._add(pod_set, sign)
             else:
-                alike[load.shape.requests].append(load)
-                self.residents.add(load, -sign)
+                alike[pod_set.shape.requests].append(pod_set)
+                self.pods_by_node.add(pod_set, -sign)
         for same in alike.values():
             rows, counts = _pods_by_row(same)
             for name, amount in same[0].shape.requests:
@@ -65,8 +68,8 @@ class NodeCapacity:
             yield
         finally:
             self._undo = None
-            for load, sign in reversed(log):
-                self._add(load, -sign)
+            for pod_set, sign in reversed(log):
+                self._add(pod_set, -sign)
             self._undo = outer
 
     def total(self, resource: str) -> int:
@@ -109,7 +112,7 @@ class NodeCapacity:
             self.exclusive = np.pad(self.exclusive, more)
         if self._gpus is not None:
             self._gpus = np.pad(self._gpus, ((0, 0), (0, 0), more))
-        self.residents.resize(size)
+        self.pods_by_node.resize(size)
         self.size = size
 
     def adjust(self, row: int, change: Mapping[str, int]) -> None:
@@ -117,10 +120,10 @@ class NodeCapacity:
             self.column(name)[row] += amount
         self._totals.clear()
 
-    def _add(self, load: PlacedPodSet, sign: int) -> None:
-        rows, totals = load.rows, self._totals
-        for name, amount in load.shape.requests:
-            column, change = self.column(name), load.counts * (sign * min(amount, 2 * LARGEST))
+    def _add(self, pod_set: PlacedPodSet, sign: int) -> None:
+        rows, totals = pod_set.rows, self._totals
+        for name, amount in pod_set.shape.requests:
+            column, change = self.column(name), pod_set.counts * (sign * min(amount, 2 * LARGEST))
             if isinstance(rows, int) and isinstance(change, int):
                 # Plain numbers are quicker than NumPy's, and spare summing every node again.
                 before = column.item(rows)
@@ -130,24 +133,30 @@ class NodeCapacity:
             else:
                 column[rows] += change
                 totals.pop(name, None)
-        if load.gpus and (need := load.shape.gpus):
-            shares, memory = self.gpus(1 + max(index for index, _ in load.gpus))
+        if pod_set.gpus and (need := pod_set.shape.gpus):
+            shares, memory = self.gpus(1 + max(index for index, _ in pod_set.gpus))
             taken, amount = (shares, need.share) if need.share else (memory, need.memory)
-            for device in load.gpus:
+            for device in pod_set.gpus:
                 taken[device] -= sign * amount
-        if load.shape.exclusive:
+        if pod_set.shape.exclusive:
             if self.exclusive is None:
                 self.exclusive = np.zeros(self.size, np.int64)
-            self.exclusive[load.rows] -= sign * load.counts
-        self.residents.add(load, -sign)
+            self.exclusive[pod_set.rows] -= sign * pod_set.counts
+        self.pods_by_node.add(pod_set, -sign)
         if self._undo is not None:
-            self._undo.append((load, sign))
+            self._undo.append((pod_set, sign))
 
 
-def _pods_by_row(loads: list[PlacedPodSet]) -> tuple[Ints, Ints]:
+def _pods_by_row(pod_sets: list[PlacedPodSet]) -> tuple[Ints, Ints]:
     """A row may come more than once."""
-    lone = [load for load in loads if isinstance(load.rows, int)]
-    wide = [load for load in loads if not isinstance(load.rows, int)]
-    rows = [np.array([load.rows for load in lone], np.int64), *(load.rows for load in wide)]
-    counts = [np.array([load.counts for load in lone], np.int64), *(load.counts for load in wide)]
+    lone = [pod_set for pod_set in pod_sets if isinstance(pod_set.rows, int)]
+    wide = [pod_set for pod_set in pod_sets if not isinstance(pod_set.rows, int)]
+    rows = [
+        np.array([pod_set.rows for pod_set in lone], np.int64),
+        *(pod_set.rows for pod_set in wide),
+    ]
+    counts = [
+        np.array([pod_set.counts for pod_set in lone], np.int64),
+        *(pod_set.counts for pod_set in wide),
+    ]
     return np.concatenate(rows), np.concatenate(counts)

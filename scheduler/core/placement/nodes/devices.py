@@ -7,6 +7,7 @@ import numpy as np
 
 from scheduler.core.model.gpus import WHOLE, Gpu, GpuNeed
 from scheduler.core.model.node import Node
+from scheduler.core.model.objection import Objection, has, is_
 from scheduler.core.model.plan import Place
 from scheduler.core.placement.nodes.capacity import NodeCapacity
 from scheduler.core.placement.nodes.table import Ints, Mask, NodeTable
@@ -16,7 +17,10 @@ ALL = slice(None)
 
 
 class Devices:
-    """Arrays by GPU index and row. Shares and bytes meet exactly in the unit of their product."""
+    """The nodes' GPUs, as arrays by GPU index and node row.
+
+    What is left of a GPU is counted in shares times bytes, in which both kinds of need are exact.
+    """
 
     def __init__(self, table: NodeTable) -> None:
         self.width = 0
@@ -42,10 +46,10 @@ class Devices:
             more = ((0, self.width - width), (0, self._table.size - size))
             self.memory, self._groups = np.pad(self.memory, more), np.pad(self._groups, more)
 
-    def left(self, rooms: Sequence[NodeCapacity], rows: Rows = ALL) -> Ints:
+    def left(self, capacities: Sequence[NodeCapacity], rows: Rows = ALL) -> Ints:
         memory, least = self.memory[:, rows], None
-        for room in rooms:
-            shares, taken = room.gpus(self.width)[:, :, rows]
+        for capacity in capacities:
+            shares, taken = capacity.gpus(self.width)[:, :, rows]
             left = (WHOLE - shares) * memory - WHOLE * np.minimum(taken, 2 * memory)
             least = left if least is None else np.minimum(least, left)
         assert least is not None
@@ -64,16 +68,16 @@ class Devices:
         )
         return (bits[rows] >> np.arange(self.width)[:, None]) & 1 > 0
 
-    def capacity(
+    def count_fitting(
         self,
         need: GpuNeed,
-        rooms: Sequence[NodeCapacity],
+        capacities: Sequence[NodeCapacity],
         most: int,
         rows: Rows = ALL,
         linked: bool = False,
     ) -> Ints:
         """How many pods fit on each node; exact up to `most`."""
-        left, cost = self.left(rooms, rows), self.cost(need, rows)
+        left, cost = self.left(capacities, rows), self.cost(need, rows)
         usable = (left >= cost) & self.suitable(need, rows)
         counts: Ints
         if need.linked or linked:
@@ -88,12 +92,15 @@ class Devices:
         return counts
 
     def pick(
-        self, need: GpuNeed, rooms: Sequence[NodeCapacity], row: int, pods: int
+        self, need: GpuNeed, capacities: Sequence[NodeCapacity], row: int, pods: int
     ) -> list[Place]:
         """The fullest GPUs that fit, keeping NVLink groups whole. There must be room."""
         rows, node = slice(row, row + 1), self._table.nodes[row]
         assert node is not None
-        left, cost = self.left(rooms, rows)[:, 0].tolist(), self.cost(need, rows)[:, 0].tolist()
+        left, cost = (
+            self.left(capacities, rows)[:, 0].tolist(),
+            self.cost(need, rows)[:, 0].tolist(),
+        )
         suitable = [index for index, gpu in enumerate(node.gpus) if need.suits(gpu)]
         group_of, places = self._groups[:, row].tolist(), []
         for _ in range(pods):
@@ -108,20 +115,21 @@ class Devices:
         return places
 
     def objection(
-        self, need: GpuNeed, node: Node, gpus: Sequence[int], room: NodeCapacity
-    ) -> str | None:
+        self, need: GpuNeed, node: Node, gpus: Sequence[int], capacity: NodeCapacity
+    ) -> Objection | None:
         """Why these GPUs, already charged, do not do."""
         row = self._table.rows[node.name]
         if len(set(gpus)) != need.count:
-            return f"was to give {need.count} of its GPUs, not {len(set(gpus))}"
-        left = self.left([room], slice(row, row + 1))[:, 0]
+            rest = f"to give {need.count} of its GPUs, not {len(set(gpus))}"
+            return Objection(f"was {rest}", f"were {rest}")
+        left = self.left([capacity], slice(row, row + 1))[:, 0]
         for index in gpus:
             if index >= len(node.gpus) or not need.suits(node.gpus[index]):
-                return f"has no suitable GPU {index}"
+                return has(f"no suitable GPU {index}")
             if left[index] < 0:
-                return f"is short of room on GPU {index}"
+                return is_(f"short of room on GPU {index}")
         if need.linked and len(set(self._groups[list(gpus), row].tolist())) > 1:
-            return "has those GPUs in different NVLink groups"
+            return has("those GPUs in different NVLink groups")
         return None
 
 

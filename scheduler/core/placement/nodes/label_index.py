@@ -7,6 +7,8 @@ from scheduler.core.model.pod_affinity import Labels, Term
 
 
 class Labelled(Protocol):
+    """Anything with a pod's labels."""
+
     @property
     def labels(self) -> Labels: ...
 
@@ -15,6 +17,8 @@ T = TypeVar("T", bound=Labelled)
 
 
 class LabelIndex(Generic[T]):
+    """Counted items, which can be looked up by a pod selector."""
+
     def __init__(self) -> None:
         self.counts: dict[T, int] = {}
         """Below 0 for what was taken out before it, or its like, was put in."""

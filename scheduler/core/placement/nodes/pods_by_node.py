@@ -1,4 +1,4 @@
-"""Which pods are in a room, counted by node for the rules that are about other pods."""
+"""Counts the pods on each node that an inter-pod rule selects."""
 
 from collections.abc import Hashable, Iterator
 from typing import Any, NamedTuple
@@ -7,7 +7,7 @@ import numpy as np
 
 from scheduler.core.model.pod_affinity import Namespaces, Term
 from scheduler.core.placement.nodes.label_index import LabelIndex, file_under
-from scheduler.core.placement.nodes.load import PlacedPodSet
+from scheduler.core.placement.nodes.pod_set import PlacedPodSet
 from scheduler.core.placement.nodes.table import Ints
 
 _MOST_TRACKED = 16
@@ -20,26 +20,27 @@ class Probe(NamedTuple):
     terms: tuple[Term, ...] = ()
     mark: Hashable = None
 
-    def finds(self, load: PlacedPodSet, namespaces: Namespaces) -> bool:
+    def finds(self, pod_set: PlacedPodSet, namespaces: Namespaces) -> bool:
         if not self.terms:
-            return self.mark in load.shape.marks
-        return all(term.matches(load.labels, namespaces) for term in self.terms)
+            return self.mark in pod_set.shape.marks
+        return all(term.matches(pod_set.labels, namespaces) for term in self.terms)
 
 
 class PodsByNode:
-    """Rooms are copied often and few jobs have such rules, so a copy stores only its changes.
+    """The pods that are charged to one `NodeCapacity`.
 
-    The original's changes form a chain, which lives as long as a copy needs it to look back.
+    Capacities are copied often and few jobs have inter-pod rules, so a copy stores only its own
+    changes. It undoes the original's later changes, which it finds in a linked list.
     """
 
     def __init__(self, namespaces: Namespaces, origin: "PodsByNode | None" = None) -> None:
         self.size: int = origin.size if origin else 0
         self._namespaces = namespaces
         self._origin = origin
-        self._loads: LabelIndex[PlacedPodSet] = LabelIndex()
+        self._pod_sets: LabelIndex[PlacedPodSet] = LabelIndex()
         self._marked: dict[Hashable, set[PlacedPodSet]] = {}
         self._link: list[Any] = []
-        """Empty until the original next changes; then a load, its sign and the next link."""
+        """Empty until the original next changes; then the pods, their sign and the next link."""
         self._tracked: dict[Probe, Ints] = {}
         self._earlier: tuple[dict[PlacedPodSet, int], ...] = ()
         """A copy's older changes, which its own copies share."""
@@ -48,21 +49,24 @@ class PodsByNode:
         copy = PodsByNode(self._namespaces, self._origin or self)
         copy._link = self._link
         if self._origin:
-            if len(self._loads.counts) > _MOST_COPIED:
-                self._earlier, self._loads = (*self._earlier, self._loads.counts), LabelIndex()
-            copy._earlier, copy._loads.counts = self._earlier, dict(self._loads.counts)
+            if len(self._pod_sets.counts) > _MOST_COPIED:
+                self._earlier, self._pod_sets = (
+                    (*self._earlier, self._pod_sets.counts),
+                    LabelIndex(),
+                )
+            copy._earlier, copy._pod_sets.counts = self._earlier, dict(self._pod_sets.counts)
         return copy
 
-    def add(self, load: PlacedPodSet, sign: int) -> None:
-        self._loads.add(load, sign)
+    def add(self, pod_set: PlacedPodSet, sign: int) -> None:
+        self._pod_sets.add(pod_set, sign)
         if self._origin is None:
-            for mark in load.shape.marks:
-                file_under(self._marked, mark, load, present=load in self._loads.counts)
+            for mark in pod_set.shape.marks:
+                file_under(self._marked, mark, pod_set, present=pod_set in self._pod_sets.counts)
             link, self._link = self._link, []
-            link += load, sign, self._link
+            link += pod_set, sign, self._link
         for probe, counts in self._tracked.items():
-            if probe.finds(load, self._namespaces):
-                counts[load.rows] += sign * load.counts
+            if probe.finds(pod_set, self._namespaces):
+                counts[pod_set.rows] += sign * pod_set.counts
 
     def matching(self, *terms: Term) -> Ints:
         """How many pods on each node match all the terms. Read it before the next change."""
@@ -83,24 +87,26 @@ class PodsByNode:
         if counts is None:
             origin = self._origin
             counts = origin._count(probe).copy() if origin else np.zeros(self.size, np.int64)
-            for load, times in self._differences(probe):
-                if probe.finds(load, self._namespaces):
-                    counts[load.rows] += times * load.counts
+            for pod_set, times in self._differences(probe):
+                if probe.finds(pod_set, self._namespaces):
+                    counts[pod_set.rows] += times * pod_set.counts
             if len(self._tracked) >= _MOST_TRACKED:
                 del self._tracked[next(iter(self._tracked))]
         self._tracked[probe] = counts
         return counts
 
     def _differences(self, probe: Probe) -> Iterator[tuple[PlacedPodSet, int]]:
-        """From an empty room, or for a copy from its original as that is now."""
-        counts, link = self._loads.counts, self._link
+        """The pods to add to no pods at all or, for a copy, to its original as that is now."""
+        counts, link = self._pod_sets.counts, self._link
         if self._origin is not None:
             for changes in (*self._earlier, counts):
                 yield from changes.items()
             while link:
-                load, sign, link = link
-                yield load, -sign
+                pod_set, sign, link = link
+                yield pod_set, -sign
         elif probe.terms:
-            yield from ((load, counts[load]) for load in self._loads.candidates(probe.terms[0]))
+            yield from (
+                (pod_set, counts[pod_set]) for pod_set in self._pod_sets.candidates(probe.terms[0])
+            )
         else:
-            yield from ((load, counts[load]) for load in self._marked.get(probe.mark, ()))
+            yield from ((pod_set, counts[pod_set]) for pod_set in self._marked.get(probe.mark, ()))

@@ -17,7 +17,10 @@ _MOST_DERIVED = 4096
 
 
 class NodeTable:
-    """A row outlives its node, and may come before it, while pods are charged to the name."""
+    """Gives each node a row in placement's arrays.
+
+    A name keeps its row while pods are charged to it, even if there is no such node.
+    """
 
     def __init__(self) -> None:
         self.size = 0

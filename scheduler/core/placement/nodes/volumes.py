@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 from muster.values.base import Json
 from scheduler.core.model import storage
 from scheduler.core.model.node import LARGEST, Node
+from scheduler.core.model.objection import Objection, has, is_
 from scheduler.core.model.storage import ClaimUse, PersistentVolume, StorageClass, VolumeClaim
 
 _MOST_RESOLVED = 4096
@@ -52,14 +53,14 @@ class Mounts:
     single: tuple[str, ...] = ()
     """Claims that only one pod may use."""
 
-    def objection(self, node: Node) -> str | None:
+    def objection(self, node: Node) -> Objection | None:
         if self.fault:
-            return f"is of no use while {self.fault}"
+            return is_(f"of no use while {self.fault}")
         for volume in self.bound:
             if not (volume.reaches(node) and volume.in_zone_of(node)):
-                return f"is out of reach of volume {volume.name}"
+                return is_(f"out of reach of volume {volume.name}")
         lacking = self._supply(node).lacking
-        return f"has no volume for {lacking}" if lacking else None
+        return has(f"no volume for {lacking}") if lacking else None
 
     def most(self, node: Node) -> int:
         """How many pods the volumes within the node's reach can serve."""
@@ -98,6 +99,8 @@ class _Supply(NamedTuple):
 
 
 class Storage:
+    """The cluster's volumes, claims and storage classes."""
+
     KINDS = ("PersistentVolume", "PersistentVolumeClaim", "StorageClass")
 
     def __init__(self) -> None:

@@ -7,6 +7,8 @@ from scheduler.core.placement.scores.interface import Candidates, NodeScore
 
 
 class BinPack(NodeScore):
+    """Prefers the fullest nodes."""
+
     name = "binpack"
 
     def score(self, candidates: Candidates) -> Floats:
@@ -14,6 +16,8 @@ class BinPack(NodeScore):
 
 
 class Spread(NodeScore):
+    """Prefers the emptiest nodes."""
+
     name = "spread"
     spreads = True
 

@@ -1,17 +1,16 @@
 """The interface of a node score, which built-in scores and plugins share."""
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import NamedTuple
 
 from numpy.typing import ArrayLike
 
 from scheduler.core.model.node import Node
+from scheduler.core.placement.filters.interface import Pod
+from scheduler.core.placement.filters.inventory import NodeInventory
 from scheduler.core.placement.nodes.capacity import NodeCapacity
 from scheduler.core.placement.nodes.table import Ints
-
-if TYPE_CHECKING:
-    from scheduler.core.placement.filters.inventory import NodeInventory
-from scheduler.core.placement.filters.interface import Pod
+from scheduler.core.placement.scores.workload_mix import WorkloadMix
 
 
 @dataclass(slots=True)
@@ -19,22 +18,25 @@ class Candidates:
     """The nodes that have room for a pod. Every array and list has them in the same order."""
 
     pod: Pod
-    site: "NodeInventory"
-    room: NodeCapacity
+    inventory: NodeInventory
+    mix: WorkloadMix
+    capacity: NodeCapacity
     rows: Ints
 
     @property
     def nodes(self) -> list[Node]:
-        return [node for row in self.rows.tolist() if (node := self.site.table.nodes[row])]
+        return [node for row in self.rows.tolist() if (node := self.inventory.table.nodes[row])]
 
     def free(self, resource: str) -> Ints:
-        return self.room.column(resource).take(self.rows)
+        return self.capacity.column(resource).take(self.rows)
 
     def allocatable(self, resource: str) -> Ints:
-        return self.site.empty.column(resource).take(self.rows)
+        return self.inventory.empty.column(resource).take(self.rows)
 
 
 class NodeScore:
+    """Ranks the nodes that have room for a pod."""
+
     name: str
     labels: tuple[str, ...] = ()
     """The pod labels that it reads."""
@@ -45,3 +47,10 @@ class NodeScore:
     def score(self, candidates: Candidates) -> ArrayLike:
         """A number from 0 to 1 for each node. Higher is better."""
         raise NotImplementedError
+
+
+class Scoring(NamedTuple):
+    """The scores that rank nodes, and the workload mix that they may consult."""
+
+    scores: tuple[NodeScore, ...]
+    mix: WorkloadMix

@@ -16,28 +16,30 @@ _NVLINK = 1.5
 
 
 def preferences(
-    site: NodeInventory,
+    inventory: NodeInventory,
     request: PlacementRequest,
-    ask: TaskRequest,
-    rooms: Sequence[NodeCapacity],
+    task: TaskRequest,
+    capacities: Sequence[NodeCapacity],
     rows: Ints,
 ) -> Iterator[Floats]:
     """Amounts to add to the score of each of the rows."""
-    table, constraints, need = site.table, ask.shape.constraints, ask.shape.gpus
-    for sets, sign in ((request.fence.preferred, 1), (request.fence.shunned, -1)):
+    table, constraints, need = inventory.table, task.shape.constraints, task.shape.gpus
+    for sets, sign in ((request.restrictions.preferred, 1), (request.restrictions.avoided, -1)):
         for nodes in sets:
             yield np.where(table.mask(nodes, nodes.contains)[rows], sign * _PREFERENCE, 0.0)
     if constraints.preferred:
-        liking = table.numbers(("liking", constraints.preferred), constraints.liking)
-        yield _PREFERENCE * _stretched(liking[rows])
+        preference = table.numbers(("liking", constraints.preferred), constraints.preference)
+        yield _PREFERENCE * _stretched(preference[rows])
     if table.soft_taints:
         taints = table.numbers(("taints", constraints.tolerations), constraints.soft_taints)
         yield -_TAINT * _stretched(taints[rows])
-    if ask.sociable:
-        for weights in InterPodFilter(site, ask).likings(rooms[0]):
+    if task.depends_on_other_pods:
+        for weights in InterPodFilter(inventory, task).preference_scores(capacities[0]):
             yield _PREFERENCE * _stretched(weights[rows])
-    if need and need.count > 1 and site.devices.any_linked:
-        yield np.where(site.devices.capacity(need, rooms, 1, rows, linked=True), _NVLINK, 0.0)
+    if need and need.count > 1 and inventory.devices.any_linked:
+        yield np.where(
+            inventory.devices.count_fitting(need, capacities, 1, rows, linked=True), _NVLINK, 0.0
+        )
 
 
 def _stretched(values: Ints | Floats) -> Floats:

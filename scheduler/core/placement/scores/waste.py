@@ -1,7 +1,7 @@
 """Estimates how much of a node's free GPUs will stay unused, given the usual pods."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -9,13 +9,12 @@ from scheduler.core.model.gpus import WHOLE
 from scheduler.core.model.pod_shape import PodShape
 from scheduler.core.model.resources import GPU
 from scheduler.core.placement.filters.interface import Pod
+from scheduler.core.placement.filters.inventory import NodeInventory
 from scheduler.core.placement.nodes.capacity import NodeCapacity
 from scheduler.core.placement.nodes.table import Floats, Ints
 
-if TYPE_CHECKING:
-    from scheduler.core.placement.filters.inventory import NodeInventory
-
-# Slivers and starved GPUs are waste outright. These weigh what is only a risk of waste.
+# Gaps too small for any pod (slivers), and GPUs left without CPU or memory (starved), count in
+# full. These two weigh what is only a risk: GPUs that some pods cannot use, and little spare CPU.
 _MISFIT = 0.2
 _THIN_MARGIN = 0.1
 _RARE = 0.01
@@ -46,12 +45,15 @@ class _Free(NamedTuple):
 
 
 class Waste:
-    """For one mix of pods. Answers are kept by shape and node, until that node's state changes."""
+    """The expected waste of GPUs on each node, for one mix of pods.
 
-    def __init__(self, site: "NodeInventory", kinds: Sequence[tuple[PodShape, int]]) -> None:
-        self.version = site.table.version
-        self._site = site
-        shapes, memory = [shape for shape, _ in kinds], site.devices.memory
+    Answers are cached by pod shape and node, until what is free on that node changes.
+    """
+
+    def __init__(self, inventory: NodeInventory, kinds: Sequence[tuple[PodShape, int]]) -> None:
+        self.version = inventory.table.version
+        self._inventory = inventory
+        shapes, memory = [shape for shape, _ in kinds], inventory.devices.memory
         taken = [gpus_of(shape) or (GPU, 0.0) for shape in shapes]
         self._plugins = sorted({name for name, _ in taken} - {GPU})
         usual = float(np.median(memory[memory > 1])) if (memory > 1).any() else np.inf
@@ -80,7 +82,7 @@ class Waste:
         # By node.
         eligible = np.array(
             [
-                site.passing(Pod(shape, ())) & (site.empty.column(name) > 0)
+                inventory.passing(Pod(shape, ())) & (inventory.empty.column(name) > 0)
                 for shape, (name, _) in zip(shapes, taken, strict=True)
             ]
         )
@@ -92,46 +94,46 @@ class Waste:
         """Whether any of these nodes has GPUs that could be wasted."""
         return bool(self._useful[rows].any())
 
-    def added(self, shape: PodShape, room: NodeCapacity, rows: Ints) -> Floats:
+    def added(self, shape: PodShape, capacity: NodeCapacity, rows: Ints) -> Floats:
         """By how many GPUs one more such pod would raise each node's waste."""
         if shape not in self._known:
             if len(self._known) >= _MOST_SHAPES:
                 del self._known[next(iter(self._known))]
-            self._known[shape] = np.zeros(room.size, np.int64), np.zeros(room.size)
+            self._known[shape] = np.zeros(capacity.size, np.int64), np.zeros(capacity.size)
         seen, added = self._known[shape]
-        states = self._states(room)
+        states = self._states(capacity)
         stale = rows[(seen != states)[rows]]
         if len(stale):
             seen[stale] = states[stale]
             _, first, same = np.unique(states[stale], return_index=True, return_inverse=True)
             distinct = stale[first]
-            before = self._free(room, distinct)
+            before = self._free(capacity, distinct)
             pairs = zip(before, self._after(before, shape, distinct), strict=True)
             waste = self._waste(_Free(*map(np.concatenate, pairs)), np.tile(distinct, 2))
             added[stale] = (waste[len(first) :] - waste[: len(first)])[same]
         return added[rows]
 
-    def _states(self, room: NodeCapacity) -> Ints:
+    def _states(self, capacity: NodeCapacity) -> Ints:
         states: Ints = self._kinds.copy()
         for salt, name in zip(_SALT[2], ("cpu", "memory", *self._plugins), strict=False):
-            states += salt * room.column(name)
-        if width := self._site.devices.width:
-            shares, memory = room.gpus(width)
+            states += salt * capacity.column(name)
+        if width := self._inventory.devices.width:
+            shares, memory = capacity.gpus(width)
             states += _SALT[3, :width] @ shares + _SALT[4, :width] @ memory
         states *= self._useful
         return states
 
-    def _free(self, room: NodeCapacity, rows: Ints) -> _Free:
-        devices = self._site.devices
-        parts = devices.left([room], rows) / (WHOLE * np.maximum(devices.memory[:, rows], 1))
+    def _free(self, capacity: NodeCapacity, rows: Ints) -> _Free:
+        devices = self._inventory.devices
+        parts = devices.left([capacity], rows) / (WHOLE * np.maximum(devices.memory[:, rows], 1))
         plugin = np.zeros(len(rows))
         for name in self._plugins:
-            plugin += np.maximum(room.column(name)[rows], 0)
-        cpu, memory = (room.column(name)[rows].astype(float) for name in ("cpu", "memory"))
+            plugin += np.maximum(capacity.column(name)[rows], 0)
+        cpu, memory = (capacity.column(name)[rows].astype(float) for name in ("cpu", "memory"))
         return _Free(cpu, memory, plugin, parts.T)
 
     def _after(self, free: _Free, shape: PodShape, rows: Ints) -> _Free:
-        amounts, parts, devices = shape.amounts, free.parts, self._site.devices
+        amounts, parts, devices = shape.amounts, free.parts, self._inventory.devices
         if need := shape.gpus:
             cost = (devices.cost(need, rows) / (WHOLE * np.maximum(devices.memory[:, rows], 1))).T
             fits = (parts >= cost - 1e-12) & devices.suitable(need, rows).T

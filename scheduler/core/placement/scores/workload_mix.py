@@ -1,30 +1,32 @@
 """Learns which kinds of GPU pod are common, from the jobs that have arrived."""
 
 from collections import Counter
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from scheduler.core.model.pod_shape import PodShape
+from scheduler.core.placement.filters.inventory import NodeInventory
 from scheduler.core.placement.scores.waste import Waste, gpus_of
 
-if TYPE_CHECKING:
-    from scheduler.core.placement.filters.inventory import NodeInventory
-
 _MOST_KINDS = 96
-_MEMORY = 40_000
+_HALVE_AFTER = 40_000
 """After so many pods, all that was seen counts half."""
-_LARGEST_SAY = 64
+_MOST_PODS_PER_TASK = 64
 """One task counts as no more pods than this."""
 
 
 class WorkloadMixState(NamedTuple):
+    """A copy of all that a `WorkloadMix` has learnt."""
+
     counts: dict[PodShape, int]
     news: int
     kinds: tuple[tuple[PodShape, int], ...]
 
 
 class WorkloadMix:
-    def __init__(self, site: "NodeInventory") -> None:
-        self._site = site
+    """Counts the shapes of the GPU pods that have been submitted."""
+
+    def __init__(self, inventory: NodeInventory) -> None:
+        self._inventory = inventory
         self._counts: Counter[PodShape] = Counter()
         self._total = self._news = 0
         self._kinds: tuple[tuple[PodShape, int], ...] = ()
@@ -33,23 +35,27 @@ class WorkloadMix:
     def observe(self, shape: PodShape, pods: int) -> None:
         if not pods or not gpus_of(shape):
             return
-        pods = min(pods, _LARGEST_SAY)
+        pods = min(pods, _MOST_PODS_PER_TASK)
         self._counts[PodShape(shape.requests, shape.constraints, shape.gpus)] += pods
         self._total += pods
         self._news += pods
-        if self._total > _MEMORY:
+        if self._total > _HALVE_AFTER:
             self._counts = Counter({kind: n // 2 for kind, n in self._counts.items() if n > 1})
             self._total = self._counts.total()
 
     @property
-    def learnt(self) -> WorkloadMixState:
+    def mix_state(self) -> WorkloadMixState:
         return WorkloadMixState(dict(self._counts), self._news, self._kinds)
 
-    def restore(self, learnt: WorkloadMixState) -> None:
+    def restore(self, mix_state: WorkloadMixState) -> None:
         """Score from now on exactly as the core that learnt this would."""
-        if learnt.kinds != self._kinds:
+        if mix_state.kinds != self._kinds:
             self._waste = None
-        self._counts, self._news, self._kinds = Counter(learnt.counts), learnt.news, learnt.kinds
+        self._counts, self._news, self._kinds = (
+            Counter(mix_state.counts),
+            mix_state.news,
+            mix_state.kinds,
+        )
         self._total = self._counts.total()
 
     @property
@@ -58,6 +64,8 @@ class WorkloadMix:
         if 5 * self._news > self._total:
             self._kinds = tuple(self._counts.most_common(_MOST_KINDS))
             self._waste, self._news = None, 0
-        if self._kinds and (self._waste is None or self._waste.version != self._site.table.version):
-            self._waste = Waste(self._site, self._kinds)
+        if self._kinds and (
+            self._waste is None or self._waste.version != self._inventory.table.version
+        ):
+            self._waste = Waste(self._inventory, self._kinds)
         return self._waste

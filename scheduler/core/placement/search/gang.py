@@ -12,37 +12,49 @@ from scheduler.core.placement.filters.topology import Group
 from scheduler.core.placement.nodes.capacity import NodeCapacity
 from scheduler.core.placement.nodes.table import Ints, Mask
 from scheduler.core.placement.request import Placement, PlacementRequest, TaskRequest
+from scheduler.core.placement.scores.interface import Scoring
 from scheduler.core.placement.search.exact import pack
 from scheduler.core.placement.search.task import PLENTY, TaskPlacer, trial
 
 _MOST_ORDERS = 6
 
 
-def is_plain(ask: TaskRequest) -> bool:
-    """Whether what each node could take simply adds up."""
-    return not (ask.sociable or ask.shape.topology or ask.shape.partition)
+def is_plain(task: TaskRequest) -> bool:
+    """Whether the pods that fit are just the sum of those that fit on each node."""
+    return not (task.depends_on_other_pods or task.shape.topology or task.shape.partition)
 
 
 class GangPlacer:
-    """Without `surplus` it places the minimum only."""
+    """Finds places for all of a request's tasks. Without `surplus`, for the minimum only."""
 
     def __init__(
         self,
-        site: NodeInventory,
+        inventory: NodeInventory,
+        scoring: Scoring,
         request: PlacementRequest,
-        rooms: Sequence[NodeCapacity],
+        capacities: Sequence[NodeCapacity],
         *,
         surplus: bool,
         sparing: NodeCapacity | None = None,
     ) -> None:
-        self._site, self._request, self._rooms, self._surplus = site, request, rooms, surplus
-        self._roles = [TaskPlacer(site, request, ask, rooms, sparing) for ask in request.asks]
+        self._inventory, self._request, self._capacities, self._surplus = (
+            inventory,
+            request,
+            capacities,
+            surplus,
+        )
+        self._placers = [
+            TaskPlacer(inventory, scoring, request, task, capacities, sparing)
+            for task in request.tasks
+        ]
 
     def place(self) -> Placement | None:
-        request, table = self._request, self._site.table
+        request, table = self._request, self._inventory.table
         if not table.size:
             return None
-        masks = [open_nodes(self._site, request, ask, self._rooms) for ask in request.asks]
+        masks = [
+            open_nodes(self._inventory, request, task, self._capacities) for task in request.tasks
+        ]
         if request.avoid:
             others = np.ones(table.size, np.bool_)
             others[[table.rows[name] for name in request.avoid if name in table.rows]] = False
@@ -54,57 +66,61 @@ class GangPlacer:
         request = self._request
         if request.rules.topology is None:
             return self._by_affinity(masks)
-        beside = [place.node for load in request.placed for place in load.places]
+        beside = [place.node for pod_set in request.placed for place in pod_set.places]
         everyone = range(len(masks))
         return self._together(request.rules.topology, beside, everyone, masks, self._by_affinity)
 
     def _by_affinity(self, masks: list[Mask]) -> Placement | None:
-        """A role that others are drawn to must go where they have room as well."""
+        """Place the gang. Failing that, put tasks that affinity links in each domain in turn."""
         found = self._place(masks)
-        if found or len(masks) == 1 or not self._request.sociable:
+        if found or len(masks) == 1 or not self._request.depends_on_other_pods:
             return found
-        companies = [InterPodFilter(self._site, ask) for ask in self._request.asks]
-        for key in dict.fromkeys(each.key for c in companies for each in c.rules.affinity):
+        pod_filters = [InterPodFilter(self._inventory, task) for task in self._request.tasks]
+        for key in dict.fromkeys(each.key for c in pod_filters for each in c.rules.affinity):
             linked = {
                 index
-                for drawn, company in enumerate(companies)
-                for stance in company.rules.affinity
-                for other, target in enumerate(companies)
-                if stance.key == key and other != drawn and target.is_in(stance.term)
+                for drawn, pod_filter in enumerate(pod_filters)
+                for rule in pod_filter.rules.affinity
+                for other, target in enumerate(pod_filters)
+                if rule.key == key and other != drawn and target.is_in(rule.term)
                 for index in (drawn, other)
             }
-            within = TopologyConstraint(key, None)
-            if linked and (found := self._together(within, (), sorted(linked), masks, self._place)):
+            constraint = TopologyConstraint(key, None)
+            if linked and (
+                found := self._together(constraint, (), sorted(linked), masks, self._place)
+            ):
                 return found
         return None
 
     def _together(
         self,
-        within: TopologyConstraint,
+        constraint: TopologyConstraint,
         beside: Sequence[str],
         members: Sequence[int],
         masks: list[Mask],
         place: Callable[[list[Mask]], Placement | None],
     ) -> Placement | None:
-        request, roles = self._request, [self._roles[index] for index in members]
+        request, placers = self._request, [self._placers[index] for index in members]
         whole = len(members) == len(masks)
-        counts = [self._roles[index].upper_bounds(masks[index], PLENTY) for index in members]
-        minima, maxima = [r.ask.minimum for r in roles], [r.ask.maximum for r in roles]
+        counts = [self._placers[index].upper_bounds(masks[index], PLENTY) for index in members]
+        minima, maxima = [r.task.minimum for r in placers], [r.task.maximum for r in placers]
         minimum = request.minimum if whole else sum(minima)
-        likings = [
-            each for r, n in zip(roles, counts, strict=True) if (each := r.liking(n)) is not None
+        preference_scores = [
+            each
+            for r, n in zip(placers, counts, strict=True)
+            if (each := r.preference(n)) is not None
         ]
         group = Group(
-            site=self._site,
-            within=within,
+            inventory=self._inventory,
+            constraint=constraint,
             beside=beside,
             counts=counts,
             minima=minima,
             maxima=maxima,
             minimum=minimum,
             goal=sum(maxima) if self._surplus else minimum,
-            liking=np.mean(likings, axis=0) if likings else None,
-            least=(request.least, self._rooms[0]) if whole and len(roles) > 1 else None,
+            preference=np.mean(preference_scores, axis=0) if preference_scores else None,
+            least=(request.least, self._capacities[0]) if whole and len(placers) > 1 else None,
         )
         for nodes, enough in group.attempts():
             found = place([m & nodes if at in members else m for at, m in enumerate(masks)])
@@ -113,81 +129,81 @@ class GangPlacer:
         return None
 
     def _place(self, masks: list[Mask]) -> Placement | None:
-        request, asks, roles = self._request, self._request.asks, self._roles
-        counts = [r.upper_bounds(m, r.ask.maximum) for r, m in zip(roles, masks, strict=True)]
+        request, tasks, placers = self._request, self._request.tasks, self._placers
+        counts = [r.upper_bounds(m, r.task.maximum) for r, m in zip(placers, masks, strict=True)]
         totals = [int(each.sum()) for each in counts]
-        usable = [min(total, ask.maximum) for total, ask in zip(totals, asks, strict=True)]
+        usable = [min(total, task.maximum) for total, task in zip(totals, tasks, strict=True)]
         if sum(usable) < request.minimum or any(
-            most < ask.minimum for most, ask in zip(usable, asks, strict=True)
+            most < task.minimum for most, task in zip(usable, tasks, strict=True)
         ):
             return None
-        if len(asks) == 1:
+        if len(tasks) == 1:
             wanted = usable[0] if self._surplus else request.minimum
-            if is_plain(asks[0]):
-                return [roles[0].choose(counts[0], wanted)]
-            places = roles[0].place(masks[0], wanted, wanted)
-            if len(places) < request.minimum < wanted and asks[0].shape.partition:
-                places = roles[0].place(masks[0], request.minimum, wanted)
+            if is_plain(tasks[0]):
+                return [placers[0].choose(counts[0], wanted)]
+            places = placers[0].place(masks[0], wanted, wanted)
+            if len(places) < request.minimum < wanted and tasks[0].shape.partition:
+                places = placers[0].place(masks[0], request.minimum, wanted)
             return [places] if len(places) >= request.minimum else None
 
-        # Packing several shapes is NP-hard, so try a few greedy orders, the scarcest role first.
+        # Packing several shapes is NP-hard, so try a few greedy orders, the scarcest task first.
         def scarcity(index: int) -> tuple[bool, float]:
-            neighbours = asks[index].shape.neighbours
-            follows = bool(neighbours and neighbours.affinity)
-            return follows, totals[index] / max(1, asks[index].minimum)
+            inter_pod = tasks[index].shape.inter_pod
+            follows = bool(inter_pod and inter_pod.affinity)
+            return follows, totals[index] / max(1, tasks[index].minimum)
 
-        order = sorted(range(len(asks)), key=scarcity)
+        order = sorted(range(len(tasks)), key=scarcity)
         for level in (False, True):
-            for role in roles:
-                role.level = level
+            for placer in placers:
+                placer.level = level
             for attempt in _orders(order):
                 if found := self._in_order(attempt, masks):
                     return found
-        return self._exactly(counts) if all(map(is_plain, asks)) else None
+        return self._exactly(counts) if all(map(is_plain, tasks)) else None
 
     def _exactly(self, counts: list[Ints]) -> Placement | None:
-        """The search knows only amounts, so each role still has to accept its part."""
-        plan = pack(self._request, counts, self._rooms)
-        found: Placement = [[] for _ in self._roles]
-        with trial(self._rooms):
+        """The search knows only amounts, so each task's own rules are checked afterwards."""
+        plan = pack(self._request, counts, self._capacities)
+        found: Placement = [[] for _ in self._placers]
+        with trial(self._capacities):
             for row, filling in plan.items():
-                mask = np.arange(self._site.table.size) == row
-                for role, wanted, places in zip(self._roles, filling, found, strict=True):
+                mask = np.arange(self._inventory.table.size) == row
+                for placer, wanted, places in zip(self._placers, filling, found, strict=True):
                     if not wanted:
                         continue
-                    if len(more := role.place(mask, wanted, wanted)) < wanted:
+                    if len(more := placer.place(mask, wanted, wanted)) < wanted:
                         return None
-                    role.charge(more)
+                    placer.charge(more)
                     places += more
         return found if plan else None
 
     def _in_order(self, order: Sequence[int], masks: list[Mask]) -> Placement | None:
-        asks = self._request.asks
-        found: Placement = [[] for _ in asks]
+        tasks = self._request.tasks
+        found: Placement = [[] for _ in tasks]
 
         def add(index: int, most: int) -> int:
-            role, left = self._roles[index], asks[index].maximum - len(found[index])
+            placer, left = self._placers[index], tasks[index].maximum - len(found[index])
             if (most := min(most, left)) <= 0:
                 return 0
-            places = role.place(masks[index], most, left if self._surplus else most, found[index])
+            places = placer.place(masks[index], most, left if self._surplus else most, found[index])
             if places:
-                role.charge(places)
+                placer.charge(places)
                 found[index] += places
             return len(places)
 
-        with trial(self._rooms):
-            if any(add(index, asks[index].minimum) < asks[index].minimum for index in order):
+        with trial(self._capacities):
+            if any(add(index, tasks[index].minimum) < tasks[index].minimum for index in order):
                 return None
             missing = self._request.minimum - sum(map(len, found))
             for index in reversed(order):
                 missing -= add(index, missing)
-            for index in order if missing > 0 and self._request.sociable else ():
+            for index in order if missing > 0 and self._request.depends_on_other_pods else ():
                 missing -= add(index, missing)
             if missing > 0:
                 return None
             if self._surplus:
-                for index, ask in enumerate(asks):
-                    add(index, ask.maximum)
+                for index, task in enumerate(tasks):
+                    add(index, task.maximum)
         return found
 
 

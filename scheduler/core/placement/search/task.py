@@ -8,14 +8,14 @@ import numpy as np
 
 from scheduler.core.model.plan import Place
 from scheduler.core.model.pod_shape import TopologyConstraint
-from scheduler.core.placement.filters.inter_pod import InterPodFilter, capacity
+from scheduler.core.placement.filters.inter_pod import InterPodFilter, count_fitting
 from scheduler.core.placement.filters.interface import Pod
 from scheduler.core.placement.filters.inventory import NodeInventory
 from scheduler.core.placement.filters.topology import Group
 from scheduler.core.placement.nodes.capacity import NodeCapacity
 from scheduler.core.placement.nodes.table import Floats, Ints, Mask
 from scheduler.core.placement.request import PlacementRequest, TaskRequest
-from scheduler.core.placement.scores.interface import Candidates
+from scheduler.core.placement.scores.interface import Candidates, Scoring
 from scheduler.core.placement.scores.preferences import preferences
 
 _SCORE_STEPS = 1 << 30
@@ -25,54 +25,57 @@ PLENTY = 1 << 20
 
 
 @contextmanager
-def trial(rooms: Sequence[NodeCapacity]) -> Iterator[None]:
+def trial(capacities: Sequence[NodeCapacity]) -> Iterator[None]:
     with ExitStack() as stack:
-        for room in rooms:
-            stack.enter_context(room.trial())
+        for capacity in capacities:
+            stack.enter_context(capacity.trial())
         yield
 
 
 @dataclass(slots=True)
 class TaskPlacer:
-    """Each method returns places for as many pods as it can, and leaves the rooms as they were."""
+    """Finds places for as many of one task's pods as fit. Only `charge` changes capacities."""
 
-    site: NodeInventory
+    inventory: NodeInventory
+    scoring: Scoring
     request: PlacementRequest
-    ask: TaskRequest
-    rooms: Sequence[NodeCapacity]
+    task: TaskRequest
+    capacities: Sequence[NodeCapacity]
     sparing: NodeCapacity | None = None
     level: bool = False
-    """Put as few as possible on each node, to leave room there for the other roles."""
+    """Put as few as possible on each node, to leave room there for the other tasks."""
 
     def place(self, mask: Mask, most: int, goal: int, done: Sequence[Place] = ()) -> list[Place]:
         """`done` are places that it was given before; `goal` more are wanted in the end."""
-        shape = self.ask.shape
+        shape = self.task.shape
         if shape.topology is None:
-            return self._in_runs(mask, most, done)
-        beside = [*self.ask.beside, *(place.node for place in done)]
+            return self._by_partition(mask, most, done)
+        beside = [*self.task.beside, *(place.node for place in done)]
         return self._together(
-            shape.topology, beside, mask, most, goal, lambda m: self._in_runs(m, most, done)
+            shape.topology, beside, mask, most, goal, lambda m: self._by_partition(m, most, done)
         )
 
     def charge(self, places: Sequence[Place]) -> None:
-        load = self.site.load(self.ask, places)
-        for room in self.rooms:
-            room.charge(load)
+        pod_set = self.inventory.pod_set(self.task, places)
+        for capacity in self.capacities:
+            capacity.charge(pod_set)
 
     def counts(self, mask: Mask, most: int) -> Ints:
-        return capacity(self.site, self.ask, mask, self.rooms, most)
+        return count_fitting(self.inventory, self.task, mask, self.capacities, most)
 
     def upper_bounds(self, mask: Mask, most: int) -> Ints:
         """Like `counts`, but true whichever of the gang's pods are placed first."""
-        counts = self.site.capacity(self.ask.shape, mask, self.rooms, most)
-        if self.ask.sociable:
-            counts = InterPodFilter(self.site, self.ask).limit(counts, self.rooms, lasting=True)
+        counts = self.inventory.count_fitting(self.task.shape, mask, self.capacities, most)
+        if self.task.depends_on_other_pods:
+            counts = InterPodFilter(self.inventory, self.task).limit(
+                counts, self.capacities, lasting=True
+            )
         return counts
 
-    def liking(self, counts: Ints) -> Floats | None:
+    def preference(self, counts: Ints) -> Floats | None:
         rows = counts.nonzero()[0]
         parts = (
-            list(preferences(self.site, self.request, self.ask, self.rooms, rows))
+            list(preferences(self.inventory, self.request, self.task, self.capacities, rows))
             if len(rows)
             else []
         )
@@ -80,14 +83,14 @@ class TaskPlacer:
             parts.append(-self._idle(counts, rows, PLENTY))
         if not parts:
             return None
-        liking = np.zeros(len(counts))
-        liking[rows] = np.sum(parts, axis=0)
-        return liking
+        preference = np.zeros(len(counts))
+        preference[rows] = np.sum(parts, axis=0)
+        return preference
 
     def choose(self, counts: Ints, wanted: int) -> list[Place]:
         """Fill the best nodes in turn. They must have room for `wanted` pods."""
-        site, shape = self.site, self.ask.shape
-        if wanted > 1 and (self.level or any(each.spreads for each in site.config.scores)):
+        inventory, shape = self.inventory, self.task.shape
+        if wanted > 1 and (self.level or any(each.spreads for each in self.scoring.scores)):
             rows, taken = _fill_evenly(self._best(counts, wanted), counts, wanted)
         elif wanted > 1:
             rows, taken = _fill(self._best(counts, wanted), counts, wanted)
@@ -95,13 +98,17 @@ class TaskPlacer:
             rows, taken = self._best(counts, 1), np.ones(1, np.int64)
         if need := shape.gpus:
             pairs = zip(rows.tolist(), taken.tolist(), strict=True)
-            return [at for row, n in pairs for at in site.devices.pick(need, self.rooms, row, n)]
-        names = site.table.names
+            return [
+                at
+                for row, n in pairs
+                for at in inventory.devices.pick(need, self.capacities, row, n)
+            ]
+        names = inventory.table.names
         return [Place(names[row]) for row in rows.repeat(taken).tolist()]
 
     def _together(
         self,
-        within: TopologyConstraint,
+        constraint: TopologyConstraint,
         beside: Sequence[str],
         mask: Mask,
         most: int,
@@ -110,7 +117,15 @@ class TaskPlacer:
     ) -> list[Place]:
         counts = self.upper_bounds(mask, PLENTY)
         group = Group(
-            self.site, within, beside, [counts], [0], [goal], 1, goal, self.liking(counts)
+            self.inventory,
+            constraint,
+            beside,
+            [counts],
+            [0],
+            [goal],
+            1,
+            goal,
+            self.preference(counts),
         )
         best: list[Place] = []
         for nodes, enough in group.attempts():
@@ -123,12 +138,12 @@ class TaskPlacer:
                     break
         return best
 
-    def _in_runs(self, mask: Mask, most: int, done: Sequence[Place]) -> list[Place]:
-        if self.ask.shape.partition is None:
+    def _by_partition(self, mask: Mask, most: int, done: Sequence[Place]) -> list[Place]:
+        if self.task.shape.partition is None:
             return self._pods(mask, most)
-        within, found, end = self.ask.shape.partition[1], list(done), 0
-        with trial(self.rooms):
-            for size, node in self.ask.runs:
+        constraint, found, end = self.task.shape.partition[1], list(done), 0
+        with trial(self.capacities):
+            for size, node in self.task.gaps:
                 start, end = end, end + size
                 wanted = min(end, len(done) + most) - len(found)
                 if wanted <= 0:
@@ -138,7 +153,7 @@ class TaskPlacer:
                 def place(nodes: Mask, wanted: int = wanted) -> list[Place]:
                     return self._pods(nodes, wanted)
 
-                run = self._together(within, beside, mask, wanted, end - len(found), place)
+                run = self._together(constraint, beside, mask, wanted, end - len(found), place)
                 if len(run) < wanted:
                     break
                 self.charge(run)
@@ -146,20 +161,26 @@ class TaskPlacer:
         return found[len(done) :]
 
     def _pods(self, mask: Mask, most: int) -> list[Place]:
-        company = InterPodFilter(self.site, self.ask) if self.ask.sociable and most > 1 else None
-        if company is None or not company.stepwise:
+        pod_filter = (
+            InterPodFilter(self.inventory, self.task)
+            if self.task.depends_on_other_pods and most > 1
+            else None
+        )
+        if pod_filter is None or not pod_filter.stepwise:
             counts = self.counts(mask, most)
             most = min(most, int(counts.sum()))
             return self.choose(counts, most) if most else []
-        if any(company.founds(room) for room in self.rooms):
+        if any(pod_filter.is_first_of_group(capacity) for capacity in self.capacities):
             # The first pod settles the domain for all, so it must be one with room for them.
-            within = TopologyConstraint(company.rules.affinity[0].key, None)
-            return self._together(within, (), mask, most, most, lambda m: self._one_by_one(m, most))
+            constraint = TopologyConstraint(pod_filter.rules.affinity[0].key, None)
+            return self._together(
+                constraint, (), mask, most, most, lambda m: self._one_by_one(m, most)
+            )
         return self._one_by_one(mask, most)
 
     def _one_by_one(self, mask: Mask, most: int) -> list[Place]:
         found: list[Place] = []
-        with trial(self.rooms):
+        with trial(self.capacities):
             while len(found) < most and (counts := self.counts(mask, 1)).any():
                 found += self.choose(counts, 1)
                 self.charge(found[-1:])
@@ -167,19 +188,23 @@ class TaskPlacer:
 
     def _best(self, counts: Ints, wanted: int) -> Ints:
         """At least `wanted` rows with room, or all of them, the best first."""
-        site, ask = self.site, self.ask
+        inventory, task = self.inventory, self.task
         rows = (counts > 0).nonzero()[0]  # Several times quicker on booleans.
         if len(rows) == 1:
             return rows
-        candidates = Candidates(Pod(ask.shape, ask.labels), site, self.rooms[0], rows)
+        candidates = Candidates(
+            Pod(task.shape, task.labels), inventory, self.scoring.mix, self.capacities[0], rows
+        )
         score = np.zeros(len(rows))
-        for policy in site.config.scores:
+        for policy in self.scoring.scores:
             score += policy.weight * np.asarray(policy.score(candidates))
-        for part in preferences(site, self.request, ask, self.rooms, rows):
+        for part in preferences(inventory, self.request, task, self.capacities, rows):
             score += part
         if self.sparing is not None:
             score -= self._idle(counts, rows, wanted)
-        rank = site.table.name_order[rows] - (score * _SCORE_STEPS).astype(np.int64) * len(counts)
+        rank = inventory.table.name_order[rows] - (score * _SCORE_STEPS).astype(np.int64) * len(
+            counts
+        )
         if wanted == 1:
             return rows[[rank.argmin()]]
         if len(rows) > 4 * wanted:
@@ -188,9 +213,9 @@ class TaskPlacer:
         return rows[rank.argsort()]
 
     def _idle(self, counts: Ints, rows: Ints, wanted: int) -> Floats:
-        """A penalty for taking what is free in the room that is to be spared."""
+        """A penalty for taking what is free in `sparing`."""
         assert self.sparing is not None
-        idle = self.site.capacity(self.ask.shape, counts > 0, [self.sparing], wanted)
+        idle = self.inventory.count_fitting(self.task.shape, counts > 0, [self.sparing], wanted)
         penalty: Floats = _SPARING * np.minimum(idle[rows] / counts[rows], 1)
         return penalty
 
@@ -205,10 +230,10 @@ def _fill(rows: Ints, counts: Ints, wanted: int) -> tuple[Ints, Ints]:
 
 def _fill_evenly(rows: Ints, counts: Ints, wanted: int) -> tuple[Ints, Ints]:
     """Give each node one pod in turn."""
-    room = counts[rows]
+    capacity = counts[rows]
     level = -(-wanted // len(rows))
-    while np.minimum(room, level).sum() < wanted:
+    while np.minimum(capacity, level).sum() < wanted:
         level += 1
-    taken = np.minimum(room, level - 1)
-    taken[(room >= level).nonzero()[0][: wanted - int(taken.sum())]] += 1
+    taken = np.minimum(capacity, level - 1)
+    taken[(capacity >= level).nonzero()[0][: wanted - int(taken.sum())]] += 1
     return rows[taken > 0], taken[taken > 0]

@@ -8,177 +8,205 @@ from itertools import chain
 import numpy as np
 
 from scheduler.core.model.node import LARGEST
+from scheduler.core.model.objection import Objection, has, insufficient, is_
 from scheduler.core.model.plan import Place
 from scheduler.core.model.pod_shape import TopologyConstraint
 from scheduler.core.model.resources import format_amount
 from scheduler.core.placement.filters import inter_pod
 from scheduler.core.placement.filters.inter_pod import (
     InterPodFilter,
-    capacity,
+    count_fitting,
     open_nodes,
     shared_nodes,
 )
 from scheduler.core.placement.filters.inventory import NodeInventory
 from scheduler.core.placement.filters.topology import label_of, required_nodes
 from scheduler.core.placement.nodes.capacity import NodeCapacity
-from scheduler.core.placement.nodes.load import PlacedPodSet
+from scheduler.core.placement.nodes.pod_set import PlacedPodSet
 from scheduler.core.placement.nodes.table import Mask
 from scheduler.core.placement.request import Placement, PlacementRequest, TaskRequest
+from scheduler.core.placement.scores.interface import Scoring
 from scheduler.core.placement.search.gang import GangPlacer, is_plain
 
-Fault = tuple[str, str]
-"""A node's name, and the words that follow it."""
+Fault = tuple[str, Objection]
+"""A node's name, and what is wrong with it."""
 
 
 def faults(
-    site: NodeInventory, request: PlacementRequest, placement: Placement, room: NodeCapacity
+    inventory: NodeInventory,
+    request: PlacementRequest,
+    placement: Placement,
+    capacity: NodeCapacity,
 ) -> Iterator[Fault]:
     """What is wrong with these places, not yet charged. It must be run inside a trial."""
-    filled = [(ask, at) for ask, at in zip(request.asks, placement, strict=True) if at]
-    for ask, places in filled:
+    filled = [(task, at) for task, at in zip(request.tasks, placement, strict=True) if at]
+    for task, places in filled:
         for name in _nodes(places):
-            node = site.table.get(name)
-            if cause := site.objection(request, ask, node) if node else "is gone":
+            node = inventory.table.get(name)
+            if cause := inventory.objection(request, task, node) if node else is_("gone"):
                 yield name, cause
     everywhere = [place for _, places in filled for place in places]
-    if filled and (shared := shared_nodes(request, room)):
-        yield from _on(site, everywhere, *shared)
-    beside = [place.node for load in request.placed for place in load.places]
-    yield from _apart(site, request.rules.topology, beside, everywhere)
-    founders = [ask.sociable and InterPodFilter(site, ask).founds(room) for ask, _ in filled]
-    loads = [site.load(ask, places) for ask, places in filled]
-    for load in loads:
-        room.charge(load)
-    for index, (ask, places) in enumerate(filled):
-        yield from _short(site, ask, places, room)
-        yield from _apart(site, ask.shape.topology, ask.beside, places)
+    if filled and (shared := shared_nodes(request, capacity)):
+        yield from _on(inventory, everywhere, *shared)
+    beside = [place.node for pod_set in request.placed for place in pod_set.places]
+    yield from _apart(inventory, request.rules.topology, beside, everywhere)
+    firsts = [
+        task.depends_on_other_pods and InterPodFilter(inventory, task).is_first_of_group(capacity)
+        for task, _ in filled
+    ]
+    pod_sets = [inventory.pod_set(task, places) for task, places in filled]
+    for pod_set in pod_sets:
+        capacity.charge(pod_set)
+    for index, (task, places) in enumerate(filled):
+        yield from _short(inventory, task, places, capacity)
+        yield from _apart(inventory, task.shape.topology, task.beside, places)
         start = 0
-        for size, node_name in ask.runs if ask.shape.partition else ():
-            within = ask.shape.partition and ask.shape.partition[1]
+        for size, node_name in task.gaps if task.shape.partition else ():
+            constraint = task.shape.partition and task.shape.partition[1]
             yield from _apart(
-                site, within, [node_name] if node_name else [], places[start : start + size]
+                inventory,
+                constraint,
+                [node_name] if node_name else [],
+                places[start : start + size],
             )
             start += size
-        if ask.sociable:
-            others = [load for load in loads if load is not loads[index]]
-            for cause, barred in _in_company(site, ask, room, founders[index], others):
-                yield from _on(site, places, cause, barred)
+        if task.depends_on_other_pods:
+            others = [pod_set for pod_set in pod_sets if pod_set is not pod_sets[index]]
+            for cause, blocked in _inter_pod_faults(
+                inventory, task, capacity, firsts[index], others
+            ):
+                yield from _on(inventory, places, cause, blocked)
 
 
 def survey(
-    site: NodeInventory, request: PlacementRequest, ask: TaskRequest, room: NodeCapacity
-) -> tuple[int, dict[str, list[str]]]:
-    """How many of the ask's pods fit, and the nodes that take none, by cause."""
-    causes: dict[str, list[str]] = defaultdict(list)
-    if not site.table.size:
+    inventory: NodeInventory,
+    scoring: Scoring,
+    request: PlacementRequest,
+    task: TaskRequest,
+    capacity: NodeCapacity,
+) -> tuple[int, dict[Objection, list[str]]]:
+    """How many of the task's pods fit, and the nodes that take none, by cause."""
+    causes: dict[Objection, list[str]] = defaultdict(list)
+    if not inventory.table.size:
         return 0, causes
-    mask = open_nodes(site, request, ask, [room])
-    counts = capacity(site, ask, mask, [room], request.maximum)
-    fitting, bars = int(counts.sum()), list(filter(None, [shared_nodes(request, room)]))
-    if not is_plain(ask) or request.rules.topology:
-        alone = replace(request, asks=(ask._replace(minimum=0),), minimum=1, avoid=frozenset())
-        places = (GangPlacer(site, alone, [room], surplus=True).place() or [[]])[0]
+    mask = open_nodes(inventory, request, task, [capacity])
+    counts = count_fitting(inventory, task, mask, [capacity], request.maximum)
+    fitting, blocks = int(counts.sum()), list(filter(None, [shared_nodes(request, capacity)]))
+    if not is_plain(task) or request.rules.topology:
+        alone = replace(request, tasks=(task._replace(minimum=0),), minimum=1, avoid=frozenset())
+        places = (GangPlacer(inventory, scoring, alone, [capacity], surplus=True).place() or [[]])[
+            0
+        ]
         fitting = len(places)
         # If too few fit, say what keeps the rest off each node once those have their places.
-        short = fitting < (request.minimum if len(request.asks) == 1 else ask.minimum)
+        short = fitting < (request.minimum if len(request.tasks) == 1 else task.minimum)
         used = _nodes(places) if short else []
-        with room.trial():
+        with capacity.trial():
             if used:
-                room.charge(site.load(ask, places))
-            bars += InterPodFilter(site, ask).bars(room)
-        partition = ask.shape.partition
-        bars += _outside(site, request.rules.topology, used)
-        bars += _outside(site, ask.shape.topology, used)
-        bars += _outside(site, partition[1] if partition else None, ())
+                capacity.charge(inventory.pod_set(task, places))
+            blocks += InterPodFilter(inventory, task).blocks(capacity)
+        partition = task.shape.partition
+        blocks += _outside(inventory, request.rules.topology, used)
+        blocks += _outside(inventory, task.shape.topology, used)
+        blocks += _outside(inventory, partition[1] if partition else None, ())
         if short and partition:
-            cause = f"is in no domain with room for a partition of {partition[0]}"
-            bars.append((cause, np.ones(room.size, np.bool_)))
+            cause = is_(f"in no domain with room for a partition of {partition[0]}")
+            blocks.append((cause, np.ones(capacity.size, np.bool_)))
         counts = np.zeros_like(counts)
-        counts[[site.table.rows[name] for name in _nodes(places)]] = 1
-    rows = site.table.name_order.argsort()
-    rows = rows[(site.table.mask("any", lambda _: True) & (counts == 0))[rows]]
-    names = np.array(site.table.names, object)
-    for cause, barred in chain(site.objections(request, ask), _lacks(site, ask, room), bars):
-        if len(found := rows[barred[rows]]):
+        counts[[inventory.table.rows[name] for name in _nodes(places)]] = 1
+    rows = inventory.table.name_order.argsort()
+    rows = rows[(inventory.table.mask("any", lambda _: True) & (counts == 0))[rows]]
+    names = np.array(inventory.table.names, object)
+    for cause, blocked in chain(
+        inventory.objections(request, task), _lacks(inventory, task, capacity), blocks
+    ):
+        if len(found := rows[blocked[rows]]):
             causes[cause] += names[found].tolist()
-            rows = rows[~barred[rows]]
+            rows = rows[~blocked[rows]]
     return fitting, causes
 
 
-def _lacks(site: NodeInventory, ask: TaskRequest, room: NodeCapacity) -> Iterator[tuple[str, Mask]]:
-    for name, amount in ask.shape.requests:
-        yield f"has insufficient {name}", room.column(name) < min(amount, 2 * LARGEST)
-    if need := ask.shape.gpus:
-        cause = "has too few free GPUs" if need.count > 1 else "has no GPU with enough left"
+def _lacks(
+    inventory: NodeInventory, task: TaskRequest, capacity: NodeCapacity
+) -> Iterator[tuple[Objection, Mask]]:
+    for name, amount in task.shape.requests:
+        yield insufficient(name), capacity.column(name) < min(amount, 2 * LARGEST)
+    if need := task.shape.gpus:
+        cause = has("too few free GPUs") if need.count > 1 else has("no GPU with enough left")
         if need.linked:
-            cause = f"has no {need.count} free GPUs in one NVLink group"
-        yield cause, site.devices.capacity(need, [room], 1) == 0
+            cause = has(f"no {need.count} free GPUs in one NVLink group")
+        yield cause, inventory.devices.count_fitting(need, [capacity], 1) == 0
 
 
 def _nodes(places: Sequence[Place]) -> list[str]:
     return list(dict.fromkeys(place.node for place in places))
 
 
-def _on(site: NodeInventory, places: Sequence[Place], cause: str, barred: Mask) -> Iterator[Fault]:
-    return ((name, cause) for name in _nodes(places) if barred[site.table.rows[name]])
+def _on(
+    inventory: NodeInventory, places: Sequence[Place], cause: Objection, blocked: Mask
+) -> Iterator[Fault]:
+    return ((name, cause) for name in _nodes(places) if blocked[inventory.table.rows[name]])
 
 
 def _outside(
-    site: NodeInventory, within: TopologyConstraint | None, beside: Sequence[str]
-) -> list[tuple[str, Mask]]:
-    labelled, near = required_nodes(site, within, ()), required_nodes(site, within, beside)
-    if within is None or labelled is None or near is None:
+    inventory: NodeInventory, constraint: TopologyConstraint | None, beside: Sequence[str]
+) -> list[tuple[Objection, Mask]]:
+    labelled, near = (
+        required_nodes(inventory, constraint, ()),
+        required_nodes(inventory, constraint, beside),
+    )
+    if constraint is None or labelled is None or near is None:
         return []
-    label = label_of(site, within.required)
-    return [(f"has no label {label}", ~labelled), (f"is in another domain of {label}", ~near)]
+    label = label_of(inventory, constraint.required)
+    return [(has(f"no label {label}"), ~labelled), (is_(f"in another domain of {label}"), ~near)]
 
 
 def _apart(
-    site: NodeInventory,
-    within: TopologyConstraint | None,
+    inventory: NodeInventory,
+    constraint: TopologyConstraint | None,
     beside: Sequence[str],
     places: Sequence[Place],
 ) -> Iterator[Fault]:
-    if within is not None:
+    if constraint is not None:
         for anchors in (beside, _nodes(places)):
-            for cause, barred in _outside(site, within, anchors):
-                yield from _on(site, places, cause, barred)
+            for cause, blocked in _outside(inventory, constraint, anchors):
+                yield from _on(inventory, places, cause, blocked)
 
 
 def _short(
-    site: NodeInventory, ask: TaskRequest, places: Sequence[Place], room: NodeCapacity
+    inventory: NodeInventory, task: TaskRequest, places: Sequence[Place], capacity: NodeCapacity
 ) -> Iterator[Fault]:
-    for resource, _ in ask.shape.requests:
+    for resource, _ in task.shape.requests:
         for name in _nodes(places):
-            if (free := int(room.column(resource)[site.table.rows[name]])) < 0:
-                yield name, f"is short of {format_amount(resource, -free)} {resource}"
-    if need := ask.shape.gpus:
+            if (free := int(capacity.column(resource)[inventory.table.rows[name]])) < 0:
+                yield name, is_(f"short of {format_amount(resource, -free)} {resource}")
+    if need := task.shape.gpus:
         for name, gpus in dict.fromkeys(places):
-            node = site.table.get(name)
-            if node and (cause := site.devices.objection(need, node, gpus, room)):
+            node = inventory.table.get(name)
+            if node and (cause := inventory.devices.objection(need, node, gpus, capacity)):
                 yield name, cause
 
 
-def _in_company(
-    site: NodeInventory,
-    ask: TaskRequest,
-    room: NodeCapacity,
-    founder: bool,
+def _inter_pod_faults(
+    inventory: NodeInventory,
+    task: TaskRequest,
+    capacity: NodeCapacity,
+    is_first: bool,
     others: Sequence[PlacedPodSet],
-) -> Iterator[tuple[str, Mask]]:
-    """With the whole gang in the room: what would be wrong in whichever order its pods came."""
-    own = InterPodFilter(site, ask)
-    yield from own.conflicts(room, present=True)
+) -> Iterator[tuple[Objection, Mask]]:
+    """With the whole gang charged: the inter-pod rules broken in whichever order it binds."""
+    own = InterPodFilter(inventory, task)
+    yield from own.conflicts(capacity, present=True)
     affinity = own.rules.affinity
-    for stance in affinity:
-        itself = not founder and own.is_in(*(each.term for each in affinity))
-        yield inter_pod.AFFINITY, own.friends(room, stance.key) <= itself
+    for rule in affinity:
+        itself = not is_first and own.is_in(*(each.term for each in affinity))
+        yield inter_pod.AFFINITY, own.affinity_matches(capacity, rule.key) <= itself
     for spread in own.rules.spread:
         if spread.required:
-            _, least = own.spread(room, spread)
-            with room.trial():
-                for load in others:
-                    room.release(load)
-                counts, _ = own.spread(room, spread)
-            unlabelled = site.table.domains(spread.key) == 0
+            _, least = own.spread(capacity, spread)
+            with capacity.trial():
+                for pod_set in others:
+                    capacity.release(pod_set)
+                counts, _ = own.spread(capacity, spread)
+            unlabelled = inventory.table.domains(spread.key) == 0
             yield inter_pod.SKEWED, (counts - least > spread.max_skew) | unlabelled

@@ -1,4 +1,4 @@
-"""Pods at their places, in the form that a room charges."""
+"""Pods at their places, in the form that `NodeCapacity` charges."""
 
 from collections import Counter
 from collections.abc import Callable, Sequence
@@ -26,7 +26,7 @@ class PlacedPodSet:
     """An index and a row for each use of a GPU."""
 
 
-def load_of(
+def pod_set_of(
     shape: PodShape, labels: Labels, places: Sequence[Place], row_of: Callable[[str], int]
 ) -> PlacedPodSet:
     gpus = [(index, row_of(at.node)) for at in places for index in at.gpus] if shape.gpus else ()
