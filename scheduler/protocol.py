@@ -80,6 +80,16 @@ class SchedulingRequest(Model):
     preempted_seconds: float = 0.0
     awaits: dict[str, str] = Field(default_factory=dict)
     """The jobs that it depends on, each with the progress that the workflow last saw."""
+    outlasted: dict[str, str] = Field(default_factory=dict)
+    """Those of them that have ended, each with its UID: the name may yet run again."""
+
+
+class ResultIndex(Model):
+    """Which pages hold a job's results, when they are too many for its status."""
+
+    pages: int = 0
+    first_page: dict[str, int] = Field(default_factory=dict)
+    """By task. Its rows on earlier pages are void, because it has restarted since."""
 
 
 class StopOrder(Model):

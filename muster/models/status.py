@@ -1,7 +1,9 @@
 """A job's status, the same through Temporal, HTTP and the CLI."""
 
+from collections.abc import Iterable
 from datetime import datetime
 from enum import StrEnum
+from itertools import chain
 
 from pydantic import Field
 
@@ -79,6 +81,12 @@ class JobStatus(Model):
     priority: int | None = None
     mode: str | None = Field(default=None, description="`muster`, `native` or `volcano`.")
     workflow_id: str | None = None
+    run_id: str | None = Field(default=None, description="The workflow's run that ended the job.")
+    uid: str | None = Field(default=None, description="Tells this run of the name from others.")
+    submitter: str | None = Field(
+        default=None,
+        description="A Kubernetes user, else `temporal:NAMESPACE` or `namespace:NAMESPACE`.",
+    )
     retries: int = Field(default=0, description="Retries used, out of maxRetry.")
     preemptions: int = 0
     pods: Counts = Field(default_factory=Counts)
@@ -87,9 +95,44 @@ class JobStatus(Model):
     finished_at: datetime | None = None
     failure: Failure | None = None
     results: list[PodResult] = Field(
-        default_factory=list, description="Ended pods, bounded in size; failures are kept first."
+        default_factory=list, description="Ended pods. If not all fit, failures are kept first."
     )
-    results_omitted: int = 0
+    results_omitted: int = Field(
+        default=0, description="Ended pods that `results` lacks. A job's result pages have them."
+    )
     failed_indexes: str | None = Field(default=None, description="Such as `3,17-19`.")
     warnings: list[str] = Field(default_factory=list)
     timeline: list[Transition] = Field(default_factory=list, description="The latest changes.")
+
+
+class ResultQuery(Model):
+    """The argument of `job_results`, the activity that gives a caller one page of results."""
+
+    namespace: str
+    name: str
+    uid: str | None = Field(default=None, description="Refuse any other run of the name.")
+    page: int = Field(default=0, ge=0)
+    compressed: bool = Field(default=False, description="Answer with zlib, in base64.")
+
+
+class ResultPage(Model):
+    """Some of a job's results, in the order in which the pods ended."""
+
+    items: list[PodResult]
+    total: int = Field(description="How many pods have ended, on all pages.")
+    next: int | None = Field(default=None, description="Pass as `page` for the next one.")
+
+
+RESULTS_CUT = "results: not all are here"
+"""How the warning begins that a final status with `resultsOmitted` carries."""
+
+
+def with_results(status: JobStatus, rows: Iterable[PodResult]) -> JobStatus:
+    """The status with the rows of its result pages. Of two for one index, the later counts."""
+    by_index = {(row.task, row.index): row for row in chain(rows, status.results)}
+    omitted = max(len(status.results) + status.results_omitted - len(by_index), 0)
+    warnings = [text for text in status.warnings if omitted or not text.startswith(RESULTS_CUT)]
+    results = [by_index[key] for key in sorted(by_index)]
+    return status.model_copy(
+        update={"results": results, "results_omitted": omitted, "warnings": warnings}
+    )

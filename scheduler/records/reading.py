@@ -52,6 +52,8 @@ def _checked(pod_group: Json, earlier: JobRecord | None = None) -> JobRecord:
     _ = (
         record.owner,
         record.vetted,
+        record.receipts,
+        record.results,
         [int(seat.rpartition("/")[2]) for seat in record.adoption.seats],
     )
     moments = (status.submitted_at, status.started_at, *(entry.time for entry in status.timeline))

@@ -11,8 +11,9 @@ from muster.values.base import Json, Model
 from scheduler.compression import pack, unpack
 from scheduler.core import Gang, gang_of
 from scheduler.kube.client import key_of, version_of
-from scheduler.protocol import Mode, Owner, SchedulingRequest
+from scheduler.protocol import Mode, Owner, ResultIndex, SchedulingRequest
 from scheduler.records.allocation import Allocation
+from scheduler.records.origin import Receipts, namespace_submitter
 from scheduler.records.pods import JOB_LABEL, JobPod
 
 FORMAT_VERSION = "1"
@@ -28,6 +29,11 @@ APPLIED = "muster.sh/applied"
 STATUS = "muster.sh/status"
 TTL = "muster.sh/ttl-seconds"
 ADOPTION = "muster.sh/adoption"
+SUBMITTER = "muster.sh/submitter"
+RECEIPTS = "muster.sh/receipts"
+RESULTS = "muster.sh/results"
+EXPIRING_CLAIMS = "muster.sh/expiring-claims"
+"""The volume claims that go with the job, because it has set its own TTL."""
 FINALIZER = "muster.sh/job"
 """Keeps an unfinished job's name locked and its room charged until its pods are gone."""
 
@@ -109,7 +115,23 @@ class JobRecord:
 
     @cached_property
     def status(self) -> JobStatus:
-        return JobStatus.model_validate_json(unpack(self.annotations[STATUS]))
+        status = JobStatus.model_validate_json(unpack(self.annotations[STATUS]))
+        # Whatever a workflow reports, it cannot change these.
+        status.uid, status.submitter = self.uid or None, self.annotations.get(SUBMITTER)
+        return status
+
+    @property
+    def submitter(self) -> str:
+        """Whom the job is charged to. The first release stored nobody."""
+        return self.annotations.get(SUBMITTER) or namespace_submitter(self.namespace)
+
+    @cached_property
+    def receipts(self) -> Receipts:
+        return Receipts.model_validate_json(unpack(self.annotations.get(RECEIPTS, "{}")))
+
+    @cached_property
+    def results(self) -> ResultIndex:
+        return ResultIndex.model_validate_json(unpack(self.annotations.get(RESULTS, "{}")))
 
     @cached_property
     def adoption(self) -> Adoption:
@@ -127,6 +149,11 @@ class JobRecord:
     @property
     def finished(self) -> bool:
         return self.status.phase.final
+
+    @property
+    def ended_pods(self) -> int:
+        """How many results it has in all. Those of other controllers' pods are not kept."""
+        return 0 if self.adopted else self.status.pods.succeeded + self.status.pods.failed
 
     @property
     def expires_at(self) -> float | None:
@@ -169,6 +196,8 @@ class Edit:
     spec: Json | None = None
     vetted: list[str] | None = None
     adoption: Adoption | None = None
+    receipts: Receipts | None = None
+    results: ResultIndex | None = None
 
     def annotations(self) -> dict[str, str]:
         parts = {
@@ -177,6 +206,8 @@ class Edit:
             STATUS: self.status,
             GANG: self.gang,
             ADOPTION: self.adoption,
+            RECEIPTS: self.receipts,
+            RESULTS: self.results,
         }
         encoded = {name: pack(part) for name, part in parts.items() if part is not None}
         if self.vetted:
