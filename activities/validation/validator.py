@@ -31,7 +31,8 @@ _NEW_NAMESPACE_TRIES = 25
 
 def spec_hash(job: Job) -> str:
     """Defaults are left out, so that a later release's new fields change no job's hash."""
-    document = job.model_dump(mode="json", exclude_defaults=True, exclude={"hold"})
+    unsaid = {"hold"} if job.max_retry else {"hold", "max_retry"}
+    document = job.model_dump(mode="json", exclude_defaults=True, exclude=unsaid)
     return hashlib.sha256(orjson.dumps(document, option=orjson.OPT_SORT_KEYS)).hexdigest()[:32]
 
 
@@ -56,14 +57,14 @@ class JobValidator:
 
     def __init__(self, context: Context) -> None:
         self._context = context
-        self._recent: TTLCache[tuple[str, bool, Mode], ValidatedJob] = TTLCache(
+        self._recent: TTLCache[tuple[object, ...], ValidatedJob] = TTLCache(
             _MOST_REMEMBERED, _REMEMBER_SECONDS
         )
 
     async def validate(self, job: Job, mode: Mode) -> ValidatedJob:
         """Raises InvalidJob. The API and then the workflow both ask, so a yes is kept briefly."""
         self._context.tenancy.check_room(job, self._context.view.jobs.values())
-        key = spec_hash(job), bool(job.hold), mode
+        key = spec_hash(job), bool(job.hold), job.max_retry, mode
         if (validated := self._recent.get(key)) is None:
             validated = self._recent[key] = await self._validate(
                 await self._with_profile(job), mode

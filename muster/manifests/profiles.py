@@ -4,7 +4,7 @@ import copy
 from typing import Any
 
 from muster.manifests import read_job
-from muster.manifests.checks.templates import check_complete
+from muster.manifests.checks.templates import PLAIN_RESOURCES, check_complete
 from muster.manifests.parsing import limits
 from muster.manifests.parsing.problems import FieldError, Reading
 from muster.manifests.parsing.values import tidy
@@ -12,6 +12,7 @@ from muster.manifests.readers.profile import Profile, parse_profile
 from muster.models.job import Job
 from muster.values.base import Json
 from muster.values.pod_templates import first_container
+from muster.values.quantity import parse_quantity
 
 __all__ = ["Profile", "apply_profile", "read_profile"]
 
@@ -24,6 +25,8 @@ _LIST_KEYS = {
     "imagePullSecrets": "name",
 }
 """Lists that merge entry by entry. The job's other lists replace the profile's."""
+_HANDLERS = ("livenessProbe", "readinessProbe", "startupProbe", "postStart", "preStop")
+"""Each takes one kind of action, so the job's replaces the profile's whole."""
 
 
 def read_profile(document: object) -> Profile:
@@ -43,14 +46,15 @@ def apply_profile(job: Job, profile: Profile) -> Job:
         if profile.sizes and size not in profile.sizes:
             allowed = ", ".join(map(str, profile.sizes))
             raise FieldError("tasks", f"a job has {allowed} pods, not {size}")
-        document = job.to_json()
-        if not job.max_retry:  # It is 0, not absent, in a job that says nothing.
-            del document["maxRetry"]
-        document = _merge(copy.deepcopy(profile.defaults), document)
+        defaults, template = copy.deepcopy((profile.defaults, profile.template))
+        if job.priority_class_name:  # Either of these would outrank the job's own class.
+            defaults.pop("priority", None)
+            template.get("spec", {}).pop("priorityClassName", None)
+        document = _merge(defaults, job.to_json())
         if (cap := profile.max_requeue) is not None:
             document["maxRequeue"] = min(cap, document.get("maxRequeue", cap))
         for position, task in enumerate(document["tasks"]):
-            task["template"] = _merge_templates(copy.deepcopy(profile.template), task["template"])
+            task["template"] = _merge_templates(copy.deepcopy(template), task["template"])
             check_complete(task["template"], f"tasks[{position}].template")
     return read_job(document, suffix="")[0]
 
@@ -69,7 +73,9 @@ def _merge_templates(base: Json, own: Json) -> Json:
 
 
 def _merge(base: Any, own: Any, field: str = "") -> Any:
-    if isinstance(base, dict) and isinstance(own, dict):
+    if isinstance(base, dict) and isinstance(own, dict) and field not in _HANDLERS:
+        if field == "resources":
+            base = _yielding(base, own)
         return base | {key: _merge(base.get(key), value, key) for key, value in own.items()}
     if not isinstance(base, list) or not isinstance(own, list):
         return own
@@ -85,6 +91,19 @@ def _merge(base: Any, own: Any, field: str = "") -> Any:
         is_container = field in ("containers", "initContainers")
         entries[each[key]] = _merge(entries.get(each[key]), each) if is_container else each
     return list(entries.values())
+
+
+def _yielding(base: Json, own: Json) -> Json:
+    """The profile's resources, moved to the job's amount wherever the two could not both hold."""
+    moved = copy.deepcopy(base)
+    for side, other, stricter in (("requests", "limits", max), ("limits", "requests", min)):
+        for name, amount in own.get(side, {}).items():
+            if name in (amounts := moved.get(other, {})):
+                # Kubernetes lets a request differ from its limit only for its own three resources.
+                flexible = name in PLAIN_RESOURCES
+                kept = stricter(amount, amounts[name], key=parse_quantity)
+                amounts[name] = kept if flexible else amount
+    return moved
 
 
 def _both(one: Json, other: Json) -> Json:

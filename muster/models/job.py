@@ -1,12 +1,12 @@
 """The native job: the one form that every manifest is read into."""
 
 from collections.abc import Sequence
-from typing import Literal
+from typing import Literal, Self
 
-from pydantic import AwareDatetime, Field
+from pydantic import AwareDatetime, Field, model_validator
 
 from muster.models.controls import Hook, Notify, Preemption, Sweep, Topology, Volume
-from muster.models.policies import Action, Policy
+from muster.models.policies import Action, Policy, SuccessRule
 from muster.values.base import Json, Spec
 from muster.values.duration import Duration
 from muster.values.scalars import Count, Integer, Positive, Text
@@ -39,7 +39,19 @@ class Task(Spec):
     )
     policies: list[Policy] | None = None
     max_retry: Integer | None = Field(
-        default=None, description="Container restarts that raise TaskFailed. Default 3; -1: never."
+        default=None,
+        description="Restarts of its live pods that raise TaskFailed. Default 3; -1: never.",
+    )
+    backoff_limit: Count | None = Field(
+        default=None,
+        description="With independentPods: more failed pods than this raise TaskFailed.",
+    )
+    work_queue: bool | None = Field(
+        default=None,
+        description="With independentPods: once a pod succeeds, failed ones are not needed again.",
+    )
+    success_rules: list[SuccessRule] | None = Field(
+        default=None, description="The job succeeds as soon as one of these is met."
     )
     depends_on: TaskDependency | None = Field(
         default=None, description="Start once these tasks' pods are ready or have succeeded."
@@ -72,7 +84,13 @@ class Job(Spec):
     min_success: Positive | None = Field(
         default=None, description="The job succeeds as soon as this many pods have."
     )
-    max_retry: Count = Field(default=0, description="Retries for the job, or for each element.")
+    max_retry: Count | None = Field(
+        default=0, description="Retries for the job, or for each element."
+    )
+    independent_pods: bool | None = Field(
+        default=None,
+        description="Run pods as a Kubernetes Job does: a lost one has failed, and no other stops.",
+    )
     retry_per_index: bool | None = Field(
         default=None, description="Count retries for each index. Always so in a sweep."
     )
@@ -83,7 +101,7 @@ class Job(Spec):
         default=None, description="The first pause before a retry, doubled each time. Default 1s."
     )
     restart_limit: Count | None = Field(
-        default=None, description="Fail when containers have restarted in place more than this."
+        default=None, description="Fail when its live pods have restarted more often than this."
     )
     on_pod_failure: Action | None = Field(
         default=None,
@@ -144,6 +162,13 @@ class Job(Spec):
     labels: dict[str, Text] | None = None
     annotations: dict[str, Text] | None = None
 
+    @model_validator(mode="after")
+    def _leave_retries_to_profile(self) -> Self:
+        """Sent on as 0, the default would pass for the job's own choice."""
+        if self.profile and "max_retry" not in self.model_fields_set:
+            self.max_retry = None
+        return self
+
     @property
     def key(self) -> str:
         return f"{self.namespace}/{self.name}"
@@ -156,6 +181,10 @@ class Job(Spec):
     @property
     def minimum(self) -> int:
         return self._task_minima if self.min_available is None else self.min_available
+
+    @property
+    def retries(self) -> int:
+        return self.max_retry or 0
 
     @property
     def has_peers(self) -> bool:
@@ -189,6 +218,12 @@ class Job(Spec):
             task.name in other.depends_on.name for other in self.tasks if other.depends_on
         )
         return min(int(awaited), task.replicas)
+
+    def required_successes(self, task: Task) -> int:
+        """How many of this task's pods must succeed in a job that continues past failures."""
+        if task.min_available is not None:
+            return task.min_available
+        return task.total if self.minimum >= self._task_minima else 0
 
     def indexes(self, task: Task) -> Sequence[int]:
         """Every index that this task runs, `replicas` of them at a time."""

@@ -6,7 +6,7 @@ from pydantic import Field, field_validator
 
 from muster.values.base import Spec
 from muster.values.duration import Duration
-from muster.values.scalars import Integer
+from muster.values.scalars import Integer, Positive, Text
 
 
 class Event(StrEnum):
@@ -60,3 +60,10 @@ class Policy(Spec):
     def _one_or_many(cls, events: object) -> object:
         """Volcano's own guide writes `events: PodFailed`."""
         return [events] if isinstance(events, str) else events
+
+
+class SuccessRule(Spec):
+    """Met once `count` of these indexes of a task have succeeded."""
+
+    indexes: Text = Field(description="Such as `0,4-7`.")
+    count: Positive | None = Field(default=None, description="Default: all of them.")

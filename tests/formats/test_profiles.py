@@ -104,3 +104,44 @@ def test_a_bad_profile_is_refused_in_a_file_too(spec, message):
         read_profile(profile(**spec))
     with pytest.raises(InvalidJob, match=message):
         read_bytes(json.dumps(profile(**spec)).encode())
+
+
+@pytest.mark.parametrize(
+    ("field", "default", "explicit"),
+    [
+        ("maxRetry", 3, 0),
+        ("policies", [{"event": "PodFailed", "action": "RestartJob"}], []),
+        ("requeueExitCodes", [75], []),
+        ("ttlSecondsAfterFinished", 60, 0),
+        ("priority", 5, 0),
+        ("hold", True, False),
+        ("rerunnable", True, False),
+    ],
+)
+def test_an_explicit_zero_or_empty_value_wins(field, default, explicit):
+    defaults = read_profile(profile(template=template(), defaults={field: default}))
+    sent = read(
+        job_with(**{field: explicit}).to_json()
+    )  # As the API and then the workflow read it.
+    assert apply_profile(sent, defaults).to_json()[field] == explicit
+    assert apply_profile(read(job_with().to_json()), defaults).to_json()[field] == default
+
+
+def test_the_profile_yields_where_it_would_overrule_the_job_by_another_field():
+    resources = {
+        "requests": {"memory": "8Gi", "cpu": "1"},
+        "limits": {"cpu": "2", "nvidia.com/gpu": "4"},
+    }
+    probe = {"exec": {"command": ["true"]}}
+    base = template({"priorityClassName": "low"}, resources=resources, livenessProbe=probe)
+    own = {
+        "resources": {"requests": {"cpu": "3", "nvidia.com/gpu": "1"}, "limits": {"memory": "1Gi"}},
+        "livenessProbe": {"tcpSocket": {"port": 80}},
+    }
+    defaults = read_profile(profile(template=base, defaults={"priority": 1}))
+    job = apply_profile(job_with(own, priorityClassName="high"), defaults)
+    pod = job.tasks[0].template["spec"]
+    both = {"cpu": "3", "memory": "1Gi", "nvidia.com/gpu": "1"}
+    assert pod["containers"][0]["resources"] == {"requests": both, "limits": both}
+    assert pod["containers"][0]["livenessProbe"] == own["livenessProbe"]
+    assert job.priority is None and "priorityClassName" not in pod

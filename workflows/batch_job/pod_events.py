@@ -208,21 +208,21 @@ class PodEventHandler:
         if action is Action.RESTART_POD and policies.retries_per_index(job) and not free:
             retries = self._indexes.of(run.launch.task).retries
             used = retries[run.launch.index] = retries.get(run.launch.index, 0) + 1
-            if used > job.max_retry:
+            if used > job.retries:
                 lives = run.seen.alive and not run.stopping
                 return self._write_off(run) if lives else self._give_up(run)
             return self._replace(run, policies.retry_pause(job, used))
         blames_pod, pause = event is Event.POD_FAILED, 0.0
         reason = "PreExecFailed" if run.launch.hook else event.value
         if not free:
-            if self._tally.retries >= job.max_retry:
-                spent = f" No retry is left (maxRetry is {job.max_retry})." if job.max_retry else ""
+            if self._tally.retries >= job.retries:
+                spent = f" No retry is left (maxRetry is {job.retries})." if job.retries else ""
                 if blames_pod and not run.launch.hook:
                     self._finish(run, succeeded=False)
                 return self._end(Phase.FAILED, reason, cause + spent, blames_pod=blames_pod)
             self._tally.retries += 1
             pause = policies.retry_pause(job, self._tally.retries)
-            cause += f" Retry {self._tally.retries} of {job.max_retry}."
+            cause += f" Retry {self._tally.retries} of {job.retries}."
         if action is Action.RESTART_JOB:
             return self._end(Phase.QUEUED, reason, cause, pause, blames_pod, used_retry=not free)
         if action is Action.RESTART_POD:

@@ -14,6 +14,7 @@ from muster.models.job import Job, Task
 from muster.models.policies import Action, Policy
 from muster.values.ranges import parse_ranges
 
+_MOST_SUCCESS_RULES = 20
 _POSITIVE_DURATIONS = ("run_limit", "active_deadline", "pending_limit", "eligible_pending_limit")
 
 
@@ -25,6 +26,7 @@ def check_job(job: Job) -> None:
         raise FieldError("onPodFailure", "ResumeJob does nothing for a failed pod; use Continue")
     for position, task in enumerate(job.tasks):
         check_policies(task.policies, f"tasks[{position}].policies", [task])
+        _check_endings(job, task, f"tasks[{position}]")
         _check_topology(task.topology, f"tasks[{position}].topology")
     _check_topology(job.topology, "topology")
     if job.topology and job.topology.partition:
@@ -93,6 +95,26 @@ def _check_counts(job: Job) -> None:
         raise FieldError("tasks", f"{total:,} completions; the limit is {limits.MAX_ELEMENTS:,}")
     if (job.min_success or 0) > total:
         raise FieldError("minSuccess", f"{job.min_success} is more than the job's {total} pods")
+
+
+def _check_endings(job: Job, task: Task, path: str) -> None:
+    for field, value in (("backoffLimit", task.backoff_limit), ("workQueue", task.work_queue)):
+        if value is not None and not job.independent_pods:
+            raise FieldError(f"{path}.{field}", "needs independentPods: true")
+    if task.work_queue and (task.completions or job.sweep):
+        raise FieldError(f"{path}.workQueue", "a work queue has no completions, and is no sweep")
+    if len(task.success_rules or ()) > _MOST_SUCCESS_RULES:
+        raise FieldError(f"{path}.successRules", f"has more than {_MOST_SUCCESS_RULES} rules")
+    for position, rule in enumerate(task.success_rules or ()):
+        where = f"{path}.successRules[{position}]"
+        try:
+            indexes = set(parse_ranges(rule.indexes))
+        except ValueError as error:
+            raise FieldError(where, str(error)) from None
+        if unknown := indexes.difference(job.indexes(task)):
+            raise FieldError(where, f"the task has no index {min(unknown)}")
+        if (rule.count or 1) > len(indexes):
+            raise FieldError(where, f"needs {rule.count or 1} of only {len(indexes)} indexes")
 
 
 def count_elements(sweep: Sweep) -> int:

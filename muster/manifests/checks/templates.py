@@ -7,7 +7,7 @@ from muster.values.base import Json
 from muster.values.quantity import parse_quantity
 
 _RESTART_POLICIES = ("Never", "OnFailure", "Always")
-_PLAIN_RESOURCES = ("cpu", "memory", "ephemeral-storage")
+PLAIN_RESOURCES = ("cpu", "memory", "ephemeral-storage")
 
 
 def read_template(template: object, path: str, reading: Reading) -> Json:
@@ -65,8 +65,8 @@ def _check_resources(resources: Json, path: str, reading: Reading) -> None:
             where = join(path, side, name)
             names.check_key(name, where)
             amount = parse_quantity(text)
-            if "/" not in name and name not in _PLAIN_RESOURCES and name[:10] != "hugepages-":
-                close = nearest(name, _PLAIN_RESOURCES, 0.7)
+            if "/" not in name and name not in PLAIN_RESOURCES and name[:10] != "hugepages-":
+                close = nearest(name, PLAIN_RESOURCES, 0.7)
                 hint = f"did you mean {close!r}?" if close else "name it in full: nvidia.com/gpu"
                 raise FieldError(where, f"unknown resource; {hint}")
             if "/" in name and "kubernetes.io/" not in name and amount.denominator != 1:

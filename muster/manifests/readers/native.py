@@ -49,7 +49,7 @@ def generate_name(prefix: str, reading: Reading) -> str:
 def finish(job: Job, reading: Reading) -> Job:
     """Fill in what the job leaves to defaults and annotations, then check it."""
     _check_task_count(job.tasks)
-    for field in ("queue", "priority_class_name", "labels", "annotations", "plugins", "policies"):
+    for field in ("queue", "priority_class_name", "labels", "annotations", "plugins"):
         setattr(job, field, getattr(job, field) or None)
     for position, task in enumerate(job.tasks):
         task.name = task.name or f"default{position}"
@@ -58,6 +58,10 @@ def finish(job: Job, reading: Reading) -> Job:
             path = f"volumes[{position}].volumeClaim"
             volume.volume_claim = conform(volume.volume_claim, "ClaimSpec", path, reading)
     apply_annotations(job, reading)
+    if job.profile is None:  # Under a profile, to say "none" is not to say nothing.
+        job.policies = job.policies or None
+    elif "max_retry" not in job.model_fields_set:  # An annotation has named the profile.
+        job.max_retry = None
     _size_sweep(job)
     job.min_available = job.minimum
     rules.check_job(job)
