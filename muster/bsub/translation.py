@@ -15,11 +15,10 @@ from muster.manifests.checks.names import legal_name
 from muster.manifests.files import read_file
 from muster.manifests.parsing.decoding import decode_text
 from muster.manifests.parsing.problems import Reading
+from muster.manifests.readers.short import DEFAULT_IMAGE
 from muster.models import dependencies
 from muster.values.base import Json
 from muster.values.pod_templates import first_container, section, set_resource
-
-DEFAULT_IMAGE = "python:3.11-slim"
 
 
 @dataclass(frozen=True)

@@ -11,6 +11,7 @@ from muster.models.wire import skipped_objects
 from muster.values.base import Json
 
 _ANY_IMAGE = "registry.k8s.io/pause"
+_OTHER_FORMS = {"tasks", "kind", "apiVersion", "command", "image"}
 
 
 def read_question(body: bytes, namespace: str) -> tuple[Job, list[str]]:
@@ -29,7 +30,7 @@ def read_question(body: bytes, namespace: str) -> tuple[Job, list[str]]:
 
 def _is_short_form(document: Json) -> bool:
     keys = document.keys()
-    return bool(keys & {"template", "replicas"}) and not keys & {"tasks", "kind", "apiVersion"}
+    return bool(keys & {"template", "replicas"}) and not keys & _OTHER_FORMS
 
 
 def _as_job(short: Json) -> Json:

@@ -6,12 +6,10 @@ from collections.abc import Collection, Mapping, Sequence
 from pathlib import PurePath
 
 from muster.errors import InvalidJob
+from muster.manifests.readers.short import DEFAULT_CPU, DEFAULT_IMAGE, protect
 from muster.values.base import Json
 from muster.values.scalars import literal
 from orchestrator.cli.options import resource_requirements
-
-DEFAULT_IMAGE = "python:3.11-slim"
-DEFAULT_CPU = "1"
 
 
 def name_prefix(program: str) -> str:
@@ -34,7 +32,7 @@ def pod_template(
     container = {
         "name": "main",
         "image": image or os.environ.get("MUSTER_IMAGE") or DEFAULT_IMAGE,
-        "command": [_argument(word, known) for word in command],
+        "command": [protect(word, known) for word in command],
         "env": [{"name": name, "value": literal(value)} for name, value in variables.items()],
         "workingDir": workdir,
         "resources": resource_requirements({"cpu": DEFAULT_CPU, **amounts}),
@@ -66,17 +64,3 @@ def _variable(text: str) -> tuple[str, str]:
     if name not in os.environ:
         raise InvalidJob(f"--env: {name!r} is not set here; write {name}=VALUE")
     return name, os.environ[name]
-
-
-def _argument(word: str, known: Collection[str]) -> str:
-    """Kubernetes would turn `$$` into `$`. Only `$(NAME)` of the job's own variables expands."""
-
-    def protect(match: re.Match[str]) -> str:
-        name = match[1]
-        return (
-            match[0]
-            if name and (name in known or name.startswith("MUSTER_"))
-            else literal(match[0])
-        )
-
-    return re.sub(r"\$(?:\((\w+)\))?", protect, word)
