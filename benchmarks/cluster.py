@@ -108,7 +108,9 @@ class Cluster:
         for name in [*names, "kube-scheduler", "agent", *self.urls]:
             with contextlib.suppress(Exception):  # Not every run has every component.
                 if (child := self.sandbox.component(name)).running:
-                    used[name] = sum(psutil.Process(child.pid).cpu_times()[:2])
+                    process = psutil.Process(child.pid)
+                    forwarder = process.children() if name == "temporal" else []
+                    used[name] = sum(sum(each.cpu_times()[:2]) for each in [process, *forwarder])
         return used
 
     def cpu_since(self, before: dict[str, float]) -> dict[str, float]:

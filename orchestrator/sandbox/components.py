@@ -1,8 +1,10 @@
 """The command line and readiness check of each of the sandbox's programs."""
 
 import json
+import os
 import socket
 import ssl
+import sys
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, replace
 from functools import cached_property
@@ -10,6 +12,7 @@ from pathlib import Path
 
 import httpx
 
+from orchestrator.sandbox import owner_only
 from orchestrator.sandbox.children import Command, python_module
 from orchestrator.sandbox.credentials import Credentials
 from orchestrator.sandbox.files import private_directory, write_private
@@ -65,21 +68,25 @@ class Components:
         }
 
     def _temporal(self) -> Command:
-        ui_port = self.ports.port("temporal-ui")
+        purposes = ("temporal", "temporal-ui", "temporal-http", "temporal-metrics")
+        ports = port, ui_port, http_port, metrics_port = [*map(self.ports.port, purposes)]
         command = [
             str(self.programs["temporal"]),
             "server",
             "start-dev",
             "--ip=127.0.0.1",
-            f"--port={self.ports.port('temporal')}",
+            f"--port={port}",
             f"--ui-port={ui_port}",
-            f"--http-port={self.ports.port('temporal-http')}",
-            f"--metrics-port={self.ports.port('temporal-metrics')}",
+            f"--http-port={http_port}",
+            f"--metrics-port={metrics_port}",
             "--db-filename=temporal.db",
             "--sqlite-pragma=journal_mode=WAL",
             "--sqlite-pragma=synchronous=NORMAL",
             *(f"--dynamic-config-value={setting}" for setting in _TEMPORAL_DYNAMIC_CONFIG),
         ]
+        # It has no authentication, and whoever can start a workflow can run commands.
+        if os.environ.get(owner_only.PRIVATE_MACHINE, "").lower() not in ("1", "true", "yes", "on"):
+            command[:0] = [sys.executable, "-I", owner_only.__file__, ",".join(map(str, ports))]
         namespace_url = f"http://127.0.0.1:{ui_port}/api/v1/namespaces/{TEMPORAL_NAMESPACE}"
         return Command(
             command,

@@ -15,6 +15,7 @@ from orchestrator.sandbox import Sandbox, SandboxError
 from orchestrator.sandbox.agent.api import Api
 from orchestrator.sandbox.components import COMPONENTS
 from orchestrator.sandbox.credentials import Credentials
+from orchestrator.sandbox.process_registry import family
 from tests.support.stack import Kube, KubeError
 from tests.support.waiting import async_wait_for
 
@@ -117,7 +118,8 @@ def test_everything_listens_on_loopback_and_etcd_on_no_port(sandbox):
     listening = {
         (name, connection.laddr.ip)
         for name in COMPONENTS
-        for connection in psutil.Process(sandbox.component(name).pid).net_connections()
+        for process in family(sandbox.component(name).pid)[: 2 if name == "temporal" else 1]
+        for connection in process.net_connections()
         if connection.status == psutil.CONN_LISTEN
     }
     assert listening == {(name, "127.0.0.1") for name in ("temporal", "kube-apiserver", "agent")}
