@@ -1,4 +1,4 @@
-"""Creates the Services, Secrets, ConfigMaps and claims that a job's pods need."""
+"""Creates the Services, NetworkPolicies, Secrets, ConfigMaps and claims that a job's pods need."""
 
 from activities.rendering import build_companions
 from muster.models.job import Job
@@ -10,7 +10,14 @@ from scheduler.kube.kinds import Kind
 from scheduler.records.record import JobRecord
 
 _KINDS = {
-    kind.name: kind for kind in (kinds.SERVICE, kinds.SECRET, kinds.CONFIG_MAP, kinds.VOLUME_CLAIM)
+    kind.name: kind
+    for kind in (
+        kinds.SERVICE,
+        kinds.SECRET,
+        kinds.CONFIG_MAP,
+        kinds.VOLUME_CLAIM,
+        kinds.NETWORK_POLICY,
+    )
 }
 
 
@@ -40,6 +47,8 @@ async def create_owned(kube: KubeClient, kind: Kind, obj: Json, record: JobRecor
         if record.uid in uids:
             return existing
         if not uids:
+            if kind is kinds.NETWORK_POLICY:
+                return existing  # As under Volcano, a user's own policy of that name stands.
             raise ApiError(422, f"{kind.name} {name} exists already and is not this job's")
         # An earlier job of this name left it, and the garbage collector has not got to it.
         await kube.delete(kind, record.namespace, name, existing["metadata"]["uid"])

@@ -1,4 +1,4 @@
-"""Builds the objects that a job's pods need beside them: Service, host lists, key and claims."""
+"""Builds what a job's pods need beside them: Service, NetworkPolicy, host lists, key, claims."""
 
 import base64
 
@@ -26,6 +26,8 @@ def build_companions(job: Job) -> list[Json]:
     if "svc" in plugins:
         data = _host_lists(job, plugins["svc"])
         objects.append(_object(job, "ConfigMap", f"{job.name}-svc", data=data))
+        if plugins["svc"]["disable-network-policy"] == "false":
+            objects.append(_network_policy(job))
     if plugins.get("mpi", {}).get("implementation"):
         data = _mpi_files(job, plugins["mpi"])
         objects.append(_object(job, "ConfigMap", f"{job.name}-mpi", data=data))
@@ -53,6 +55,14 @@ def host_key(task: Task) -> str:
 def _object(job: Job, kind: str, name: str, **body: object) -> Json:
     metadata = {"name": name, "namespace": job.namespace, "labels": {"muster.sh/job": job.name}}
     return {"apiVersion": "v1", "kind": kind, "metadata": metadata, **body}
+
+
+def _network_policy(job: Job) -> Json:
+    """As Volcano's: only the job's own pods may connect to its pods."""
+    labels = {"volcano.sh/job-name": job.name, "volcano.sh/job-namespace": job.namespace}
+    own = {"podSelector": {"matchLabels": labels}}
+    spec = {**own, "ingress": [{"from": [own]}], "policyTypes": ["Ingress"]}
+    return _object(job, "NetworkPolicy", job.name, apiVersion="networking.k8s.io/v1", spec=spec)
 
 
 def _host_lists(job: Job, options: Options) -> dict[str, str]:

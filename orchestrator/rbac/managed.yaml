@@ -20,6 +20,9 @@
 - apiGroups: [""]
   resources: [services, configmaps, secrets, persistentvolumeclaims]
   verbs: [create, get, delete]
+- apiGroups: [networking.k8s.io]
+  resources: [networkpolicies]
+  verbs: [create, get, delete]
 
 # Telling a provisioner which node a claim is for.
 - apiGroups: [""]

@@ -13,7 +13,7 @@ _DEFAULTS: dict[str, Options] = {
     "env": {},
     "svc": {
         "publish-not-ready-addresses": "true",
-        "disable-network-policy": "true",
+        "disable-network-policy": "false",
         "inject-hosts-env": "true",
     },
     "ssh": {"ssh-key-file-path": "/root/.ssh", "ssh-port": "22"},
@@ -109,8 +109,6 @@ def check_plugins(job: Job, reading: Reading) -> None:
             reading.warn(path, "--wait-master-* is ignored; workers wait for the master themselves")
         if name == "mpi" and options["port"] not in ("22", plugin_options(job)["ssh"]["ssh-port"]):
             reading.warn(path, "--port is ignored; give the ssh plugin --ssh-port instead")
-        if options.get("disable-network-policy") == "false":
-            reading.warn(path, "Muster creates no NetworkPolicy; add one for muster.sh/job")
 
 
 @lru_cache(maxsize=256)
