@@ -1,4 +1,4 @@
-"""Installs whatever a cluster and a Temporal namespace are missing, and changes nothing else."""
+"""Installs what a cluster and a Temporal namespace lack. It updates only the admission policy."""
 
 import asyncio
 from datetime import timedelta
@@ -17,6 +17,7 @@ from temporalio.service import RPCError, RPCStatusCode
 
 from muster.errors import Unavailable
 from muster.values.base import Json
+from orchestrator.admission import install_policy
 from orchestrator.settings import Settings
 from orchestrator.temporal.client import connect
 from scheduler.kube import kinds
@@ -34,11 +35,13 @@ def crds() -> list[Json]:
     return [yaml.safe_load(file.read_text()) for file in sorted(folder.iterdir(), key=str)]
 
 
-async def run_setup(settings: Settings) -> list[str]:
+async def run_setup(settings: Settings, admission_policy: bool = True) -> list[str]:
     """Returns a line for each thing that it made or found."""
     kube = await KubeClient.connect(settings.kubeconfig)
     try:
         lines = await _set_up_cluster(kube, settings)
+        if admission_policy:
+            lines.append(await install_policy(kube))
     finally:
         await kube.close()
     try:

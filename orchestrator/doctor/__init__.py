@@ -13,7 +13,7 @@ from scheduler.kube.client import KubeClient
 from scheduler.kube.errors import ApiError
 
 _PATIENCE_SECONDS = 60
-_OF_THE_CLUSTER = ("crds", "tenancy", "permissions", "leader", "queues")
+_OF_THE_CLUSTER = ("crds", "admission", "tenancy", "permissions", "leader", "queues")
 
 
 async def examine(settings: Settings, server: str, account: str | None = None) -> list[Finding]:
@@ -45,6 +45,7 @@ async def _examine_cluster(settings: Settings, account: str | None) -> list[Find
         ]
     checks = (
         cluster.crds(kube),
+        cluster.admission(kube),
         cluster.tenancy(kube, settings),
         permissions.permissions(kube, settings, account),
         cluster.leader(kube, settings),

@@ -6,6 +6,7 @@ from collections import Counter
 from muster.errors import MusterError
 from muster.values.base import Json
 from orchestrator import setup
+from orchestrator.admission import policy_in_force
 from orchestrator.doctor.finding import Finding, some
 from orchestrator.settings import Settings
 from scheduler.core import Scheduler
@@ -38,6 +39,17 @@ async def crds(kube: KubeClient) -> list[Finding]:
             message = f"the cluster does not serve {spec['names']['plural']} in {version}"
             findings.append(finding("crds", message, _SET_UP))
     return findings or [Finding.ok("crds", f"all {len(wanted)} are served")]
+
+
+async def admission(kube: KubeClient) -> list[Finding]:
+    if name := await policy_in_force(kube):
+        return [Finding.ok("admission", f"policy {name} guards jobs' records")]
+    message = (
+        "this release's admission policy is not in force, "
+        "so whoever may write PodGroups can forge a job's record"
+    )
+    fix = "Run `muster setup`, or upgrade the Helm release with admissionPolicy.enabled."
+    return [Finding.failed("admission", message, fix)]
 
 
 async def tenancy(kube: KubeClient, settings: Settings) -> list[Finding]:

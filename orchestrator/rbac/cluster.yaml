@@ -25,6 +25,8 @@
 - apiGroups: [batch.volcano.sh]
   resources: [jobs]
   verbs: [list, watch]
+
+# The admission policy of `muster setup` also knows a replica by this right.
 - apiGroups: [scheduling.volcano.sh]
   resources: [queues/status]
   verbs: [patch]
@@ -57,3 +59,13 @@
 - apiGroups: [authorization.k8s.io]
   resources: [subjectaccessreviews]
   verbs: [create]
+
+# Noticing a Volcano, wherever it is installed.
+- apiGroups: [apps]
+  resources: [deployments]
+  verbs: [list]
+
+# `muster doctor` looks for the admission policy.
+- apiGroups: [admissionregistration.k8s.io]
+  resources: [validatingadmissionpolicies, validatingadmissionpolicybindings]
+  verbs: [list]

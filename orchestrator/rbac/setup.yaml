@@ -1,4 +1,4 @@
-# What `muster setup` needs. It can add a CRD, but not change one.
+# What `muster setup` needs. It can add a CRD, but not change one, nor another admission policy.
 
 - apiGroups: [apiextensions.k8s.io]
   resources: [customresourcedefinitions]
@@ -12,3 +12,10 @@
 - apiGroups: [""]
   resources: [namespaces]
   verbs: [get]
+- apiGroups: [admissionregistration.k8s.io]
+  resources: [validatingadmissionpolicies, validatingadmissionpolicybindings]
+  verbs: [list]
+- apiGroups: [admissionregistration.k8s.io]
+  resources: [validatingadmissionpolicies, validatingadmissionpolicybindings]
+  resourceNames: [records.muster.sh]
+  verbs: [create, patch]

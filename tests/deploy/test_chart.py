@@ -2,7 +2,6 @@
 
 import asyncio
 import json
-import re
 import subprocess
 import uuid
 
@@ -100,10 +99,10 @@ def test_the_chart_keeps_up_with_the_code(helm):
     assert {variable["name"] for variable in container["env"]} <= known
     assert container["image"] == f"muster@{LEAST['image']['digest']}"
 
-    changed = objects["ValidatingAdmissionPolicy", "muster-records"]["spec"]["variables"][-1]
-    guarded = {f"muster.sh/{name}" for name in re.findall(r"'([a-z-]+)'", changed["expression"])}
-    stored = {text for text in map(str, vars(record).values()) if text.startswith("muster.sh/")}
-    assert stored - {record.FINALIZER} <= guarded
+    policy = objects["ValidatingAdmissionPolicy", "muster-records"]["spec"]
+    assert '"backup"' in policy["matchConditions"][0]["expression"]
+    source = yaml.safe_load((ROOT / "orchestrator/admission/records.yaml").read_text())
+    assert policy | {"matchConditions": None} == source | {"matchConditions": None}
 
 
 @pytest.mark.parametrize(

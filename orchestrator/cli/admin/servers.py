@@ -1,6 +1,9 @@
 """`muster serve`, `muster setup` and `muster mcp`."""
 
 import asyncio
+from typing import Annotated
+
+import typer
 
 from orchestrator.cli.options import Format, Namespace, Output
 from orchestrator.cli.terminal import print_json, say
@@ -25,15 +28,20 @@ def serve() -> None:
     uvloop.run(server.serve(settings))
 
 
-def setup(output: Output = Format.TEXT) -> None:
+def setup(
+    admission_policy: Annotated[
+        bool, typer.Option(help="Install the policy that lets only Muster write a job's record.")
+    ] = True,
+    output: Output = Format.TEXT,
+) -> None:
     """Install what the cluster and the Temporal namespace lack.
 
-    It uses KUBECONFIG, TEMPORAL_HOST and TEMPORAL_NAMESPACE, and overwrites nothing.
+    It uses KUBECONFIG, TEMPORAL_HOST and TEMPORAL_NAMESPACE, and overwrites only that policy.
     """
     from orchestrator.settings import load_settings
     from orchestrator.setup import run_setup
 
-    steps = asyncio.run(run_setup(load_settings()))
+    steps = asyncio.run(run_setup(load_settings(), admission_policy))
     if output is Format.JSON:
         print_json(steps)
     else:

@@ -42,7 +42,8 @@ spec:
       restartPolicy: Never
       containers:
         - name: setup
-          args: [setup]
+          # The admission policy is one of the release's own objects.
+          args: [setup, --no-admission-policy]
           {{- include "muster.container" . | nindent 10 }}
           env: {{- include "muster.env" . | nindent 12 }}
           volumeMounts: {{- include "muster.mounts" . | nindent 12 }}
