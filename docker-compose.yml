@@ -4,14 +4,18 @@ name: muster
 x-muster: &muster
   build: .
   volumes: ["credentials:/credentials:ro"]
+  networks: [default, temporal]
   environment:
     KUBECONFIG: /credentials/kubeconfig
     TEMPORAL_HOST: temporal:7233
     MUSTER_TEMPORAL_UI_URL: http://localhost:8233
+    # Its traffic never leaves this machine.
+    MUSTER_PLAIN_HTTP: "true"
 
 services:
   postgres:
     image: postgres:16
+    networks: [temporal]
     environment:
       POSTGRES_USER: temporal
       POSTGRES_PASSWORD: temporal
@@ -24,6 +28,7 @@ services:
 
   temporal-schema:
     image: temporalio/admin-tools:1.31.0
+    networks: [temporal]
     entrypoint: [sh, /temporal-schema.sh]
     environment:
       SQL_PASSWORD: temporal
@@ -33,6 +38,7 @@ services:
 
   temporal:
     image: temporalio/server:1.31.0
+    networks: [temporal]
     environment:
       BIND_ON_IP: 0.0.0.0
       DB: postgres12
@@ -42,7 +48,6 @@ services:
       POSTGRES_PWD: temporal
       DYNAMIC_CONFIG_FILE_PATH: /etc/temporal/dynamic.yaml
     volumes: ["./infra/compose/temporal-dynamic.yaml:/etc/temporal/dynamic.yaml:ro"]
-    ports: ["127.0.0.1:7233:7233"]
     healthcheck:
       test: [CMD, nc, -z, 127.0.0.1, "7233"]
       interval: 2s
@@ -52,9 +57,9 @@ services:
 
   temporal-ui:
     image: temporalio/ui:2.49.1
+    networks: [temporal]
     environment:
       TEMPORAL_ADDRESS: temporal:7233
-    ports: ["127.0.0.1:8233:8080"]
     depends_on:
       temporal: {condition: service_healthy}
 
@@ -124,6 +129,13 @@ services:
       - ./infra/compose/grafana-dashboards.yaml:/etc/grafana/provisioning/dashboards/muster.yaml:ro
       - ./infra/monitoring/dashboard.json:/etc/dashboards/muster.json:ro
     ports: ["127.0.0.1:3000:3000"]
+
+networks:
+  # Temporal has no authentication here, so neither this machine's users nor the cluster's pods get
+  # a route to it. infra/compose/publish-temporal.yaml opens it.
+  temporal:
+    internal: true
+    driver_opts: {com.docker.network.bridge.inhibit_ipv4: "true"}
 
 volumes:
   postgres:

@@ -34,3 +34,16 @@ spec:
   ports:
     - {name: grpc, port: 7233}
     - {name: ui, port: 8233}
+---
+# Whoever reaches Temporal can run jobs as anyone, so jobs' pods must not.
+# `kubectl port-forward` still gets through.
+apiVersion: networking.k8s.io/v1
+kind: NetworkPolicy
+metadata: {name: temporal, namespace: temporal}
+spec:
+  podSelector: {}
+  policyTypes: [Ingress]
+  ingress:
+    - from:
+        - namespaceSelector:
+            matchLabels: {kubernetes.io/metadata.name: muster-system}

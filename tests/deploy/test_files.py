@@ -18,6 +18,22 @@ def test_compose_is_valid_and_listens_on_loopback(program):
     assert all(Path(mount["source"]).exists() for mount in mounts if mount["type"] == "bind")
 
 
+def test_compose_publishes_temporal_only_when_asked(program):
+    def config(*more):
+        files = [f"--file={name}" for name in ("docker-compose.yml", *more)]
+        command = [program("docker-compose"), *files, "config", "--format", "json"]
+        return json.loads(subprocess.check_output(command, cwd=ROOT))
+
+    closed, opened = config(), config("infra/compose/publish-temporal.yaml")
+    assert closed["networks"]["temporal"]["internal"]
+    assert not opened["networks"]["temporal"].get("internal")
+    for name in ("temporal", "temporal-ui"):
+        service = closed["services"][name]
+        assert "ports" not in service and list(service["networks"]) == ["temporal"]
+        assert [port["host_ip"] for port in opened["services"][name]["ports"]] == ["127.0.0.1"]
+    assert "temporal" not in closed["services"]["cluster"]["networks"]
+
+
 def test_the_scripts_pass_shellcheck(program):
     subprocess.run([program("shellcheck"), "-x", *ROOT.glob("infra/*/*.sh")], cwd=ROOT, check=True)
 
