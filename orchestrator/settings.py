@@ -43,6 +43,9 @@ class Settings(BaseSettings):
     )
 
     listen: str = "127.0.0.1:8080"
+    tls_cert_file: Path | None = None
+    tls_key_file: Path | None = None
+    plain_http: bool = False
     task_queue: str = "muster"
     system_namespace: str = "muster-system"
     gang_scheduler: Literal["muster", "volcano"] = "muster"
@@ -94,6 +97,12 @@ class Settings(BaseSettings):
     def mode(self) -> Mode:
         """The mode of jobs that are queued from now on."""
         return Mode(self.gang_scheduler) if self.enable_volcano_scheduler else Mode.NATIVE
+
+
+def replica_url(host: str, port: int, *, tls: bool) -> str:
+    """Where a program on the same machine finds a replica that listens on this address."""
+    host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
+    return f"{'https' if tls else 'http'}://{f'[{host}]' if ':' in host else host}:{port}"
 
 
 def load_settings() -> Settings:

@@ -12,6 +12,12 @@ spec:
     matchLabels:
       app.kubernetes.io/name: muster
   endpoints:
-    - port: http
+    - port: https
+      scheme: https
+      # For the chart's own certificate. With tls.secretName, give its authority and a name in it.
+      tlsConfig:
+        ca:
+          configMap: {name: muster-ca, key: ca.crt}
+        serverName: muster.muster-system.svc
       path: /metrics
       interval: 15s

@@ -53,7 +53,7 @@ class Connection:
             "base_url": self.server,
             "headers": {"Authorization": f"Bearer {self.token}"} if self.token else {},
             # Loading the trusted certificates is most of the cost of a short command.
-            "verify": verify if self.server.scheme == "https" else False,
+            "verify": self.server.scheme == "https" and (_trusted() if verify is True else verify),
             # A proxy named in the environment must not see the token of a server on this machine.
             "trust_env": self.server.host not in _LOOPBACK,
         }
@@ -64,6 +64,8 @@ class Connection:
             yield
         except httpx.RequestError as error:
             cause = str(error) or type(error).__name__
+            if "CERTIFICATE_VERIFY_FAILED" in cause:
+                cause += "; MUSTER_CA_FILE names the authority to trust"
             raise Unavailable(f"Muster at {self.server} did not answer: {cause}") from error
 
     def error(self, response: httpx.Response) -> MusterError:
@@ -82,9 +84,21 @@ class Connection:
         return _ERRORS.get(problem.error, MusterError)(problem.message)
 
 
+def _trusted() -> ssl.SSLContext:
+    try:
+        if file := os.environ.get("MUSTER_CA_FILE"):
+            return ssl.create_default_context(cafile=file)
+        return httpx.create_ssl_context()
+    except OSError as error:
+        setting = "MUSTER_CA_FILE" if file else "SSL_CERT_FILE"
+        raise MusterError(f"{setting} is not a file of PEM certificates: {error}") from error
+
+
 def _parse(server: str) -> httpx.URL:
     try:
         url = httpx.URL(server.rstrip("/") if "://" in server else f"http://{server.rstrip('/')}")
+        if "://" not in server and url.host not in _LOOPBACK:
+            url = httpx.URL(f"https://{server.rstrip('/')}")  # Plain HTTP must be asked for.
     except httpx.InvalidURL as error:
         raise MusterError(f"the server {server!r} is not a URL: {error}") from error
     if url.scheme not in ("http", "https") or not url.host or (url.port or 0) > 65535:

@@ -21,6 +21,8 @@ from scheduler.kube.kinds import Kind
 
 _TOKEN_REVIEW = Kind("authentication.k8s.io/v1", "TokenReview", "tokenreviews")
 _ACCESS_REVIEW = Kind("authorization.k8s.io/v1", "SubjectAccessReview", "subjectaccessreviews")
+_AUDIENCE = "muster"
+"""A token for this audience works here, and is worth nothing at the API server."""
 _YES_SECONDS = 15.0
 _NO_SECONDS = 2.0
 _MAX_ANSWERS = 20_000
@@ -85,8 +87,13 @@ class Access:
 
     async def identify(self, token: str) -> "Caller":
         async def ask() -> Json | None:
-            review = await self._review(_TOKEN_REVIEW, {"token": token})
-            return review["user"] if review.get("authenticated") else None
+            # With no audience named, a review is for the API server's own.
+            for audiences in ([], [_AUDIENCE]):
+                review = await self._review(_TOKEN_REVIEW, {"token": token, "audiences": audiences})
+                if review.get("authenticated") and {*audiences} <= {*review.get("audiences", ())}:
+                    user: Json = review["user"]
+                    return user
+            return None
 
         user = await self._users.get(hashlib.sha256(token.encode()).digest(), ask)
         if user is None:

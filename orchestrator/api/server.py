@@ -5,6 +5,7 @@ import gc
 import logging
 import signal
 import socket
+import ssl
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -13,6 +14,7 @@ import uvicorn
 
 from muster.errors import MusterError
 from orchestrator.api.app import create_app
+from orchestrator.api.tls import server_context
 from orchestrator.service import Service, running
 from orchestrator.settings import Settings
 
@@ -39,13 +41,16 @@ async def serve(settings: Settings) -> None:
 
 
 async def _replica(settings: Settings) -> None:
+    tls = server_context(settings)
     # Bound first: a replica that cannot listen should not join the election.
     with _bind(*settings.address) as listener:
         async with running(settings) as service:
-            await _answer_requests(service, listener)
+            await _answer_requests(service, listener, tls)
 
 
-async def _answer_requests(service: Service, listener: socket.socket) -> None:
+async def _answer_requests(
+    service: Service, listener: socket.socket, tls: ssl.SSLContext | None
+) -> None:
     config = uvicorn.Config(
         create_app(service),
         lifespan="off",
@@ -58,6 +63,8 @@ async def _answer_requests(service: Service, listener: socket.socket) -> None:
         # Longer than clients and load balancers keep a connection, so they close it first.
         timeout_keep_alive=75,
     )
+    config.load()
+    config.ssl = tls
     server = _Server(config)
     # Modules live for ever and watch events are acyclic, so frequent collections only cost time.
     gc.freeze()

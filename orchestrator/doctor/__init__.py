@@ -8,7 +8,7 @@ from temporalio.service import RPCError
 from muster.errors import MusterError
 from orchestrator.doctor import cluster, permissions, services
 from orchestrator.doctor.finding import Finding, Status
-from orchestrator.settings import Settings
+from orchestrator.settings import Settings, replica_url
 from scheduler.kube.client import KubeClient
 from scheduler.kube.errors import ApiError
 
@@ -16,13 +16,20 @@ _PATIENCE_SECONDS = 60
 _OF_THE_CLUSTER = ("crds", "admission", "tenancy", "permissions", "leader", "queues")
 
 
-async def examine(settings: Settings, server: str, account: str | None = None) -> list[Finding]:
+async def examine(
+    settings: Settings, server: str | None, account: str | None = None
+) -> list[Finding]:
     """`account` is the replicas' `namespace/name`, if these credentials are not theirs."""
+    # A replica's certificate need not name its own address, and no token goes with these requests.
+    verify = bool(server)
+    server = (server or "").rstrip("/") or replica_url(
+        *settings.address, tls=bool(settings.tls_cert_file)
+    )
     parts = await asyncio.gather(
         _examine_cluster(settings, account),
         _guarded("temporal", services.temporal_server(settings)),
-        _guarded("api", services.api(server)),
-        _guarded("metrics", services.metrics(server)),
+        _guarded("api", services.api(server, verify)),
+        _guarded("metrics", services.metrics(server, verify)),
     )
     return [finding for part in parts for finding in part]
 

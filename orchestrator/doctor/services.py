@@ -39,9 +39,9 @@ async def temporal_server(settings: Settings) -> list[Finding]:
     return [await _attributes(client, where), await _workers(client, settings.task_queue)]
 
 
-async def api(server: str) -> list[Finding]:
+async def api(server: str, verify: bool) -> list[Finding]:
     try:
-        readiness = Readiness.model_validate_json((await _get(server, "/readyz")).content)
+        readiness = Readiness.model_validate_json((await _get(server, "/readyz", verify)).content)
     except MusterError as error:
         return [Finding.failed("api", str(error), _START)]
     except ValidationError:
@@ -53,9 +53,9 @@ async def api(server: str) -> list[Finding]:
     ] or [Finding.ok("api", f"ready at {server}")]
 
 
-async def metrics(server: str) -> list[Finding]:
+async def metrics(server: str, verify: bool) -> list[Finding]:
     try:
-        text = (await _get(server, "/metrics")).text
+        text = (await _get(server, "/metrics", verify)).text
         names = {family.name for family in text_string_to_metric_families(text)}
     except MusterError as error:
         return [Finding.failed("metrics", str(error), _START)]
@@ -94,8 +94,8 @@ async def _workers(client: Client, task_queue: str) -> Finding:
     return Finding.ok("workers", f"{len(recent)} polled the task queue {task_queue} lately")
 
 
-async def _get(server: str, path: str) -> httpx.Response:
+async def _get(server: str, path: str, verify: bool) -> httpx.Response:
     connection = Connection(Connection.find(server, "unused").server, token=None)
     with connection.failures():
-        async with httpx.AsyncClient(**connection.options(True), timeout=15) as client:
+        async with httpx.AsyncClient(**connection.options(verify), timeout=15) as client:
             return await client.get(path)

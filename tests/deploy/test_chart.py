@@ -1,11 +1,11 @@
 """The Helm chart, rendered and installed in the real API server."""
 
 import asyncio
+import base64
 import json
 import subprocess
 import uuid
 
-import httpx
 import pytest
 import yaml
 
@@ -36,6 +36,7 @@ EVERYTHING = {
     "scheduler": {"enabled": False, "names": ["muster", "volcano"]},
     "tenancy": {"defaults": {"maxPriority": 1_000_000}, "namespaces": {"lab-*": {}}},
     "rbac": {"allNamespaces": True},
+    "tls": {"hosts": ["muster.example", "192.0.2.1"]},
     "admissionPolicy": {"exemptUsers": ["backup"]},
     "env": [{"name": "MUSTER_LOG_LEVEL", "value": "DEBUG"}],
     "allowFrom": [{"namespaceSelector": {}}],
@@ -106,6 +107,28 @@ def test_the_chart_keeps_up_with_the_code(helm):
 
 
 @pytest.mark.parametrize(
+    ("tls", "scheme", "secret"),
+    [
+        ({}, "https", "muster-tls"),
+        ({"secretName": "own"}, "https", "own"),
+        ({"enabled": False}, "http", None),
+    ],
+)
+def test_probes_and_ports_follow_tls(helm, tls, scheme, secret):
+    objects = render(helm, {"tls": tls})
+    pod = objects["Deployment", "muster"]["spec"]["template"]["spec"]
+    (container,) = pod["containers"]
+    for kind in ("startup", "liveness", "readiness"):
+        probe = container[f"{kind}Probe"]["httpGet"]
+        assert (probe["scheme"], probe["port"]) == (scheme.upper(), container["ports"][0]["name"])
+    assert objects["Service", "muster"]["spec"]["ports"][0]["targetPort"] == scheme
+    secrets = [each["secret"]["secretName"] for each in pod["volumes"] if "secret" in each]
+    assert secrets == ([secret] if secret else [])
+    assert (("Secret", "muster-tls") in objects) == (secret == "muster-tls")
+    assert ("MUSTER_PLAIN_HTTP" in str(container["env"])) == (scheme == "http")
+
+
+@pytest.mark.parametrize(
     ("values", "cause"),
     [
         ({"image": {}}, "image.digest"),
@@ -142,7 +165,7 @@ def test_setup_needs_no_more_than_its_role(sandbox, kube, namespace):
 
 
 @pytest.fixture
-def installation(helm, sandbox, kube, service, namespace, tmp_path):
+def installation(helm, sandbox, kube, service, namespace, tmp_path, monkeypatch):
     """A release that manages one namespace, with a process in place of its Deployment's pods."""
     system = kube.create_namespace(f"system-{uuid.uuid4().hex[:8]}")
     target = {"namespace": system, "kubeconfig": sandbox.kubeconfig}
@@ -152,11 +175,21 @@ def installation(helm, sandbox, kube, service, namespace, tmp_path):
     replica = None
     try:
         helm("install", "muster", "--no-hooks", values=values, **target)
+        keys = kube.get("Secret", "muster-tls", system)["data"]
+        helm("upgrade", "muster", "--no-hooks", values=values, **target)
+        assert kube.get("Secret", "muster-tls", system)["data"] == keys
+        for name in ("tls.crt", "tls.key"):
+            (tmp_path / name).write_bytes(base64.b64decode(keys[name]))
+        (tmp_path / "ca.crt").write_text(
+            kube.get("ConfigMap", "muster-ca", system)["data"]["ca.crt"]
+        )
+        monkeypatch.setenv("MUSTER_CA_FILE", str(tmp_path / "ca.crt"))
         policy = tmp_path / "tenancy.yaml"
         policy.write_text(kube.get("ConfigMap", "muster", system)["data"]["tenancy.yaml"])
         pod = kube.get("Deployment", "muster", system)["spec"]["template"]["spec"]
         env = {variable["name"]: variable["value"] for variable in pod["containers"][0]["env"]}
         del env["MUSTER_LISTEN"]
+        env = {name: value.replace("/etc/muster/tls", str(tmp_path)) for name, value in env.items()}
         env |= sandbox.env | {"MUSTER_TENANCY_FILE": str(policy)}
         env["KUBECONFIG"] = kubeconfig_of(sandbox, kube, pod["serviceAccountName"], system)
         replica = Replica(sandbox, "muster-chart", **env).start()
@@ -211,7 +244,7 @@ def test_an_installed_release_runs_the_sample_for_a_tenant(installation, sandbox
         kube.delete("PodGroup", "running", namespace)
         kube.delete("Pod", namespace=namespace)
         wait_for(lambda: not kube.get("PodGroup", "running", namespace))
-        assert httpx.get(f"{installation.url}/readyz", trust_env=False).is_success
+        assert installation.url.startswith("https:") and installation.ready()
     finally:
         tenant.close()
         admin.close()

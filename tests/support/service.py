@@ -16,6 +16,7 @@ from tests.support.rights import replica_kubeconfig
 from tests.support.waiting import wait_for
 
 ROOT = Path(__file__).parents[2]
+_SCHEDULING_RIGHTS = {"queueJumping": True, "preemptionProtection": True}
 
 
 class Replica:
@@ -26,7 +27,7 @@ class Replica:
         self.name = name
         self.token = sandbox.token
         listen = f"127.0.0.1:{sandbox.port(name)}"
-        self.url = f"http://{listen}"
+        self.url = f"{'https' if 'MUSTER_TLS_CERT_FILE' in env else 'http'}://{listen}"
         self.env = {
             "MUSTER_LISTEN": listen,
             "MUSTER_LOG_FORMAT": "text",
@@ -59,7 +60,7 @@ class Replica:
 
     def ready(self):
         try:
-            return httpx.get(f"{self.url}/readyz", trust_env=False).is_success
+            return httpx.get(f"{self.url}/readyz", trust_env=False, verify=False).is_success
         except httpx.TransportError:
             return False
 
@@ -75,11 +76,11 @@ def set_up(sandbox):
 
 
 class TenancyFile:
-    """The shared replica's policy: the default one, plus the tests' own folders as host paths."""
+    """The shared replica's policy: as with no file, plus the tests' own folders as host paths."""
 
     def __init__(self, path, host_path):
         self.path = path
-        self._everyone = {"*": {"hostPaths": [str(host_path)]}}
+        self._everyone = {"*": {"hostPaths": [str(host_path)], **_SCHEDULING_RIGHTS}}
         self.write()
 
     def write(self, namespaces=None):

@@ -9,6 +9,15 @@ image:
 
 replicas: 2
 
+# The API's own TLS. Turn it off only where something else, such as a mesh, encrypts its traffic.
+tls:
+  enabled: true
+  # A Secret with tls.crt and tls.key, such as cert-manager's. Without one the chart makes a
+  # certificate, and puts its authority in the ConfigMap NAME-ca.
+  secretName: ""
+  # Names and addresses for that certificate, beside the Service's and localhost.
+  hosts: []
+
 # The chart does not install Temporal.
 temporal:
   host: temporal-frontend.temporal:7233

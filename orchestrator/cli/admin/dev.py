@@ -39,11 +39,13 @@ def dev(
 
     Its state is kept in MUSTER_SANDBOX_DIR and survives a restart.
     """
+    from orchestrator.api.tls import server_context
     from orchestrator.cli.admin.hub_setup import prepare_for_hub
     from orchestrator.sandbox import Sandbox
     from orchestrator.settings import load_settings
 
     settings = load_settings()  # A bad setting should show before anything starts.
+    server_context(settings)
     extended = {GPU: str(gpu)} if gpu else {}
     specs = [NodeSpec(f"node-{index}", cpu, memory, resources=extended) for index in range(nodes)]
     say("Starting Temporal, Kubernetes and Muster ...", err=True)
@@ -104,7 +106,7 @@ def _sandbox_policy(directory: Path) -> Path:
         file.touch(0o600)
         file.write_text(
             "# Pods here run on the host anyway, so host paths give them nothing more.\n"
-            'namespaces:\n  "*": {hostPaths: [/]}\n'
+            'namespaces:\n  "*": {hostPaths: [/], queueJumping: true, preemptionProtection: true}\n'
         )
     return file
 
@@ -116,17 +118,18 @@ def start_service(
     import httpx
 
     from orchestrator.sandbox.children import python_module
+    from orchestrator.settings import replica_url
 
     host, port = address or ("127.0.0.1", 0)
     port = port or sandbox.port(_SERVICE)
-    reachable = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
-    server = str(httpx.URL(scheme="http", host=reachable, port=port))
     muster = python_module("orchestrator")
     settings = {**(env or {}), **muster.env, **sandbox.env, "MUSTER_LISTEN": f"{host}:{port}"}
     # This shell's credentials are for another Temporal.
     settings |= {name: "" for name in os.environ if name.startswith("MUSTER_TEMPORAL_")}
     settings["MUSTER_TEMPORAL_UI_URL"] = sandbox.temporal_ui_url
     settings["MUSTER_LOG_FORMAT"] = os.environ.get("MUSTER_LOG_FORMAT") or "text"
+    certificate = {**os.environ, **settings}.get("MUSTER_TLS_CERT_FILE")
+    server = replica_url(host, port, tls=bool(certificate))
     setup = subprocess.run(
         [*muster.argv, "setup"], env={**os.environ, **settings}, capture_output=True, text=True
     )

@@ -50,12 +50,8 @@ def doctor(
         settings.temporal_namespace = sandbox.temporal_namespace
         if not settings.tenancy_file and (own := default_directory() / "tenancy.yaml").exists():
             settings.tenancy_file = own
-    if not server:
-        host, port = settings.address
-        host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
-        server = f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
 
-    findings = asyncio.run(examine(settings, server.rstrip("/"), service_account))
+    findings = asyncio.run(examine(settings, server, service_account))
     if output is Format.JSON:
         print_json(findings)
     else:

@@ -22,6 +22,11 @@ namespace: {{ .Release.Namespace | quote }}
 labels: {{- include "muster.labels" . | nindent 2 }}
 {{- end -}}
 
+{{/* Also the port's name, from which meshes and Prometheus learn its protocol. */}}
+{{- define "muster.scheme" -}}
+{{- ternary "https" "http" .Values.tls.enabled -}}
+{{- end -}}
+
 {{- define "muster.image" -}}
 {{- with .Values.image -}}
 {{- if .digest -}}

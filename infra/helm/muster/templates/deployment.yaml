@@ -1,3 +1,4 @@
+{{- $scheme := include "muster.scheme" . -}}
 apiVersion: apps/v1
 kind: Deployment
 metadata: {{- include "muster.metadata" . | nindent 2 }}
@@ -26,9 +27,15 @@ spec:
           args: [serve]
           {{- include "muster.container" . | nindent 10 }}
           ports:
-            - {name: http, containerPort: 8080}
+            - {name: {{ $scheme }}, containerPort: 8080}
           env:
             - {name: MUSTER_LISTEN, value: "0.0.0.0:8080"}
+            {{- if .Values.tls.enabled }}
+            - {name: MUSTER_TLS_CERT_FILE, value: /etc/muster/tls/tls.crt}
+            - {name: MUSTER_TLS_KEY_FILE, value: /etc/muster/tls/tls.key}
+            {{- else }}
+            - {name: MUSTER_PLAIN_HTTP, value: "true"}
+            {{- end }}
             - {name: MUSTER_TENANCY_FILE, value: /etc/muster/tenancy/tenancy.yaml}
             - {name: ENABLE_VOLCANO_SCHEDULER, value: {{ .Values.scheduler.enabled | quote }}}
             - {name: MUSTER_GANG_SCHEDULER, value: {{ .Values.scheduler.gang }}}
@@ -39,25 +46,32 @@ spec:
             {{- include "muster.env" . | nindent 12 }}
           # A replica answers once it has listed the cluster.
           startupProbe:
-            httpGet: {path: /healthz, port: http}
+            httpGet: {path: /healthz, port: {{ $scheme }}, scheme: {{ upper $scheme }}}
             periodSeconds: 2
             failureThreshold: 150
           livenessProbe:
-            httpGet: {path: /healthz, port: http}
+            httpGet: {path: /healthz, port: {{ $scheme }}, scheme: {{ upper $scheme }}}
             timeoutSeconds: 10
             failureThreshold: 6
           readinessProbe:
-            httpGet: {path: /readyz, port: http}
+            httpGet: {path: /readyz, port: {{ $scheme }}, scheme: {{ upper $scheme }}}
             timeoutSeconds: 8
           lifecycle:
             # Time for the Service to stop sending it requests.
             preStop: {sleep: {seconds: 5}}
           volumeMounts:
             - {name: tenancy, mountPath: /etc/muster/tenancy, readOnly: true}
+            {{- if .Values.tls.enabled }}
+            - {name: tls, mountPath: /etc/muster/tls, readOnly: true}
+            {{- end }}
             {{- include "muster.mounts" . | nindent 12 }}
       volumes:
         - name: tenancy
           configMap: {name: {{ include "muster.name" . }}}
+        {{- if .Values.tls.enabled }}
+        - name: tls
+          secret: {secretName: {{ .Values.tls.secretName | default (printf "%s-tls" (include "muster.name" .)) | quote }}}
+        {{- end }}
         {{- include "muster.volumes" . | nindent 8 }}
 ---
 apiVersion: policy/v1

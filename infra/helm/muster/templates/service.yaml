@@ -1,3 +1,4 @@
+{{- $scheme := include "muster.scheme" . -}}
 apiVersion: v1
 kind: Service
 metadata: {{- include "muster.metadata" . | nindent 2 }}
@@ -5,7 +6,7 @@ spec:
   type: {{ .Values.service.type }}
   selector: {{- include "muster.selector" . | nindent 4 }}
   ports:
-    - {name: http, port: {{ .Values.service.port }}, targetPort: http}
+    - {name: {{ $scheme }}, port: {{ .Values.service.port }}, targetPort: {{ $scheme }}}
 {{- if .Values.allowFrom }}
 ---
 apiVersion: networking.k8s.io/v1
@@ -17,5 +18,5 @@ spec:
   policyTypes: [Ingress]
   ingress:
     - from: {{ toJson .Values.allowFrom }}
-      ports: [{port: http}]
+      ports: [{port: {{ $scheme }}}]
 {{- end }}
