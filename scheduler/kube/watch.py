@@ -9,7 +9,7 @@ from contextlib import suppress
 import orjson
 
 from muster.values.base import Json
-from scheduler.kube.client import KubeClient, key_of, version_of
+from scheduler.kube.client import KubeClient, Params, key_of, version_of
 from scheduler.kube.errors import ApiError
 from scheduler.kube.kinds import Kind
 
@@ -27,8 +27,11 @@ _ABSENT_KIND_PAUSE = 5.0
 class Watch:
     """Lists one kind of object, then follows its changes and passes each one on."""
 
-    def __init__(self, kube: KubeClient, kind: Kind, handler: Handler) -> None:
+    def __init__(
+        self, kube: KubeClient, kind: Kind, handler: Handler, selector: Params | None = None
+    ) -> None:
         self.kind = kind
+        self._selector = selector or {}
         self._kube = kube
         self._handler = handler
         self._known: dict[str, tuple[int, str]] = {}
@@ -69,7 +72,7 @@ class Watch:
     async def relist(self) -> None:
         """Catch up with everything written before this call."""
         before, known_before = self.version, dict(self._known)
-        items, version = await self._kube.list(self.kind)
+        items, version = await self._kube.list(self.kind, params=self._selector)
         if before <= version < self.version:
             return  # The watch overtook this list.
         present = {key_of(item): version_of(item) for item in items}
@@ -102,6 +105,7 @@ class Watch:
 
     async def _follow(self) -> None:
         params: dict[str, str | int] = {
+            **self._selector,
             "watch": "true",
             "resourceVersion": self.version,
             "allowWatchBookmarks": "true",

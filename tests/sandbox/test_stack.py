@@ -12,7 +12,6 @@ import pytest
 from aiohttp import web
 
 from orchestrator.sandbox import Sandbox, SandboxError
-from orchestrator.sandbox.agent.api import Api
 from orchestrator.sandbox.components import COMPONENTS
 from orchestrator.sandbox.credentials import Credentials
 from orchestrator.sandbox.process_registry import family
@@ -76,42 +75,6 @@ async def test_the_api_server_calls_an_admission_webhook_on_loopback(sandbox, ku
     finally:
         kube.delete(kind, namespace)
         await runner.cleanup()
-
-
-async def test_the_agents_watch_lists_again_after_410_gone(sandbox, kube, namespace):
-    lists, events = [], []
-
-    class StaleAtFirst(Api):
-        async def call(self, *arguments, **options):
-            answer = await super().call(*arguments, **options)
-            return answer if lists else answer | {"metadata": {"resourceVersion": "1"}}
-
-    # A kind's watch cache starts at the version at which the kind was added: well after 1.
-    names = {"kind": "Probe", "plural": "probes"}
-    schema = {"openAPIV3Schema": {"type": "object"}}
-    version = {"name": "v1", "served": True, "storage": True, "schema": schema}
-    group = f"{namespace}.muster.sh"
-    definition = {
-        "apiVersion": "apiextensions.k8s.io/v1",
-        "kind": "CustomResourceDefinition",
-        "metadata": {"name": f"probes.{group}"},
-        "spec": {"group": group, "scope": "Cluster", "names": names, "versions": [version]},
-    }
-    kube.create(definition)
-    api = StaleAtFirst(
-        sandbox.api_url, sandbox.token, ssl.create_default_context(cafile=sandbox.ca_file)
-    )
-    path = kube.path(f"Probe.{group}")
-    watch = asyncio.create_task(api.follow(path, {}, lists.append, lambda *e: events.append(e)))
-    try:
-        await async_wait_for(lambda: len(lists) >= 2)
-        kube.create({"apiVersion": f"{group}/v1", "kind": "Probe", "metadata": {"name": "new"}})
-        ((kind, probe),) = await async_wait_for(lambda: events)
-        assert (kind, probe["metadata"]["name"]) == ("ADDED", "new")
-    finally:
-        watch.cancel()
-        await api.close()
-        kube.delete("CustomResourceDefinition", f"probes.{group}")
 
 
 def test_everything_listens_on_loopback_and_etcd_on_no_port(sandbox):

@@ -5,12 +5,11 @@ import json
 import logging
 import resource
 import signal
-import ssl
 import sys
 from contextlib import AsyncExitStack, suppress
 from pathlib import Path
 
-from orchestrator.sandbox.agent.api import Api, RefusedError
+from orchestrator.sandbox.agent.api import AgentClient
 from orchestrator.sandbox.agent.network import Network
 from orchestrator.sandbox.agent.node import OWN_NODE_LABEL, NodeAgent
 from orchestrator.sandbox.agent.objects import Json
@@ -21,6 +20,8 @@ from orchestrator.sandbox.credentials import Credentials
 from orchestrator.sandbox.files import private_directory
 from orchestrator.sandbox.nodes import NodeSpec
 from orchestrator.sandbox.process_registry import ProcessRegistry
+from scheduler.kube import kinds
+from scheduler.kube.errors import ApiError
 
 _OPEN_FILES = 10240
 
@@ -34,8 +35,7 @@ async def run(directory: Path, config: Json) -> None:
         registry = ProcessRegistry(directory / "processes")
         cleanup.callback(registry.close)
         credentials = Credentials(Path(config["credentials"]))
-        tls = ssl.create_default_context(cafile=credentials.ca)
-        api = Api(config["api_url"], credentials.token, tls)
+        api = AgentClient(config["api_url"], credentials.token, credentials.ca)
         cleanup.push_async_callback(api.close)
         nodes = [NodeAgent(NodeSpec(**spec), api, config["port"]) for spec in config["nodes"]]
         await _register(api, nodes)
@@ -60,11 +60,12 @@ async def run(directory: Path, config: Json) -> None:
             pass
 
 
-async def _register(api: Api, nodes: list[NodeAgent]) -> None:
+async def _register(api: AgentClient, nodes: list[NodeAgent]) -> None:
     wanted = {node.name for node in nodes}
-    for earlier in await api.items("/api/v1/nodes", labelSelector=OWN_NODE_LABEL):
+    registered, _ = await api.list(kinds.NODE, params={"labelSelector": OWN_NODE_LABEL})
+    for earlier in registered:
         if (name := earlier["metadata"]["name"]) not in wanted:
-            await api.call("DELETE", f"/api/v1/nodes/{name}")
+            await api.delete(kinds.NODE, None, name, earlier["metadata"]["uid"])
     await asyncio.gather(*(node.register() for node in nodes))
 
 
@@ -80,7 +81,7 @@ def main() -> None:
     config = Path(sys.argv[1]).absolute()
     try:
         asyncio.run(run(config.parent, json.loads(config.read_bytes())))
-    except RefusedError as refusal:
+    except ApiError as refusal:
         sys.exit(f"The API server refused a Node: {refusal}")
 
 

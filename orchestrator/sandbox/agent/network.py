@@ -3,10 +3,11 @@
 import asyncio
 from dataclasses import dataclass, field
 
-from orchestrator.sandbox.agent.api import Api
-from orchestrator.sandbox.agent.objects import Json, all_containers, core_path, hostname
+from orchestrator.sandbox.agent.api import AgentClient
+from orchestrator.sandbox.agent.objects import Json, all_containers, hostname
 from orchestrator.sandbox.agent.runtime.peers import Peers, member_address
 from orchestrator.sandbox.ports import POD_PORTS, free_port
+from scheduler.kube import kinds
 
 JOB_LABEL = "muster.sh/job"
 OPT_OUT_ANNOTATION = "sandbox.muster.sh/rewrite-peers"
@@ -23,7 +24,7 @@ class _Job:
 class Network:
     """The loopback addresses and ports of all jobs in the sandbox."""
 
-    def __init__(self, api: Api) -> None:
+    def __init__(self, api: AgentClient) -> None:
         self._api = api
         self._jobs: dict[tuple[str, str], _Job] = {}
         self._job_of_pod: dict[str, tuple[str, str]] = {}
@@ -62,16 +63,19 @@ class Network:
     async def _pods_and_services(self, pod: Json) -> tuple[list[Json], list[Json]]:
         namespace, name = pod["metadata"]["namespace"], _job_name(pod)
         if _is_alone(pod):
-            return [pod], await self._api.items(core_path(namespace, "services"))
+            services, _ = await self._api.list(kinds.SERVICE, namespace)
+            return [pod], services
         selector = f"{JOB_LABEL}={name}" if JOB_LABEL in pod["metadata"].get("labels", {}) else ""
         # The API server's cache will do if it has this pod, since the rest were created before.
         cached = {
+            "limit": "0",  # A list by version cannot be read in pages.
+            "labelSelector": selector,
             "resourceVersion": pod["metadata"]["resourceVersion"],
             "resourceVersionMatch": "NotOlderThan",
         }
-        pods, services = await asyncio.gather(
-            self._api.items(core_path(namespace, "pods"), labelSelector=selector, **cached),
-            self._api.items(core_path(namespace, "services")),
+        (pods, _), (services, _) = await asyncio.gather(
+            self._api.list(kinds.POD, namespace, cached),
+            self._api.list(kinds.SERVICE, namespace),
         )
         return [other for other in pods if _job_name(other) == name], services
 

@@ -6,10 +6,12 @@ import platform
 import sys
 from collections import Counter
 
-from orchestrator.sandbox.agent.api import MERGE, Api, RefusedError
+from orchestrator.sandbox.agent.api import AgentClient
 from orchestrator.sandbox.agent.objects import Json, precise_timestamp, timestamp
 from orchestrator.sandbox.agent.resources import amounts, pod_requests, shortage
 from orchestrator.sandbox.nodes import NodeSpec
+from scheduler.kube import kinds
+from scheduler.kube.errors import ApiError
 
 OWN_NODE_LABEL = "sandbox.muster.sh/node"
 NODE_ADDRESS = "127.0.0.1"
@@ -24,13 +26,13 @@ log = logging.getLogger(__name__)
 class NodeAgent:
     """Plays the kubelet of one sandbox node."""
 
-    def __init__(self, spec: NodeSpec, api: Api, port: int) -> None:
+    def __init__(self, spec: NodeSpec, api: AgentClient, port: int) -> None:
         self.name = spec.name
         self.allocatable: dict[str, str] = {}
         self._spec = spec
         self._api = api
         self._port = port
-        self._path = f"/api/v1/nodes/{spec.name}"
+        self._path = kinds.NODE.path(None, spec.name)
         self._admitted: dict[str, Counter[str]] = {}
         self._used: Counter[str] = Counter()
         self._admission = asyncio.Lock()
@@ -56,7 +58,7 @@ class NodeAgent:
                     conditions = node["status"].get("conditions", [])
                     if any(entry.get("reason") == "NodeStatusUnknown" for entry in conditions):
                         await self._report_ready()
-            except RefusedError as refusal:
+            except ApiError as refusal:
                 log.warning("The heartbeat of %s was refused: %s", self.name, refusal)
             await asyncio.sleep(_HEARTBEAT_SECONDS)
 
@@ -77,7 +79,7 @@ class NodeAgent:
         self._used -= self._admitted.pop(uid, Counter())
 
     async def _refresh(self) -> Json | None:
-        if node := await self._api.get(self._path):
+        if node := await self._api.get(kinds.NODE, None, self.name):
             self.allocatable = node["status"].get("allocatable", {})
         return node
 
@@ -135,9 +137,9 @@ class NodeAgent:
             version = {"resourceVersion": node["metadata"]["resourceVersion"]}
             change = {"metadata": version, "spec": {"taints": kept}}
             try:
-                await self._api.call("PATCH", self._path, change, content_type=MERGE)
-            except RefusedError as refusal:
-                if refusal.status != 409:
+                await self._api.patch(kinds.NODE, None, self.name, change)
+            except ApiError as refusal:
+                if refusal.code != 409:
                     raise
 
     async def _renew_lease(self, node: Json) -> None:
@@ -153,5 +155,4 @@ class NodeAgent:
                 "renewTime": precise_timestamp(),
             },
         }
-        leases = "/apis/coordination.k8s.io/v1/namespaces/kube-node-lease/leases"
-        await self._api.apply(f"{leases}/{self.name}", lease)
+        await self._api.apply(kinds.LEASE.path("kube-node-lease", self.name), lease)

@@ -14,10 +14,6 @@ def precise_timestamp() -> str:
     return datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ")
 
 
-def core_path(namespace: str, plural: str, name: str = "") -> str:
-    return f"/api/v1/namespaces/{namespace}/{plural}/{name}".rstrip("/")
-
-
 def all_containers(pod: Json) -> list[Json]:
     return [*pod["spec"].get("initContainers", []), *pod["spec"]["containers"]]
 

@@ -7,15 +7,18 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from orchestrator.sandbox.agent.api import Api, RefusedError
+from orchestrator.sandbox.agent.api import AgentClient
 from orchestrator.sandbox.agent.network import Network
 from orchestrator.sandbox.agent.node import NodeAgent
-from orchestrator.sandbox.agent.objects import Json, core_path, has_ended, is_sidecar, timestamp
+from orchestrator.sandbox.agent.objects import Json, has_ended, is_sidecar, timestamp
 from orchestrator.sandbox.agent.runtime.container import Container
 from orchestrator.sandbox.agent.runtime.invocation import Invocation, prepare, warnings
 from orchestrator.sandbox.agent.runtime.sources import Sources
 from orchestrator.sandbox.agent.status import PodFailure, PodStatus, StatusWriter
 from orchestrator.sandbox.process_registry import ProcessRegistry
+from scheduler.kube import kinds
+from scheduler.kube.client import version_of
+from scheduler.kube.errors import ApiError
 
 SHUTDOWN = PodFailure(
     "Terminated", "Pod was terminated in response to imminent node shutdown.", disruption=True
@@ -34,14 +37,10 @@ log = logging.getLogger(__name__)
 class Host:
     """What the pods of all nodes share."""
 
-    api: Api
+    api: AgentClient
     network: Network
     registry: ProcessRegistry
     pods_directory: Path
-
-
-def _version(manifest: Json) -> int:
-    return int(manifest["metadata"]["resourceVersion"])
 
 
 class PodRunner:
@@ -56,7 +55,7 @@ class PodRunner:
         self.reported = asyncio.Event()
         self._manifest = manifest
         self._host = host
-        self._path = core_path(metadata["namespace"], "pods", metadata["name"])
+        self._path = kinds.POD.path(*self.key)
         self._home = host.pods_directory / self.uid
         self._address = host.network.address(manifest)
         self._writer = StatusWriter(host.api, self._path, self.uid, lambda: self._status.render())
@@ -92,8 +91,7 @@ class PodRunner:
 
     def update(self, manifest: Json) -> None:
         metadata = manifest["metadata"]
-        metadata.pop("managedFields", None)
-        went_back = _version(manifest) < _version(self._manifest)
+        went_back = version_of(manifest) < version_of(self._manifest)
         self._manifest = manifest
         if has_ended(manifest):
             self._abandon()
@@ -205,14 +203,11 @@ class PodRunner:
         await self._writer.flush()
 
     async def _finish_deletion(self) -> None:
-        options = {"gracePeriodSeconds": 0, "preconditions": {"uid": self.uid}}
         while not self._gone.is_set():
             try:
-                await self._host.api.call("DELETE", self._path, options)
+                await self._host.api.delete(kinds.POD, *self.key, self.uid, grace=0)
                 return
-            except RefusedError as refusal:
-                if refusal.status in (404, 409):
-                    return
+            except ApiError as refusal:
                 log.warning("Deleting %s was refused: %s", self._path, refusal)
                 await asyncio.sleep(5)
 
@@ -231,8 +226,8 @@ class PodRunner:
             "count": 1,
         }
         # A namespace that is being deleted takes no Events.
-        with suppress(RefusedError):
-            await self._host.api.call("POST", core_path(namespace, "events"), event)
+        with suppress(ApiError):
+            await self._host.api.request("POST", kinds.EVENT.path(namespace), event)
 
     def _build(self, specs: list[Json] | None, reported: list[Json] | None) -> list[Container]:
         statuses = {status["name"]: status for status in reported or []}

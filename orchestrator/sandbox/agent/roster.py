@@ -8,6 +8,8 @@ from functools import partial
 from orchestrator.sandbox.agent.node import NodeAgent
 from orchestrator.sandbox.agent.objects import Json
 from orchestrator.sandbox.agent.pod import SHUTDOWN, Host, PodRunner
+from scheduler.kube import kinds
+from scheduler.kube.watch import Watch
 
 _SHUTDOWN_GRACE_SECONDS = 2
 _SHUTDOWN_PATIENCE_SECONDS = 5
@@ -22,21 +24,25 @@ class Roster:
         self._tasks = tasks
         self._by_uid: dict[str, PodRunner] = {}
         self._by_name: dict[tuple[str, str], PodRunner] = {}
-        self._listed = {node.name: asyncio.Event() for node in nodes}
         self._shutting_down = False
 
     async def start(self) -> None:
         """Returns when every node's pods are known."""
         leftovers = list(self._host.pods_directory.iterdir())
         # A watch per node, so that pods on other people's nodes cost nothing here.
-        for node in self._nodes:
-            selector = {"fieldSelector": f"spec.nodeName={node.name}"}
-            on_list, on_event = partial(self._on_list, node), partial(self._on_event, node)
-            self._tasks.create_task(
-                self._host.api.follow("/api/v1/pods", selector, on_list, on_event)
+        watches = [
+            Watch(
+                self._host.api,
+                kinds.POD,
+                partial(self._on_change, node),
+                selector={"fieldSelector": f"spec.nodeName={node.name}"},
             )
-        for listed in self._listed.values():
-            await listed.wait()
+            for node in self._nodes
+        ]
+        for watch in watches:
+            self._tasks.create_task(watch.run())
+        for watch in watches:
+            await watch.listed.wait()
         for home in leftovers:
             if home.name not in self._by_uid:
                 await asyncio.to_thread(shutil.rmtree, home, ignore_errors=True)
@@ -55,18 +61,9 @@ class Roster:
                 for pod in pods:
                     await pod.reported.wait()
 
-    def _on_list(self, node: NodeAgent, manifests: list[Json]) -> None:
-        present = {manifest["metadata"]["uid"] for manifest in manifests}
-        for pod in list(self._by_uid.values()):
-            if pod.node is node and pod.uid not in present:
-                self._remove(pod)
-        for manifest in manifests:
-            self._on_event(node, "MODIFIED", manifest)
-        self._listed[node.name].set()
-
-    def _on_event(self, node: NodeAgent, kind: str, manifest: Json) -> None:
+    def _on_change(self, node: NodeAgent, manifest: Json, deleted: bool) -> None:
         pod = self._by_uid.get(manifest["metadata"]["uid"])
-        if kind == "DELETED":
+        if deleted:
             if pod:
                 self._remove(pod)
         elif pod:

@@ -6,14 +6,16 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 
-from orchestrator.sandbox.agent.api import STRATEGIC, Api, RefusedError
+from orchestrator.sandbox.agent.api import AgentClient
 from orchestrator.sandbox.agent.node import NODE_ADDRESS
 from orchestrator.sandbox.agent.objects import Json, is_sidecar, timestamp
 from orchestrator.sandbox.agent.runtime.container import Container
+from scheduler.kube.errors import ApiError
 
 log = logging.getLogger(__name__)
 
 _GATHER_SECONDS = 0.1
+_STRATEGIC_MERGE = "application/strategic-merge-patch+json"
 
 
 @dataclass(frozen=True)
@@ -106,7 +108,7 @@ class PodStatus:
 class StatusWriter:
     """Writes the latest status. Changes that come close together share one write."""
 
-    def __init__(self, api: Api, path: str, uid: str, render: Callable[[], Json]) -> None:
+    def __init__(self, api: AgentClient, path: str, uid: str, render: Callable[[], Json]) -> None:
         self._api = api
         self._path = f"{path}/status"
         self._uid = uid
@@ -147,7 +149,7 @@ class StatusWriter:
             # The UID keeps this off a new pod of the same name.
             change = {"metadata": {"uid": self._uid}, "status": self._render()}
             try:
-                await self._api.call("PATCH", self._path, change, content_type=STRATEGIC)
-            except RefusedError as refusal:
-                if refusal.status != 404:
+                await self._api.request("PATCH", self._path, change, media=_STRATEGIC_MERGE)
+            except ApiError as refusal:
+                if refusal.code != 404:
                     log.warning("%s was refused: %s", self._path, refusal)

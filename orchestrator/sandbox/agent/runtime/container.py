@@ -8,7 +8,6 @@ from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from pathlib import Path
 
-from orchestrator.sandbox.agent.api import RefusedError
 from orchestrator.sandbox.agent.objects import Json, timestamp
 from orchestrator.sandbox.agent.runtime.invocation import Invocation
 from orchestrator.sandbox.agent.runtime.logs import Log, LogOptions
@@ -17,6 +16,7 @@ from orchestrator.sandbox.agent.runtime.sources import MissingSourceError
 from orchestrator.sandbox.errors import SandboxError
 from orchestrator.sandbox.files import tail
 from orchestrator.sandbox.process_registry import ProcessRegistry
+from scheduler.kube.errors import ApiError
 
 _START_ERROR_CODE = 128
 _MAX_BACK_OFF_SECONDS = 60
@@ -136,7 +136,7 @@ class Container:
             try:
                 invocation = await prepare(self.spec)
                 return None if self._halted.is_set() else invocation
-            except (MissingSourceError, RefusedError, SandboxError) as error:
+            except (MissingSourceError, ApiError, SandboxError) as error:
                 self._wait("CreateContainerConfigError", str(error))
                 await self._pause(1)
         return None

@@ -8,7 +8,11 @@ from dataclasses import dataclass
 
 from muster.values.quantity import parse_quantity
 from orchestrator.sandbox.agent.node import NODE_ADDRESS
-from orchestrator.sandbox.agent.objects import Json, all_containers, core_path
+from orchestrator.sandbox.agent.objects import Json, all_containers
+from scheduler.kube import kinds
+from scheduler.kube.kinds import Kind
+
+_KINDS = {"configmap": kinds.CONFIG_MAP, "secret": kinds.SECRET}
 
 
 class MissingSourceError(Exception):
@@ -22,11 +26,11 @@ class Sources:
     pod: Json
     address: str
     allocatable: Mapping[str, str]
-    get: Callable[[str], Awaitable[Json | None]]
+    get: Callable[[Kind, str, str], Awaitable[Json | None]]
 
     async def data(self, kind: str, name: str, optional: bool | None) -> dict[str, bytes]:
         """The entries of a "configmap" or a "secret"."""
-        found = await self.get(core_path(self.pod["metadata"]["namespace"], f"{kind}s", name))
+        found = await self.get(_KINDS[kind], self.pod["metadata"]["namespace"], name)
         if found is None:
             if optional:
                 return {}
