@@ -1,6 +1,6 @@
 """Installs what a cluster and a Temporal namespace lack. It updates only the admission policy."""
 
-import asyncio
+from collections.abc import Callable
 from datetime import timedelta
 from importlib.resources import files
 
@@ -14,6 +14,7 @@ from temporalio.api.operatorservice.v1 import (
 from temporalio.api.workflowservice.v1 import DescribeNamespaceRequest, RegisterNamespaceRequest
 from temporalio.client import Client
 from temporalio.service import RPCError, RPCStatusCode
+from tenacity import AsyncRetrying, retry_if_exception, stop_after_delay, wait_fixed
 
 from muster.errors import Unavailable
 from muster.values.base import Json
@@ -87,15 +88,16 @@ async def ensure(kube: KubeClient, kind: Kind, obj: Json) -> str:
 
 
 async def _wait_until_served(kube: KubeClient, kind: Kind) -> None:
-    for _ in range(_PATIENCE_SECONDS * 10):
-        try:
-            await kube.request("GET", kind.path(), params={"limit": 1})
-            return
-        except ApiError as error:
-            if error.code != 404 and not error.transient:
-                raise
-        await asyncio.sleep(0.1)
-    raise Unavailable(f"the cluster's CRD for {kind.plural} does not serve {kind.api_version}")
+    def too_early(error: BaseException) -> bool:
+        return isinstance(error, ApiError) and (error.code == 404 or error.transient)
+
+    try:
+        await _patiently(too_early, 0.1)(kube.request, "GET", kind.path(), params={"limit": 1})
+    except ApiError as error:
+        if not too_early(error):
+            raise
+        message = f"the cluster's CRD for {kind.plural} does not serve {kind.api_version}"
+        raise Unavailable(message) from error
 
 
 async def _set_up_temporal(client: Client) -> list[str]:
@@ -115,18 +117,29 @@ async def _set_up_temporal(client: Client) -> list[str]:
 
 
 async def _add_search_attributes(client: Client) -> str:
-    for _ in range(_PATIENCE_SECONDS):
-        try:
-            if not (missing := await missing_search_attributes(client)):
-                return "there already"
-            keywords = dict.fromkeys(missing, IndexedValueType.INDEXED_VALUE_TYPE_KEYWORD)
-            await client.operator_service.add_search_attributes(
-                AddSearchAttributesRequest(namespace=client.namespace, search_attributes=keywords)
-            )
-            return f"created {', '.join(missing)}"
-        except RPCError as error:
-            cause = error.message
-            if "not found" not in cause:  # A new namespace takes a moment to be known.
-                break
-        await asyncio.sleep(1)
-    return f"not created, and Muster works without them ({cause})"
+    async def add() -> str:
+        if not (missing := await missing_search_attributes(client)):
+            return "there already"
+        keywords = dict.fromkeys(missing, IndexedValueType.INDEXED_VALUE_TYPE_KEYWORD)
+        await client.operator_service.add_search_attributes(
+            AddSearchAttributesRequest(namespace=client.namespace, search_attributes=keywords)
+        )
+        return f"created {', '.join(missing)}"
+
+    def too_early(error: BaseException) -> bool:
+        """A new namespace takes a moment to be known."""
+        return isinstance(error, RPCError) and "not found" in error.message
+
+    try:
+        return await _patiently(too_early, 1)(add)
+    except RPCError as error:
+        return f"not created, and Muster works without them ({error.message})"
+
+
+def _patiently(too_early: Callable[[BaseException], bool], pause: float) -> AsyncRetrying:
+    return AsyncRetrying(
+        retry=retry_if_exception(too_early),
+        stop=stop_after_delay(_PATIENCE_SECONDS),
+        wait=wait_fixed(pause),
+        reraise=True,
+    )

@@ -6,6 +6,8 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple, TypeVar
 
+from cachetools import LRUCache
+
 from muster.errors import Unavailable
 from scheduler.core import Gang
 from scheduler.core.snapshot import Snapshot
@@ -67,7 +69,7 @@ class Estimator:
 
     def __init__(self) -> None:
         self._runner = ShadowRunner("forecast")
-        self._kept: dict[str, _Kept] = {}
+        self._kept: LRUCache[str, _Kept] = LRUCache(_FORECASTS_KEPT)
 
     async def of_waiting(self, snapshot: Snapshot, key: str) -> StartEstimate:
         return await self._estimate(snapshot, key, "", None)
@@ -88,8 +90,6 @@ class Estimator:
                 found = forecast(shadow, snapshot, newcomer, lambda: time.thread_time() < deadline)
                 kept = _Kept(snapshot, found, time.thread_time() - began)
             self._kept[slot] = kept
-            if len(self._kept) > _FORECASTS_KEPT:
-                del self._kept[next(iter(self._kept))]
             return kept.forecast.estimate(key)
 
         return await self._runner.run(snapshot, work_out)
