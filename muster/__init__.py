@@ -8,7 +8,7 @@ if TYPE_CHECKING:
     from muster.errors import InvalidJob, JobConflict, JobNotFound, MusterError, Unavailable
     from muster.models.job import Job, Task
     from muster.models.status import JobStatus, Phase
-    from muster.models.wire import BadRequest, Forbidden, Unauthorized
+    from muster.models.wire import BadRequest, Forbidden, TooLarge, TooManyRequests, Unauthorized
 
 __all__ = [
     "AsyncClient",
@@ -23,6 +23,8 @@ __all__ = [
     "MusterError",
     "Phase",
     "Task",
+    "TooLarge",
+    "TooManyRequests",
     "Unauthorized",
     "Unavailable",
     "WaitTimeout",

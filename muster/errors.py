@@ -6,7 +6,15 @@ class MusterError(Exception):
 
 
 class InvalidJob(MusterError):
-    """The input cannot run as written. The message names the field and the cause."""
+    """The input cannot run as written. The message names the field and the cause.
+
+    Where they are known, `field` is the field's path, `detail` is the cause in words, and `code`
+    is a CamelCase name for the cause, such as `QueueNotFound`. `source` is the file.
+    """
+
+    def __init__(self, detail: str, *, field: str = "", code: str = "", source: str = "") -> None:
+        super().__init__(": ".join(part for part in (source, field, detail) if part))
+        self.detail, self.field, self.code = detail, field, code
 
 
 class JobConflict(MusterError):

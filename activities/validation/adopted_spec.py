@@ -80,8 +80,7 @@ class AdoptedSpecReader:
             checked = view.rules.check(gang)
             tenancy.check_queue(namespace, checked.queue)
         except InvalidJob as error:
-            field, _, _ = str(error).partition(":")
-            reason = "InvalidQueue" if field == "queue" else "InvalidGang"
+            reason = "InvalidQueue" if error.field == "queue" else "InvalidGang"
             refusal = StopOrder(reason=reason, message=str(error))
             job = spec.job.model_copy(update={"topology": None})
             lsf = uses_lsf(marks(owner) | marks(pod))

@@ -31,6 +31,7 @@ _SUBMITTED = "muster.sh/job"
 _AT_ONCE = 16
 _RETRY_SECONDS = 1.0
 _LIVE_REASON_SECONDS = 30.0
+_MISSING_NEIGHBOUR = ("QueueNotFound", "ReservationNotFound", "PriorityClassNotFound")
 _NEIGHBOUR_SECONDS = 3.0
 """How long a new Job waits for a queue or a class that the same `kubectl apply` may bring."""
 
@@ -144,7 +145,8 @@ class VolcanoJobs(Observer):
             await self._jobs.submit(job, warnings)
         except (InvalidJob, JobConflict) as error:
             age = time.time() - _seconds(metadata["creationTimestamp"])
-            if age < _NEIGHBOUR_SECONDS and "there is no" in str(error):
+            missing = isinstance(error, InvalidJob) and error.code in _MISSING_NEIGHBOUR
+            if missing and age < _NEIGHBOUR_SECONDS:
                 return _RETRY_SECONDS
             stored = manifest.get("status") or {}
             state = in_state(stored, "Failed", type(error).__name__, str(error))

@@ -81,7 +81,9 @@ class Shapes:
                 gang_of(Job(name="shape", tasks=[Task(name=name, template=template)]))
                 self.templates[name] = template
             except InvalidJob as error:
-                self._problems[name] = str(error).removeprefix(f"tasks[{name}].template.")
+                # The task is only Muster's grouping, so name the field as the pod has it.
+                field = error.field.removeprefix(f"tasks[{name}].template").lstrip(".")
+                self._problems[name] = f"{field}: {error.detail}" if field else error.detail
         if name in self._problems:
             self.refused.append(f"Pod {pod.name}: {self._problems[name]}")
             return None

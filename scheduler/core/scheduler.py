@@ -60,7 +60,7 @@ class Scheduler:
         policies = self._cache.policies
         key = policies.tree.resolve(gang.namespace, gang.queue)
         if problem := policies.refusal(gang, key):
-            raise InvalidJob(f"{problem.field}: {problem.message}")
+            raise InvalidJob(problem.message, field=problem.field, code=problem.reason)
         return Checked(policies.tree.queues[key].spec.name, policies.priority_of(gang)[0])
 
     def confirm(self, key: str, members: Members) -> str | None:

@@ -141,7 +141,7 @@ class Tenancy:
     def check_queue(self, namespace: str, queue: str) -> None:
         queues = self.policy(namespace).queues
         if not listed(queue, queues):
-            _refuse(namespace, [f"queue: {queue!r} (queues: {_names(queues)})"])
+            _refuse(namespace, [f"{queue!r} (queues: {_names(queues)})"], field="queue")
 
     def check_pod(self, namespace: str, pod: Json, where: str) -> None:
         """For pods that Muster creates with its own rights. `where` leads each message."""
@@ -200,12 +200,13 @@ class Tenancy:
             self.problem = problem
 
 
-def _refuse(namespace: str, violations: Iterable[str]) -> None:
+def _refuse(namespace: str, violations: Iterable[str], field: str = "") -> None:
     if found := list(violations):
         more = f"; and {len(found) - 5} more" if len(found) > 5 else ""
         raise InvalidJob(
             f"{'; '.join(found[:5])}{more}: "
-            f"the tenancy policy of namespace {namespace} does not allow this"
+            f"the tenancy policy of namespace {namespace} does not allow this",
+            field=field,
         )
 
 

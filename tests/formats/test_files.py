@@ -114,6 +114,7 @@ REFUSED = [
     ("a:\n\tb: 1", "f: line 2: not valid YAML"),
     ("# nothing\n---\n", "f: is empty"),
     (CLEAN.replace(": ", ":\xa0", 1), "non-breaking space"),
+    (f"\ufeff{QUEUE}---\n\ufeff{CLEAN}", "byte-order mark"),
     (f"```yaml\n{CLEAN}```", "remove the Markdown fence"),
     ("name: {{ name }}", "is this a template"),
     ("name: !!python/name:os.getcwd ''", "the tag"),

@@ -27,11 +27,10 @@ class FieldError(InvalidJob):
     """One field's fault. `Reading.locate` adds the source."""
 
     def __init__(self, path: str, cause: str) -> None:
-        super().__init__(path, cause)
-        self.path, self.cause = path, cause
+        super().__init__(cause, field=path)
 
     def __str__(self) -> str:
-        return printable(f"{self.path}: {self.cause}" if self.path else self.cause)
+        return printable(super().__str__())
 
 
 @dataclass
@@ -53,21 +52,21 @@ class Reading:
         self.warned += 1
         if self.warned > MAX_WARNINGS:
             raise FieldError(path, f"{cause}; and over {MAX_WARNINGS} other warnings came before")
-        self.warnings.append(self._describe(path, cause))
+        self.warnings.append(str(self._located(path, cause)))
 
     @contextmanager
     def locate(self) -> Iterator[None]:
         try:
             yield
         except FieldError as problem:
-            raise InvalidJob(self._describe(problem.path, problem.cause)) from None
+            raise self._located(problem.field, problem.detail) from None
 
-    def _describe(self, path: str, cause: str) -> str:
+    def _located(self, path: str, cause: str) -> InvalidJob:
         for native in sorted(self.origins, key=len, reverse=True):
             if path == native or path.startswith((f"{native}.", f"{native}[")):
                 path = self.origins[native] + path.removeprefix(native)
                 break
-        return printable(": ".join(part for part in (self.source, path, cause) if part))
+        return InvalidJob(printable(cause), field=printable(path), source=printable(self.source))
 
 
 def printable(text: str) -> str:

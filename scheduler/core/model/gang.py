@@ -140,7 +140,7 @@ def _task_of(job: Job, task: Task) -> GangTask:
         return _shared(gang_task)
     except MALFORMED as error:
         cause = f"{error} is missing" if isinstance(error, KeyError) else error
-        raise InvalidJob(f"tasks[{task.name}].template: {cause}") from error
+        raise InvalidJob(str(cause), field=f"tasks[{task.name}].template") from error
 
 
 @lru_cache(maxsize=4096)

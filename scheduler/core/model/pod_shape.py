@@ -88,8 +88,9 @@ def shape_of(job: Job, task: Task) -> PodShape:
     spec, metadata = task.template.get("spec") or {}, task.template.get("metadata") or {}
     if spec.get("resourceClaims"):
         raise InvalidJob(
-            f"tasks[{task.name}].template.spec.resourceClaims: Muster does not allocate dynamic "
-            f"resource claims; request an extended resource, or {GPU}"
+            "Muster does not allocate dynamic resource claims; "
+            f"request an extended resource, or {GPU}",
+            field=f"tasks[{task.name}].template.spec.resourceClaims",
         )
     requests = pod_requests(task.template)
     for name in requests.keys() & {GPU, GPU_MEMORY}:
