@@ -41,6 +41,13 @@ EVERYTHING = {
     "env": [{"name": "MUSTER_LOG_LEVEL", "value": "DEBUG"}],
     "allowFrom": [{"namespaceSelector": {}}],
     "tolerations": [{"operator": "Exists"}],
+    "commonLabels": {"team": "platform", "app.kubernetes.io/name": "other"},
+    "podLabels": {"cost": "1", "app.kubernetes.io/component": "other"},
+    "envFrom": [{"secretRef": {"name": "keys"}}],
+    "extraVolumes": [{"name": "codec", "configMap": {"name": "codec"}}],
+    "extraVolumeMounts": [{"name": "codec", "mountPath": "/codec"}],
+    "service": {"annotations": {"internal": "true"}},
+    "podSecurityContext": {"runAsUser": None, "fsGroup": 7},
 }
 
 
@@ -250,3 +257,36 @@ def test_an_installed_release_runs_the_sample_for_a_tenant(installation, sandbox
         admin.close()
         for each in queues:
             kube.delete("Queue.scheduling.volcano.sh", each["metadata"]["name"])
+
+
+def test_operators_values_reach_every_object_and_pod(helm):
+    monitor = {"serviceMonitor": {"enabled": True, "labels": {"release": "prometheus"}}}
+    objects = render(helm, EVERYTHING | monitor)
+    for each in objects.values():
+        labels = each["metadata"]["labels"]
+        assert (labels["team"], labels["app.kubernetes.io/name"]) == ("platform", "muster")
+    for key, component in (
+        (("Deployment", "muster"), "server"),
+        (("Job", "muster-setup"), "setup"),
+    ):
+        pod = objects[key]["spec"]["template"]
+        labels = {"team": "platform", "cost": "1", "app.kubernetes.io/component": component}
+        assert labels.items() <= pod["metadata"]["labels"].items()
+        spec, (container,) = pod["spec"], pod["spec"]["containers"]
+        assert (spec["securityContext"].get("runAsUser"), spec["securityContext"]["fsGroup"]) == (
+            None,
+            7,
+        )
+        assert container["securityContext"]["readOnlyRootFilesystem"]
+        assert container["envFrom"] == EVERYTHING["envFrom"]
+        assert EVERYTHING["extraVolumes"][0] in spec["volumes"]
+        assert EVERYTHING["extraVolumeMounts"][0] in container["volumeMounts"]
+    service, monitor = objects["Service", "muster"], objects["ServiceMonitor", "muster"]
+    assert service["metadata"]["annotations"] == {"internal": "true"}
+    assert monitor["metadata"]["labels"]["release"] == "prometheus"
+    assert (
+        monitor["spec"]["selector"]["matchLabels"].items() <= service["metadata"]["labels"].items()
+    )
+    (endpoint,) = monitor["spec"]["endpoints"]
+    assert endpoint["port"] == service["spec"]["ports"][0]["name"]
+    assert ("ConfigMap", endpoint["tlsConfig"]["ca"]["configMap"]["name"]) in objects

@@ -58,12 +58,26 @@ admissionPolicy:
 setup:
   enabled: true
 
-# More settings, as a container's `env`.
+# More settings, as a container's `env` and `envFrom`.
 env: []
+envFrom: []
+
+# For the replicas and the set-up's pod, such as the module of a payload codec.
+extraVolumes: []
+extraVolumeMounts: []
 
 service:
   type: ClusterIP
   port: 8080
+  annotations: {}
+
+# For the Prometheus Operator.
+serviceMonitor:
+  enabled: false
+  interval: 15s
+  labels: {}
+  # Default: trust the authority of the API's certificate.
+  tlsConfig: {}
 
 serviceAccount:
   annotations: {}
@@ -75,6 +89,19 @@ resources:
   requests: {cpu: 500m, memory: 512Mi}
   limits: {memory: 2Gi}
 
+# Set a field to null to leave it to the cluster, as OpenShift needs for the ids.
+podSecurityContext:
+  runAsNonRoot: true
+  runAsUser: 65532
+  runAsGroup: 65532
+  seccompProfile: {type: RuntimeDefault}
+securityContext:
+  allowPrivilegeEscalation: false
+  readOnlyRootFilesystem: true
+  capabilities: {drop: [ALL]}
+
+commonLabels: {}
+podLabels: {}
 podAnnotations: {}
 priorityClassName: ""
 nodeSelector: {}

@@ -13,6 +13,9 @@ app.kubernetes.io/name: muster
 app.kubernetes.io/instance: {{ .Release.Name | quote }}
 app.kubernetes.io/version: {{ .Chart.AppVersion | quote }}
 app.kubernetes.io/managed-by: {{ .Release.Service }}
+{{- with omit .Values.commonLabels "app.kubernetes.io/name" "app.kubernetes.io/instance" "app.kubernetes.io/version" "app.kubernetes.io/managed-by" }}
+{{ toYaml . }}
+{{- end }}
 {{- end -}}
 
 {{/* The name, namespace and labels of an object in the release's namespace. */}}
@@ -41,11 +44,7 @@ labels: {{- include "muster.labels" . | nindent 2 }}
 {{- define "muster.pod" -}}
 # A Service named muster would add MUSTER_ variables of its own.
 enableServiceLinks: false
-securityContext:
-  runAsNonRoot: true
-  runAsUser: 65532
-  runAsGroup: 65532
-  seccompProfile: {type: RuntimeDefault}
+securityContext: {{ toJson .Values.podSecurityContext }}
 imagePullSecrets: {{ toJson .Values.image.pullSecrets }}
 priorityClassName: {{ .Values.priorityClassName | quote }}
 nodeSelector: {{ toJson .Values.nodeSelector }}
@@ -58,10 +57,8 @@ image: {{ include "muster.image" . | quote }}
 imagePullPolicy: {{ .Values.image.pullPolicy }}
 resources: {{ toJson .Values.resources }}
 terminationMessagePolicy: FallbackToLogsOnError
-securityContext:
-  allowPrivilegeEscalation: false
-  readOnlyRootFilesystem: true
-  capabilities: {drop: [ALL]}
+securityContext: {{ toJson .Values.securityContext }}
+envFrom: {{ toJson .Values.envFrom }}
 {{- end -}}
 
 {{- define "muster.env" -}}
@@ -94,6 +91,9 @@ securityContext:
 
 {{- define "muster.volumes" -}}
 - {name: tmp, emptyDir: {sizeLimit: 64Mi}}
+{{- range .Values.extraVolumes }}
+- {{ toJson . }}
+{{- end }}
 {{- with .Values.temporal.caSecret }}
 - {name: temporal-ca, secret: {secretName: {{ quote . }}}}
 {{- end }}
@@ -104,6 +104,9 @@ securityContext:
 
 {{- define "muster.mounts" -}}
 - {name: tmp, mountPath: /tmp}
+{{- range .Values.extraVolumeMounts }}
+- {{ toJson . }}
+{{- end }}
 {{- if .Values.temporal.caSecret }}
 - {name: temporal-ca, mountPath: /etc/muster/temporal-ca, readOnly: true}
 {{- end }}

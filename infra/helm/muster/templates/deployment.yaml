@@ -10,7 +10,7 @@ spec:
     matchLabels: {{- include "muster.selector" . | nindent 6 }}
   template:
     metadata:
-      labels: {{- include "muster.selector" . | nindent 8 }}
+      labels: {{ merge (include "muster.selector" . | fromYaml) .Values.podLabels .Values.commonLabels | toJson }}
       annotations: {{ toJson .Values.podAnnotations }}
     spec:
       {{- include "muster.pod" . | nindent 6 }}

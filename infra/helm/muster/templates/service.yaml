@@ -1,7 +1,9 @@
 {{- $scheme := include "muster.scheme" . -}}
 apiVersion: v1
 kind: Service
-metadata: {{- include "muster.metadata" . | nindent 2 }}
+metadata:
+  {{- include "muster.metadata" . | nindent 2 }}
+  annotations: {{ toJson .Values.service.annotations }}
 spec:
   type: {{ .Values.service.type }}
   selector: {{- include "muster.selector" . | nindent 4 }}

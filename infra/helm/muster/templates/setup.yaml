@@ -36,6 +36,8 @@ spec:
   backoffLimit: 3
   activeDeadlineSeconds: 600
   template:
+    metadata:
+      labels: {{ merge (dict "app.kubernetes.io/component" "setup") .Values.podLabels .Values.commonLabels | toJson }}
     spec:
       {{- include "muster.pod" . | nindent 6 }}
       serviceAccountName: {{ $name }}
