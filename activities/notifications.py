@@ -14,6 +14,8 @@ _LONGEST_PAUSE = 60.0
 
 
 class Notifications:
+    """Tells the operator's webhook that a job has started or ended."""
+
     def __init__(self, context: Context) -> None:
         self._url = context.notify_url
 

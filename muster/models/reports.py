@@ -50,6 +50,8 @@ class QueueReport(Model):
 
 
 class NodeReport(Model):
+    """A node, what it has, and what is allocated on it."""
+
     name: str
     ready: bool
     cordoned: bool

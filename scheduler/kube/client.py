@@ -49,6 +49,8 @@ def key_of(obj: Json) -> str:
 
 
 class KubeClient:
+    """A connection to the Kubernetes API server. A request that fails raises `ApiError`."""
+
     def __init__(self, configuration: Any, loader: Any) -> None:
         self._configuration = configuration
         self._loader = loader

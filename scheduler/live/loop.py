@@ -43,6 +43,8 @@ def order_for(eviction: Eviction, beneficiary: str) -> StopOrder:
 
 
 class SchedulerLoop(Observer):
+    """Runs a scheduling pass whenever the cluster changes, and stores the pass's decisions."""
+
     def __init__(
         self, view: ClusterView, store: JobStore, election: Election, prober: WriteProber
     ) -> None:
