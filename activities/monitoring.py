@@ -108,7 +108,7 @@ class Monitoring:
     @activity.defn(name="read_dependencies")
     async def read_dependencies(self, wanted: DependencyInput) -> Dependencies:
         await self._context.read(wanted.ticket)
-        records = await map_concurrently(self._context.store.read, wanted.jobs)
+        records = await map_concurrently(self._context.store.inspect, wanted.jobs)
         jobs = dict(zip(wanted.jobs, map(_dependency, records), strict=True))
         unfinished = [key for key, job in jobs.items() if not (job.phase and job.phase.final)]
         cycle = _deadlock(self._context.view, wanted.ticket.key, unfinished)

@@ -23,6 +23,7 @@ from muster.models.job import Job
 from muster.models.status import JobStatus, Phase
 from scheduler.kube import kinds
 from scheduler.kube.errors import ApiError, exceeds_quota, is_permanent
+from scheduler.protocol import WRITE_REFUSED
 from scheduler.records.record import SPEC_HASH, Edit, JobRecord, group_status
 
 
@@ -52,6 +53,10 @@ class Queueing:
             return await self._queue(Job.model_validate(queued.job), queued)
         except (InvalidJob, JobConflict) as error:
             raise expected(type(error).__name__, str(error)) from None
+        except ApiError as error:
+            if error.webhook_failed:
+                raise expected(WRITE_REFUSED, str(error)) from None
+            raise
 
     @activity.defn(name="requeue")
     async def requeue(self, report: Report) -> None:

@@ -10,6 +10,8 @@ from muster.values.ranges import format_ranges, parse_ranges
 
 WAKE_SIGNAL = "wake"
 EVICTION_REASONS = ("Preempted", "Reclaimed", "OutranEstimate")
+WRITE_REFUSED = "WriteRefused"
+"""The reason of a job for which a write does not get through, as behind a dead webhook."""
 WAITING = "Queued", "Waiting for the scheduler. `muster status` gives the live reason."
 """The stored reason and message that the API replaces with the core's."""
 

@@ -5,11 +5,11 @@ from muster.models.job import Job
 from muster.values.base import Json
 from scheduler.kube import kinds
 from scheduler.kube.client import KubeClient
-from scheduler.kube.errors import ApiError
+from scheduler.kube.errors import ApiError, exceeds_quota
 from scheduler.kube.kinds import Kind
 from scheduler.records.record import JobRecord
 
-_KINDS = {
+KINDS = {
     kind.name: kind
     for kind in (
         kinds.SERVICE,
@@ -25,7 +25,7 @@ async def create_companions(
     kube: KubeClient, job: Job, record: JobRecord, only: Kind | None = None
 ) -> None:
     for companion in build_companions(job):
-        kind = _KINDS[companion["kind"]]
+        kind = KINDS[companion["kind"]]
         if only in (None, kind):
             metadata = {**companion["metadata"], "ownerReferences": [record.owner_reference()]}
             await create_owned(kube, kind, {**companion, "metadata": metadata}, record)
@@ -38,7 +38,11 @@ async def create_owned(kube: KubeClient, kind: Kind, obj: Json, record: JobRecor
         try:
             return await kube.create(kind, obj)
         except ApiError as error:
-            if error.reason != "AlreadyExists":
+            # Quotas are checked first, and this very object may be what fills one.
+            taken = error.reason == "AlreadyExists"
+            if not (
+                taken or (exceeds_quota(error) and await kube.get(kind, record.namespace, name))
+            ):
                 raise
         if (existing := await kube.get(kind, record.namespace, name)) is None:
             continue

@@ -1,7 +1,7 @@
 """Tries a job's start as a dry run, to learn whether what stopped it is still there."""
 
 from activities.payloads import Launch
-from activities.pods.companions import _KINDS as KINDS
+from activities.pods.companions import KINDS
 from activities.pods.members import rendered_pod
 from activities.rendering import build_companions
 from muster.models.job import Job

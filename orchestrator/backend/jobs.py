@@ -10,6 +10,7 @@ from temporalio.client import (
     WorkflowExecutionStatus,
     WorkflowFailureError,
     WorkflowHandle,
+    WorkflowQueryFailedError,
     WorkflowUpdateFailedError,
 )
 from temporalio.exceptions import ApplicationError, WorkflowAlreadyStartedError
@@ -29,8 +30,9 @@ from muster.models.status import JobStatus, Phase
 from muster.values.base import Json
 from scheduler.core import Scheduler
 from scheduler.kube.lease import Election
-from scheduler.protocol import WAITING, Mode
+from scheduler.protocol import WAITING, WRITE_REFUSED, Mode
 from scheduler.records.pods import JobPod
+from scheduler.records.reading import readable
 from scheduler.records.record import JobRecord
 from workflows.batch_job.steps.intake import WARNINGS_MEMO
 
@@ -89,7 +91,7 @@ class Jobs:
         waiting = [record for record in records if _awaits_core(record)][:_EXPLAINED_IN_A_LIST]
         reasons = await self._reasons(waiting)
         brief: dict[str, object] = {"timeline": [], "results": []}
-        reasons |= {r.key: self._volcanos_reason(r) for r in records if r.mode is Mode.VOLCANO}
+        reasons |= {r.key: found for r in records if (found := self._outside_reason(r))}
         return [r.status.model_copy(update=brief | reasons.get(r.key, {})) for r in records]
 
     async def wait(self, namespace: str, name: str, timeout: float) -> JobStatus:
@@ -119,6 +121,9 @@ class Jobs:
         return (current or record).status
 
     async def delete(self, namespace: str, name: str) -> None:
+        record = await self._record(namespace, name)
+        if record.fault and not record.adoption.borrowed:
+            return await self._context.store.discard(record)
         record = await self._own_record(namespace, name)
         if not record.finished:
             # The finalizer keeps the PodGroup until its workflow has stopped the pods.
@@ -128,6 +133,7 @@ class Jobs:
         with suppress(TimeoutError):
             async with asyncio.timeout(2):
                 await self._view.until(record.key, lambda now: not now or now.uid != record.uid)
+        return None
 
     async def hold(self, namespace: str, name: str) -> JobStatus:
         return await self._update(namespace, name, "hold")
@@ -154,12 +160,12 @@ class Jobs:
 
     async def _record(self, namespace: str, name: str) -> JobRecord:
         legal = all(part.strip(".") and not {"/", "%"} & set(part) for part in (namespace, name))
-        if legal and (record := await self._context.store.read(f"{namespace}/{name}")):
+        if legal and (record := await self._context.store.inspect(f"{namespace}/{name}")):
             return record
         raise JobNotFound(f"no job named {name!r} in namespace {namespace!r}")
 
     async def _own_record(self, namespace: str, name: str) -> JobRecord:
-        record = await self._record(namespace, name)
+        record = readable(await self._record(namespace, name))
         if record.adopted:
             raise JobConflict(
                 f"job {record.key} is made of another controller's pods, which Muster only "
@@ -226,8 +232,13 @@ class Jobs:
                 except WorkflowFailureError as failure:
                     _raise_refusal(failure.cause)
                 return accepted(await self._context.store.read(job.key))
+        cause = ""
+        with suppress(RPCError, WorkflowQueryFailedError):
+            status = await handle.query("status", result_type=JobStatus, rpc_timeout=RPC_TIMEOUT)
+            cause = f". {status.message}" if status.reason == WRITE_REFUSED else ""
         raise Unavailable(
-            f"job {job.key} is stored in Temporal but not queued yet; submitting it again is safe"
+            f"job {job.key} is stored in Temporal but not queued yet; "
+            f"submitting it again is safe{cause}"
         )
 
     async def _ended(self, record: JobRecord, timeout: float) -> JobStatus | None:
@@ -269,8 +280,8 @@ class Jobs:
         )
 
     async def _live_status(self, record: JobRecord) -> JobStatus:
-        if not _awaits_core(record):
-            return record.status.model_copy(update=self._volcanos_reason(record))
+        if (outside := self._outside_reason(record)) or not _awaits_core(record):
+            return record.status.model_copy(update=outside)
         return record.status.model_copy(update=(await self._reasons([record]))[record.key])
 
     async def _reasons(self, waiting: Sequence[JobRecord]) -> dict[str, dict[str, object]]:
@@ -279,6 +290,11 @@ class Jobs:
 
         reasons = await self._view.ask_unless_busy(explain) if waiting else None
         return reasons or {record.key: _last_told(record) for record in waiting}
+
+    def _outside_reason(self, record: JobRecord) -> dict[str, object]:
+        """What holds the job up, if it is nothing that the core decides."""
+        obstacle = self._view.obstacle(record)
+        return obstacle.to_json() if obstacle else self._volcanos_reason(record)
 
     def _volcanos_reason(self, record: JobRecord) -> dict[str, object]:
         """Why a handed-off job waits, until Volcano has bound a pod of it."""
@@ -289,7 +305,7 @@ class Jobs:
             return {}
         group = record.raw.get("status") or {}
         conditions = sorted(
-            group.get("conditions") or (), key=lambda each: each.get("lastTransitionTime") or ""
+            record.conditions, key=lambda each: str(each.get("lastTransitionTime", ""))
         )
         if conditions and conditions[-1].get("type") == "Unschedulable":
             said = conditions[-1]
@@ -325,7 +341,7 @@ def _awaits_core(record: JobRecord) -> bool:
 
 def _last_told(record: JobRecord) -> dict[str, object]:
     """The reason that the leader last wrote for kubectl."""
-    told: Json = next(iter((record.raw.get("status") or {}).get("conditions") or ()), {})
+    told: Json = next(iter(record.conditions), {})
     if told.get("type") != "Unschedulable" or told.get("message") in (None, WAITING[1]):
         return {"message": "The scheduler is in a long pass, and has yet to give a reason."}
     reason = told.get("reason") if record.status.reason == WAITING[0] else None

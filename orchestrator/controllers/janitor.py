@@ -52,7 +52,7 @@ class Janitor(Observer):
             await map_concurrently(self._tidy, list(self._untidy), limit=4)
 
     def job_changed(self, old: JobRecord | None, new: JobRecord | None) -> None:
-        if new and new.expires_at is not None and not (old and old.finished):
+        if new and new.expires_at is not None and new.expires_at != (old and old.expires_at):
             heapq.heappush(self._expiries, (new.expires_at, new.key, new.uid))
         record = new or old
         if record and self._context.view.live_pods_of(record.key):

@@ -2,9 +2,8 @@
 
 import asyncio
 import time
-import zlib
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 
 from prometheus_client import REGISTRY, Metric
@@ -19,7 +18,7 @@ from orchestrator.telemetry.meter import Meter, queued_since
 from orchestrator.telemetry.queue_labels import existing_queues, queue_label
 from scheduler.kube.lease import Election
 from scheduler.live.view import ClusterView
-from scheduler.protocol import Fate
+from scheduler.protocol import WRITE_REFUSED, Fate, Mode
 from scheduler.records.record import JobRecord
 
 _CORE_PATIENCE_SECONDS = 2.0
@@ -59,7 +58,7 @@ class Gauges:
             gauges.append(
                 GaugeMetricFamily("muster_scheduler_pass_age_seconds", text, meter.pass_age)
             )
-            gauges += [*_job_gauges(view), *_share_gauges(reports)]
+            gauges += [*_job_gauges(view), *_share_gauges(reports), *_fault_gauges(view)]
         return _Scrape(gauges)
 
     def _meter(self) -> Meter | None:
@@ -118,10 +117,44 @@ def _job_gauges(view: ClusterView) -> Iterator[Metric]:
 def _pods_wanted(record: JobRecord) -> int:
     if demand := record.request.demand:
         return sum(len(task.slots) for task in demand.values())
-    try:
-        return record.gang.size
-    except (KeyError, ValueError, zlib.error):  # One damaged record must not fail the scrape.
-        return 0
+    return record.gang.size
+
+
+def _fault_gauges(view: ClusterView) -> Iterator[Metric]:
+    unreadable = Counter(kind for kind, _ in list(view.mirror.faults))
+    unreadable["PodGroup"] = sum(bool(record.fault) for record in view.jobs.values())
+    text = "Objects that Muster cannot read, and has set aside."
+    yield _family("muster_unreadable_objects", text, "kind", unreadable)
+    obstacles = ((record.namespace, view.obstacle(record)) for record in view.jobs.values())
+    refused = Counter(name for name, found in obstacles if found and found.reason == WRITE_REFUSED)
+    text = "Jobs that wait because Kubernetes refuses a write, as behind a dead webhook."
+    yield _family("muster_refused_jobs", text, "namespace", refused)
+    now = time.time()
+    since = (_startable_since(view, record) for record in view.jobs.values())
+    yield GaugeMetricFamily(
+        "muster_start_delay_seconds",
+        "How long the slowest job that has all that it needs has gone without pods.",
+        max((now - each for each in since if each is not None), default=0.0),
+    )
+
+
+def _startable_since(view: ClusterView, record: JobRecord) -> float | None:
+    """When a job was granted room, or in other modes became eligible, if nothing came of it."""
+    starting = record.status.phase in (Phase.QUEUED, Phase.ADMITTED) and record.request.eligible
+    if not starting or view.obstacle(record):
+        return None
+    if any(pod.place or not pod.adopted for pod in view.live_pods_of(record.key).values()):
+        return None
+    if record.mode is Mode.MUSTER:
+        return record.allocation.started_at if record.allocation.members else None
+    return record.status.timeline[-1].time.timestamp() if record.status.timeline else None
+
+
+def _family(name: str, text: str, label: str, values: Mapping[str, float]) -> Metric:
+    family = GaugeMetricFamily(name, text, labels=[label])
+    for key, value in sorted(values.items()):
+        family.add_metric([key], value)
+    return family
 
 
 def _share_gauges(reports: list[QueueReport]) -> Iterator[Metric]:

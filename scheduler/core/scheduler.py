@@ -120,19 +120,22 @@ class Scheduler:
             "backfilled": {key: sorted(passed) for key, passed in self._cache.backfilled.items()},
         }
 
-    def import_usage(self, usage: Json) -> None:
-        """Restore an export. One that is malformed or of another version is ignored."""
+    def import_usage(self, usage: Json) -> str | None:
+        """Restore an export. A malformed one changes nothing: returns what is wrong."""
         try:
             if usage["version"] != _USAGE_VERSION:
-                return
+                return f"this release reads version {_USAGE_VERSION}"
             time = float(usage["time"])
             values = {GroupAccount(str(q), str(g)): float(v) for q, g, v in usage["groups"]}
-            backfilled = {key: set(passed) for key, passed in usage["backfilled"].items()}
-        except MALFORMED:
-            return
+            backfilled = {key: set(map(str, passed)) for key, passed in usage["backfilled"].items()}
+        except MALFORMED as error:
+            return repr(error)
+        if not all(map(math.isfinite, (time, *values.values()))):
+            return "a number is not finite"
         past_use = self._cache.past_use
         past_use.values, past_use.updated_at = values, time
         self._cache.backfilled |= backfilled
+        return None
 
     def _put(self, obj: Json, *, present: bool) -> str | None:
         try:

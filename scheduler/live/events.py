@@ -17,6 +17,8 @@ from scheduler.kube.client import KubeClient
 from scheduler.kube.errors import ApiError
 from scheduler.live.store import JobStore
 from scheduler.live.view import ClusterView, Observer
+from scheduler.protocol import WRITE_REFUSED
+from scheduler.records.reading import UNREADABLE
 from scheduler.records.record import JobRecord, group_status
 
 log = logging.getLogger(__name__)
@@ -32,7 +34,7 @@ _FIRST_PAUSE, _LONGEST_PAUSE = 2.0, 300.0
 _RECHECK_SECONDS = 60.0
 _RETOLD_SECONDS = 600.0
 """A new leader sends again the Events of this long ago. Their names keep them from doubling."""
-_WARNINGS = ("Preempted", "Reclaimed", "OutranEstimate")
+_WARNINGS = ("Preempted", "Reclaimed", "OutranEstimate", UNREADABLE, WRITE_REFUSED)
 
 
 class EventRecorder(Observer):
@@ -44,6 +46,7 @@ class EventRecorder(Observer):
         self._store = store
         self._untold: dict[str, list[Transition]] = {}
         self._unchecked: dict[str, None] = {}
+        self._unwritable: set[str] = set()
         self._changed = True
         self._stirred_at = time.monotonic()
         self._pauses: dict[str, tuple[float, float]] = {}
@@ -65,6 +68,7 @@ class EventRecorder(Observer):
         elif old:
             self._untold.pop(old.key, None)
         if old and not (new and _waits(new)):
+            self._unwritable.discard(old.key)
             self._pauses.pop(old.key, None)
             self._dated.pop(old.key, None)
 
@@ -72,6 +76,9 @@ class EventRecorder(Observer):
         self._changed |= newsworthy
 
     def object_changed(self, obj: Json, deleted: bool) -> None:
+        self._changed = True
+
+    def quarantine_changed(self) -> None:
         self._changed = True
 
     @property
@@ -92,7 +99,9 @@ class EventRecorder(Observer):
                     break
                 untold, record = self._untold[key], self._view.jobs.get(key)
                 if record and untold and not await self._send(record, untold[0]):
-                    break
+                    if self._untold.get(key) is untold:  # The others go first.
+                        self._untold[key] = self._untold.pop(key)
+                    continue
                 del untold[:1]
                 if not untold and self._untold.get(key) is untold:
                     del self._untold[key]
@@ -154,12 +163,14 @@ class EventRecorder(Observer):
         return due
 
     async def _publish(self, due: list[JobRecord], now: float) -> None:
-        pace = self._pace
+        pace, obstacles = self._pace, {record.key: self._view.obstacle(record) for record in due}
 
         def explain(core: Scheduler) -> list[tuple[JobRecord, Explanation]]:
             deadline, found = time.thread_time() + _CORE_SECONDS_PER_TICK * pace, []
             for record in due:
-                if record.key in self._view.mirror.records:
+                if obstacle := obstacles[record.key]:
+                    found.append((record, Explanation(obstacle.reason, obstacle.message)))
+                elif record.key in self._view.mirror.records:
                     found.append((record, core.explain(record.key, now)))
                 else:
                     found.append((record, Explanation("Schedulable", "")))
@@ -188,7 +199,7 @@ class EventRecorder(Observer):
         if record.status.reason != Phase.QUEUED:  # It was requeued, and the cause still matters.
             text = sentences(record.status.message, text)
         message, timeless = word(text, reader), word(text, reader._replace(clock=False))
-        stored: Json = next(iter((record.raw.get("status") or {}).get("conditions") or ()), {})
+        stored: Json = next(iter(record.conditions), {})
         same_reason, shown = stored.get("reason") == reason, stored.get("message", "")
         if same_reason and (shown == message or self._dated.get(record.key) == (timeless, shown)):
             return False
@@ -211,6 +222,12 @@ class EventRecorder(Observer):
         except ApiError as error:
             log.debug("cannot write the status of %s: %s", record.key, error)
             self._changed = True
+            if not error.refused or record.key in self._unwritable:
+                return True
+            self._unwritable.add(record.key)  # An Event is then the only way to say it.
+            reason, told = WRITE_REFUSED, f"Kubernetes does not let Muster update it: {error}"
+            entry = Transition(time=moment, phase=Phase.QUEUED, reason=reason, message=told)
+            self._note(record, [entry])
             return True
         self._view.watches[kinds.POD_GROUP].offer(written)
         if timeless != message:

@@ -12,6 +12,7 @@ from muster.values.base import Json
 from scheduler.adoption.members import slot_of
 from scheduler.core import Gang, Scheduler, gang_of
 from scheduler.core.model.plan import Demand, Slot, Standing
+from scheduler.core.policy.reservations import parse_time
 from scheduler.live.quarantine import UNRESTRICTED, Restrictions
 from scheduler.protocol import Mode
 from scheduler.records.pods import JobPod
@@ -152,7 +153,7 @@ def _restricted(
             members[slot] = leaving.pop(slot)
     since = standing.leaving_since
     if pending := allowed.pending:
-        leaving, since = leaving | pending.draining, since or pending.draining_since
+        leaving, since = leaving | pending.draining, pending.draining_since or since
         members |= pending.hold | pending.offered
         members = {slot: place for slot, place in members.items() if slot not in leaving}
     if not allowed.may_start:
@@ -194,7 +195,7 @@ def _standing(record: JobRecord, gang: Gang, bound: list[JobPod]) -> tuple[Stand
         minimum=request.minimum,
         members=members,
         leaving=leaving,
-        leaving_since=allocation.draining_since if leaving else None,
+        leaving_since=_leaving_since(record, bound) if leaving else None,
         hold=allocation.hold,
         hold_since=allocation.hold_since,
         started_at=allocation.started_at,
@@ -202,8 +203,21 @@ def _standing(record: JobRecord, gang: Gang, bound: list[JobPod]) -> tuple[Stand
         preemptions=request.preemptions,
         preempted_seconds=request.preempted_seconds,
         pods_exist=record.adopted,
+        evicts_from=_evicts_from(record),
     )
     return standing, strays
+
+
+def _leaving_since(record: JobRecord, bound: list[JobPod]) -> float | None:
+    """The latest departure, whoever began it. The core takes an old one for stuck."""
+    deleted = (pod.raw["metadata"] for pod in bound if pod.deleting)
+    times = [
+        parse_time(each["deletionTimestamp"]) - each.get("deletionGracePeriodSeconds", 0)
+        for each in deleted
+    ]
+    if record.allocation.draining_since is not None:
+        times.append(record.allocation.draining_since)
+    return max(times, default=None)
 
 
 def _without_leavers(standing: Standing) -> Standing:

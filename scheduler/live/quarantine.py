@@ -8,10 +8,9 @@ from typing import NamedTuple
 
 from pydantic import TypeAdapter, ValidationError
 
-from scheduler.protocol import StopOrder
+from scheduler.protocol import WRITE_REFUSED, StopOrder
 from scheduler.records.allocation import Allocation
 
-WRITE_REFUSED = "WriteRefused"
 JOBS_PER_NAMESPACE = 3
 """With this many jobs refused the same thing, it is taken to be refused in their namespace."""
 _MOST_PUBLISHED, _MESSAGE_LENGTH = 300, 400

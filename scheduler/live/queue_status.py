@@ -45,7 +45,9 @@ def _status_change(stored: Json, report: QueueReport) -> Json:
     }
     if all(stored.get(field, {}) == value for field, value in wanted.items()):
         return {}
-    return wanted | {"allocated": dict.fromkeys(stored.get("allocated") or ()) | report.allocated}
+    earlier = stored.get("allocated")
+    gone = dict.fromkeys(earlier) if isinstance(earlier, dict) else {}
+    return wanted | {"allocated": gone | report.allocated}
 
 
 async def load_usage(kube: KubeClient, view: ClusterView, namespace: str) -> None:
@@ -53,7 +55,8 @@ async def load_usage(kube: KubeClient, view: ClusterView, namespace: str) -> Non
     try:
         if stored:
             usage = orjson.loads(stored["data"]["usage"])
-            await view.ask(lambda core: core.import_usage(usage))
+            if fault := await view.ask(lambda core: core.import_usage(usage)):
+                raise ValueError(fault)
     except (KeyError, TypeError, ValueError) as error:
         log.error("ConfigMap %s is damaged, so past use starts at 0: %r", USAGE_CONFIG_MAP, error)
 

@@ -10,7 +10,7 @@ from scheduler.kube.errors import ApiError
 from scheduler.kube.kinds import POD_GROUP
 from scheduler.live.view import ClusterView
 from scheduler.protocol import Mode
-from scheduler.records.reading import UnreadableRecord, read_record
+from scheduler.records.reading import read_record, readable
 from scheduler.records.record import FINALIZER, Edit, JobRecord, group_status, is_job
 
 Change = Callable[[JobRecord], Edit | None]
@@ -37,12 +37,7 @@ class JobStore:
     async def read(self, key: str) -> JobRecord | None:
         """For whatever acts on the job. Raises UnreadableRecord."""
         record = await self.inspect(key)
-        if record and record.fault:
-            raise UnreadableRecord(
-                f"job {key} is set aside until its PodGroup's annotations are mended "
-                f"({record.fault}); `muster delete` removes it"
-            )
-        return record
+        return record and readable(record)
 
     async def inspect(self, key: str) -> JobRecord | None:
         """The record, even if it has a `fault`."""

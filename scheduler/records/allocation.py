@@ -73,6 +73,7 @@ class Allocation(Model):
     started_at: float | None = None
     hold_since: float | None = None
     draining_since: float | None = None
+    """When slots were last ordered out."""
     seen_pods: int = 0
     seen_nodes: int = 0
     """With seenPods: the leader's view when it made the offer, for a replica to catch up with."""
@@ -115,9 +116,7 @@ class Allocation(Model):
         )
         if not ordered:
             return rest if rest.offered else rest.without_offer()
-        rest = rest.changed(
-            draining=self.draining | ordered, draining_since=self.draining_since or now, order=order
-        )
+        rest = rest.changed(draining=self.draining | ordered, draining_since=now, order=order)
         return rest if rest.active else rest.stopped(now)
 
     def stopped(self, now: float) -> "Allocation":
@@ -126,7 +125,7 @@ class Allocation(Model):
             offered={},
             active={},
             draining=self.draining | self.active,
-            draining_since=self.draining_since or now,
+            draining_since=now if self.active else self.draining_since or now,
         )
 
     def released(self, slots: set[Slot], fence: int) -> "Allocation":

@@ -40,6 +40,16 @@ def read_record(pod_group: Json, earlier: JobRecord | None = None) -> JobRecord:
         return _salvaged(pod_group)
 
 
+def readable(record: JobRecord) -> JobRecord:
+    """For whatever is about to act on the job."""
+    if record.fault:
+        raise UnreadableRecord(
+            f"job {record.key} is set aside until its PodGroup's annotations are mended "
+            f"({record.fault}); `muster delete` removes it"
+        )
+    return record
+
+
 def _checked(pod_group: Json, earlier: JobRecord | None = None) -> JobRecord:
     record = JobRecord(pod_group)
     if earlier:

@@ -137,6 +137,12 @@ class JobRecord:
     def adoption(self) -> Adoption:
         return Adoption.model_validate_json(unpack(self.annotations.get(ADOPTION, "{}")))
 
+    @property
+    def conditions(self) -> list[Json]:
+        """Of the PodGroup's own status, where others may write anything."""
+        found = (self.raw.get("status") or {}).get("conditions")
+        return [each for each in found if isinstance(each, dict)] if isinstance(found, list) else []
+
     def owns(self, pod: JobPod) -> bool:
         """For a pod of this name's job, which may be an earlier job's."""
         return self.adopted if pod.adopted else pod.group_uid == self.uid

@@ -112,7 +112,11 @@ async def _reason(
     if not (reads_kind or (reads_jobs and known.may_be_musters)):
         needed = _resource(kind) if kind and not known.may_be_musters else JOBS
         await caller.require("get", needed, namespace)
-    if reads_jobs and known.may_be_musters and (record := await store.read(f"{namespace}/{name}")):
+    if (
+        reads_jobs
+        and known.may_be_musters
+        and (record := await store.inspect(f"{namespace}/{name}"))
+    ):
         return await service.advisor.reason(record)
     workload = await service.kube.get(kind, namespace, name) if kind and reads_kind else None
     if workload is None:
@@ -122,7 +126,7 @@ async def _reason(
     for pod in pods if reads_jobs else ():
         job = service.view.job_of_pod(key_of(pod))
         concerned = pod is workload or not pod["spec"].get("nodeName")
-        if job and concerned and (record := await store.read(job)):
+        if job and concerned and (record := await store.inspect(job)):
             return await service.advisor.reason(record)
     return await reason_for(service.advisor, workload, pods)
 

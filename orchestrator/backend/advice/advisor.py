@@ -101,6 +101,9 @@ class Advisor:
         if record.finished:
             ended = f"It has ended ({status.phase}). {status.message}".strip()
             _overrule(advice, Verdict.ENDED, status.reason, ended)
+        elif obstacle := self._view.obstacle(record):
+            verdict = Verdict.PLACED if pods else Verdict.HELD
+            _overrule(advice, verdict, obstacle.reason, obstacle.message)
         elif status.phase in (Phase.RUNNING, Phase.STOPPING) or (
             status.phase is Phase.ADMITTED and (scheduled or all(pod.place for pod in pods))
         ):

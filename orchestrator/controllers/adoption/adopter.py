@@ -26,6 +26,7 @@ from scheduler.live.view import Observer
 from scheduler.live.waker import Signal, Waker
 from scheduler.protocol import WAITING, WAKE_SIGNAL, Step, StopOrder, Wake
 from scheduler.records.pods import JobPod, name_after, named_group
+from scheduler.records.reading import UNREADABLE
 from scheduler.records.record import FORMAT, JobRecord
 
 log = logging.getLogger(__name__)
@@ -85,7 +86,7 @@ class Adopter(Observer):
     def job_changed(self, old: JobRecord | None, new: JobRecord | None) -> None:
         if old and new is None and old.adopted and old.owner.workflow_id and not old.finished:
             self._vanished.append(old)
-        if old and (new is None or new.finished):
+        if old and (new is None or new.finished or old.fault):
             self.group_changed(old.key)
         elif old and new and new.adopted and _inputs_of(old) != _inputs_of(new):
             self.waker.pod_changed(new.key, True)
@@ -128,7 +129,7 @@ class Adopter(Observer):
 
     async def _wake_those_behind(self, records: list[JobRecord]) -> None:
         for record in records:
-            if record.adopted and not record.finished:
+            if record.adopted and not (record.finished or record.fault):
                 try:
                     behind = await self._steps.is_behind(record)
                 except Unavailable:
@@ -144,7 +145,7 @@ class Adopter(Observer):
         except InvalidJob as error:
             obstacle = StopOrder(reason="InvalidGang", message=str(error))
         except ApiError as error:
-            if error.transient or error.code in (404, 409):
+            if not error.refused:
                 return self._after(key, 0.2 if error.code else _PERIOD_SECONDS)
             obstacle = StopOrder(
                 reason="PodGroupRefused", message=f"Kubernetes refuses it: {error}"
@@ -166,6 +167,8 @@ class Adopter(Observer):
             return None
         record, members = self._view.jobs.get(key), self._steps.members_of(key)
         name = key.split("/")[1]
+        if record and record.fault:
+            return StopOrder(reason=UNREADABLE, message=f"PodGroup {name}: {record.fault}.")
         if len(members.live) == len(members.outside) or (
             record and record.adopted and not record.finished
         ):

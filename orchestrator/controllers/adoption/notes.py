@@ -77,7 +77,7 @@ class PodNotes(Observer):
                 await patch_status(self._context.kube, change[0].raw, change[1])
             except ApiError as error:
                 log.debug("cannot write on pod %s: %s", change[0].name, error)
-                passing = error.transient or error.code == 409
+                passing = not error.refused and error.code != 404
                 self._soon(key, _PERIOD_SECONDS if passing else _REFRESH_SECONDS)
 
         await map_concurrently(write, changes, limit=8)
@@ -86,6 +86,8 @@ class PodNotes(Observer):
         if record is None or not record.adopted or record.finished:
             return self._adopter.obstacles.get(key)
         status, allocation = record.status, record.allocation
+        if obstacle := self._view.obstacle(record):
+            return obstacle
         if allocation.offered or record.adoption.seats:
             return None  # A write now would only make the bind try again.
         aside = "".join(f" {warning}." for warning in status.warnings if warning.startswith("Pod "))

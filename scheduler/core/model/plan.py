@@ -62,6 +62,8 @@ class Standing:
     """Orders jobs that were submitted at the same instant. After it, their keys do."""
     pods_exist: bool = False
     """Its owner has made its pods, which use ResourceQuotas as other pods do, room or no room."""
+    evicts_from: float = 0.0
+    """It failed to start on room that was cleared for it, and evicts nobody before this time."""
 
 
 class Checked(NamedTuple):

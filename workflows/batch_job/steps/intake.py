@@ -11,7 +11,7 @@ from muster.errors import InvalidJob
 from muster.manifests import read_job
 from muster.models.job import Job
 from muster.models.status import JobStatus, Phase
-from scheduler.protocol import WAITING, Owner
+from scheduler.protocol import WAITING, WRITE_REFUSED, Owner
 from workflows.batch_job import holds
 from workflows.batch_job.reporter import Reporter
 from workflows.batch_job.round_pods import RoundPods
@@ -23,6 +23,7 @@ WARNINGS_MEMO = "musterWarnings"
 """What the API was told while it read the job's manifest."""
 
 _MOST_WARNINGS = 20
+_LONGEST_PAUSE = 300.0
 
 
 def read_argument(arguments: tuple[object, ...]) -> tuple[Job, list[str]]:
@@ -69,13 +70,40 @@ async def queue(job: Job, state: WorkflowState, reporter: Reporter) -> Queued:
         request=reporter.request(gang, eligible=not hold and not job.profile),
         status=reporter.status(gang),
     )
-    queued = await calls.local("queue", wanted, Queued, f"Queue {job.key}")
+    queued = await _store(wanted, state)
     if queued.owned:
         # After a crash the record may be ahead of this run, so only what was resolved is taken.
         for field in ("queue", "priority", "mode", "warnings"):
             setattr(state.status, field, getattr(queued.status, field))
         reporter.stored(wanted.request, queued.status)
     return queued
+
+
+async def _store(wanted: QueueInput, state: WorkflowState) -> Queued:
+    """Until the job has a record, only the workflow's status can say what it waits for."""
+    status, pause = state.status, 1.0
+    key = f"{status.namespace}/{status.name}"
+    while True:
+        try:
+            queued = await calls.local("queue", wanted, Queued, f"Queue {key}")
+        except ApplicationError as error:
+            if error.type != WRITE_REFUSED:
+                raise
+            if state.cancelled:
+                ended = {
+                    "phase": Phase.CANCELLED,
+                    "reason": "Cancelled",
+                    "message": state.cancelled,
+                }
+                raise calls.RecordEnded(status.model_copy(update=ended)) from None
+            message = f"Kubernetes does not let Muster store it: {error.message}"
+            state.status = status.model_copy(update={"reason": WRITE_REFUSED, "message": message})
+        else:
+            state.status = status
+            return queued
+        with suppress(TimeoutError):
+            await workflow.wait_condition(lambda: bool(state.cancelled), timeout=pause)
+        pause = min(pause * 1.1, _LONGEST_PAUSE)
 
 
 async def follow(state: WorkflowState, queued: Queued) -> JobStatus:
