@@ -46,9 +46,7 @@ async def test_it_answers_with_no_leader_and_a_status_write_is_no_change(
         assert key not in changed
 
         def recorder(volcano_installed):
-            told = EventRecorder(
-                api, view, JobStore(api, view, volcano_installed), lambda text, _: text
-            )
+            told = EventRecorder(api, view, JobStore(api, view, volcano_installed))
             told.job_changed(None, view.jobs[key])
             told._unchecked[key] = None
             return bool(told._untold), bool(told._due(time.time() + 60))
