@@ -46,7 +46,7 @@ async def run_setup(settings: Settings, admission_policy: bool = True) -> list[s
     finally:
         await kube.close()
     try:
-        return lines + await _set_up_temporal(await connect(settings))
+        return lines + await set_up_temporal(await connect(settings))
     except RPCError as error:
         raise Unavailable(f"Temporal refused the set-up: {error.message}") from error
 
@@ -100,7 +100,7 @@ async def _wait_until_served(kube: KubeClient, kind: Kind) -> None:
         raise Unavailable(message) from error
 
 
-async def _set_up_temporal(client: Client) -> list[str]:
+async def set_up_temporal(client: Client) -> list[str]:
     service, name = client.workflow_service, client.namespace
     try:
         await service.describe_namespace(DescribeNamespaceRequest(namespace=name))
