@@ -68,6 +68,8 @@ class SchedulingRequest(Model):
 
     revision: int = 0
     """Rises with the workflow's history, so that a late write cannot undo a newer one."""
+    serial: int = 0
+    """Counts the workflow's writes, so that it can tell if it has missed one. 0 in release 0.1."""
     round: int = 1
     """Rises with every requeue. Pods and grants belong to one round."""
     submitted_at: float
@@ -105,6 +107,9 @@ class Wake(Model):
     """A hint that something changed. It may be lost, repeated or late."""
 
     pods_version: int = 0
+    recheck: bool = False
+    """Temporal or etcd may have been restored, so the workflow is to test its whole state."""
+    cluster_restored: bool = False
 
 
 class Step(StrEnum):

@@ -109,7 +109,8 @@ class Election:
                 if self._lease and self.bulletin:
                     annotations = self._lease["metadata"].get("annotations") or {}
                     self.bulletin.load(annotations.get(_BULLETIN, ""))
-                if self._left() <= 0 or self.leader == self._identity:
+                still_ours = self.leader == self._identity and not self._went_back(self._lease)
+                if self._left() <= 0 or still_ours:
                     epoch = self._highest_epoch + 1
                     await self._write({"leaseTransitions": epoch, "acquireTime": _timestamp()})
                     self.epoch = epoch
@@ -168,9 +169,14 @@ class Election:
         # A deleted Lease runs out as it would have: its holder may not have noticed yet.
         if lease and lease != self._lease:
             period = lease["spec"].get("leaseDurationSeconds", 0) if _holder(lease) else 0
+            if self._went_back(lease):  # Whoever led before the restore may think that it does.
+                period = self._seconds
             self._runs_out_at = _clock() + period * _TAKEN_AFTER
             self._highest_epoch = max(self._highest_epoch, _epoch(lease))
         self._lease = lease
+
+    def _went_back(self, lease: Json | None) -> bool:
+        return _epoch(lease) < self._highest_epoch
 
     def _ours(self) -> bool:
         return _holder(self._lease) == self._identity and _epoch(self._lease) == self.epoch

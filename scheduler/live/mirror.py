@@ -190,7 +190,8 @@ def _standing(record: JobRecord, gang: Gang, bound: list[JobPod]) -> tuple[Stand
     }
     standing = Standing(
         submitted_at=request.submitted_at,
-        eligible=request.eligible and not allocation.stopping and not record.deleting,
+        eligible=request.eligible
+        and not (allocation.stopping or record.deleting or record.stranded),
         demand=demand or None,
         minimum=request.minimum,
         members=members,

@@ -14,7 +14,7 @@ from scheduler.kube.client import key_of, version_of
 from scheduler.protocol import Mode, Owner, ResultIndex, SchedulingRequest
 from scheduler.records.allocation import Allocation
 from scheduler.records.origin import Receipts, namespace_submitter
-from scheduler.records.pods import JOB_LABEL, JobPod
+from scheduler.records.pods import JOB_LABEL, ORPHANED, JobPod
 
 FORMAT_VERSION = "1"
 FORMAT = "muster.sh/format"
@@ -34,6 +34,10 @@ RECEIPTS = "muster.sh/receipts"
 RESULTS = "muster.sh/results"
 EXPIRING_CLAIMS = "muster.sh/expiring-claims"
 """The volume claims that go with the job, because it has set its own TTL."""
+JOB_SPEC = "muster.sh/job-spec"
+CHECKPOINT = "muster.sh/checkpoint"
+"""With the spec, what a workflow needs to go on from the record. Both are parsed only then."""
+STRANDED = "muster.sh/stranded"
 FINALIZER = "muster.sh/job"
 """Keeps an unfinished job's name locked and its room charged until its pods are gone."""
 
@@ -81,6 +85,8 @@ class JobRecord:
         self.mode = Mode(self.annotations[MODE])
         self.applied = int(self.annotations.get(APPLIED, 0))
         self.adopted = ADOPTION in self.annotations
+        self.stranded = self.annotations.get(STRANDED, "")
+        """Why no workflow serves the job, if the leader has found that none does."""
         self.fault: str | None = None
         """Which annotations cannot be read, and why. Nothing may act on such a record."""
 
@@ -145,6 +151,8 @@ class JobRecord:
 
     def owns(self, pod: JobPod) -> bool:
         """For a pod of this name's job, which may be an earlier job's."""
+        if pod.group_uid == ORPHANED:
+            return self.deleting and not self.adopted
         return self.adopted if pod.adopted else pod.group_uid == self.uid
 
     @property
@@ -176,8 +184,8 @@ class JobRecord:
     @property
     def basis(self) -> tuple[object, ...]:
         """Everything that a scheduling decision about this job rests on."""
-        request = self.request.model_copy(update={"revision": 0})
-        stored = (self.annotations.get(name) for name in (GANG, ALLOCATION))
+        request = self.request.model_copy(update={"revision": 0, "serial": 0})
+        stored = (self.annotations.get(name) for name in (GANG, ALLOCATION, STRANDED))
         return self.uid, self.finished, self.deleting, request, *stored
 
     def owner_reference(self) -> Json:
@@ -204,6 +212,10 @@ class Edit:
     adoption: Adoption | None = None
     receipts: Receipts | None = None
     results: ResultIndex | None = None
+    owner: Owner | None = None
+    job_spec: str | None = None
+    checkpoint: str | None = None
+    stranded: str | None = None
 
     def annotations(self) -> dict[str, str]:
         parts = {
@@ -214,8 +226,11 @@ class Edit:
             ADOPTION: self.adoption,
             RECEIPTS: self.receipts,
             RESULTS: self.results,
+            OWNER: self.owner,
         }
         encoded = {name: pack(part) for name, part in parts.items() if part is not None}
+        texts = {JOB_SPEC: self.job_spec, CHECKPOINT: self.checkpoint, STRANDED: self.stranded}
+        encoded |= {name: text for name, text in texts.items() if text is not None}
         if self.vetted:
             encoded[VETTED] = ",".join(self.vetted)
         return encoded if self.applied is None else {**encoded, APPLIED: str(self.applied)}
