@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 READY := $(VENV)/.installed
 
-.PHONY: install demo dev test test-long bench lint format lock
+.PHONY: install demo dev test test-unit test-long bench lint format lock
 
 install: $(READY)
 
@@ -22,6 +22,9 @@ dev: $(READY)
 
 test: $(READY)
 	$(BIN)/python -m pytest --numprocesses 2 --dist loadfile
+
+test-unit: $(READY)
+	$(BIN)/python -m pytest --numprocesses 2 --dist loadfile -m 'not stack and not long'
 
 test-long: $(READY)
 	$(BIN)/python -m pytest -m long --timeout 3600

@@ -15,3 +15,11 @@ pytest.register_assert_rewrite(*pytest_plugins)
 # A run in the background ignores SIGINT, and so would the programs that tests send Ctrl-C to.
 if signal.getsignal(signal.SIGINT) is signal.SIG_IGN:
     signal.signal(signal.SIGINT, signal.default_int_handler)
+
+
+@pytest.hookimpl(tryfirst=True)  # Before `-m` selects.
+def pytest_collection_modifyitems(items):
+    """Tests that start a process in any other way are marked by hand."""
+    for item in items:
+        if "sandbox" in item.fixturenames:
+            item.add_marker("stack")

@@ -7,7 +7,6 @@ import json
 import socket
 import sys
 from contextlib import ExitStack, contextmanager
-from pathlib import Path
 
 import pytest
 import yaml
@@ -17,7 +16,6 @@ from tests.support.batch import QUEUE, job, story, task
 from tests.support.stack import KubeError
 from tests.support.waiting import wait_for
 
-CRDS = Path(__file__).parents[3] / "shared/data/crds"
 CRD_FILES = (
     "batch.volcano.sh_jobs",
     "scheduling.volcano.sh_podgroups",
@@ -26,10 +24,9 @@ CRD_FILES = (
 
 
 @pytest.fixture
-def volcanos_crds(kube, service, namespace):
+def volcanos_crds(shared, kube, service, namespace):
     """Swaps Volcano's own schemas in for Muster's."""
-    if not CRDS.exists():
-        pytest.skip("Volcano's CRDs are not beside this checkout")
+    crds = shared("data/crds")
 
     def use(name, versions):
         kube.patch("CustomResourceDefinition", name, {"spec": {"versions": versions}})
@@ -43,7 +40,7 @@ def volcanos_crds(kube, service, namespace):
 
     with ExitStack() as stack:
         for file in CRD_FILES:
-            crd = yaml.safe_load((CRDS / f"{file}.yaml").read_text())
+            crd = yaml.safe_load((crds / f"{file}.yaml").read_text())
             name, spec = crd["metadata"]["name"], crd["spec"]
             ours = kube.get("CustomResourceDefinition", name)["spec"]["versions"]
             use(name, spec["versions"])

@@ -10,11 +10,8 @@ from orchestrator.api.access import Access
 from orchestrator.api.problems import problem_response
 from scheduler.kube.client import KubeClient
 from tests.api.jobs import job, reach
+from tests.support.rights import may
 from tests.support.waiting import wait_for
-
-
-def may(*verbs, resource="podgroups", group="scheduling.volcano.sh"):
-    return {"apiGroups": [group], "resources": [resource], "verbs": list(verbs)}
 
 
 def test_a_wrong_token_is_401(service):

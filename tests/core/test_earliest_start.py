@@ -10,8 +10,8 @@ from scheduler.core.backfill import earliest_start
 from scheduler.core.backfill.earliest_start import EarliestStartFinder
 from scheduler.core.placement.filters import inter_pod
 from tests.core.builders import Core, job, node, nodes, queue
+from tests.core.games import play_with_upsets
 from tests.core.referee import Machine, Part, Referee, Team, Work
-from tests.core.test_promises import play_with_upsets
 from tests.placement import builders as placed
 
 

@@ -6,8 +6,8 @@ import random
 import pytest
 
 from scheduler.core.cache.unschedulable import CacheEvent, UnschedulableJobs
+from tests.core.games import play_with_upsets, some_game
 from tests.core.referee import Referee
-from tests.core.test_promises import play_with_upsets, some_game
 
 
 def history(seed, monkeypatch):

@@ -3,7 +3,6 @@
 import json
 import re
 from datetime import timedelta
-from pathlib import Path
 
 import httpx
 import pytest
@@ -12,13 +11,12 @@ from muster import Forbidden, JobNotFound, Phase
 from muster.models.advice import Verdict
 from muster.models.reasons import HIDDEN_JOB
 from tests.api.jobs import job, reach, shell
-from tests.api.test_access import may
 from tests.cli.running import muster
+from tests.support.rights import may
 from tests.support.waiting import wait_for
 
 DRY_RUN = "/api/v1/scheduling/dryrun"
 NODES = ["node-0", "node-1", "node-2"]
-PROPOSAL = Path(__file__).parents[3] / "shared/reference/volcano-dry-run-proposal.md"
 
 
 def short(cpu, replicas=1, **fields):
@@ -26,12 +24,9 @@ def short(cpu, replicas=1, **fields):
     return {"replicas": replicas, "template": {"spec": {"containers": containers}}, **fields}
 
 
-def test_the_proposals_own_example(http, queue):
-    if not PROPOSAL.exists():
-        pytest.skip(f"{PROPOSAL} is absent")
-    request, *_, failure = map(
-        json.loads, re.findall(r"```json(.*?)```", PROPOSAL.read_text(), re.S)
-    )
+def test_the_proposals_own_example(shared, http, queue):
+    proposal = shared("reference/volcano-dry-run-proposal.md").read_text()
+    request, *_, failure = map(json.loads, re.findall(r"```json(.*?)```", proposal, re.S))
     queue(request["queue"])
     reply = http.post(DRY_RUN, json=request).json()
     assert (reply["code"], reply["message"], reply["data"]["nodes"]) == (0, "success", [])

@@ -2,8 +2,8 @@
 
 from muster.models.job import Job
 from orchestrator.backend.advice.snapshot import simulator_input
-from tests.adopt.test_reconciler import World
 from tests.core.builders import Outcome, job, node, queue, quota
+from tests.support.adopted import World
 
 
 def test_an_adopted_gang_counts_once_against_its_quota():

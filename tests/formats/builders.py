@@ -1,8 +1,14 @@
 """Small documents for the tests of the readers."""
 
+import shlex
+from datetime import UTC, datetime
+
 import pytest
 
 from activities.rendering import build_pod
+from muster.bsub.options import parse_arguments
+from muster.bsub.submission import read_submission
+from muster.bsub.translation import BsubCaller
 from muster.errors import InvalidJob
 from muster.manifests import read_job
 
@@ -60,3 +66,72 @@ def variables(pod):
 
 def env_of(job, task_name, index=0):
     return variables(build_pod(job, job.task(task_name), index, 1))
+
+
+_FIELDS = {"PyTorchJob": "pytorch", "TFJob": "tf", "XGBoostJob": "xgb"}
+
+
+def training(kind, roles, version="v1", **spec):
+    replicas = {
+        role: {
+            "template": template(),
+            **(value if isinstance(value, dict) else {"replicas": value}),
+        }
+        for role, value in roles.items()
+    }
+    field = _FIELDS.get(kind, kind.removesuffix("Job").lower())
+    return manifest(f"kubeflow.org/{version}", kind, {f"{field}ReplicaSpecs": replicas, **spec})
+
+
+def profile(**spec):
+    return manifest("muster.sh/v1alpha1", "Profile", spec, {"name": "p"})
+
+
+FULL_PROFILE = profile(
+    template=template(
+        {"volumes": [{"name": "data", "emptyDir": {}}]},
+        name="app",
+        command=["run"],
+        args=["--default"],
+        env=[{"name": "A", "value": "1"}, {"name": "B", "value": "1"}],
+        resources={"requests": {"cpu": "2", "memory": "1Gi"}},
+    ),
+    defaults={"queue": "night", "runLimit": "1h", "maxRetry": 2, "preemption": {"maxCount": 1}},
+    sizes=[1, 2, 4],
+    maxRequeue=5,
+    lsf={"RES_REQ": "select[disk==ssd]", "NO_PREEMPT_RUN_TIME": "80%", "PREEMPT_DELAY": 30},
+)
+
+
+def together(*items):
+    return {"apiVersion": "v1", "kind": "List", "items": list(items)}
+
+
+def pod_group(**spec):
+    return manifest("scheduling.volcano.sh/v1beta1", "PodGroup", spec, {"name": "group"})
+
+
+MEMBER = {"annotations": {"scheduling.k8s.io/group-name": "group"}}
+
+
+def child(name, replicas=1, pods=1, annotations=None, **spec):
+    pod = template(metadata={"annotations": annotations})
+    spec = {"parallelism": pods, "completions": pods, "backoffLimit": 0, "template": pod, **spec}
+    return {"name": name, "replicas": replicas, "template": {"spec": spec}}
+
+
+def jobset(*children, **spec):
+    spec["replicatedJobs"] = list(children)
+    return manifest("jobset.x-k8s.io/v1alpha2", "JobSet", spec)
+
+
+CALLER = BsubCaller({"TOKEN": "a$(b)", "SECRET": "x"}, datetime(2030, 12, 31, 12, 0, tzinfo=UTC))
+
+
+def submit(line):
+    return read_submission(parse_arguments(shlex.split(line)), CALLER)
+
+
+def bsub(line):
+    [job] = submit(line)[0].jobs
+    return job

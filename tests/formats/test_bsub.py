@@ -1,30 +1,15 @@
 """`bsub` command lines, scripts and pack files."""
 
 import io
-import shlex
 import subprocess
 import sys
-from datetime import UTC, datetime
 
 import pytest
 
-from muster.bsub.options import parse_arguments
-from muster.bsub.submission import read_submission
-from muster.bsub.translation import BsubCaller
 from muster.errors import InvalidJob
-from tests.formats.builders import batch, env_of, read
+from tests.formats.builders import batch, bsub, env_of, read, submit
 
-CALLER = BsubCaller({"TOKEN": "a$(b)", "SECRET": "x"}, datetime(2030, 12, 31, 12, 0, tzinfo=UTC))
 HOSTNAME = "kubernetes.io/hostname"
-
-
-def submit(line):
-    return read_submission(parse_arguments(shlex.split(line)), CALLER)
-
-
-def bsub(line):
-    [job] = submit(line)[0].jobs
-    return job
 
 
 def container(job):

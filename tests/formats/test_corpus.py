@@ -1,4 +1,4 @@
-"""Manifests that other people wrote: Volcano's, Kueue's and kube-queue's examples."""
+"""Whole files: those in `corpus`, and the examples of Volcano, Kueue and kube-queue."""
 
 from pathlib import Path
 
@@ -9,10 +9,14 @@ from activities.rendering import build_companions, build_pod
 from muster.errors import InvalidJob
 from muster.manifests import read_paths
 from tests.formats.builders import read
+from tests.support.shared import SHARED
 
-CORPUS = Path(__file__).resolve().parents[3] / "shared" / "data" / "manifests"
-FILES = sorted(CORPUS.rglob("*.yaml"))
-pytestmark = pytest.mark.skipif(not FILES, reason=f"the example manifests are not in {CORPUS}")
+THEIRS = "data/manifests"
+FILES = [
+    path
+    for folder in (Path(__file__).with_name("corpus"), SHARED / THEIRS)
+    for path in sorted(folder.rglob("*.yaml"))
+]
 
 REFUSED = {
     "CronJob": ["sample-cronjob", "cronjob"],
@@ -36,7 +40,7 @@ REFUSED = {
     ],
     "template: is required": ["Network_Topology_Aware_Scheduling.L601"],
     "volumes: unknown field": ["dedicated-volume.L94"],
-    "is not a quantity": ["fairshare.L26"],
+    "is not a quantity": ["fairshare.L26", "volcano-bad-memory"],
     "did you mean 'priorityClassName'": ["job-api.L385"],
     "containers: expected a list": ["job-api.L454"],
     "spec: expected a mapping": ["how_to_use_cdp_plugin.L128"],
@@ -70,6 +74,10 @@ def amounts(pod):
         for side in ("requests", "limits")
         for name, amount in container.get("resources", {}).get(side, {}).items()
     }
+
+
+def test_other_peoples_examples_are_among_the_files(shared):
+    assert any(path.is_relative_to(shared(THEIRS)) for path in FILES)
 
 
 @pytest.mark.parametrize("path", FILES, ids=lambda path: path.stem)

@@ -5,9 +5,7 @@ import json
 import pytest
 
 from tests.cli.running import muster
-from tests.formats.builders import template
-from tests.formats.test_kubeflow import training
-from tests.formats.test_profiles import profile
+from tests.formats.builders import profile, template, training
 
 REPORT = '> "$MUSTER_TERMINATION_LOG"'
 

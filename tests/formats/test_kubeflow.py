@@ -5,21 +5,7 @@ import json
 import pytest
 
 from activities.rendering import build_companions
-from tests.formats.builders import env_of, manifest, read, refusal, template
-
-_FIELDS = {"PyTorchJob": "pytorch", "TFJob": "tf", "XGBoostJob": "xgb"}
-
-
-def training(kind, roles, version="v1", **spec):
-    replicas = {
-        role: {
-            "template": template(),
-            **(value if isinstance(value, dict) else {"replicas": value}),
-        }
-        for role, value in roles.items()
-    }
-    field = _FIELDS.get(kind, kind.removesuffix("Job").lower())
-    return manifest(f"kubeflow.org/{version}", kind, {f"{field}ReplicaSpecs": replicas, **spec})
+from tests.formats.builders import env_of, read, refusal, template, training
 
 
 def has(env, **expected):

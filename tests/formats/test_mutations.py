@@ -9,10 +9,21 @@ from activities.rendering import build_companions, build_hook_pod, build_pod
 from muster.errors import InvalidJob
 from muster.manifests import read_job
 from muster.manifests.profiles import apply_profile, read_profile
-from tests.formats.builders import batch, native, read, task, template, volcano
-from tests.formats.test_kubeflow import training
-from tests.formats.test_profiles import FULL_PROFILE
-from tests.formats.test_readers import MEMBER, child, jobset, pod_group, together
+from tests.formats.builders import (
+    FULL_PROFILE,
+    MEMBER,
+    batch,
+    child,
+    jobset,
+    native,
+    pod_group,
+    read,
+    task,
+    template,
+    together,
+    training,
+    volcano,
+)
 
 RICH = template(
     {"restartPolicy": "OnFailure", "nodeSelector": {"a": "b"}, "volumes": [{"name": "v"}]},

@@ -5,10 +5,7 @@ import pytest
 from activities.rendering import build_companions, build_hook_pod, build_pod
 from muster.manifests.checks.shapes import SHAPES
 from muster.models.controls import Hook
-from tests.formats.builders import batch, native, read, task
-from tests.formats.test_bsub import bsub
-from tests.formats.test_kubeflow import training
-from tests.formats.test_readers import child, jobset
+from tests.formats.builders import batch, bsub, child, jobset, native, read, task, training
 
 CLAIM = {"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Gi"}}}
 JOBS = {

@@ -7,27 +7,7 @@ import pytest
 from muster.errors import InvalidJob
 from muster.manifests import read_bytes
 from muster.manifests.profiles import apply_profile, read_profile
-from tests.formats.builders import manifest, native, read, template
-
-
-def profile(**spec):
-    return manifest("muster.sh/v1alpha1", "Profile", spec, {"name": "p"})
-
-
-FULL_PROFILE = profile(
-    template=template(
-        {"volumes": [{"name": "data", "emptyDir": {}}]},
-        name="app",
-        command=["run"],
-        args=["--default"],
-        env=[{"name": "A", "value": "1"}, {"name": "B", "value": "1"}],
-        resources={"requests": {"cpu": "2", "memory": "1Gi"}},
-    ),
-    defaults={"queue": "night", "runLimit": "1h", "maxRetry": 2, "preemption": {"maxCount": 1}},
-    sizes=[1, 2, 4],
-    maxRequeue=5,
-    lsf={"RES_REQ": "select[disk==ssd]", "NO_PREEMPT_RUN_TIME": "80%", "PREEMPT_DELAY": 30},
-)
+from tests.formats.builders import FULL_PROFILE, native, profile, read, template
 
 
 def job_with(container=None, replicas=1, **fields):

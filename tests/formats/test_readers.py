@@ -8,13 +8,18 @@ from activities.rendering import build_companions, build_pod
 from muster.errors import InvalidJob
 from muster.manifests import read_bytes
 from tests.formats.builders import (
+    MEMBER,
     batch,
+    child,
     env_of,
+    jobset,
     manifest,
+    pod_group,
     read,
     refusal,
     task,
     template,
+    together,
     volcano,
     warnings_of,
 )
@@ -131,17 +136,6 @@ def test_a_batch_job_from_the_cluster_loses_the_old_controllers_labels():
     assert read(stored) == read(batch())
 
 
-def together(*items):
-    return {"apiVersion": "v1", "kind": "List", "items": list(items)}
-
-
-def pod_group(**spec):
-    return manifest("scheduling.volcano.sh/v1beta1", "PodGroup", spec, {"name": "group"})
-
-
-MEMBER = {"annotations": {"scheduling.k8s.io/group-name": "group"}}
-
-
 def test_a_pod_group_is_merged_and_its_resources_are_the_whole_gangs():
     group = pod_group(minMember=2, queue="q", minResources={"cpu": 3, "memory": "2Gi"})
     job = read(together(batch(MEMBER, parallelism=4), group))
@@ -154,17 +148,6 @@ def test_a_pod_group_is_merged_and_its_resources_are_the_whole_gangs():
 def test_task_spec_is_json_or_a_name(value, minimum):
     job = read(batch({"annotations": {"volcano.sh/task-spec": value}}, parallelism=4))
     assert job.min_available == minimum
-
-
-def child(name, replicas=1, pods=1, annotations=None, **spec):
-    pod = template(metadata={"annotations": annotations})
-    spec = {"parallelism": pods, "completions": pods, "backoffLimit": 0, "template": pod, **spec}
-    return {"name": name, "replicas": replicas, "template": {"spec": spec}}
-
-
-def jobset(*children, **spec):
-    spec["replicatedJobs"] = list(children)
-    return manifest("jobset.x-k8s.io/v1alpha2", "JobSet", spec)
 
 
 def test_a_jobsets_pods_have_its_names_and_indexes():

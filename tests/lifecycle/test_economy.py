@@ -1,7 +1,6 @@
 """What a job costs Temporal, and what a long scheduling pass costs everyone else."""
 
 import asyncio
-import itertools
 import os
 import threading
 
@@ -13,6 +12,11 @@ from scheduler.live.view import ClusterView
 from tests.support.batch import job, task
 from tests.support.waiting import async_wait_for, wait_for
 
+PATIENT_REPLICA = """
+from activities.podgroups import offers
+
+offers._PATIENCE_SECONDS = (30,)
+"""
 STALLING_PLUGIN = """
 import pathlib, time
 
@@ -28,18 +32,17 @@ class Stall:
 """
 
 
-def test_a_job_that_fits_is_bound_in_its_first_workflow_task(batch):
-    numbers = itertools.count()
-
-    def steps_of_the_first_task():
-        # On a busy machine one job's offer may come too late, so several may try.
-        name = batch.start(job(f"quick-{next(numbers)}", task("true")))
-        batch.result(name)
-        kinds = [event.event_type for event in batch.history(name).events]
-        ends = [at for at, k in enumerate(kinds) if k == EventType.EVENT_TYPE_WORKFLOW_TASK_STARTED]
-        return kinds[: ends[1]].count(EventType.EVENT_TYPE_MARKER_RECORDED)
-
-    wait_for(lambda: steps_of_the_first_task() == len(["queue", "admit_gang", "bind"]))
+def test_a_job_that_fits_is_bound_in_its_first_workflow_task(batch, service, tmp_path):
+    # On a busy machine the offer may take longer than a replica usually waits for it.
+    (tmp_path / "sitecustomize.py").write_text(PATIENT_REPLICA)
+    path = os.pathsep.join([service.env["PYTHONPATH"], str(tmp_path)])
+    with service.reconfigured(PYTHONPATH=path):
+        batch.result(batch.start(job("once-it-leads", task("true"))))
+        batch.result(batch.start(job("quick", task("true"))))
+    kinds = [event.event_type for event in batch.history("quick").events]
+    starts = [at for at, k in enumerate(kinds) if k == EventType.EVENT_TYPE_WORKFLOW_TASK_STARTED]
+    steps = kinds[: starts[1]].count(EventType.EVENT_TYPE_MARKER_RECORDED)
+    assert steps == len(["queue", "admit_gang", "bind"])
 
 
 def test_a_long_pass_stalls_neither_the_api_nor_the_lease_nor_workflows(

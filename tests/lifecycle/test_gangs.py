@@ -2,7 +2,6 @@
 
 import json
 import subprocess
-from pathlib import Path
 
 import pytest
 import yaml
@@ -11,15 +10,15 @@ from tests.support.batch import FOREVER, QUEUE, Batch, Gate, job, story, task
 from tests.support.stack import KubeError
 from tests.support.waiting import wait_for
 
-MANIFESTS = Path(__file__).parents[3] / "shared/data/manifests"
 
+@pytest.fixture
+def shared_manifest(shared):
+    def read(path, namespace):
+        manifest = yaml.safe_load(shared(f"data/manifests/{path}").read_text())
+        manifest["metadata"]["namespace"] = namespace
+        return manifest
 
-def shared_manifest(path, namespace):
-    if not (MANIFESTS / path).exists():
-        pytest.skip("other people's manifests are not beside this checkout")
-    manifest = yaml.safe_load((MANIFESTS / path).read_text())
-    manifest["metadata"]["namespace"] = namespace
-    return manifest
+    return read
 
 
 def test_a_gang_runs_through_every_phase_and_returns_its_results(batch):
@@ -206,7 +205,7 @@ def test_a_queues_capability_gates_jobs_and_shows_in_its_status(batch, queue, ga
     wait_for(lambda: not batch.kube.get(QUEUE, capped)["status"]["allocated"])
 
 
-def test_kueues_sample_job_is_bound_once_its_queue_exists(batch, queue):
+def test_kueues_sample_job_is_bound_once_its_queue_exists(batch, queue, shared_manifest):
     manifest = shared_manifest("kueue/site/static/examples/jobs/sample-job.yaml", batch.namespace)
     batch.start(manifest, "refused")
     assert "user-queue" in batch.error("refused").message
@@ -217,7 +216,7 @@ def test_kueues_sample_job_is_bound_once_its_queue_exists(batch, queue):
     assert name.startswith("sample-job-") and len(batch.running(name)) == 3
 
 
-def test_volcanos_example_job_is_bound_with_its_plugins(batch, kube):
+def test_volcanos_example_job_is_bound_with_its_plugins(batch, kube, shared_manifest):
     batch.start(shared_manifest("volcano/example/job.yaml", batch.namespace), "test-job")
     wait_for(lambda: sum("nodeName" in p["spec"] for p in batch.pods("test-job").values()) == 6)
     made = {
@@ -228,7 +227,9 @@ def test_volcanos_example_job_is_bound_with_its_plugins(batch, kube):
     assert "PRIVATE KEY" not in batch.history("test-job").to_json()
 
 
-def test_tfjobs_in_two_namespaces_take_turns_within_their_quotas(batch, kube, service, tmp_path):
+def test_tfjobs_in_two_namespaces_take_turns_within_their_quotas(
+    batch, kube, service, tmp_path, shared_manifest
+):
     examples = "kube-queue/examples/multiqueues"
     shared_manifest(f"{examples}/queue1.yaml", batch.namespace)
     other = Batch(batch.temporal, kube, kube.create_namespace(f"{batch.namespace}-2"), service)

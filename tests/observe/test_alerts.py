@@ -6,13 +6,8 @@ import subprocess
 import pytest
 import yaml
 
+from tests.support.alerts import MONITORING, rules
 from tests.support.service import ROOT
-
-MONITORING = ROOT / "infra" / "monitoring"
-
-
-def rules():
-    return yaml.safe_load((MONITORING / "alerts.yml").read_text())["groups"][0]["rules"]
 
 
 @pytest.mark.skipif(not shutil.which("promtool"), reason="needs promtool on PATH")

@@ -16,7 +16,7 @@ from temporalio.api.workflowservice.v1 import RegisterNamespaceRequest, ResetSti
 from temporalio.client import Client
 
 from tests.observe.stories import preempt_once
-from tests.observe.test_alerts import MONITORING, rules
+from tests.support.alerts import MONITORING, rules
 from tests.support.batch import Temporal, job, task
 from tests.support.service import ROOT, Replica
 from tests.support.waiting import wait_for

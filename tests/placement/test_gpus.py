@@ -13,7 +13,6 @@ from tests.core.builders import Core, Outcome, queue, quota
 from tests.placement.builders import job, node, places, resident
 
 ROOT = Path(__file__).parents[2]
-TRACES = ROOT.parent / "shared/data/traces"
 PAIRS = [{"nvlink": index // 2} for index in range(4)]
 
 
@@ -147,10 +146,10 @@ def test_a_cpu_pod_does_not_strand_gpus(by_device):
 
 
 @pytest.mark.long
-@pytest.mark.skipif(not TRACES.is_dir(), reason="Alibaba's trace is not beside the repository")
-def test_the_alibaba_trace_is_packed_as_well_as_by_fgd():
+def test_the_alibaba_trace_is_packed_as_well_as_by_fgd(shared):
+    traces = shared("data/traces")
     spec = importlib.util.spec_from_file_location("alibaba", ROOT / "benchmarks/alibaba.py")
     spec.loader.exec_module(alibaba := importlib.util.module_from_spec(spec))
-    nodes = alibaba.read(TRACES / "openb_node_list_gpu_node.csv")
-    pods = alibaba.arrivals(alibaba.read(TRACES / "openb_pod_list_default.csv"), nodes, "trace", 0)
+    nodes = alibaba.read(traces / "openb_node_list_gpu_node.csv")
+    pods = alibaba.arrivals(alibaba.read(traces / "openb_pod_list_default.csv"), nodes, "trace", 0)
     assert alibaba.allocation(pods, nodes, Fragmentation()) >= 95.39

@@ -10,10 +10,9 @@ from scheduler.simulator import simulate, workload_of
 
 SCENARIOS = Path(__file__).parent / "scenarios"
 EXPECTED = yaml.safe_load((SCENARIOS / "expected.yaml").read_text())
-NEED_DEVICES_OR_TOPOLOGY = {"gpu-memory", "same-rack"}
 
 
-@pytest.mark.parametrize("name", sorted(EXPECTED.keys() - NEED_DEVICES_OR_TOPOLOGY))
+@pytest.mark.parametrize("name", sorted(EXPECTED))
 def test_scenario(name):
     bundle = read_paths([SCENARIOS / f"{name}.yaml"])
     result = simulate(workload_of(bundle.jobs, bundle.objects), until=1000)
@@ -28,7 +27,7 @@ def test_scenario(name):
     expected = EXPECTED[name]
     assert expected.get("starts", {}).items() <= starts.items()
     assert expected.get("running", {}).items() <= running.items()
-    assert evicted == expected.get("evicted", evicted)
+    assert evicted == expected.get("evicted", 0)
     for job in expected.get("never", []):
         assert job not in starts
         assert any(character.isdigit() for character in result.waiting[job])

@@ -14,7 +14,6 @@ from scheduler.simulator import read_swf, simulate
 from tests.core.builders import Outcome, job, node
 
 SCENARIO = str(Path(__file__).parent / "scenarios" / "victim-retakes.yaml")
-LUBLIN = Path(__file__).parents[3] / "shared" / "data" / "traces" / "lublin_256.swf"
 TRACE = """\
 ; MaxNodes: 2
 ; MaxProcs: 4
@@ -95,12 +94,12 @@ def test_the_command_refuses_bad_options():
 
 
 @pytest.mark.long
-@pytest.mark.skipif(not LUBLIN.exists(), reason=f"{LUBLIN.name} is not beside the repository")
 @pytest.mark.parametrize(
     ("order", "slowdown", "wait"), [("fifo", 1.05, 1.05), ("responsive", 0.25, 1.5)]
 )
-def test_the_lublin_trace_against_easy_backfill(order, slowdown, wait):
-    summary = simulate(read_swf(LUBLIN), Config(default_order=order)).summary
+def test_the_lublin_trace_against_easy_backfill(shared, order, slowdown, wait):
+    trace = read_swf(shared("data/traces/lublin_256.swf"))
+    summary = simulate(trace, Config(default_order=order)).summary
     assert summary.finished == 10_000
     assert summary.bounded_slowdown <= slowdown * 590
     assert summary.longest_wait <= wait * 1_029_731

@@ -40,3 +40,7 @@ def replica_kubeconfig(sandbox, kube, account="muster", namespace="muster-system
     for each in [None] if managed is None else managed:
         grant(kube, account, namespace, rbac.rules("managed"), "managed", each)
     return kubeconfig_of(sandbox, kube, account, namespace)
+
+
+def may(*verbs, resource="podgroups", group="scheduling.volcano.sh"):
+    return {"apiGroups": [group], "resources": [resource], "verbs": list(verbs)}

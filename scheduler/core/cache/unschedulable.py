@@ -1,7 +1,7 @@
 """Which waiting jobs are known to be blocked, and which changes make them worth another try.
 
 Only this module reads or writes that knowledge. The cache reports events to it, and the pass
-hands it each turn's `Failure`.
+hands it each turn's `TurnFailure`.
 """
 
 import math
@@ -25,7 +25,7 @@ class CacheEvent(Enum):
 
 
 @dataclass(slots=True)
-class Failure:
+class TurnFailure:
     """What one turn found to be in a job's way. None leaves the earlier finding as it is."""
 
     no_room: bool = False
@@ -86,7 +86,7 @@ class UnschedulableJobs:
     def note_emptied(self, job_class: EquivalenceClass) -> None:
         del self._findings[job_class]
 
-    def record(self, job_class: EquivalenceClass, failure: Failure) -> None:
+    def record(self, job_class: EquivalenceClass, failure: TurnFailure) -> None:
         if (found := self._findings.get(job_class)) is None:
             return
         found.no_room |= failure.no_room

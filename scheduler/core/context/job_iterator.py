@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from itertools import count
 
 from scheduler.core.cache.pending import EquivalenceClass, Shortlists
-from scheduler.core.cache.unschedulable import Failure
+from scheduler.core.cache.unschedulable import TurnFailure
 from scheduler.core.context.context import Rank, SchedulingContext
 from scheduler.core.jobs import Entry
 
@@ -28,7 +28,7 @@ class Turn:
     """Set by a search for victims: it would not fit even without every candidate."""
     shorter_than: float | None = None
     """Set by an action: an identical job that ends within this many seconds could start."""
-    failure: Failure = field(default_factory=Failure)
+    failure: TurnFailure = field(default_factory=TurnFailure)
     """Where actions note what was in the job's way."""
 
 
