@@ -24,6 +24,8 @@ _FIRST_TRUCE, _LONGEST_TRUCE = 600.0, 86400.0
 
 
 class JobSnapshot(NamedTuple):
+    """One job's record and live pods at one moment, safe to hand to the core's thread."""
+
     key: str
     record: JobRecord | None
     live_pods: list[JobPod]
@@ -31,6 +33,8 @@ class JobSnapshot(NamedTuple):
 
 
 class Mirror:
+    """Keeps the core's jobs equal to the stored records and their pods."""
+
     def __init__(self, core: Scheduler) -> None:
         self.core = core
         self.records: dict[str, JobRecord] = {}

@@ -20,6 +20,8 @@ _CONFLICT_TRIES = 20
 
 
 class JobStore:
+    """Reads and writes job records, which are kept on PodGroups."""
+
     def __init__(self, kube: KubeClient, view: ClusterView, volcano_installed: bool) -> None:
         self._kube = kube
         self._view = view

@@ -67,6 +67,8 @@ class Observer:
 
 
 class ClusterView:
+    """This replica's cache of the cluster's objects, job records and pods."""
+
     def __init__(self, kube: KubeClient, core: Scheduler) -> None:
         self.jobs: dict[str, JobRecord] = {}
         self.other_groups: dict[str, Json] = {}

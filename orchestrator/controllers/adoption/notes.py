@@ -28,6 +28,8 @@ _GANGS_PER_PERIOD = 100
 
 
 class PodNotes(Observer):
+    """Keeps the reason for waiting up to date on adopted pods."""
+
     def __init__(self, context: Context, adopter: Adopter) -> None:
         self._context = context
         self._view = context.view
