@@ -200,6 +200,7 @@ def _dependency(record: JobRecord | None) -> Dependency:
     status = record.status
     return Dependency(
         progress=record.progress,
+        uid=record.uid,
         phase=status.phase,
         started=status.started_at is not None,
         exit_code=status.failure.exit_code if status.failure else None,

@@ -10,6 +10,8 @@ from scheduler.protocol import Fate, Mode, Owner, SchedulingRequest, Slots, Step
 
 EDITION = 1
 """Raise it in each release that changes which commands a job's workflow issues."""
+VOUCHER_MEMO = "musterVoucher"
+"""Who submitted the job, and with which request, signed by the replica that started it."""
 JOB_ENDED = "JobEnded"
 """The type of the error, carrying a status, that says that the record is final or deleted."""
 SUPERSEDED = "Superseded"
@@ -39,6 +41,7 @@ class QueueInput(Model):
     owner: Owner
     request: SchedulingRequest
     status: JobStatus
+    voucher: Json | None = None
 
 
 class Queued(Model):
@@ -201,6 +204,7 @@ class Dependency(Model):
     """The state of a job that another one waits for."""
 
     progress: str
+    uid: str | None = None
     phase: Phase | None = None
     started: bool = False
     exit_code: int | None = None

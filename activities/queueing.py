@@ -14,9 +14,18 @@ from activities.payloads import (
 )
 from activities.podgroups.build import group_spec, new_pod_group
 from activities.podgroups.cleanup import abandon
+from activities.podgroups.names import (
+    attach,
+    earlier_runs_job,
+    has_answered,
+    name_conflict,
+    same_workflow,
+    vacate,
+)
 from activities.podgroups.offers import first_offer_came
 from activities.podgroups.owners import owner_has_closed
-from activities.pods.companions import create_companions
+from activities.podgroups.vouchers import Vouchers
+from activities.pods.claims import changed_claim_warnings, create_claims
 from activities.validation.validator import JobValidator, ValidatedJob, spec_hash
 from muster.errors import InvalidJob, JobConflict
 from muster.models.job import Job
@@ -24,19 +33,10 @@ from muster.models.status import JobStatus, Phase
 from scheduler.kube import kinds
 from scheduler.kube.errors import ApiError, exceeds_quota, is_permanent
 from scheduler.protocol import WRITE_REFUSED
-from scheduler.records.record import SPEC_HASH, Edit, JobRecord, group_status
+from scheduler.records.origin import Origin, Receipts, temporal_submitter
+from scheduler.records.record import Edit, JobRecord, group_status
 
-
-def name_conflict(job: Job, holder: JobRecord) -> JobConflict | None:
-    """A cancelled job gives up its name. Any other keeps it from a different spec."""
-    if holder.adopted:
-        return JobConflict(f"name: PodGroup {job.key} holds another controller's pods")
-    if holder.status.phase is Phase.CANCELLED or holder.annotations[SPEC_HASH] == spec_hash(job):
-        return None
-    return JobConflict(
-        f"name: job {job.key} exists ({holder.status.phase}) with a different spec; "
-        f"choose another name, or run `muster delete -n {job.namespace} {job.name}`"
-    )
+_UNPROVEN = "submitter: the start's voucher is not valid for it, so it counts as any Temporal start"
 
 
 class Queueing:
@@ -45,6 +45,7 @@ class Queueing:
     def __init__(self, context: Context, validator: JobValidator) -> None:
         self._context = context
         self._validator = validator
+        self._vouchers = Vouchers(context)
 
     @activity.defn(name="queue")
     async def queue(self, queued: QueueInput) -> Queued:
@@ -103,7 +104,7 @@ class Queueing:
 
         def news(record: JobRecord | None) -> JobStatus | None:
             if record is None or record.uid != ticket.uid:
-                gone = {"reason": "Deleted", "message": "The job that it followed was deleted."}
+                gone = {"reason": "Deleted", "message": "The job that it followed has gone."}
                 return known.model_copy(update={"phase": Phase.CANCELLED, **gone})
             return record.status if record.status.phase is not known.phase else None
 
@@ -115,13 +116,20 @@ class Queueing:
 
     async def _queue(self, job: Job, queued: QueueInput) -> Queued:
         context = self._context
+        if (earlier := await earlier_runs_job(context, job.namespace, queued.owner)) and (
+            earlier.key != job.key
+        ):
+            return Queued(ticket=self._ticket(earlier), status=earlier.status)
+        origin = await self._vouchers.verify(queued, spec_hash(job))
         # Only a lost race, or a job that was submitted before, makes a read worth its cost.
         holder = await context.store.read(job.key) if job.key in context.view.jobs else None
-        if holder and (answer := await self._meet_holder(job, queued, holder)):
+        if holder and (answer := await self._meet_holder(job, queued, origin, holder)):
             return answer
         validated = await self._validator.validate(job, context.mode)
+        if holder:
+            await vacate(context, holder, queued.owner)
         try:
-            record = await self._create(job, queued, validated)
+            record = await self._create(job, queued, origin, validated, holder)
         except ApiError as error:
             if error.reason != "AlreadyExists":
                 if is_permanent(error):
@@ -136,36 +144,65 @@ class Queueing:
         answer.offered = await first_offer_came(context.view, record)
         return answer
 
-    async def _meet_holder(self, job: Job, queued: QueueInput, holder: JobRecord) -> Queued | None:
-        """Returns None once the name is free."""
-        context = self._context
-        if holder.adopted and (conflict := name_conflict(job, holder)):
+    async def _meet_holder(
+        self, job: Job, queued: QueueInput, origin: Origin | None, holder: JobRecord
+    ) -> Queued | None:
+        """Returns None if the holder has finished, and this job is to take its place."""
+        context, me, conflict = self._context, queued.owner, name_conflict(job, holder)
+        if holder.adopted and conflict:
             raise conflict
-        if holder.owner.run_id == queued.owner.run_id and not name_conflict(job, holder):
+        if holder.finished:
+            mine = me.run_id in (holder.owner.run_id, holder.status.run_id)
+        else:
+            mine = same_workflow(holder, me) and holder.status.reason != "Abandoned"
+        if mine and not conflict:
             resolved = (
                 (await self._validator.validate(job, holder.mode)).job if job.profile else job
             )
             return await self._owned(resolved, holder)
-        if not holder.finished and (
-            holder.owner.workflow_id == queued.owner.workflow_id
-            or await owner_has_closed(context.temporal, holder.owner)
-        ):
-            await abandon(context, holder, "its workflow ended without it")
-            raise not_yet(f"an abandoned job {job.key} is being cleared")
-        if holder.status.phase is Phase.CANCELLED:
-            await context.store.delete(holder)
-            return None
-        if conflict := name_conflict(job, holder):
-            raise conflict
+        # A reset carries the first run's request, and is not a repeat of it.
+        request = (
+            origin.receipt(spec_hash(job)) if origin and me.run_id == me.first_run_id else None
+        )
+        if not (request and has_answered(holder, request)):
+            if holder.finished:
+                return None
+            if same_workflow(holder, me) or await owner_has_closed(context.temporal, holder.owner):
+                await abandon(context, holder, "its workflow ended without it")
+                raise not_yet(f"an abandoned job {job.key} is being cleared")
+            if conflict:
+                raise conflict
+            if request and not await attach(context, holder, request):
+                raise not_yet(f"job {job.key} has just ended")
         return Queued(ticket=self._ticket(holder), status=holder.status, owned=False)
 
-    async def _create(self, job: Job, queued: QueueInput, validated: ValidatedJob) -> JobRecord:
+    async def _create(
+        self,
+        job: Job,
+        queued: QueueInput,
+        origin: Origin | None,
+        validated: ValidatedJob,
+        predecessor: JobRecord | None,
+    ) -> JobRecord:
         context = self._context
         status = _placed(queued.status, validated)
-        status.mode, status.warnings = context.mode, [*status.warnings, *validated.warnings]
+        status.mode = context.mode
+        status.warnings = [
+            *status.warnings,
+            *validated.warnings,
+            *changed_claim_warnings(context.view, validated.job),
+            *([_UNPROVEN] if queued.voucher and not origin else []),
+        ]
         ttl = validated.job.ttl_seconds_after_finished
         ttl = context.default_ttl if ttl is None else ttl
-        pod_group = new_pod_group(queued, validated, status, context.mode, spec_hash(job), ttl)
+        receipts = predecessor.receipts.for_next_run() if predecessor else Receipts()
+        status.submitter = temporal_submitter(context.temporal.namespace)
+        if origin:
+            status.submitter, ttl = origin.submitter, max(ttl, origin.least_ttl)
+            receipts = receipts.adding(origin.receipt(spec_hash(job)))
+        pod_group = new_pod_group(
+            queued, validated, status, context.mode, spec_hash(job), ttl, receipts
+        )
         if context.store.hides_resources(context.mode, status):
             del pod_group["spec"]["minResources"]
         if context.store.writes_status(context.mode):
@@ -180,7 +217,7 @@ class Queueing:
         if job.volumes and spec_hash(job) in record.vetted:
             # The scheduler places pods by their claims, so those cannot wait.
             try:
-                await create_companions(self._context.kube, job, record, only=kinds.VOLUME_CLAIM)
+                await create_claims(self._context.kube, job)
             except ApiError as error:
                 if not (is_permanent(error) or exceeds_quota(error)):
                     raise

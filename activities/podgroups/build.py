@@ -5,6 +5,7 @@ from collections import Counter
 import orjson
 
 from activities.payloads import QueueInput
+from activities.rendering.companions import build_claims
 from activities.validation.validator import ValidatedJob, gang_topology
 from muster.models.job import Job
 from muster.models.status import JobStatus
@@ -13,6 +14,7 @@ from scheduler.compression import pack
 from scheduler.core import format_amount, pod_requests
 from scheduler.protocol import Mode
 from scheduler.records import record
+from scheduler.records.origin import Receipts
 from scheduler.records.pods import JOB_LABEL
 
 
@@ -44,6 +46,7 @@ def new_pod_group(
     mode: Mode,
     spec_hash: str,
     ttl: int,
+    receipts: Receipts,
 ) -> Json:
     job, spec = validated.job, group_spec(validated.gang)
     if mode is Mode.VOLCANO and (topology := gang_topology(job)):
@@ -55,9 +58,14 @@ def new_pod_group(
         record.SPEC_HASH: spec_hash,
         record.MODE: mode.value,
         record.TTL: str(ttl),
+        record.SUBMITTER: status.submitter,
         "volcano.sh/task-spec": orjson.dumps(summary).decode(),
         **record.Edit(request=queued.request, status=status, gang=validated.gang).annotations(),
     }
+    if receipts.items:
+        annotations[record.RECEIPTS] = pack(receipts)
+    if job.ttl_seconds_after_finished is not None and (claims := build_claims(job)):
+        annotations[record.EXPIRING_CLAIMS] = ",".join(c["metadata"]["name"] for c in claims)
     metadata = {
         "name": job.name,
         "namespace": job.namespace,

@@ -1,9 +1,11 @@
 """Clears a job that has no workflow, and removes one that has finished."""
 
 import time
+from collections.abc import Collection
 from datetime import UTC, datetime
 
 from activities.context import Context
+from activities.pods.claims import release_claims
 from activities.pods.stop import delete_pods, list_pods
 from muster.models import timeline
 from muster.models.status import Phase
@@ -39,8 +41,12 @@ async def abandon(context: Context, record: JobRecord, cause: str) -> bool:
     return True
 
 
-async def purge(context: Context, record: JobRecord) -> None:
-    """Remove a finished job. The garbage collector takes its Services, Secrets and claims."""
+async def purge(context: Context, record: JobRecord, claims: Collection[str] | None) -> None:
+    """Remove a finished job with these of its volume claims, or with all if None.
+
+    The garbage collector takes its Services, Secrets and pages of results.
+    """
     if not record.adopted:
         await delete_pods(context.kube, await list_pods(context.kube, record))
+        await release_claims(context.kube, record.namespace, record.name, claims)
     await context.store.delete(record)

@@ -1,5 +1,6 @@
 """Creates the Services, NetworkPolicies, Secrets, ConfigMaps and claims that a job's pods need."""
 
+from activities.pods.claims import create_claims
 from activities.rendering import build_companions
 from muster.models.job import Job
 from muster.values.base import Json
@@ -15,20 +16,17 @@ KINDS = {
         kinds.SERVICE,
         kinds.SECRET,
         kinds.CONFIG_MAP,
-        kinds.VOLUME_CLAIM,
         kinds.NETWORK_POLICY,
     )
 }
 
 
-async def create_companions(
-    kube: KubeClient, job: Job, record: JobRecord, only: Kind | None = None
-) -> None:
+async def create_companions(kube: KubeClient, job: Job, record: JobRecord) -> None:
+    await create_claims(kube, job)
     for companion in build_companions(job):
-        kind = KINDS[companion["kind"]]
-        if only in (None, kind):
-            metadata = {**companion["metadata"], "ownerReferences": [record.owner_reference()]}
-            await create_owned(kube, kind, {**companion, "metadata": metadata}, record)
+        metadata = {**companion["metadata"], "ownerReferences": [record.owner_reference()]}
+        owned = {**companion, "metadata": metadata}
+        await create_owned(kube, KINDS[companion["kind"]], owned, record)
 
 
 async def create_owned(kube: KubeClient, kind: Kind, obj: Json, record: JobRecord) -> Json:

@@ -34,10 +34,15 @@ def build_companions(job: Job) -> list[Json]:
     if "ssh" in plugins:
         data = _ssh_files(job, plugins["ssh"])
         objects.append(_object(job, "Secret", f"{job.name}-ssh", data=data))
-    for position, volume in enumerate(job.volumes or ()):
-        if volume.volume_claim is not None and (name := claim_name(job, position)):
-            objects.append(_object(job, "PersistentVolumeClaim", name, spec=volume.volume_claim))
     return objects
+
+
+def build_claims(job: Job) -> list[Json]:
+    return [
+        _object(job, "PersistentVolumeClaim", name, spec=volume.volume_claim)
+        for position, volume in enumerate(job.volumes or ())
+        if volume.volume_claim is not None and (name := claim_name(job, position))
+    ]
 
 
 def claim_name(job: Job, position: int) -> str | None:

@@ -44,12 +44,13 @@ class _Base:
     def _arguments(self, request: HttpRequest) -> dict[str, Any]:
         extra = request.extra_seconds
         read = None if extra is None else self._timeout + extra
+        media_type = {} if request.body is None else {"Content-Type": request.media_type}
         return {
             "method": request.method,
             "url": request.path,
             "params": {key: value for key, value in request.params.items() if value is not None},
             "content": request.body,
-            "headers": {} if request.body is None else {"Content-Type": request.media_type},
+            "headers": {**request.headers, **media_type},
             "timeout": httpx.Timeout(self._timeout, read=read),
         }
 

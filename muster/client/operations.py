@@ -1,12 +1,16 @@
 """Each client method once, free of I/O: it yields requests and is sent their replies."""
 
 import json
+import math
+import string
 import time
+import uuid
 from collections.abc import Generator, Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Protocol, TypeVar
 from urllib.parse import quote
 
+import httpx
 from pydantic import ValidationError
 
 from muster.errors import MusterError, Unavailable
@@ -15,6 +19,7 @@ from muster.models.reports import NodeReport, QueueReport
 from muster.models.status import JobStatus, Phase
 from muster.models.wire import (
     API_ROOT,
+    IDEMPOTENCY_KEY,
     MAX_PAGE,
     BadRequest,
     JobPage,
@@ -22,10 +27,12 @@ from muster.models.wire import (
     QueueList,
     SubmittedJob,
     SubmittedJobs,
+    TooManyRequests,
 )
 from muster.values.base import Json, Model
 
 _POLL_SECONDS = 25
+_REPEAT_SECONDS = 20
 _OUTAGE_PATIENCE_SECONDS = 300
 
 T = TypeVar("T")
@@ -52,6 +59,7 @@ class HttpRequest:
     extra_seconds: float | None = 0
     """How long the server may take beyond the client's timeout. None is without end."""
     delay: float = 0
+    headers: Mapping[str, str] = field(default_factory=dict)
 
 
 Steps = Generator[HttpRequest, bytes, T]
@@ -63,23 +71,45 @@ class Scope(Protocol):
     namespace: str
 
 
-def submit(scope: Scope, job: Job | Json) -> Steps[SubmittedJob]:
-    """Submit a job, or one manifest. Submitting the same job again returns its status."""
-    return (yield from submit_all(scope, [job])).items[0]
+def submit(
+    scope: Scope, job: Job | Json, *, idempotency_key: str | None = None
+) -> Steps[SubmittedJob]:
+    """Submit a job, or one manifest. If the same job is active already, returns its status."""
+    return (yield from submit_all(scope, [job], idempotency_key=idempotency_key)).items[0]
 
 
-def submit_all(scope: Scope, jobs: Iterable[Job | Json] | str | bytes) -> Steps[SubmittedJobs]:
-    """Submit jobs, or the text of a YAML or JSON file. All are checked before any is submitted."""
+def submit_all(
+    scope: Scope, jobs: Iterable[Job | Json] | str | bytes, *, idempotency_key: str | None = None
+) -> Steps[SubmittedJobs]:
+    """Submit jobs, or the text of a YAML or JSON file. All are checked before any is submitted.
+
+    Calls with one `idempotency_key` are one request. Each call has its own unless it is given one.
+    """
     if isinstance(jobs, str | bytes):
         body, media_type = jobs.encode() if isinstance(jobs, str) else jobs, "application/yaml"
     else:
         documents = [_document(job) for job in jobs]
         body, media_type = json.dumps(documents).encode(), "application/json"
     params = {"namespace": scope.namespace, "list": True}
-    reply = yield HttpRequest(
-        "POST", f"{API_ROOT}/jobs", params, body, media_type, extra_seconds=300
+    key = quote(idempotency_key or str(uuid.uuid4()), safe=string.punctuation, errors="replace")
+    request = HttpRequest(
+        "POST", f"{API_ROOT}/jobs", params, body, media_type, 300, headers={IDEMPOTENCY_KEY: key}
     )
-    return parse(SubmittedJobs, reply)
+    return parse(SubmittedJobs, (yield from _repeating(request)))
+
+
+def _repeating(request: HttpRequest) -> Steps[bytes]:
+    """Sends the request again for a while, if it may have taken effect without an answer."""
+    deadline = math.inf
+    while True:
+        try:
+            return (yield request)
+        except Unavailable as error:
+            never_sent = deadline == math.inf and isinstance(error.__cause__, httpx.ConnectError)
+            deadline = min(deadline, time.monotonic() + _REPEAT_SECONDS)
+            if never_sent or isinstance(error, TooManyRequests) or time.monotonic() > deadline:
+                raise
+        request = replace(request, delay=1.0)
 
 
 def jobs(
@@ -178,7 +208,7 @@ def cancel(scope: Scope, name: str) -> Steps[JobStatus]:
 
 
 def delete(scope: Scope, name: str) -> Steps[None]:
-    """Cancel the job if need be, then remove it and its logs, which frees its name."""
+    """Cancel the job if need be, then remove it, its logs and the volumes that it created."""
     yield HttpRequest("POST", job_path(scope, name, "purge"), extra_seconds=300)
 
 

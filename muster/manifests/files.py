@@ -1,10 +1,11 @@
 """Reads manifests from files, directories, standard input and request bodies."""
 
 import os
-import secrets
 import sys
 from collections.abc import Iterable, Iterator
+from functools import partial
 from pathlib import Path
+from random import Random
 
 from muster.errors import InvalidJob
 from muster.manifests.bundle import Bundle, read_documents
@@ -30,12 +31,14 @@ def read_paths(paths: Iterable[str | os.PathLike[str]], *, namespace: str | None
     return read_documents(documents, random_suffix, namespace)
 
 
-def read_bytes(data: bytes, source: str = "input", *, namespace: str | None = None) -> Bundle:
-    """Read YAML or JSON. `source` is what messages call it."""
+def read_bytes(
+    data: bytes, source: str = "input", *, namespace: str | None = None, seed: str | None = None
+) -> Bundle:
+    """Read YAML or JSON. `source` is what messages call it. One `seed` generates the same names."""
     documents = list(_documents(data, source))
     if not documents:
         raise _empty(source)
-    return read_documents(documents, random_suffix, namespace)
+    return read_documents(documents, partial(random_suffix, Random(seed)), namespace)
 
 
 def read_file(path: str) -> bytes:
@@ -49,8 +52,9 @@ def read_file(path: str) -> bytes:
         raise InvalidJob(printable(f"{path}: {error.strerror}")) from None
 
 
-def random_suffix() -> str:
-    return "".join(secrets.choice(_SUFFIX_LETTERS) for _ in range(5))
+def random_suffix(source: Random | None = None) -> str:
+    """Long enough never to repeat by chance: the new job would replace a finished one."""
+    return "".join((source or Random()).choices(_SUFFIX_LETTERS, k=8))
 
 
 def _empty(source: str) -> InvalidJob:

@@ -10,6 +10,7 @@ from muster.models.status import JobStatus, Phase
 from muster.values.base import Json, Model
 
 API_ROOT = "/api/v1"
+IDEMPOTENCY_KEY = "Idempotency-Key"
 MAX_WAIT_SECONDS = 60
 MAX_PAGE = 5000
 
@@ -62,7 +63,7 @@ class Problem(Model):
 class SubmittedJob(JobStatus):
     """The status of a job that has just been submitted."""
 
-    created: bool = Field(description="False if the same job had been submitted before.")
+    created: bool = Field(description="False for a repeated request, or if the job was active.")
 
 
 class SubmittedJobs(Model):

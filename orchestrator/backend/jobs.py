@@ -3,48 +3,38 @@
 import asyncio
 import builtins
 import time
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Sequence
+from contextlib import suppress
 
 from temporalio.client import (
-    WorkflowExecutionStatus,
-    WorkflowFailureError,
-    WorkflowHandle,
-    WorkflowQueryFailedError,
     WorkflowUpdateFailedError,
 )
-from temporalio.exceptions import ApplicationError, WorkflowAlreadyStartedError
-from temporalio.service import RPCError, RPCStatusCode
 
 from activities.context import Context
 from activities.podgroups.cleanup import purge
-from activities.podgroups.owners import RPC_TIMEOUT, owner_has_closed
-from activities.queueing import name_conflict
+from activities.podgroups.owners import RPC_TIMEOUT
+from activities.pods.claims import release_claims
 from activities.validation.validator import JobValidator
-from muster.errors import InvalidJob, JobConflict, JobNotFound, MusterError, Unavailable
+from muster.errors import JobConflict, JobNotFound, Unavailable
+from muster.manifests.checks.names import is_name
 from muster.models.changes import JobChange
 from muster.models.job import Job
 from muster.models.reasons import Reader, word
 from muster.models.reports import NodeReport, QueueReport
 from muster.models.status import JobStatus, Phase
 from muster.values.base import Json
+from orchestrator.backend.submission import Submissions
+from orchestrator.backend.temporal_calls import Handle, as_deleted, raise_refusal, temporal_errors
 from scheduler.core import Scheduler
 from scheduler.kube.lease import Election
-from scheduler.protocol import WAITING, WRITE_REFUSED, Mode
+from scheduler.protocol import WAITING, Mode
+from scheduler.records.origin import Origin
 from scheduler.records.pods import JobPod
 from scheduler.records.reading import readable
 from scheduler.records.record import JobRecord
-from workflows.batch_job.steps.intake import WARNINGS_MEMO
-
-Handle = WorkflowHandle[object, object]
 
 _PATIENCE_SECONDS = 30.0
-_SECONDS_BEFORE_ASKING_TEMPORAL = 2.0
 _EXPLAINED_IN_A_LIST = 500
-_REFUSALS: dict[str | None, type[MusterError]] = {
-    "InvalidJob": InvalidJob,
-    "JobConflict": JobConflict,
-}
 
 
 class Jobs:
@@ -55,28 +45,19 @@ class Jobs:
     ) -> None:
         self._context = context
         self._view = context.view
-        self._validator = validator
+        self._submissions = Submissions(context, validator, task_queue)
         self._election = election
-        self._task_queue = task_queue
 
-    async def check(self, job: Job) -> None:
+    async def check(self, job: Job, origin: Origin) -> None:
         """Raise whatever would refuse the job. Changes nothing."""
-        if not await self._same_job(job):
-            await self._validator.validate(job, self._context.mode)
+        await self._submissions.check(job, origin)
 
-    async def submit(self, job: Job, warnings: Sequence[str] = ()) -> tuple[JobStatus, bool]:
-        """Returns the status, and whether the job is new: the same job twice runs once."""
-        if existing := await self._same_job(job):
-            return await self._live_status(existing), False
-        await self._validator.validate(job, self._context.mode)
-        before = self._view.jobs.get(job.key)
-        for _ in range(5):
-            handle, created = await self._start(job, warnings)
-            if record := await self._acceptance(job, handle, before):
-                if conflict := name_conflict(job, record):
-                    raise conflict
-                return await self._live_status(record), created
-        raise Unavailable(f"workflow {job.key} keeps closing before it has queued the job")
+    async def submit(
+        self, job: Job, origin: Origin, warnings: Sequence[str] = ()
+    ) -> tuple[JobStatus, bool]:
+        """Returns the status, and whether this call started the job."""
+        found, created = await self._submissions.submit(job, origin, warnings)
+        return await self._live_status(found) if isinstance(found, JobRecord) else found, created
 
     async def status(self, namespace: str, name: str) -> JobStatus:
         return await self._live_status(await self._record(namespace, name))
@@ -102,7 +83,7 @@ class Jobs:
 
     async def spec(self, namespace: str, name: str) -> Job:
         record = await self._own_record(namespace, name)
-        with _temporal_errors(f"Temporal no longer has the spec of job {record.key}"):
+        with temporal_errors(f"Temporal no longer has the spec of job {record.key}"):
             return Job.model_validate(
                 await self._handle(record).query("spec", rpc_timeout=RPC_TIMEOUT)
             )
@@ -112,7 +93,7 @@ class Jobs:
         record = await self._own_record(namespace, name)
         if record.finished:
             return record.status
-        with suppress(JobConflict), _temporal_errors(""):  # The sweeper clears a closed one.
+        with suppress(JobConflict), temporal_errors(""):  # The sweeper clears a closed one.
             await self._handle(record).cancel(rpc_timeout=RPC_TIMEOUT)
         with suppress(TimeoutError):
             async with asyncio.timeout(5):
@@ -121,6 +102,14 @@ class Jobs:
         return (current or record).status
 
     async def delete(self, namespace: str, name: str) -> None:
+        """Also removes the volume claims that any run of the name has left."""
+        key = f"{namespace}/{name}"
+        if (
+            is_name(name)
+            and not await self._context.store.inspect(key)
+            and await release_claims(self._context.kube, namespace, name, doomed=None)
+        ):
+            return None
         record = await self._record(namespace, name)
         if record.fault and not record.adoption.borrowed:
             return await self._context.store.discard(record)
@@ -129,7 +118,7 @@ class Jobs:
             # The finalizer keeps the PodGroup until its workflow has stopped the pods.
             await self.cancel(namespace, name)
             await self._ended(record, _PATIENCE_SECONDS)
-        await purge(self._context, record)
+        await purge(self._context, record, claims=None)
         with suppress(TimeoutError):
             async with asyncio.timeout(2):
                 await self._view.until(record.key, lambda now: not now or now.uid != record.uid)
@@ -173,79 +162,10 @@ class Jobs:
             )
         return record
 
-    async def _same_job(self, job: Job) -> JobRecord | None:
-        """The job that holds this name, if it is this one. Raises if it is another."""
-        holder = await self._context.store.read(job.key) if job.key in self._view.jobs else None
-        if holder is None or holder.status.phase is Phase.CANCELLED:
-            return None
-        if not holder.finished:
-            with _temporal_errors(f"Temporal has no namespace {holder.owner.namespace}"):
-                if await owner_has_closed(self._context.temporal, holder.owner):
-                    # It has just finished, or else the new workflow will clear it.
-                    holder = await self._context.store.read(job.key)
-                    if not (holder and holder.finished) or holder.status.phase is Phase.CANCELLED:
-                        return None
-            if holder.deleting or holder.status.reason == "Cancelled":
-                raise JobConflict(
-                    f"name: job {job.key} is being cancelled; wait until it has ended"
-                )
-        if conflict := name_conflict(job, holder):
-            raise conflict
-        return holder
-
-    async def _start(self, job: Job, warnings: Sequence[str]) -> tuple[Handle, bool]:
-        temporal = self._context.temporal
-        with _temporal_errors(f"Temporal has no namespace {temporal.namespace}"):
-            try:
-                return await temporal.start_workflow(
-                    "BatchJob",
-                    job.to_json(),
-                    id=job.key,
-                    task_queue=self._task_queue,
-                    memo={WARNINGS_MEMO: [w[:400] for w in warnings[:50]]} if warnings else None,
-                    static_summary=f"{job.size} pod{'s' * (job.size != 1)} in {job.namespace}",
-                    rpc_timeout=RPC_TIMEOUT,
-                    # This replica runs the first task if it has room, with no trip through a queue.
-                    request_eager_start=True,
-                ), True
-            except WorkflowAlreadyStartedError as running:
-                return temporal.get_workflow_handle(job.key, run_id=running.run_id), False
-
-    async def _acceptance(
-        self, job: Job, handle: Handle, before: JobRecord | None
-    ) -> JobRecord | None:
-        """Wait for the job's PodGroup, or its refusal. None: the workflow was an older job's."""
-
-        def accepted(record: JobRecord | None) -> JobRecord | None:
-            return record if record and not (before and record.uid == before.uid) else None
-
-        deadline = time.monotonic() + _PATIENCE_SECONDS
-        while time.monotonic() < deadline:
-            with suppress(TimeoutError):
-                async with asyncio.timeout(_SECONDS_BEFORE_ASKING_TEMPORAL):
-                    return await self._view.until(job.key, accepted)
-            with _temporal_errors(f"workflow {job.key} vanished"):
-                described = await handle.describe(rpc_timeout=RPC_TIMEOUT)
-            if described.status is not WorkflowExecutionStatus.RUNNING:
-                try:
-                    await handle.result(follow_runs=False)
-                except WorkflowFailureError as failure:
-                    _raise_refusal(failure.cause)
-                return accepted(await self._context.store.read(job.key))
-        cause = ""
-        with suppress(RPCError, WorkflowQueryFailedError):
-            status = await handle.query("status", result_type=JobStatus, rpc_timeout=RPC_TIMEOUT)
-            cause = f". {status.message}" if status.reason == WRITE_REFUSED else ""
-        raise Unavailable(
-            f"job {job.key} is stored in Temporal but not queued yet; "
-            f"submitting it again is safe{cause}"
-        )
-
     async def _ended(self, record: JobRecord, timeout: float) -> JobStatus | None:
         def final(now: JobRecord | None) -> JobStatus | None:
             if now is None or now.uid != record.uid:
-                gone = {"phase": Phase.CANCELLED, "reason": "Deleted", "message": "It was deleted."}
-                return record.status.model_copy(update=gone)
+                return as_deleted(record.status)
             return now.status if now.finished else None
 
         if record.finished:
@@ -263,11 +183,11 @@ class Jobs:
         if record.finished:
             raise JobConflict(ended)
         try:
-            with _temporal_errors(ended):
+            with temporal_errors(ended):
                 async with asyncio.timeout(_PATIENCE_SECONDS):
                     await self._handle(record).execute_update(update, args=arguments)
         except WorkflowUpdateFailedError as failure:
-            _raise_refusal(failure.cause)
+            raise_refusal(failure.cause)
             raise JobConflict(ended) from failure
         except TimeoutError:
             raise Unavailable(f"job {record.key} did not answer; it may yet {update}") from None
@@ -350,18 +270,3 @@ def _last_told(record: JobRecord) -> dict[str, object]:
 
 def _winding_up(record: JobRecord) -> bool:
     return record.finished or record.status.phase is Phase.STOPPING
-
-
-def _raise_refusal(cause: BaseException) -> None:
-    if isinstance(cause, ApplicationError) and cause.type in _REFUSALS:
-        raise _REFUSALS[cause.type](cause.message)
-
-
-@contextmanager
-def _temporal_errors(if_not_found: str) -> Iterator[None]:
-    try:
-        yield
-    except RPCError as error:
-        if error.status is RPCStatusCode.NOT_FOUND:
-            raise JobConflict(if_not_found) from error
-        raise Unavailable(f"Temporal did not answer: {error.message}") from error

@@ -21,7 +21,7 @@ from scheduler.kube import kinds
 from scheduler.live.view import Observer
 from scheduler.live.waker import Waker
 from scheduler.records.pods import ORPHANED, JobPod, read_job_pod
-from scheduler.records.record import JobRecord
+from scheduler.records.record import EXPIRING_CLAIMS, JobRecord
 
 log = logging.getLogger(__name__)
 
@@ -76,7 +76,8 @@ class Janitor(Observer):
                 record.adopted
                 or await owner_state(self._context.temporal, record.owner) is not OwnerState.RUNNING
             ):
-                await purge(self._context, record)
+                claims = record.annotations.get(EXPIRING_CLAIMS, "").split(",")
+                await purge(self._context, record, claims)
                 return
         except (RPCError, Unavailable) as error:
             log.debug("cannot delete %s yet: %s", key, error)

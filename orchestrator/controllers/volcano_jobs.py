@@ -9,6 +9,7 @@ from datetime import datetime
 
 from activities.context import Context
 from activities.pods.adopted import unchanged
+from activities.pods.claims import claims_of, set_owner
 from muster.errors import InvalidJob, JobConflict, JobNotFound, Unavailable
 from muster.manifests import read_job
 from muster.manifests.checks.names import legal_name
@@ -21,6 +22,7 @@ from scheduler.kube.client import key_of
 from scheduler.kube.errors import ApiError
 from scheduler.kube.watch import Watch
 from scheduler.live.view import Observer
+from scheduler.records.origin import Origin, digest, namespace_submitter
 from scheduler.records.record import JobRecord
 
 log = logging.getLogger(__name__)
@@ -138,11 +140,13 @@ class VolcanoJobs(Observer):
         try:
             job, warnings = read_job(document, suffix="")
             job.labels = (job.labels or {}) | {SOURCE_LABEL: _label(metadata["uid"], job.name)}
-            # The job must last until its end is on the Job, whose own TTL then removes both.
-            job.ttl_seconds_after_finished = max(
-                job.ttl_seconds_after_finished or 0, self._context.default_ttl, 60
+            origin = Origin(
+                submitter=namespace_submitter(job.namespace),
+                request_id=digest(metadata["uid"], str(metadata["generation"])),
+                # The job must last until its end is on the Job, whose own TTL then removes both.
+                least_ttl=max(self._context.default_ttl, 60),
             )
-            await self._jobs.submit(job, warnings)
+            await self._jobs.submit(job, origin, warnings)
         except (InvalidJob, JobConflict) as error:
             age = time.time() - _seconds(metadata["creationTimestamp"])
             missing = isinstance(error, InvalidJob) and error.code in _MISSING_NEIGHBOUR
@@ -166,11 +170,20 @@ class VolcanoJobs(Observer):
         wanted = volcano_status(stored, status, record.gang.minimum, note)
         wanted |= {"controlledResources": {_SUBMITTED: record.name}, "version": version}
         if not wanted.items() <= stored.items():
+            if record.finished:
+                await self._take_claims(manifest, record)
             await self._write(manifest, wanted)
             await asyncio.sleep(0.1)  # A live reason may differ at every look.
         elif record.finished:
             return await self._expire(manifest)
         return _LIVE_REASON_SECONDS if waits else None
+
+    async def _take_claims(self, manifest: Json, record: JobRecord) -> None:
+        """As in Volcano they go with the Job, which may outlast the record."""
+        identity = {part: manifest["metadata"][part] for part in ("name", "uid")}
+        owner = {"apiVersion": kinds.VOLCANO_JOB.api_version, "kind": "Job", **identity}
+        for claim in await claims_of(self._context.kube, record.namespace, record.name):
+            await set_owner(self._context.kube, claim, owner)
 
     async def _expire(self, manifest: Json) -> float | None:
         ttl, metadata = manifest["spec"].get("ttlSecondsAfterFinished"), manifest["metadata"]

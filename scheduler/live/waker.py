@@ -2,14 +2,14 @@
 
 import asyncio
 import logging
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterable
 from contextlib import suppress
 
 from muster.errors import Unavailable
 from muster.models.status import Phase
 from scheduler.kube import kinds
 from scheduler.live.view import ClusterView, Observer
-from scheduler.protocol import Fate, Mode, Wake
+from scheduler.protocol import Fate, Mode, SchedulingRequest, Wake
 from scheduler.records.record import JobRecord
 
 log = logging.getLogger(__name__)
@@ -19,6 +19,7 @@ Signal = Callable[[JobRecord, Wake], Awaitable[None]]
 
 MISSING = "Missing"
 
+_NO_REQUEST = SchedulingRequest(submitted_at=0)
 _SIGNALS_IN_FLIGHT = 16
 _FIRST_REPEAT, _SLOWEST_REPEAT = 5.0, 120.0
 _GATHER_SECONDS = 0.03
@@ -52,6 +53,8 @@ class Waker(Observer):
         self._in_first_pass: set[str] = set()
         self.dependents: dict[str, set[str]] = {}
         """For each job, the jobs that wait for it."""
+        self._outlasting: dict[str, set[str]] = {}
+        """For each job, those that have seen it end and still wait for others."""
 
     async def run(self) -> None:
         for record in self._view.jobs.values():
@@ -71,15 +74,14 @@ class Waker(Observer):
     def job_changed(self, old: JobRecord | None, new: JobRecord | None) -> None:
         record = new or old
         assert record
-        for awaited in old.request.awaits if old else ():
-            self.dependents.get(awaited, set()).discard(record.key)
-            if not self.dependents.get(awaited):
-                self.dependents.pop(awaited, None)
-        for awaited in new.request.awaits if new and not new.finished else ():
-            self.dependents.setdefault(awaited, set()).add(record.key)
+        before = old.request if old else _NO_REQUEST
+        after = new.request if new and not new.finished else _NO_REQUEST
+        _reindex(self.dependents, record.key, before.awaits, after.awaits)
+        _reindex(self._outlasting, record.key, before.outlasted, after.outlasted)
         if (old and old.progress) != (new and new.progress):
-            for dependent in self.dependents.get(record.key, ()):
-                self._nudge(dependent)
+            for index in (self.dependents, self._outlasting):
+                for dependent in index.get(record.key, ()):
+                    self._nudge(dependent)
         if new and old is None and awaits_first_offer(new):
             self._new_jobs.add(new.key)
         if new and self._behind(new) and (old is None or _summons(old) != _summons(new)):
@@ -135,6 +137,9 @@ class Waker(Observer):
             return True
         if record.deleting and not allocation.stopping:
             return True
+        for key, uid in record.request.outlasted.items():
+            if (latest := self._view.jobs.get(key)) and latest.uid != uid:
+                return True
         awaits = record.request.awaits.items()
         return any(dependency_progress(self._view, key) != seen for key, seen in awaits)
 
@@ -211,5 +216,17 @@ class Waker(Observer):
         return True
 
 
+def _reindex(
+    index: dict[str, set[str]], job: str, before: Iterable[str], after: Iterable[str]
+) -> None:
+    for key in before:
+        index.get(key, set()).discard(job)
+        if not index.get(key):
+            index.pop(key, None)
+    for key in after:
+        index.setdefault(key, set()).add(job)
+
+
 def _summons(record: JobRecord) -> tuple[object, ...]:
-    return record.uid, record.allocation.number, record.deleting, record.request.awaits
+    request = record.request
+    return record.uid, record.allocation.number, record.deleting, request.awaits, request.outlasted

@@ -3,6 +3,7 @@
 import pytest
 
 from activities.rendering import build_companions, build_hook_pod, build_pod
+from activities.rendering.companions import build_claims
 from muster.manifests.checks.shapes import SHAPES
 from muster.models.controls import Hook
 from tests.formats.builders import batch, bsub, child, jobset, native, read, task, training
@@ -48,6 +49,7 @@ def test_kubernetes_accepts_what_is_rendered(name, kube, namespace):
         *(build_pod(job, each, 0, 1) for each in job.tasks),
         build_hook_pod(job, job.tasks[0], Hook(command=["true"]), "pre", 1),
         *build_companions(job),
+        *build_claims(job),
     ]
     for body in objects:
         accepted = kube.request(

@@ -7,6 +7,7 @@ import json
 from cryptography.hazmat.primitives import serialization
 
 from activities.rendering import build_companions, build_hook_pod, build_pod
+from activities.rendering.companions import build_claims
 from tests.formats.builders import batch, env_of, native, read, task, template, variables
 
 
@@ -141,7 +142,7 @@ def test_volumes_are_mounted_and_only_described_claims_are_created():
         {"mountPath": "/scratch"},
     ]
     job = read(native(volumes=volumes))
-    [created] = build_companions(job)
+    [created] = build_claims(job)
     assert (created["metadata"]["name"], created["spec"]) == ("train-pvc-0", claim)
     assert build_pod(job, job.tasks[0], 0, 1)["spec"]["volumes"] == [
         {"name": "muster-volume-0", "persistentVolumeClaim": {"claimName": "train-pvc-0"}},

@@ -70,7 +70,7 @@ def test_a_job_started_again_right_after_a_terminate_never_overlaps_the_old_one(
     assert batch.result("again")["phase"] == "Succeeded"
 
 
-def test_the_same_job_started_twice_runs_once(batch, gate, tmp_path):
+def test_an_active_job_started_twice_runs_once(batch, gate, tmp_path):
     once = job("once", task(f"echo ran >> {tmp_path}/runs; {gate.script}"))
     workflows = [batch.start(once), batch.start(once, "twin"), batch.start(once, "quitter")]
     owner = batch.until("once", "Running")["workflowId"].split("/")[1]
@@ -81,7 +81,6 @@ def test_the_same_job_started_twice_runs_once(batch, gate, tmp_path):
     assert batch.error("different").type == "JobConflict"
     gate.open()
     assert batch.result(owner) == batch.result(workflows[0])
-    assert batch.result(batch.start(once, "latecomer"))["phase"] == "Succeeded"
     assert (tmp_path / "runs").read_text() == "ran\n"
 
 

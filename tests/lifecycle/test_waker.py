@@ -23,9 +23,12 @@ def test_the_job_whose_wait_closes_a_cycle_is_woken():
 
     woken, waker = [], Recording(None, None)
     for key, awaited in ("ab", "db", "bc", "ca"):
-        request = SimpleNamespace(awaits={awaited: "Waiting"})
+        request = SimpleNamespace(awaits={awaited: "Waiting"}, outlasted={})
         old = SimpleNamespace(
-            key=key, progress="Waiting", request=SimpleNamespace(awaits={}), fault=None
+            key=key,
+            progress="Waiting",
+            request=SimpleNamespace(awaits={}, outlasted={}),
+            fault=None,
         )
         new = SimpleNamespace(
             key=key, progress="Waiting", request=request, finished=False, fault=None

@@ -28,17 +28,16 @@ async def check_dependencies(job: Job, state: WorkflowState) -> Outcome | None:
         return None
     assert state.ticket
     condition = dependencies.parse(job.depends_on)
-    # A job that has ended is remembered, since its TTL may pass before the others end.
-    known = {key: seen for key, seen in state.dependencies.items() if _ended(seen)}
-    wanted = sorted(condition.jobs(job.namespace) - known.keys())
-    asked = DependencyInput(ticket=state.ticket, jobs=wanted)
+    asked = DependencyInput(ticket=state.ticket, jobs=sorted(condition.jobs(job.namespace)))
     found = await calls.local("read_dependencies", asked, Dependencies, "Check its dependencies")
-    deleted = {
-        key: Dependency(progress=Phase.CANCELLED, phase=Phase.CANCELLED)
+    # A job's end is remembered past its TTL, until its name runs again.
+    deleted = Dependency(progress=Phase.CANCELLED, phase=Phase.CANCELLED)
+    gone = {
+        key: seen if _ended(seen) else deleted
         for key, seen in state.dependencies.items()
-        if seen.phase and key in found.jobs and not found.jobs[key].phase
+        if seen.phase and not (key in found.jobs and found.jobs[key].phase)
     }
-    state.dependencies = known | found.jobs | deleted
+    state.dependencies = found.jobs | gone
     states = {
         key: dependencies.DependencyState(seen.phase, seen.started, seen.exit_code)
         for key, seen in state.dependencies.items()
@@ -59,6 +58,11 @@ async def check_dependencies(job: Job, state: WorkflowState) -> Outcome | None:
 def awaited_progress(state: WorkflowState) -> dict[str, str]:
     """What the leader is to watch for this job."""
     return {key: seen.progress for key, seen in state.dependencies.items() if not _ended(seen)}
+
+
+def outlasted_runs(state: WorkflowState) -> dict[str, str]:
+    """The ended jobs whose names the leader is to watch for a new run."""
+    return {key: seen.uid for key, seen in state.dependencies.items() if seen.uid and _ended(seen)}
 
 
 def _ended(job: Dependency) -> bool:

@@ -13,7 +13,7 @@ from muster.models import timeline
 from muster.models.job import Job
 from muster.models.status import JobStatus, Phase
 from scheduler.protocol import SchedulingRequest
-from workflows.batch_job.holds import awaited_progress
+from workflows.batch_job.holds import awaited_progress, outlasted_runs
 from workflows.batch_job.round_pods import RoundPods
 from workflows.batch_job.state import WorkflowState
 from workflows.common.calls import EVENTS_PER_RUN
@@ -71,6 +71,7 @@ class Reporter:
             preemptions=status.preemptions,
             preempted_seconds=state.preempted_seconds,
             awaits=awaited_progress(state),
+            outlasted=outlasted_runs(state),
         )
         unfinished = (gang.indexes.unfinished(task.name) < task.replicas for task in gang.job.tasks)
         if gang.epilogue or any(unfinished):

@@ -99,6 +99,10 @@ class BatchJob:
         try:
             if not resumed:
                 queued = await intake.queue(job, state, reporter)
+                if queued.ticket.key != job.key:  # A reset or a retry keeps the generated name.
+                    self._job = job = intake.read_argument(arguments, queued.status.name)[0]
+                    state.status.name = job.name
+                    queued = await intake.queue(job, state, reporter)
                 if not queued.owned:
                     self._following = True
                     if state.cancelled:
@@ -117,6 +121,8 @@ class BatchJob:
             await reporter.drain()
             return None
         except calls.RecordEnded as ended:
+            if intake.reset_after_the_end(state, ended.status):
+                workflow.continue_as_new(arguments[0])
             state.step = "finished"
             if ended.status:
                 state.status = ended.status

@@ -1,18 +1,29 @@
 """The route that submits jobs."""
 
 import asyncio
+import uuid
+from collections.abc import Iterator
 from typing import Annotated
 
-from fastapi import Query, Request, Response
+from fastapi import Header, Query, Request, Response
 
 from muster.errors import InvalidJob, MusterError
 from muster.manifests import Bundle, read_bytes
+from muster.models import dependencies
 from muster.models.job import Job
-from muster.models.wire import STATUS_CODES, SubmittedJob, SubmittedJobs, TooLarge, skipped_objects
+from muster.models.wire import (
+    IDEMPOTENCY_KEY,
+    STATUS_CODES,
+    SubmittedJob,
+    SubmittedJobs,
+    TooLarge,
+    skipped_objects,
+)
 from orchestrator.api.access import JOBS
 from orchestrator.api.context import NAME_PATTERN, TheCaller, TheService, as_seen_by, new_router
 from orchestrator.backend.jobs import Jobs
 from scheduler.concurrency import map_concurrently
+from scheduler.records.origin import Origin, digest, user_submitter
 
 MAX_JOBS = 1000
 _INLINE_BYTES = 16 << 10
@@ -46,20 +57,30 @@ async def submit(
     as_list: Annotated[
         bool, Query(alias="list", description="Answer with a list even for one job.")
     ] = False,
+    key: Annotated[
+        str,
+        Header(
+            alias=IDEMPOTENCY_KEY,
+            max_length=1024,
+            description="Repeating a request with the same key starts nothing twice.",
+        ),
+    ] = "",
 ) -> SubmittedJob | SubmittedJobs:
-    """Every job is checked before any is submitted. Sending the same jobs again is harmless."""
-    bundle = await read_bundle(request, namespace)
+    """Every job is checked before any is submitted."""
+    submitter = user_submitter(caller.name)
+    origin = Origin(submitter=submitter, request_id=digest(submitter, key or uuid.uuid4().hex))
+    bundle = await read_bundle(request, namespace, origin.request_id)
     warnings = [*bundle.warnings, *skipped_objects(bundle.objects)]
     _check_count(bundle)
     for each in sorted({job.namespace for job in bundle.jobs}):
         await caller.require("create", JOBS, each)
     caller.access.writes.charge(caller.name, len(bundle.jobs) - 1)
     if len(bundle.jobs) == 1:
-        status, created = await service.jobs.submit(bundle.jobs[0], warnings)
+        status, created = await service.jobs.submit(bundle.jobs[0], origin, warnings)
         items = [SubmittedJob(**dict(status), created=created)]
         items[0].warnings = list(dict.fromkeys([*warnings, *status.warnings]))
     else:
-        items = await _submit_several(service.jobs, bundle.jobs)
+        items = await _submit_several(service.jobs, bundle.jobs, origin)
     items = await as_seen_by(caller, items)
     if not any(item.created for item in items):
         response.status_code = 200
@@ -68,12 +89,12 @@ async def submit(
     return SubmittedJobs(items=items, warnings=warnings)
 
 
-async def read_bundle(request: Request, namespace: str) -> Bundle:
+async def read_bundle(request: Request, namespace: str, seed: str) -> Bundle:
     """The jobs and other objects of a body in JSON or YAML, whatever its Content-Type says."""
     body = await request.body()
     if len(body) <= _INLINE_BYTES:
-        return read_bytes(body, "request", namespace=namespace)
-    return await asyncio.to_thread(read_bytes, body, "request", namespace=namespace)
+        return read_bytes(body, "request", namespace=namespace, seed=seed)
+    return await asyncio.to_thread(read_bytes, body, "request", namespace=namespace, seed=seed)
 
 
 def _check_count(bundle: Bundle) -> None:
@@ -86,24 +107,38 @@ def _check_count(bundle: Bundle) -> None:
         )
 
 
-async def _submit_several(jobs: Jobs, batch: list[Job]) -> list[SubmittedJob]:
+async def _submit_several(jobs: Jobs, batch: list[Job], origin: Origin) -> list[SubmittedJob]:
     async def check(job: Job) -> None:
         try:
-            await jobs.check(job)
+            await jobs.check(job, origin)
         except MusterError as error:
             raise _reworded(error, job, "no job was submitted") from error
 
     await map_concurrently(check, batch, limit=8)
-    submitted: list[SubmittedJob] = []
-    # One at a time, so that they queue in the order in which they were written.
-    for job in batch:
+    submitted: dict[str, SubmittedJob] = {}
+    # One at a time, so that they queue in order.
+    for job in _dependencies_first(batch):
         try:
-            status, created = await jobs.submit(job)
+            status, created = await jobs.submit(job, origin)
         except MusterError as error:
             outcome = f"the {len(submitted)} jobs before it were submitted, and none after it"
             raise _reworded(error, job, outcome) from error
-        submitted.append(SubmittedJob(**dict(status), created=created))
-    return submitted
+        submitted[job.key] = SubmittedJob(**dict(status), created=created)
+    return [submitted[job.key] for job in batch]
+
+
+def _dependencies_first(batch: list[Job]) -> Iterator[Job]:
+    """As written, except that a job follows those it names, or it would meet their last runs."""
+    left = {job.key: job for job in batch}
+    while left:
+        path = [left.pop(next(iter(left)))]
+        while path:
+            job = path[-1]
+            named = dependencies.parse(job.depends_on).jobs(job.namespace) if job.depends_on else ()
+            if awaited := [key for key in left if key in named]:
+                path.append(left.pop(awaited[0]))
+            else:
+                yield path.pop()
 
 
 def _reworded(error: MusterError, job: Job, outcome: str) -> MusterError:

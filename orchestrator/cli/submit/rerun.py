@@ -61,7 +61,7 @@ def _again(spec: Job, status: JobStatus) -> Json:
     if spec.deadline and spec.deadline < datetime.now(UTC):
         spent.add("deadline")
         print_warnings(["the job's deadline has passed, so the new job has none"])
-    stem = re.sub("-rerun-[a-z0-9]{5}$", "", spec.name)[:36].rstrip("-")
+    stem = re.sub("-rerun-[a-z0-9]{5,8}$", "", spec.name)[:33].rstrip("-")
     kept = {key: value for key, value in spec.to_json().items() if key not in spent}
     return {**kept, "generateName": f"{stem}-rerun-"}
 

@@ -15,6 +15,7 @@ from scheduler.compression import pack
 from scheduler.protocol import Mode, Owner, SchedulingRequest
 from scheduler.records import record
 from scheduler.records.allocation import Allocation
+from scheduler.records.origin import namespace_submitter
 from scheduler.records.record import Adoption, Edit, JobRecord, group_status, is_job
 
 
@@ -57,6 +58,7 @@ async def open_record(
         record.SPEC_HASH: "",
         record.MODE: Mode.MUSTER.value,
         record.TTL: str(context.default_ttl),
+        record.SUBMITTER: namespace_submitter(namespace),
     }
     identity = {"name": name, "namespace": namespace}
     draft = JobRecord({"metadata": {**identity, "uid": "", "annotations": annotations}})

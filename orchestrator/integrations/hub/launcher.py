@@ -21,6 +21,7 @@ from orchestrator.backend.logs import LogQuery, open_logs
 from orchestrator.integrations.hub.cancellation import caller_gave_up
 from orchestrator.integrations.hub.request import SessionRequest, read_request
 from orchestrator.settings import Settings
+from scheduler.records.origin import Origin, digest, temporal_submitter
 from workflows.batch_job.workflow import failure_text
 
 log = logging.getLogger(__name__)
@@ -95,7 +96,11 @@ class Launcher:
         wait_until = time.time() + (settings.hub_timeout_seconds if patience is None else patience)
         run_id = info.workflow_run_id or info.activity_run_id
         job = request.job(settings, f"{run_id}-{info.activity_id}")
-        await self._jobs.submit(job, request.warnings)
+        origin = Origin(
+            submitter=temporal_submitter(self._context.temporal.namespace),
+            request_id=digest(run_id or "", info.activity_id),
+        )
+        await self._jobs.submit(job, origin, request.warnings)
         launch = _Launch(namespace=job.namespace, name=job.name, wait_until=wait_until)
         activity.heartbeat(launch)
         return launch

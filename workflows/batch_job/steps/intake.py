@@ -6,7 +6,7 @@ from datetime import timedelta
 from temporalio import workflow
 from temporalio.exceptions import ApplicationError
 
-from activities.payloads import FollowInput, Queued, QueueInput
+from activities.payloads import VOUCHER_MEMO, FollowInput, Queued, QueueInput
 from muster.errors import InvalidJob
 from muster.manifests import read_job
 from muster.models.job import Job
@@ -26,14 +26,15 @@ _MOST_WARNINGS = 20
 _LONGEST_PAUSE = 300.0
 
 
-def read_argument(arguments: tuple[object, ...]) -> tuple[Job, list[str]]:
+def read_argument(arguments: tuple[object, ...], name: str = "") -> tuple[Job, list[str]]:
+    """`name` is one that an earlier run of the workflow generated."""
     try:
         if len(arguments) != 1:
             raise InvalidJob(f"BatchJob takes one argument, the job; it got {len(arguments)}")
         if isinstance(arguments[0], UndecodablePayload):
             raise arguments[0]
         # Long enough that a schedule's runs never meet: a second would only follow the first.
-        job, warnings = _read(arguments[0], suffix=workflow.uuid4().hex[:8])
+        job, warnings = _read(arguments[0], suffix=(name or workflow.uuid4().hex[:8])[-8:])
     except InvalidJob as error:
         raise ApplicationError(str(error), type="InvalidJob", non_retryable=True) from None
     earlier = workflow.memo_value(WARNINGS_MEMO, None)
@@ -58,6 +59,7 @@ async def queue(job: Job, state: WorkflowState, reporter: Reporter) -> Queued:
     hold = holds.current_hold(job, state, workflow.time())
     reporter.enter(Phase.HELD if hold else Phase.QUEUED, *(hold or WAITING))
     gang = RoundPods(job, state.round, state.tally, epilogue=False)
+    voucher = workflow.memo_value(VOUCHER_MEMO, None)
     wanted = QueueInput(
         job=job.to_json(),
         owner=Owner(
@@ -69,11 +71,12 @@ async def queue(job: Job, state: WorkflowState, reporter: Reporter) -> Queued:
         # A profile may add a hold, which the workflow has yet to see.
         request=reporter.request(gang, eligible=not hold and not job.profile),
         status=reporter.status(gang),
+        voucher=voucher if isinstance(voucher, dict) else None,
     )
     queued = await _store(wanted, state)
-    if queued.owned:
+    if queued.owned and queued.ticket.key == job.key:
         # After a crash the record may be ahead of this run, so only what was resolved is taken.
-        for field in ("queue", "priority", "mode", "warnings"):
+        for field in ("queue", "priority", "mode", "warnings", "uid", "submitter"):
             setattr(state.status, field, getattr(queued.status, field))
         reporter.stored(wanted.request, queued.status)
     return queued
@@ -104,6 +107,14 @@ async def _store(wanted: QueueInput, state: WorkflowState) -> Queued:
         with suppress(TimeoutError):
             await workflow.wait_condition(lambda: bool(state.cancelled), timeout=pause)
         pause = min(pause * 1.1, _LONGEST_PAUSE)
+
+
+def reset_after_the_end(state: WorkflowState, stored: JobStatus | None) -> bool:
+    """Whether this run is a reset, to a point in a job that another run has since ended."""
+    info = workflow.info()
+    ended_by_another = stored.run_id != info.run_id if stored else state.step == "finished"
+    is_reset = info.run_id != info.original_execution_run_id
+    return is_reset and ended_by_another and not state.cancelled and workflow.patched("reset-again")
 
 
 async def follow(state: WorkflowState, queued: Queued) -> JobStatus:

@@ -103,6 +103,7 @@ async def finish(context: JobContext, outcome: Outcome) -> None:
         message += f" Pod {failure.pod} {ending}."
     context.reporter.enter(outcome.phase, outcome.reason, message)
     state.status.finished_at, state.round.pods = workflow.now(), {}
+    state.status.run_id = workflow.info().run_id
     report = context.report()
     state.step = "finished"
     await calls.local("finish", report, NoneType, f"End as {outcome.phase}")

@@ -1,0 +1,108 @@
+"""Signs a submission's origin, because any Temporal client can start a workflow with any memo."""
+
+import base64
+import hmac
+import math
+import secrets
+import time
+from datetime import UTC, datetime
+
+import orjson
+from pydantic import ValidationError
+from temporalio.client import WorkflowExecution
+
+from activities.context import Context
+from activities.payloads import VOUCHER_MEMO, QueueInput
+from activities.podgroups.owners import RPC_TIMEOUT
+from muster.values.base import Json, Model
+from scheduler.kube import kinds
+from scheduler.kube.errors import ApiError
+from scheduler.protocol import Owner
+from scheduler.records.origin import Origin
+
+_SECRET = "muster-voucher-key"
+_KEY_LIFE_SECONDS = 60.0
+_VALID_SECONDS = 1800.0
+"""From signing to the workflow's start. Temporal remembers a closed workflow for longer."""
+_PROMPT_SECONDS = 0.25
+"""A start this soon is the first, for a second must wait until the first has closed."""
+
+
+class Voucher(Model):
+    """An origin, signed for one start of one workflow with one spec."""
+
+    origin: Origin
+    issued_at: float
+    signature: str = ""
+
+
+def read_voucher(memo_value: object) -> Voucher | None:
+    """It proves nothing until `Vouchers.verify` has passed it."""
+    try:
+        return Voucher.model_validate(memo_value)
+    except ValidationError:
+        return None
+
+
+async def voucher_of(run: WorkflowExecution) -> Voucher | None:
+    return read_voucher(await run.memo_value(VOUCHER_MEMO, None))
+
+
+class Vouchers:
+    """Issues and verifies vouchers, with a key that the replicas share in a Secret."""
+
+    def __init__(self, context: Context) -> None:
+        self._context = context
+        self._key = b""
+        self._read_at = -math.inf
+
+    async def issue(self, origin: Origin, workflow_id: str, spec_hash: str) -> Json:
+        voucher = Voucher(origin=origin, issued_at=time.time())
+        voucher.signature = await self._sign(voucher, workflow_id, spec_hash)
+        return voucher.to_json()
+
+    async def verify(self, queued: QueueInput, spec_hash: str) -> Origin | None:
+        voucher, owner = read_voucher(queued.voucher), queued.owner
+        if voucher is None:
+            return None
+        age = abs(queued.request.submitted_at - voucher.issued_at)
+        genuine = await self._sign(voucher, owner.workflow_id, spec_hash)
+        signature = voucher.signature.encode(errors="replace")
+        if not (hmac.compare_digest(genuine.encode(), signature) and age < _VALID_SECONDS):
+            return None
+        copied = age > _PROMPT_SECONDS and await self._was_used(voucher, owner)
+        return None if copied else voucher.origin
+
+    async def _was_used(self, voucher: Voucher, owner: Owner) -> bool:
+        since = datetime.fromtimestamp(voucher.issued_at - _VALID_SECONDS, UTC)
+        query = f"WorkflowId = '{owner.workflow_id}' AND StartTime >= '{since:%FT%TZ}'"
+        bearers = [
+            run
+            async for run in self._context.temporal.list_workflows(query, rpc_timeout=RPC_TIMEOUT)
+            if await voucher_of(run) == voucher
+        ]
+        first = min(bearers, key=lambda run: run.start_time, default=None)
+        return first is not None and first.run_id != owner.first_run_id
+
+    async def _sign(self, voucher: Voucher, workflow_id: str, spec_hash: str) -> str:
+        if time.monotonic() > self._read_at + _KEY_LIFE_SECONDS:
+            self._key, self._read_at = await self._shared_key(), time.monotonic()
+        # Defaults are left out, so that a later release's new fields spoil no signature.
+        claims = voucher.model_dump(mode="json", exclude_defaults=True, exclude={"signature"})
+        facts = [self._context.temporal.namespace, workflow_id, spec_hash, claims]
+        return hmac.new(self._key, orjson.dumps(facts), "sha256").hexdigest()
+
+    async def _shared_key(self) -> bytes:
+        kube, namespace = self._context.kube, self._context.system_namespace
+        while not (secret := await kube.get(kinds.SECRET, namespace, _SECRET)):
+            fresh = {
+                "metadata": {"name": _SECRET, "namespace": namespace},
+                "immutable": True,
+                "data": {"key": base64.b64encode(secrets.token_bytes(32)).decode()},
+            }
+            try:
+                await kube.create(kinds.SECRET, fresh)
+            except ApiError as error:
+                if error.reason != "AlreadyExists":
+                    raise
+        return base64.b64decode(secret["data"]["key"])
