@@ -12,6 +12,7 @@ from activities.podgroups.offers import require_thawed
 from activities.podgroups.volcano import prepare_group
 from activities.pods.bind import bind_to_node
 from activities.pods.companions import create_companions, create_owned
+from activities.pods.gpus import mask_gpus
 from activities.pods.members import member_pod, slot_of, template_of
 from activities.pods.pre_bind import PreBind, needs_pre_bind
 from activities.pods.rehearsal import start_obstacle
@@ -153,7 +154,10 @@ class _Bind:
         return Setback(reason="NodeUnsuitable", message=problem) if problem else None
 
     async def _create(self, position: int, record: JobRecord) -> Json:
-        wanted = member_pod(self._job, self._launches[position], self._wanted.attempt, record)
+        launch = self._launches[position]
+        wanted = member_pod(self._job, launch, self._wanted.attempt, record)
+        place = record.allocation.active[slot_of(launch)] if record.mode is Mode.MUSTER else None
+        await mask_gpus(self._context, wanted, place)
         # The policy may have changed while the job waited, and a webhook may single out one pod.
         tenancy, where = self._context.tenancy, f"pod {wanted['metadata']['name']}"
         tenancy.check_pod(record.namespace, wanted, f"{where}, ")

@@ -24,7 +24,8 @@ async def bind_pod(kube: KubeClient, record: JobRecord, slot: Slot, pod: JobPod)
     annotations = {ADOPTED: f"{record.name}/{pod.uid}", SLOT: seat_of(slot)}
     if gpus or ASSIGNED_GPUS in marks(pod.raw):
         annotations[ASSIGNED_GPUS] = gpus
-    if gpus and (record.adoption.lsf or uses_lsf(marks(pod.raw))):
+    in_lsf = record.adoption.lsf or uses_lsf(marks(pod.raw))
+    if (gpus and in_lsf) or LSF_GPU_ALLOC in marks(pod.raw):
         annotations[LSF_GPU_ALLOC] = gpus
     metadata = {"name": pod.name, "annotations": annotations, **unchanged(pod.raw)}
     await bind_to_node(kube, record.namespace, metadata, place.node)

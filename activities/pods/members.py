@@ -4,10 +4,9 @@ from activities.payloads import Launch
 from activities.rendering import build_hook_pod, build_pod
 from muster.models.job import Job
 from muster.values.base import Json
-from scheduler.adoption.spec import LSF_GPU_ALLOC, marks, uses_lsf
-from scheduler.core.model.plan import Place, Slot
+from scheduler.core.model.plan import Slot
 from scheduler.protocol import Mode
-from scheduler.records.pods import ASSIGNED_GPUS, GATE, ROUND, SCHEDULER_NAME, SLOT
+from scheduler.records.pods import GATE, ROUND, SCHEDULER_NAME, SLOT
 from scheduler.records.record import JobRecord
 
 SCHEDULERS = {
@@ -46,34 +45,12 @@ def member_pod(job: Job, launch: Launch, attempt: int, record: JobRecord) -> Jso
         "scheduling.volcano.sh/queue-name": record.raw["spec"]["queue"],
         "volcano.sh/task-spec": f"{launch.hook}-exec" if launch.hook else launch.task,
     }
-    metadata["annotations"].pop(ASSIGNED_GPUS, None)
     if record.mode is Mode.MUSTER:
         # The grant is on that node. Left in, it would start the pod ahead of its gang.
         spec.pop("nodeName", None)
-        _expose_gpus(pod, record.allocation.active[slot_of(launch)])
     elif not spec.get("nodeName"):
         spec["schedulingGates"] = [*spec.get("schedulingGates", ()), {"name": GATE}]
     return pod
-
-
-def _expose_gpus(pod: Json, place: Place) -> None:
-    if not place.gpus:
-        return
-    devices = ",".join(map(str, place.gpus))
-    pod["metadata"]["annotations"][ASSIGNED_GPUS] = devices
-    if uses_lsf(marks(pod)) or LSF_GPU_ALLOC in str(pod["spec"]):
-        pod["metadata"]["annotations"][LSF_GPU_ALLOC] = devices
-    variable = {"name": "NVIDIA_VISIBLE_DEVICES", "value": devices}
-    for part in ("initContainers", "containers"):
-        if part in pod["spec"]:
-            pod["spec"][part] = [
-                {**container, "env": [*_others(container, variable["name"]), variable]}
-                for container in pod["spec"][part]
-            ]
-
-
-def _others(container: Json, name: str) -> list[Json]:
-    return [variable for variable in container.get("env", ()) if variable["name"] != name]
 
 
 def template_of(pod: Json) -> Json:

@@ -12,8 +12,9 @@ from muster.lsf.gpus import request_gpus
 from muster.manifests.checks.names import is_name
 from muster.models.job import Job, Task
 from muster.values.base import Json
-from scheduler.adoption.spec import LSF_GPU, TASK_SPEC, AdoptedSpec, marks
+from scheduler.adoption.spec import LSF_GPU, LSF_GPU_ALLOC, TASK_SPEC, AdoptedSpec, marks
 from scheduler.core import gang_of, pod_requests, scheduling_view
+from scheduler.core.model.gpus import ASSIGNED, NO_DEVICES, UNMASKED, VISIBLE_DEVICES
 from scheduler.core.model.plan import Slot
 from scheduler.protocol import Fate
 from scheduler.records.pods import NO_SLOT, JobPod
@@ -103,6 +104,8 @@ class Shapes:
         gpus = marks(pod).get(LSF_GPU) or self._spec.gpus
         if gpus and not any(name.endswith("/gpu") for name in pod_requests(pod)):
             request_gpus(template, gpus, of_muster=True)  # Its resources can no longer change.
+        if not all(map(_masks_gpus, (*spec.get("initContainers", ()), *spec["containers"]))):
+            metadata["annotations"][UNMASKED] = "true"
         return scheduling_view(Job(name="shape", tasks=[Task(template=template)])).tasks[0].template
 
 
@@ -136,6 +139,17 @@ def seat_id(uid: str) -> str:
 def slot_of(seat: str) -> Slot:
     task, _, number = seat.rpartition("/")
     return Slot(task, int(number))
+
+
+def _masks_gpus(container: Json) -> bool:
+    """Whether it sees only assigned GPUs, whatever its image says."""
+    variables = {variable["name"]: variable for variable in container.get("env", ())}
+    if (variable := variables.get(VISIBLE_DEVICES)) is None:
+        return False
+    if source := variable.get("valueFrom"):
+        path = source.get("fieldRef", {}).get("fieldPath")
+        return path in (f"metadata.annotations['{name}']" for name in (ASSIGNED, LSF_GPU_ALLOC))
+    return variable.get("value", "") in ("", "none", NO_DEVICES)
 
 
 def _claimed(volume: Json, pod: Json) -> Json:

@@ -14,6 +14,10 @@ ASSIGNED = "muster.sh/assigned-gpus"
 _MODEL = "muster.sh/gpu-model"
 _NVLINK = "muster.sh/gpu-nvlink"
 ANNOTATIONS = (GPU, GPU_MEMORY, _MODEL, _NVLINK)
+UNMASKED = "muster.sh/sees-all-gpus"
+"""On the stored template of another controller's pod, which Muster cannot give a variable."""
+VISIBLE_DEVICES = "NVIDIA_VISIBLE_DEVICES"
+NO_DEVICES = "void"
 
 WHOLE = 1_000_000
 """One GPU, in the unit of a share."""

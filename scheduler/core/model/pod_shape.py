@@ -54,6 +54,8 @@ class PodShape:
     exclusive: bool = False
     topology: TopologyConstraint | None = None
     partition: tuple[int, TopologyConstraint] | None = None
+    unmasked: bool = False
+    """It asks for no GPU, and nothing would hide a node's GPUs from it."""
 
     @cached_property
     def amounts(self) -> Amounts:
@@ -114,6 +116,7 @@ def shape_of(job: Job, task: Task) -> PodShape:
             exclusive=bool(job.exclusive),
             topology=_topology_constraint(task.topology),
             partition=(partition.size, levels) if partition and levels else None,
+            unmasked=need is None and gpus.UNMASKED in (metadata.get("annotations") or {}),
         )
     )
 
@@ -179,7 +182,11 @@ def reduce_template(template: Json) -> Json:
     if claims := [v for v in volumes if v.get("persistentVolumeClaim") or v.get("ephemeral")]:
         reduced["volumes"] = claims
     annotations = (template.get("metadata") or {}).get("annotations") or {}
-    kept = {name: annotations[name] for name in gpus.ANNOTATIONS if name in annotations}
+    kept = {
+        name: annotations[name]
+        for name in (*gpus.ANNOTATIONS, gpus.UNMASKED)
+        if name in annotations
+    }
     return {"metadata": {"annotations": kept} if kept else {}, "spec": reduced}
 
 

@@ -2,9 +2,12 @@
 
 from collections.abc import Hashable
 
+from scheduler.core.model.gpus import NO_DEVICES, VISIBLE_DEVICES
 from scheduler.core.model.node import Node
 from scheduler.core.model.objection import Objection, has
 from scheduler.core.placement.filters.interface import NodeFilter, Pod
+
+_EXPOSED = has(f"GPUs that it would see unless its containers set {VISIBLE_DEVICES}={NO_DEVICES}")
 
 
 class NodeConstraints(NodeFilter):
@@ -20,14 +23,14 @@ class NodeConstraints(NodeFilter):
 
 
 class GpuKind(NodeFilter):
-    """Rules out nodes that have no GPU of the model and size that the pod asks for."""
+    """Rules out nodes that lack the GPUs that a pod asks for, or would show it others' GPUs."""
 
     name = "gpu-kind"
 
     def objection(self, pod: Pod, node: Node) -> Objection | None:
         need = pod.shape.gpus
         if need is None:
-            return None
+            return _EXPOSED if node.gpus and pod.shape.unmasked else None
         if not node.gpus:
             return has("no GPUs listed in muster.sh/gpus")
         if any(map(need.suits, node.gpus)):
@@ -37,4 +40,4 @@ class GpuKind(NodeFilter):
         return has(f"no GPU of model {' or '.join(need.models)}")
 
     def kind(self, pod: Pod) -> Hashable:
-        return pod.shape.gpus
+        return pod.shape.gpus or pod.shape.unmasked or None
