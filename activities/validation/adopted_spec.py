@@ -78,7 +78,7 @@ class AdoptedSpecReader:
             tenancy.check_job(job, view.objects[kinds.PRIORITY_CLASS].values())
             gang = gang_of(job)
             checked = view.rules.check(gang)
-            tenancy.check_queue(namespace, checked.queue)
+            tenancy.check_queue(namespace, checked)
         except InvalidJob as error:
             reason = "InvalidQueue" if error.field == "queue" else "InvalidGang"
             refusal = StopOrder(reason=reason, message=str(error))

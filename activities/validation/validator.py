@@ -86,7 +86,6 @@ class JobValidator:
         await self._check_policy(gang)
         if mode is not Mode.NATIVE:
             gang = await self._in_its_queue(gang, mode)
-            self._context.tenancy.check_queue(job.namespace, gang.queue or "default")
         if len(pack(gang)) > _LARGEST_GANG_BYTES:
             raise InvalidJob("tasks: their constraints are too large to store on a PodGroup")
         return ValidatedJob(job, gang, warnings)
@@ -145,14 +144,17 @@ class JobValidator:
 
     async def _in_its_queue(self, view: Job, mode: Mode) -> Job:
         # Volcano evaluates constraints itself, so only the names are Muster's to check.
-        named = view if mode is Mode.MUSTER else _without_constraints(view)
+        # It knows no namespaced Queue, and would take the name for a cluster-wide one.
+        named = view if mode is Mode.MUSTER else _as_volcano_reads(view)
         gang = gang_of(named)
         try:
             checked = self._context.view.rules.check(gang)
         except InvalidJob:
             await self._catch_up()
             checked = self._context.view.rules.check(gang)
-        return view.model_copy(update={"queue": checked.queue, "priority": checked.priority})
+        self._context.tenancy.check_queue(view.namespace, checked)
+        # With its scope stored, a Queue that comes or goes later cannot move the job to another.
+        return view.model_copy(update=checked._asdict())
 
     async def _catch_up(self) -> None:
         """A queue made a moment ago may not have reached the view."""
@@ -167,10 +169,10 @@ class JobValidator:
                 self._context.view.watches[kind].offer(item)
 
 
-def _without_constraints(job: Job) -> Job:
+def _as_volcano_reads(job: Job) -> Job:
     template: Json = {"spec": {"containers": [{}]}}
     tasks = [task.model_copy(update={"template": template, "topology": None}) for task in job.tasks]
-    return job.model_copy(update={"tasks": tasks, "topology": None})
+    return job.model_copy(update={"tasks": tasks, "topology": None, "queue_scope": "Cluster"})
 
 
 def gang_topology(job: Job) -> Json | None:

@@ -1,7 +1,7 @@
 """The native job: the one form that every manifest is read into."""
 
 from collections.abc import Sequence
-from typing import Literal, Self
+from typing import Annotated, Literal, Self
 
 from pydantic import AwareDatetime, Field, model_validator
 
@@ -11,6 +11,8 @@ from muster.values.base import Json, Spec
 from muster.values.duration import Duration
 from muster.values.scalars import Count, Integer, Positive, Text
 
+SecretName = Annotated[str, Field(pattern=r"^[A-Za-z_][-.A-Za-z0-9_]{0,252}$")]
+QueueScope = Literal["Cluster", "Namespaced"]
 _LOCAL_PLUGINS = frozenset({"env", "batch", "jobset", "kubeflow", "lsf"})
 
 
@@ -71,6 +73,9 @@ class Job(Spec):
     namespace: Text = "default"
     queue: Text | None = Field(
         default=None, description="Default: the namespace's only queue, else `default`."
+    )
+    queue_scope: QueueScope | None = Field(
+        default=None, description="Which Queue of that name. Default: the namespace's, if any."
     )
     priority: Integer | None = Field(
         default=None, description="Default: the priority class's value."
@@ -144,6 +149,9 @@ class Job(Spec):
     profile: str | None = None
     plugins: dict[str, list[str]] | None = None
     volumes: list[Volume] | None = None
+    secret_env: list[SecretName] | None = Field(
+        default=None, description="Variables whose values come beside the job, into its Secret."
+    )
     peers: bool | None = Field(
         default=None, description="Give pods names to reach each other. Default: in a gang."
     )

@@ -58,10 +58,11 @@ class Scheduler:
         """Resolve a new job's queue and priority, or raise `InvalidJob`."""
         self._cache.refresh()
         policies = self._cache.policies
-        key = policies.tree.resolve(gang.namespace, gang.queue)
+        key = policies.tree.resolve(gang.namespace, gang.queue, gang.queue_scope)
         if problem := policies.refusal(gang, key):
             raise InvalidJob(problem.message, field=problem.field, code=problem.reason)
-        return Checked(policies.tree.queues[key].spec.name, policies.priority_of(gang)[0])
+        queue, priority = policies.tree.queues[key].spec, policies.priority_of(gang)[0]
+        return Checked(queue.name, priority, "Namespaced" if queue.namespace else "Cluster")
 
     def confirm(self, key: str, members: Members) -> str | None:
         """Why these granted places no longer suit the job, or None if they do."""

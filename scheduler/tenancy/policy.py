@@ -5,14 +5,17 @@ from collections.abc import Iterable, Iterator
 from fnmatch import fnmatchcase
 from pathlib import Path
 
-import yaml
 from pydantic import Field, ValidationError
 
 from muster.errors import InvalidJob, MusterError
+from muster.manifests.parsing.decoding import load_documents
 from muster.manifests.parsing.limits import MAX_PODS
+from muster.manifests.parsing.problems import Reading
+from muster.manifests.parsing.values import resolve
 from muster.models import dependencies
 from muster.models.job import Job
 from muster.values.base import Json, Spec
+from scheduler.core.model.plan import Checked
 from scheduler.records.record import JobRecord
 from scheduler.tenancy.pod_security import PodRights, listed
 
@@ -29,8 +32,8 @@ class NamespacePolicy(PodRights):
     reservations: list[str] = Field(default=["*"])
     priority_classes: list[str] = Field(default=["*"])
     max_priority: int | None = None
-    queue_jumping: bool = True
-    preemption_protection: bool = True
+    queue_jumping: bool = False
+    preemption_protection: bool = False
     max_pods_per_job: int = Field(default=MAX_PODS, ge=1, le=MAX_PODS)
     max_active_jobs: int | None = Field(default=None, ge=0)
     dependency_namespaces: list[str] = Field(default=[])
@@ -80,12 +83,14 @@ class _Document(Spec):
     namespaces: dict[str, NamespacePolicy | None]
 
 
-def read_policies(text: str) -> dict[str, NamespacePolicy]:
+def read_policies(data: bytes) -> dict[str, NamespacePolicy]:
     """By namespace name or pattern. Raises MusterError."""
+    with Reading("").locate():
+        documents = load_documents(data)
+    if len(documents) != 1:
+        raise MusterError(f"the file must hold one YAML document, not {len(documents)}")
     try:
-        document = _Document.model_validate(yaml.safe_load(text))
-    except yaml.YAMLError as error:
-        raise MusterError(f"not YAML: {error}") from error
+        document = _Document.model_validate(resolve(documents[0]))
     except ValidationError as error:
         problems = (
             f"{'.'.join(map(str, problem['loc'])) or 'the file'}: {problem['msg']}"
@@ -102,12 +107,12 @@ def read_policies(text: str) -> dict[str, NamespacePolicy]:
 
 
 class Tenancy:
-    """Follows the operator's file. With none, ordinary namespaces have the default policy."""
+    """Follows the operator's file. With none, there are no tenants to keep from each other."""
 
     def __init__(self, system_namespace: str, file: Path | None = None) -> None:
         self._reserved = {system_namespace, *_KUBERNETES_OWN}
         self._file = file
-        self._policies = {"*": NamespacePolicy()}
+        self._policies = {"*": NamespacePolicy(queue_jumping=True, preemption_protection=True)}
         self._stamp: tuple[int, ...] | None = None
         self.problem: str | None = None
         """What is wrong with the file now. Its last good version stays in force."""
@@ -122,6 +127,10 @@ class Tenancy:
 
     def manages(self, namespace: str) -> bool:
         return self._find(namespace) is not None
+
+    def lists(self, namespace: str) -> bool:
+        """Whether the file makes a tenant of it, by more than `*`."""
+        return listed(namespace, {*self.patterns} - {"*"})
 
     def policy(self, namespace: str) -> NamespacePolicy:
         """Raises InvalidJob for a namespace that Muster does not manage."""
@@ -138,10 +147,12 @@ class Tenancy:
         """What a job asks of the scheduler, less its queue. `job.priority` is as submitted."""
         _refuse(job.namespace, self.policy(job.namespace).job_violations(job, classes))
 
-    def check_queue(self, namespace: str, queue: str) -> None:
-        queues = self.policy(namespace).queues
-        if not listed(queue, queues):
-            _refuse(namespace, [f"{queue!r} (queues: {_names(queues)})"], field="queue")
+    def check_queue(self, namespace: str, queue: Checked) -> None:
+        """A tenant may be able to name its own Queues, so those are `namespace/name` here."""
+        queues, own = self.policy(namespace).queues, queue.queue_scope == "Namespaced"
+        name = f"{namespace}/{queue.queue}" if own else queue.queue
+        if not listed(name, (each for each in queues if each == "*" or ("/" in each) == own)):
+            _refuse(namespace, [f"{name!r} (queues: {_names(queues)})"], field="queue")
 
     def check_pod(self, namespace: str, pod: Json, where: str) -> None:
         """For pods that Muster creates with its own rights. `where` leads each message."""
@@ -190,8 +201,8 @@ class Tenancy:
             stamp = stat.st_ino, stat.st_mtime_ns, stat.st_size
             if stamp != self._stamp:
                 self._stamp = stamp
-                self._policies, self.problem = read_policies(self._file.read_text("utf-8")), None
-        except (OSError, UnicodeError, MusterError) as error:
+                self._policies, self.problem = read_policies(self._file.read_bytes()), None
+        except (OSError, MusterError) as error:
             if isinstance(error, OSError):
                 self._stamp = None
             problem = f"MUSTER_TENANCY_FILE {self._file}: {error}"

@@ -124,10 +124,14 @@ def test_blocked_jobs_are_tried_once_and_again_only_when_it_could_help(monkeypat
 
 def test_check_resolves_the_queue_and_priority():
     core = Core(queue("q"), namespaced_queue("own", "team"), priority_class("high", 9))
-    assert core.check(gang_of(job("a"))) == ("default", 0)
-    assert core.check(gang_of(job("a", namespace="team", priorityClassName="high"))) == ("own", 9)
+    assert core.check(gang_of(job("a"))) == ("default", 0, "Cluster")
+    assert core.check(gang_of(job("a", namespace="team", priorityClassName="high"))) == (
+        "own",
+        9,
+        "Namespaced",
+    )
     core.add(priority_class("usual", 3, globalDefault=True))
-    assert core.check(gang_of(job("a", 9999, namespace="team", queue="q"))) == ("q", 3)
+    assert core.check(gang_of(job("a", 9999, namespace="team", queue="q"))) == ("q", 3, "Cluster")
 
 
 @pytest.mark.parametrize(

@@ -98,7 +98,7 @@ def test_the_chart_keeps_up_with_the_code(helm):
     assert schema["definitions"]["policy"]["properties"].keys() == (
         NamespacePolicy().model_dump().keys()
     )
-    policies = read_policies(objects["ConfigMap", "muster"]["data"]["tenancy.yaml"])
+    policies = read_policies(objects["ConfigMap", "muster"]["data"]["tenancy.yaml"].encode())
     assert policies["lab-*"].max_priority == 1_000_000
 
     (container,) = objects["Deployment", "muster"]["spec"]["template"]["spec"]["containers"]

@@ -13,6 +13,7 @@ from temporalio import workflow
 from temporalio.client import WorkflowUpdateFailedError
 from temporalio.worker import UnsandboxedWorkflowRunner, Worker
 
+from muster import Client
 from orchestrator.sandbox.credentials import Credentials
 from tests.support.batch import job, task
 from tests.support.waiting import wait_for
@@ -226,3 +227,26 @@ def test_a_victim_is_not_told_whose_job_displaced_it(batch, kube, user):
     wait_for(lambda: not kube.list("Pod", theirs, fields="status.phase=Running"))
     kube.delete("Namespace", theirs)
     assert theirs not in str(seen) and "secret-plan" not in str(seen)
+
+
+def test_a_namespaces_own_queue_never_stands_in_for_a_cluster_wide_one(
+    batch, kube, tenancy, queue, service
+):
+    name, namespace = queue(capability={"cpu": "1"}), batch.namespace
+    tenancy.set(namespace, queues=[name])
+    batch.until(batch.start(job("first", task(cpu="1"), queue=name)), "Running")
+    batch.until(batch.start(job("second", task(cpu="1"), queue=name)), "Queued")
+    own = {"apiVersion": "scheduling.x-k8s.io/v1alpha1", "kind": "Queue", "spec": {}}
+    kube.create({**own, "metadata": {"name": name}}, namespace)
+
+    with Client(service.url, service.token) as client:
+        reports = wait_for(
+            lambda: [q for q in client.queues() if q.name == name][1:] and client.queues()
+        )
+    jobs = {q.namespace: (q.running_jobs, q.waiting_jobs) for q in reports if q.name == name}
+    assert jobs == {None: (1, 1), namespace: (0, 0)}
+    batch.start(job("shadowed", queue=name))
+    assert f"queue: '{namespace}/{name}'" in refusal(batch, "shadowed")
+    batch.until(batch.start(job("explicit", queue=name, queueScope="Cluster")), "Queued")
+    tenancy.set(namespace, queues=[f"*/{name}"])
+    batch.until(batch.start(job("granted", queue=name)), "Running")

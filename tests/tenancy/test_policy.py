@@ -1,12 +1,14 @@
 """The policy file, and what a policy allows, as pure code."""
 
+from contextlib import suppress
+
 import pytest
 
 from muster import InvalidJob, Job, MusterError
 from muster.models.reasons import JobRef, Phrase, QueueRef
 from muster.models.wire import TooManyRequests
 from orchestrator.api.rates import BURST_SECONDS, RateLimit
-from scheduler.core.model.plan import Eviction
+from scheduler.core.model.plan import Checked, Eviction
 from scheduler.live.loop import order_for
 from scheduler.tenancy.policy import NamespacePolicy, Tenancy, read_policies
 from tests.support.batch import job, task
@@ -98,9 +100,9 @@ def test_a_host_path_must_lie_in_an_allowed_folder(path):
         ),
         ({"reservations": ["ours"]}, {"reservation": "ours"}, {"reservation": "theirs"}),
         ({"maxPodsPerJob": 2}, {"tasks": [task(replicas=2)]}, {"tasks": [task(replicas=3)]}),
-        ({"queueJumping": False}, {}, {"slaWaitingTime": 0}),
+        ({}, {}, {"slaWaitingTime": 0}),
         (
-            {"preemptionProtection": False},
+            {},
             {"preemption": {"preemptable": True, "delay": 5}},
             {"preemption": {"maxCount": 0}},
         ),
@@ -112,6 +114,41 @@ def test_what_a_job_may_ask_of_the_scheduler(policy, allowed, refused):
         return list(NamespacePolicy(**policy).job_violations(document, CLASSES))
 
     assert (len(violations(allowed)), len(violations(refused))) == (0, 1)
+
+
+def test_a_tenant_must_be_granted_queue_jumping_and_protection(tmp_path):
+    file = tmp_path / "tenancy.yaml"
+    file.write_text("namespaces: {a: {}, b: {queueJumping: yes, preemptionProtection: true}}")
+    for right, fields in (
+        ("queueJumping", {"slaWaitingTime": 0}),
+        ("preemptionProtection", {"preemption": {"preemptable": False}}),
+    ):
+        with pytest.raises(InvalidJob, match=f"{right} is false"):
+            Tenancy("ours", file).check_job(Job(**job("j", namespace="a", **fields)), [])
+        Tenancy("ours", file).check_job(Job(**job("j", namespace="b", **fields)), [])
+        Tenancy("ours").check_job(Job(**job("j", namespace="a", **fields)), [])
+
+
+@pytest.mark.parametrize(
+    ("entry", "scopes"),
+    [
+        ("team-q", {"Cluster"}),
+        ("team*", {"Cluster"}),
+        ("team/team-q", {"Namespaced"}),
+        ("*/team-*", {"Namespaced"}),
+        ("other/team-q", set()),
+        ("*", {"Cluster", "Namespaced"}),
+    ],
+)
+def test_the_allow_list_tells_the_two_kinds_of_queue_apart(tmp_path, entry, scopes):
+    file = tmp_path / "tenancy.yaml"
+    file.write_text(f"namespaces: {{team: {{queues: ['{entry}']}}}}")
+    allowed = set()
+    for scope in ("Cluster", "Namespaced"):
+        with suppress(InvalidJob):
+            Tenancy("ours", file).check_queue("team", Checked("team-q", 0, scope))
+            allowed.add(scope)
+    assert allowed == scopes
 
 
 def test_without_a_file_only_ordinary_namespaces_are_managed():
@@ -165,11 +202,15 @@ def test_a_broken_file_stops_a_start_and_leaves_a_running_policy_in_force(tmp_pa
         ("namespaces: {a: {privilegd: true}}", "namespaces.a.privilegd"),
         ("namespaces: {a: {hostPaths: [data]}}", "absolute"),
         ("namespaces: {a: {queues: standard}}", "namespaces.a.queues"),
+        ("namespaces:\n  a: {maxPodsPerJob: 1}\n  a: {}", "line 3: the key 'a' appears twice"),
+        ('{"namespaces": {"a": {"queues": [], "queues": ["*"]}}}', "'queues' appears twice"),
+        ("namespaces: {a: {maxPriority: 1, max_priority: 9}}", "namespaces.a.max_priority"),
+        ("namespaces: {a: {}}\n---\nnamespaces: {b: {}}", "one YAML document, not 2"),
     ],
 )
 def test_a_mistake_in_the_file_is_named(text, cause):
     with pytest.raises(MusterError, match=cause):
-        read_policies(text)
+        read_policies(text.encode())
 
 
 def test_a_victim_learns_only_names_of_its_own_namespace():

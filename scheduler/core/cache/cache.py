@@ -149,7 +149,7 @@ class SchedulerCache:
                 self.cluster.note_freed(new.pod_set)
 
     def _filing(self, gang: Gang, standing: Standing) -> Filing:
-        key = self.policies.tree.resolve(gang.namespace, gang.queue)
+        key = self.policies.tree.resolve(gang.namespace, gang.queue, gang.queue_scope)
         priority, may_preempt = self.policies.priority_of(gang)
         problem = self.policies.problem(gang, key, running=bool(standing.members))
         queue, order = self.policies.tree.queues.get(key), self.config.default_order

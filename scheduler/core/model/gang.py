@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from muster.errors import InvalidJob
 from muster.models.controls import Preemption
-from muster.models.job import Job, Task
+from muster.models.job import Job, QueueScope, Task
 from muster.values.base import Json
 from scheduler.core.model.pod_shape import (
     PodShape,
@@ -33,6 +33,7 @@ _JOB_FIELDS = (
     "name",
     "namespace",
     "queue",
+    "queue_scope",
     "priority",
     "priority_class_name",
     "min_available",
@@ -69,6 +70,7 @@ class Gang:
     namespace: str
     name: str
     queue: str | None
+    queue_scope: QueueScope | None
     priority: int | None
     priority_class: str | None
     tasks: tuple[GangTask, ...]
@@ -92,6 +94,7 @@ def gang_of(job: Job) -> Gang:
         namespace=job.namespace,
         name=job.name,
         queue=job.queue,
+        queue_scope=job.queue_scope,
         priority=job.priority,
         priority_class=job.priority_class_name or next(iter(classes), None),
         tasks=tasks,

@@ -4,6 +4,7 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from muster.models.job import QueueScope
 from muster.models.reasons import Text
 
 
@@ -71,6 +72,7 @@ class Checked(NamedTuple):
 
     queue: str
     priority: int
+    queue_scope: QueueScope
 
 
 @dataclass(frozen=True, slots=True)

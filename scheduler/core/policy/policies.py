@@ -109,7 +109,7 @@ class Policies:
             if reservation is None:
                 message = _unknown("reservation", gang.reservation, self.reservations)
                 return AdmissionFailure("reservation", "ReservationNotFound", message)
-            if not reservation.admits(gang.namespace, queue.spec.name, gang.group):
+            if not reservation.admits(gang.namespace, queue.key, gang.group):
                 message = (
                     f"reservation {reservation.name} is for other namespaces, queues or groups"
                 )

@@ -4,6 +4,7 @@ from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
 
+from muster.models.job import QueueScope
 from muster.values.base import Json
 from muster.values.duration import parse_duration
 from scheduler.core.accounting import AccountUsage
@@ -166,14 +167,14 @@ class QueueTree:
             queue.lineage = (queue, *(queue.parent.lineage if queue.parent else ()))
         self.depth = max(len(queue.lineage) for queue in self.queues.values()) - 1
 
-    def resolve(self, namespace: str, name: str | None) -> str:
+    def resolve(self, namespace: str, name: str | None, scope: QueueScope | None) -> str:
         """The key of the queue that a job in this namespace means, whether or not it exists."""
-        own = self._by_namespace.get(namespace, ())
+        own = () if scope == "Cluster" else self._by_namespace.get(namespace, ())
         if name is None:
             if len(own) == 1:
                 return own[0]
             name = DEFAULT
-        if f"{namespace}/{name}" in own:
+        if scope == "Namespaced" or f"{namespace}/{name}" in own:
             return f"{namespace}/{name}"
         # A slash must not reach into another namespace's queues.
         return f"/{name}" if "/" in name else name
