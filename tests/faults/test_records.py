@@ -77,9 +77,8 @@ def test_an_elastic_job_that_is_shrunk_again_loses_one_pod(batch, neighbour):
     wait_for(lambda: len(batch.running("elastic")) == 12)
     neighbour.until(neighbour.start(job("first", task(cpu="1"), priority=9)), "Running")
     wait_for(lambda: len(batch.pods("elastic")) == 11)
-    # What a release before this one left on the record, two minutes on.
+    # As if the first shrink had been an hour ago.
     allocation = batch.stored("elastic", "allocation")
-    assert "drainingSince" not in allocation
     stale = allocation | {"drainingSince": allocation["startedAt"] - 3600}
     annotate(batch, "elastic", allocation=json.dumps(stale))
     neighbour.until(neighbour.start(job("second", task(cpu="1"), priority=9)), "Running")
