@@ -6,9 +6,8 @@ import uuid
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass
-from datetime import timedelta
+from functools import partial
 
-from temporalio.api.workflowservice.v1 import DescribeNamespaceRequest
 from temporalio.client import Client
 from temporalio.service import RPCError
 from temporalio.worker import Worker
@@ -19,6 +18,14 @@ from muster.errors import MusterError
 from orchestrator.backend.advice.advisor import Advisor
 from orchestrator.backend.jobs import Jobs
 from orchestrator.controllers.adoption import adopted_names
+from orchestrator.health import (
+    Problems,
+    ask_kubernetes,
+    ask_temporal,
+    dependency_problems,
+    is_outage,
+    outlast_outage,
+)
 from orchestrator.integrations.hub.launcher import Launcher
 from orchestrator.leader import lead
 from orchestrator.settings import Settings
@@ -63,31 +70,26 @@ class Service:
         done, _ = await asyncio.wait(self._tasks, return_when=asyncio.FIRST_COMPLETED)
         done.pop().result()
 
-    async def readiness(self) -> dict[str, str]:
-        """Problems by component. Empty when this replica can serve."""
-        problems = {}
+    async def problems(self) -> Problems:
+        """Empty when all is well."""
+        problems = await dependency_problems(self.kube, self.context.temporal)
         if behind := [w.kind.plural for w in self.view.watches.values() if not w.connected]:
             problems["watches"] = f"not following {', '.join(behind)}"
-        try:
-            async with asyncio.timeout(3):
-                await self.kube.request("GET", kinds.POD_GROUP.path(), params={"limit": 1})
-        except (ApiError, TimeoutError) as error:
-            problems["kubernetes"] = str(error) or "no answer within 3 s"
-        if problem := await _temporal_problem(self.context.temporal):
-            problems["temporal"] = problem
         return problems
 
 
 @asynccontextmanager
-async def running(settings: Settings) -> AsyncIterator[Service]:
+async def running(settings: Settings, waiting_for: Problems) -> AsyncIterator[Service]:
+    """Waits for a dependency that is down, and says so in `waiting_for` meanwhile."""
+    patiently = partial(outlast_outage, waiting_for)
     async with AsyncExitStack() as stack:
         tracing = stack.enter_context(exporting())
         kube = await KubeClient.connect(settings.kubeconfig)
         stack.push_async_callback(kube.close)
-        client = await connect(settings, interceptors(tracing))
+        client = await patiently(lambda: connect(settings, interceptors(tracing)))
         identity = f"{socket.gethostname()}-{uuid.uuid4().hex[:8]}"
         election = Election(kube, settings.system_namespace, identity, settings.lease_seconds)
-        context = await _context(settings, kube, client, election)
+        context = await patiently(lambda: _context(settings, kube, client, election))
         validator = JobValidator(context)
         tasks: list[asyncio.Task[None]] = []
 
@@ -97,6 +99,9 @@ async def running(settings: Settings) -> AsyncIterator[Service]:
 
         start(asyncio.create_task(context.view.run()))
         await context.view.ready.wait()
+        await patiently(
+            lambda: ask_temporal(client)
+        )  # Listing can take long, and a worker gives up.
         jobs = Jobs(context, validator, election, settings.task_queue)
         advisor = Advisor(context, validator, election)
         service = Service(settings, context, election, jobs, tracing, advisor, tasks)
@@ -121,11 +126,20 @@ def core_config(settings: Settings) -> Config:
 async def _context(
     settings: Settings, kube: KubeClient, client: Client, election: Election
 ) -> Context:
-    if problem := await _temporal_problem(client):
-        raise MusterError(f"Temporal is not ready: {problem}. Run `muster setup`.")
     try:
-        await kube.request("GET", kinds.POD_GROUP.path(), params={"limit": 1})
+        await ask_temporal(client)
+    except RPCError as error:
+        if is_outage(error):
+            raise
+        raise MusterError(f"Temporal is not ready: {error}. Run `muster setup`.") from error
+    try:
+        await ask_kubernetes(kube)
     except ApiError as error:
+        if error.transient:
+            raise
+        # An API server that is still starting knows no CRD and nobody's rights. Then this raises.
+        async for _ in kube.stream("/readyz", {}, idle_timeout=10):
+            pass
         if error.code != 404:
             raise
         raise MusterError("the cluster has no PodGroup CRD. Run `muster setup`.") from error
@@ -155,15 +169,6 @@ async def _context(
         notify_url=settings.notify_url,
         tenancy=Tenancy(settings.system_namespace, settings.tenancy_file),
     )
-
-
-async def _temporal_problem(client: Client) -> str | None:
-    request = DescribeNamespaceRequest(namespace=client.namespace)
-    try:
-        await client.workflow_service.describe_namespace(request, timeout=timedelta(seconds=3))
-    except RPCError as error:
-        return error.message
-    return None
 
 
 async def _stop(task: asyncio.Task[None]) -> None:

@@ -88,3 +88,107 @@ tests:
       - {series: 'muster_watches_connected{instance="b"}', values: 1x5}
     alert_rule_test:
       - {alertname: MusterSchedulerStalled, eval_time: 3m, exp_alerts: *stalled}
+
+  - name: Temporal is down once no replica reaches it
+    interval: 1m
+    input_series:
+      - {series: 'muster_dependency_up{dependency="temporal",instance="a"}', values: 0x6}
+      - {series: 'muster_dependency_up{dependency="temporal",instance="b"}', values: 1 1 1 0x3}
+      - {series: 'muster_dependency_up{dependency="kubernetes",instance="a"}', values: 1x6}
+    alert_rule_test:
+      - {alertname: MusterTemporalDown, eval_time: 3m}
+      - alertname: MusterTemporalDown
+        eval_time: 4m
+        exp_alerts:
+          - exp_labels: {severity: critical}
+            exp_annotations:
+              summary: No replica of Muster reaches Temporal
+              runbook: docs/runbooks.md#mustertemporaldown
+
+  - name: and so is Kubernetes
+    interval: 1m
+    input_series:
+      - {series: 'muster_dependency_up{dependency="kubernetes",instance="a"}', values: 1 0 1 0x3}
+      - {series: 'muster_dependency_up{dependency="temporal",instance="a"}', values: 1x6}
+    alert_rule_test:
+      - {alertname: MusterKubernetesDown, eval_time: 2m}
+      - alertname: MusterKubernetesDown
+        eval_time: 4m
+        exp_alerts:
+          - exp_labels: {severity: critical}
+            exp_annotations:
+              summary: No replica of Muster reaches Kubernetes
+              runbook: docs/runbooks.md#musterkubernetesdown
+
+  - name: a handover is not the lack of a leader
+    interval: 1m
+    input_series:
+      - {series: 'muster_leader{instance="a"}', values: 1 0x6}
+      - {series: 'muster_leader{instance="b"}', values: 0 0 1 1 0x3}
+    alert_rule_test:
+      - {alertname: MusterNoLeader, eval_time: 2m}
+      - alertname: MusterNoLeader
+        eval_time: 5m
+        exp_alerts:
+          - exp_labels: {severity: critical}
+            exp_annotations:
+              summary: No replica of Muster is the leader
+              runbook: docs/runbooks.md#musternoleader
+
+  - name: a grant that nobody acts on
+    interval: 1m
+    input_series:
+      - {series: 'muster_start_delay_seconds', values: 0 70 0 30+60x4}
+    alert_rule_test:
+      - {alertname: MusterJobsNotStarting, eval_time: 2m}
+      - alertname: MusterJobsNotStarting
+        eval_time: 5m
+        exp_alerts:
+          - exp_labels: {severity: critical}
+            exp_annotations:
+              summary: Jobs have room and do not start
+              runbook: docs/runbooks.md#musterjobsnotstarting
+
+  - name: a dead webhook
+    interval: 1m
+    input_series:
+      - {series: 'muster_refused_jobs{tenant="lab"}', values: 4x5}
+    alert_rule_test:
+      - {alertname: MusterWritesRefused, eval_time: 1m}
+      - alertname: MusterWritesRefused
+        eval_time: 2m
+        exp_alerts:
+          - exp_labels: {tenant: lab, severity: warning}
+            exp_annotations:
+              summary: Kubernetes refuses writes for jobs in namespace lab
+              runbook: docs/runbooks.md#musterwritesrefused
+
+  - name: a spoilt queue
+    interval: 1m
+    input_series:
+      - {series: 'muster_unreadable_objects{kind="Queue"}', values: 1x5}
+      - {series: 'muster_unreadable_objects{kind="PodGroup"}', values: 0x5}
+    alert_rule_test:
+      - {alertname: MusterUnreadableObjects, eval_time: 1m}
+      - alertname: MusterUnreadableObjects
+        eval_time: 2m
+        exp_alerts:
+          - exp_labels: {kind: Queue, severity: warning}
+            exp_annotations:
+              summary: Muster cannot read a Queue
+              runbook: docs/runbooks.md#musterunreadableobjects
+
+  - name: a duty that fails again and again, and one that failed once
+    interval: 1m
+    input_series:
+      - {series: 'muster_leader_duty_failures_total{duty="Janitor"}', values: 0+30x9}
+      - {series: 'muster_leader_duty_failures_total{duty="Waker"}', values: 0 1x9}
+    alert_rule_test:
+      - {alertname: MusterDutyFailing, eval_time: 2m}
+      - alertname: MusterDutyFailing
+        eval_time: 5m
+        exp_alerts:
+          - exp_labels: {duty: Janitor, severity: warning}
+            exp_annotations:
+              summary: The leader's Janitor keeps failing
+              runbook: docs/runbooks.md#musterdutyfailing

@@ -31,6 +31,69 @@ groups:
           summary: 'Queue {{ $labels.queue }} loses {{ $value | printf "%.2g" }} pods a second to preemption'
           runbook: docs/runbooks.md#volcanopreemptionspike
 
+      - alert: MusterTemporalDown
+        expr: max(muster_dependency_up{dependency="temporal"}) == 0
+        for: 1m
+        labels:
+          severity: critical
+        annotations:
+          summary: "No replica of Muster reaches Temporal"
+          runbook: docs/runbooks.md#mustertemporaldown
+
+      - alert: MusterKubernetesDown
+        expr: max(muster_dependency_up{dependency="kubernetes"}) == 0
+        for: 1m
+        labels:
+          severity: critical
+        annotations:
+          summary: "No replica of Muster reaches Kubernetes"
+          runbook: docs/runbooks.md#musterkubernetesdown
+
+      - alert: MusterNoLeader
+        expr: absent(muster_leader == 1)
+        for: 1m
+        labels:
+          severity: critical
+        annotations:
+          summary: "No replica of Muster is the leader"
+          runbook: docs/runbooks.md#musternoleader
+
+      - alert: MusterJobsNotStarting
+        expr: max(muster_start_delay_seconds) > 60
+        for: 1m
+        labels:
+          severity: critical
+        annotations:
+          summary: "Jobs have room and do not start"
+          runbook: docs/runbooks.md#musterjobsnotstarting
+
+      - alert: MusterWritesRefused
+        expr: max by (tenant) (muster_refused_jobs) > 0
+        for: 2m
+        labels:
+          severity: warning
+        annotations:
+          summary: "Kubernetes refuses writes for jobs in namespace {{ $labels.tenant }}"
+          runbook: docs/runbooks.md#musterwritesrefused
+
+      - alert: MusterUnreadableObjects
+        expr: max by (kind) (muster_unreadable_objects) > 0
+        for: 2m
+        labels:
+          severity: warning
+        annotations:
+          summary: "Muster cannot read a {{ $labels.kind }}"
+          runbook: docs/runbooks.md#musterunreadableobjects
+
+      - alert: MusterDutyFailing
+        expr: sum by (duty) (increase(muster_leader_duty_failures_total[5m])) > 3
+        for: 2m
+        labels:
+          severity: warning
+        annotations:
+          summary: "The leader's {{ $labels.duty }} keeps failing"
+          runbook: docs/runbooks.md#musterdutyfailing
+
       # Only a leader exports the age of its pass, so this also covers having none.
       - alert: MusterSchedulerStalled
         expr: >-

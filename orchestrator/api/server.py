@@ -8,14 +8,15 @@ import socket
 import ssl
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AsyncExitStack, contextmanager
 
 import uvicorn
 
 from muster.errors import MusterError
 from orchestrator.api.app import create_app
+from orchestrator.api.starting import StartingApp
 from orchestrator.api.tls import server_context
-from orchestrator.service import Service, running
+from orchestrator.service import running
 from orchestrator.settings import Settings
 
 _DRAIN_SECONDS = 3
@@ -44,20 +45,36 @@ async def _replica(settings: Settings) -> None:
     tls = server_context(settings)
     # Bound first: a replica that cannot listen should not join the election.
     with _bind(*settings.address) as listener:
-        async with running(settings) as service:
-            await _answer_requests(service, listener, tls)
+        starting = StartingApp()
+        server = _server(starting, settings, tls)
+        http = asyncio.create_task(server.serve([listener]))
+        logger.info("Listening on %s port %s", *listener.getsockname()[:2])
+
+        async def drain() -> None:
+            server.should_exit = True
+            await http
+
+        async with AsyncExitStack() as stack:
+            stack.push_async_callback(drain)
+            service = await stack.enter_async_context(running(settings, starting.problems))
+            stack.push_async_callback(drain)  # Requests end before the service that answers them.
+            starting.app = create_app(service)
+            _tune_interpreter()
+            parts = asyncio.create_task(service.wait())
+            stack.callback(parts.cancel)
+            await asyncio.wait([http, parts], return_when=asyncio.FIRST_COMPLETED)
+            if parts.done():
+                parts.result()
 
 
-async def _answer_requests(
-    service: Service, listener: socket.socket, tls: ssl.SSLContext | None
-) -> None:
+def _server(app: StartingApp, settings: Settings, tls: ssl.SSLContext | None) -> _Server:
     config = uvicorn.Config(
-        create_app(service),
+        app,
         lifespan="off",
         # httptools, if installed, has no limit on headers and drops the body after an h2c offer.
         http="h11",
         log_config=None,
-        access_log=service.settings.log_level == "DEBUG",
+        access_log=settings.log_level == "DEBUG",
         server_header=False,
         timeout_graceful_shutdown=_DRAIN_SECONDS,
         # Longer than clients and load balancers keep a connection, so they close it first.
@@ -65,23 +82,15 @@ async def _answer_requests(
     )
     config.load()
     config.ssl = tls
-    server = _Server(config)
+    return _Server(config)
+
+
+def _tune_interpreter() -> None:
     # Modules live for ever and watch events are acyclic, so frequent collections only cost time.
     gc.freeze()
     gc.set_threshold(20_000)
     # After each system call, the event loop may wait this long for the core's thread to yield.
     sys.setswitchinterval(0.001)
-    http = asyncio.create_task(server.serve([listener]))
-    parts = asyncio.create_task(service.wait())
-    logger.info("Listening on %s port %s", *listener.getsockname()[:2])
-    try:
-        await asyncio.wait([http, parts], return_when=asyncio.FIRST_COMPLETED)
-        if parts.done():
-            parts.result()
-    finally:
-        server.should_exit = True
-        parts.cancel()
-        await http
 
 
 def _bind(host: str, port: int) -> socket.socket:

@@ -48,7 +48,7 @@ async def api(server: str, verify: bool) -> list[Finding]:
         return [Finding.failed("api", f"what answers at {server} is not Muster", _START)]
     fix = "The replica recovers by itself once that is fixed. Its log has the errors."
     return [
-        Finding.failed("api", f"not ready, because of {part}: {problem}", fix)
+        Finding.failed("api", f"the replica has a problem with {part}: {problem}", fix)
         for part, problem in readiness.problems.items()
     ] or [Finding.ok("api", f"ready at {server}")]
 

@@ -128,7 +128,8 @@ def _fault_gauges(view: ClusterView) -> Iterator[Metric]:
     obstacles = ((record.namespace, view.obstacle(record)) for record in view.jobs.values())
     refused = Counter(name for name, found in obstacles if found and found.reason == WRITE_REFUSED)
     text = "Jobs that wait because Kubernetes refuses a write, as behind a dead webhook."
-    yield _family("muster_refused_jobs", text, "namespace", refused)
+    # Prometheus gives each target a `namespace` label of its own.
+    yield _family("muster_refused_jobs", text, "tenant", refused)
     now = time.time()
     since = (_startable_since(view, record) for record in view.jobs.values())
     yield GaugeMetricFamily(

@@ -1,6 +1,6 @@
 """The counters and histograms. No label holds a job's name, or anything else without bounds."""
 
-from prometheus_client import Counter, Histogram, disable_created_metrics
+from prometheus_client import Counter, Gauge, Histogram, disable_created_metrics
 
 from muster.models.status import Phase
 
@@ -37,6 +37,7 @@ DUTY_FAILURES = Counter(
 )
 
 # Each replica counts its own work.
+DEPENDENCY_UP = Gauge("muster_dependency_up", "1 while it answers this replica.", ["dependency"])
 ACTIVITY_SECONDS = Histogram(
     "muster_activity_duration_seconds",
     "One try of an activity.",

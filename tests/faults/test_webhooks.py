@@ -39,7 +39,7 @@ def test_a_job_whose_end_cannot_be_stored_keeps_no_room(
         gate.open()
         neighbour.until(neighbour.start(whole_cluster("next")), "Running")
         says(client, "done", FAILED)
-        assert metric(f'muster_refused_jobs{{namespace="{batch.namespace}"') == 1
+        assert metric(f'muster_refused_jobs{{tenant="{batch.namespace}"') == 1
         lease = lambda: kube.get("Lease", "muster-scheduler", "muster-system")["metadata"]  # noqa: E731
         wait_for(lambda: f"{batch.namespace}/done" in lease()["annotations"]["muster.sh/bulletin"])
     assert batch.result("done")["attempts"] == 1

@@ -60,7 +60,8 @@ class Replica:
 
     def ready(self):
         try:
-            return httpx.get(f"{self.url}/readyz", trust_env=False, verify=False).is_success
+            reply = httpx.get(f"{self.url}/readyz", trust_env=False, verify=False)
+            return reply.is_success and not reply.json()["problems"]
         except httpx.TransportError:
             return False
 

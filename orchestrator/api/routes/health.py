@@ -6,6 +6,7 @@ from prometheus_client.exposition import choose_encoder
 
 from muster.models.wire import Readiness
 from orchestrator.api.context import TheService
+from orchestrator.health import TEMPORAL
 
 router = APIRouter(tags=["health"])
 
@@ -18,12 +19,15 @@ async def healthz() -> str:
 
 @router.get("/readyz", responses={503: {"model": Readiness}})
 async def readyz(service: TheService, response: Response) -> Readiness:
-    problems = await service.readiness()
-    response.status_code = 503 if problems else 200
-    return Readiness(ready=not problems, problems=problems)
+    """Without Temporal a replica still answers for statuses, reasons and logs, so it is ready."""
+    problems = await service.problems()
+    ready = problems.keys() <= {TEMPORAL}
+    response.status_code = 200 if ready else 503
+    return Readiness(ready=ready, problems=problems)
 
 
 @router.get("/metrics", response_class=PlainTextResponse)
-async def metrics(request: Request) -> Response:
+async def metrics(request: Request, service: TheService) -> Response:
+    await service.problems()  # It sets the dependencies' gauges.
     encode, media_type = choose_encoder(request.headers.get("accept", ""))
     return Response(encode(await request.app.state.gauges.scrape()), media_type=media_type)
