@@ -3,12 +3,12 @@
 from pathlib import Path
 from typing import Annotated, Literal
 
-from pydantic import Field, SecretStr, ValidationError, field_validator
+from pydantic import Field, SecretStr, ValidationError, ValidationInfo, field_validator
 from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
 from muster.errors import MusterError
 from muster.values.duration import Duration
-from muster.values.quantity import parse_quantity
+from muster.values.quantity import check_unit
 from scheduler.protocol import Mode
 
 
@@ -77,9 +77,8 @@ class Settings(BaseSettings):
 
     @field_validator("hub_cpu", "hub_memory")
     @classmethod
-    def _quantity(cls, value: str) -> str:
-        parse_quantity(value)
-        return value
+    def _quantity(cls, value: str, field: ValidationInfo) -> str:
+        return check_unit(str(field.field_name).removeprefix("hub_"), value)
 
     @field_validator("scheduler_names", "topology_levels", "plugins", mode="before")
     @classmethod

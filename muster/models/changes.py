@@ -5,6 +5,7 @@ from pydantic import Field
 from muster.errors import InvalidJob
 from muster.models.job import Job
 from muster.values.base import Json, Spec
+from muster.values.quantity import check_unit
 
 
 class JobChange(Spec):
@@ -16,6 +17,16 @@ class JobChange(Spec):
         default=None,
         description="By task: `requests` and `limits` to merge into its first container's.",
     )
+
+    def check_units(self) -> None:
+        """Refuse an amount such as memory `4096`, which Kubernetes would take for bytes."""
+        for task, changed in (self.resources or {}).items():
+            for part, amounts in changed.items():
+                for name, amount in amounts.items() if isinstance(amounts, dict) else ():
+                    try:
+                        check_unit(name, str(amount))
+                    except ValueError as error:
+                        raise InvalidJob(f"resources.{task}.{part}.{name}: {error}") from None
 
     def applied_to(self, job: Job) -> Json:
         """Return the changed job's document, to be read and checked like any other."""

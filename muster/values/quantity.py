@@ -1,6 +1,7 @@
 """Kubernetes quantities, such as `500m`, `2Gi` or `1e3`."""
 
 import re
+import string
 from fractions import Fraction
 from functools import lru_cache
 
@@ -15,6 +16,9 @@ _SUFFIXES = {
 _QUANTITY = re.compile(r"([+-]?(?:[0-9]+\.?[0-9]*|\.[0-9]+))(?:[eE]([+-]?[0-9]+)|([a-zA-Z]*))")
 _MAX_LENGTH = 64
 _MAX_EXPONENT = 100
+_SIZES = re.compile("memory|storage|hugepages-")
+_LEAST_BARE_BYTES = 4 * 2**20
+"""No container runs in less, and no node has so many megabytes."""
 
 
 def parse_quantity(value: str | int | float) -> Fraction:
@@ -24,6 +28,28 @@ def parse_quantity(value: str | int | float) -> Fraction:
     if isinstance(value, int) and abs(value) >= 10**_MAX_LENGTH:
         raise ValueError(f"a quantity has at most {_MAX_LENGTH} digits")
     return _parse(str(value))
+
+
+def check_unit(resource: str, text: str) -> str:
+    """Return the quantity. Raise ValueError if it is none, or cannot have been meant."""
+    if doubt := unit_mistake(resource, text):
+        raise ValueError(doubt)
+    return text
+
+
+def unit_mistake(resource: str, text: str) -> str | None:
+    """What is absurd about a valid quantity, such as memory `4096`, and its likely spellings."""
+    amount, text = parse_quantity(text), text.strip()
+    number = text.rstrip(string.ascii_letters)
+    unit = text.removeprefix(number)
+    if resource == "cpu" and unit[:1].isupper():
+        return f"{text} is {int(amount):,} CPUs; did you mean {number}m, or {number}?"
+    if _SIZES.search(resource) and unit in ("", "m", "u", "n") and 0 < amount < _LEAST_BARE_BYTES:
+        meant = f"{number}Mi or {number}M" if unit or amount > 1024 else f"{number}Gi or {number}Mi"
+        if not unit and amount > 1024 and amount % 1024 == 0:
+            meant = f"{amount // 1024}Gi, {meant}"
+        return f"{text} is {float(amount):,.10g} bytes; did you mean {meant}?"
+    return None
 
 
 @lru_cache(maxsize=4096)

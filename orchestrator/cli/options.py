@@ -1,6 +1,6 @@
 """The arguments and options that several commands share, and their client."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from enum import StrEnum
 from typing import TYPE_CHECKING, Annotated
 
@@ -8,7 +8,7 @@ import typer
 
 from muster.values.base import Json
 from muster.values.duration import parse_duration
-from muster.values.quantity import parse_quantity
+from muster.values.quantity import check_unit, parse_quantity
 
 if TYPE_CHECKING:
     from muster.client import Client
@@ -30,12 +30,16 @@ def _seconds(text: str) -> float:
         raise typer.BadParameter(str(error)) from error
 
 
-def quantity(text: str) -> str:
-    try:
-        parse_quantity(text)
-    except ValueError as error:
-        raise typer.BadParameter(str(error)) from error
-    return text
+def amount_of(resource: str) -> Callable[[str], str]:
+    """The parser of an option that takes a quantity of this resource."""
+
+    def parse(text: str) -> str:
+        try:
+            return check_unit(resource, text)
+        except ValueError as error:
+            raise typer.BadParameter(str(error)) from error
+
+    return parse
 
 
 Output = Annotated[Format, typer.Option("--output", "-o", help="The form of the output.")]
@@ -63,10 +67,12 @@ Timeout = Annotated[
 Queue = Annotated[str | None, typer.Option("--queue", "-q", metavar="NAME", help="The queue.")]
 Priority = Annotated[int | None, typer.Option("--priority", "-p", help="Higher goes first.")]
 Cpu = Annotated[
-    str | None, typer.Option(parser=quantity, metavar="AMOUNT", help="CPUs per pod, such as 500m.")
+    str | None,
+    typer.Option(parser=amount_of("cpu"), metavar="AMOUNT", help="CPUs per pod, such as 500m."),
 ]
 Memory = Annotated[
-    str | None, typer.Option(parser=quantity, metavar="AMOUNT", help="Memory per pod, such as 2Gi.")
+    str | None,
+    typer.Option(parser=amount_of("memory"), metavar="AMOUNT", help="Memory per pod, such as 2Gi."),
 ]
 Gpu = Annotated[int | None, typer.Option(min=0, help="GPUs per pod.")]
 

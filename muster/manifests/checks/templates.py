@@ -4,7 +4,7 @@ from muster.manifests.checks import names
 from muster.manifests.checks.conform import conform
 from muster.manifests.parsing.problems import FieldError, Reading, join, nearest, suggest
 from muster.values.base import Json
-from muster.values.quantity import parse_quantity
+from muster.values.quantity import parse_quantity, unit_mistake
 
 _RESTART_POLICIES = ("Never", "OnFailure", "Always")
 PLAIN_RESOURCES = ("cpu", "memory", "ephemeral-storage")
@@ -73,5 +73,5 @@ def _check_resources(resources: Json, path: str, reading: Reading) -> None:
                 raise FieldError(where, f"{text} must be a whole number")
             if side == "requests" and name in limits and amount > parse_quantity(limits[name]):
                 raise FieldError(where, f"{text} is above its limit, {limits[name]}")
-            if name == "memory" and text.endswith("m"):
-                reading.warn(where, f"{text} is in thousandths of a byte; did you mean Mi?")
+            if not reading.legacy and (mistake := unit_mistake(name, text)):
+                reading.warn(where, mistake)  # Kubernetes takes it, so it keeps its meaning.

@@ -11,6 +11,7 @@ from muster.manifests.parsing.problems import FieldError, Reading, join, nearest
 from muster.models.controls import Partition, Preemption, Topology
 from muster.models.job import Job, Task
 from muster.values.duration import parse_duration
+from muster.values.quantity import check_unit
 
 KUEUE_QUEUE = "kueue.x-k8s.io/queue-name"
 QUEUE_KEYS = (
@@ -20,6 +21,7 @@ QUEUE_KEYS = (
     "lsf.ibm.com/queue",
     "lsf.ibm.com/serviceClass",
 )
+_GPU_MEMORY = "muster.sh/gpu-memory"
 _PODSET = "kueue.x-k8s.io/podset-"
 
 
@@ -136,6 +138,9 @@ def apply_annotations(job: Job, reading: Reading) -> None:
             job.labels = {key: marks[key].value} | (job.labels or {})
     for key, mark in marks.items():
         _check_mark(key, mark, reading)
+    for task in job.tasks if _GPU_MEMORY in marks and not reading.legacy else ():
+        if memory := marks_of(job, [task]).get(_GPU_MEMORY):
+            memory.read(partial(check_unit, _GPU_MEMORY))
     per_task = any(key.startswith((_PODSET, "lsf.ibm.com/gpu")) for key in marks)
     for task in job.tasks if per_task else ():
         own = marks_of(job, [task])

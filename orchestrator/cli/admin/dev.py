@@ -13,7 +13,7 @@ from urllib.parse import quote
 
 import typer
 
-from orchestrator.cli.options import GPU, quantity
+from orchestrator.cli.options import GPU, amount_of
 from orchestrator.cli.terminal import Styled, counted, print_table, say
 from orchestrator.sandbox import NodeSpec, SandboxError
 
@@ -28,10 +28,10 @@ _HOST_WARNING = "Pods run as processes on this machine, with your rights. Images
 def dev(
     nodes: Annotated[int, typer.Option(min=0, help="How many nodes.")] = 3,
     cpu: Annotated[
-        str, typer.Option(parser=quantity, metavar="AMOUNT", help="CPUs per node.")
+        str, typer.Option(parser=amount_of("cpu"), metavar="AMOUNT", help="CPUs per node.")
     ] = "4",
     memory: Annotated[
-        str, typer.Option(parser=quantity, metavar="AMOUNT", help="Memory per node.")
+        str, typer.Option(parser=amount_of("memory"), metavar="AMOUNT", help="Memory per node.")
     ] = "8Gi",
     gpu: Annotated[int, typer.Option(min=0, help="Pretend GPUs per node.")] = 0,
 ) -> None:

@@ -5,7 +5,14 @@ import json
 import re
 from typing import Annotated, Any
 
-from pydantic import AfterValidator, BaseModel, Field, ValidationError, field_validator
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    Field,
+    ValidationError,
+    ValidationInfo,
+    field_validator,
+)
 
 from muster.errors import InvalidJob
 from muster.manifests import read_job
@@ -13,7 +20,7 @@ from muster.manifests.checks.names import MAX_NAME, is_label_value, is_name, leg
 from muster.manifests.parsing.problems import nearest
 from muster.models.job import Job
 from muster.values.base import Json
-from muster.values.quantity import parse_quantity
+from muster.values.quantity import check_unit, parse_quantity
 from muster.values.scalars import Count, Positive, Text, literal
 from orchestrator.settings import Settings
 from workflows.common.undecodable import UndecodablePayload
@@ -27,10 +34,10 @@ _LEAST_TTL_SECONDS = 10
 """The logs are read after the job has ended, so its pods must outlive it a little."""
 
 
-def _quantity(text: str) -> str:
+def _quantity(text: str, field: ValidationInfo) -> str:
     if parse_quantity(text) < 0:
         raise ValueError(f"{text} is negative")
-    return text
+    return check_unit(str(field.field_name), text)
 
 
 Quantity = Annotated[Text, AfterValidator(_quantity)]
