@@ -16,6 +16,7 @@ from activities.pods.gpus import mask_gpus
 from activities.pods.members import member_pod, slot_of, template_of
 from activities.pods.pre_bind import PreBind, needs_pre_bind
 from activities.pods.rehearsal import start_obstacle
+from activities.pods.secret_env import await_secret
 from activities.validation.validator import spec_hash
 from muster.errors import InvalidJob
 from muster.models.job import Job
@@ -81,6 +82,8 @@ class _Bind:
             return setback
         await self._require_validated(record)
         require_thawed(self._context.view, record.key)
+        if self._wanted.first:
+            await await_secret(self._kube, self._job, record)
         try:
             if self._wanted.first:
                 await create_companions(self._kube, self._job, record)
@@ -161,8 +164,11 @@ class _Bind:
         # The policy may have changed while the job waited, and a webhook may single out one pod.
         tenancy, where = self._context.tenancy, f"pod {wanted['metadata']['name']}"
         tenancy.check_pod(record.namespace, wanted, f"{where}, ")
+        admitted = f"{where}, as admission changed it, "
+        if wanted["spec"].get("nodeName"):  # It starts as it is created, so afterwards is too late.
+            tenancy.check_pod(record.namespace, await self._dry_run(wanted), admitted)
         pod = await create_owned(self._kube, kinds.POD, wanted, record)
-        tenancy.check_pod(record.namespace, pod, f"{where}, as admission changed it, ")
+        tenancy.check_pod(record.namespace, pod, admitted)
         metadata = pod["metadata"]
         if int(metadata["annotations"][ROUND]) < self._wanted.round:
             await self._kube.delete(kinds.POD, record.namespace, metadata["name"], metadata["uid"])
@@ -170,6 +176,14 @@ class _Bind:
         self.pods_version = max(self.pods_version, version_of(pod))
         self.resumed |= bool((known := read_job_pod(pod)) and known.news != NO_NEWS)
         return pod
+
+    async def _dry_run(self, pod: Json) -> Json:
+        try:
+            return await self._kube.dry_run("POST", kinds.POD.path(self._job.namespace), pod)
+        except ApiError as error:
+            if error.reason == "AlreadyExists" or exceeds_quota(error):
+                return pod  # This bind may have made it before.
+            raise
 
     async def _outgrown(self, record: JobRecord, pods: list[Json]) -> Setback | None:
         """A pod that came out bigger than its task's shape corrects the shape."""

@@ -10,6 +10,7 @@ from activities.rendering.plugins import PLUGINS
 from muster.manifests.checks.plugins import plugin_options
 from muster.models.controls import Hook
 from muster.models.job import Job, Task
+from muster.models.secret_env import secret_name
 from muster.values.base import Json
 
 _NOT_FOR_HOOKS = ("args", "ports", "lifecycle", "livenessProbe", "readinessProbe", "startupProbe")
@@ -73,6 +74,9 @@ def _add_basics(pod: PodDraft, task_name: str, attempt: int) -> None:
     pod.spec.setdefault("restartPolicy", "Never")
     if job.priority_class_name and not pod.spec.get("priorityClassName"):
         pod.spec["priorityClassName"] = job.priority_class_name
+    for name in job.secret_env or ():
+        reference = {"name": secret_name(job.name), "key": name}
+        pod.export_raw(name, valueFrom={"secretKeyRef": reference})
     pod.export(
         MUSTER_JOB=job.name,
         MUSTER_NAMESPACE=job.namespace,

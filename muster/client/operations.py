@@ -16,6 +16,7 @@ from pydantic import ValidationError
 from muster.errors import MusterError, Unavailable
 from muster.models.job import Job
 from muster.models.reports import NodeReport, QueueReport
+from muster.models.secret_env import values_document
 from muster.models.status import JobStatus, Phase
 from muster.models.wire import (
     API_ROOT,
@@ -72,23 +73,40 @@ class Scope(Protocol):
 
 
 def submit(
-    scope: Scope, job: Job | Json, *, idempotency_key: str | None = None
+    scope: Scope,
+    job: Job | Json,
+    *,
+    idempotency_key: str | None = None,
+    secret_env: Mapping[str, str] | None = None,
 ) -> Steps[SubmittedJob]:
     """Submit a job, or one manifest. If the same job is active already, returns its status."""
-    return (yield from submit_all(scope, [job], idempotency_key=idempotency_key)).items[0]
+    reply = yield from submit_all(
+        scope, [job], idempotency_key=idempotency_key, secret_env=secret_env
+    )
+    return reply.items[0]
 
 
 def submit_all(
-    scope: Scope, jobs: Iterable[Job | Json] | str | bytes, *, idempotency_key: str | None = None
+    scope: Scope,
+    jobs: Iterable[Job | Json] | str | bytes,
+    *,
+    idempotency_key: str | None = None,
+    secret_env: Mapping[str, str] | None = None,
+    secret_env_of: str | None = None,
 ) -> Steps[SubmittedJobs]:
     """Submit jobs, or the text of a YAML or JSON file. All are checked before any is submitted.
 
     Calls with one `idempotency_key` are one request. Each call has its own unless it is given one.
+    `secret_env` has the values of the names in the jobs' `secretEnv`. Any that it lacks are those
+    of the job `secret_env_of`.
     """
+    secrets = [values_document(secret_env or {}, secret_env_of)] * bool(secret_env or secret_env_of)
     if isinstance(jobs, str | bytes):
+        if secrets:
+            raise BadRequest("secret values go with a list of jobs, not with a file's text")
         body, media_type = jobs.encode() if isinstance(jobs, str) else jobs, "application/yaml"
     else:
-        documents = [_document(job) for job in jobs]
+        documents = [*map(_document, jobs), *secrets]
         body, media_type = json.dumps(documents).encode(), "application/json"
     params = {"namespace": scope.namespace, "list": True}
     key = quote(idempotency_key or str(uuid.uuid4()), safe=string.punctuation, errors="replace")

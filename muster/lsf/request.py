@@ -26,7 +26,7 @@ class LsfRequest:
     warnings: list[str] = field(default_factory=list)
 
     def export(self, text: str, environment: Mapping[str, str]) -> None:
-        """Read `A=1, B='x,y', C`. A bare name takes its value from `environment`."""
+        """Read `A=1, B='x,y', C`. A bare name must be in `environment`, and goes in `secretEnv`."""
         position = 0
         while text[position:].strip() and text.strip() != "none":
             match = _VARIABLE.match(text, position)
@@ -37,14 +37,19 @@ class LsfRequest:
                 (v for v in (single, double, plain and plain.strip()) if v is not None), None
             )
             if value is None and name == "all":
-                cause = "the job's history would keep your secrets; name the variables instead"
+                cause = "it would hand the job all your secrets; name the variables instead"
                 raise ValueError(f"`all` is not supported: {cause}")
             if value is None and name not in environment:
                 raise ValueError(f"{name} is not set")
             container = first_container(self.template)
-            others = [each for each in container.get("env", ()) if each["name"] != name]
-            value = literal(environment[name] if value is None else value)
-            container["env"] = [*others, {"name": name, "value": value}]
+            variables = [each for each in container.pop("env", ()) if each["name"] != name]
+            copied = [each for each in self.fields.pop("secretEnv", ()) if each != name]
+            if value is None:
+                copied.append(name)
+            else:
+                variables.append({"name": name, "value": literal(value)})
+            container |= {"env": variables} if variables else {}
+            self.fields |= {"secretEnv": copied} if copied else {}
             position = match.end()
 
 

@@ -14,8 +14,9 @@ from activities.context import Context
 from activities.podgroups.cleanup import purge
 from activities.podgroups.owners import RPC_TIMEOUT
 from activities.pods.claims import release_claims
+from activities.pods.secret_env import SecretData, store_secret
 from activities.validation.validator import JobValidator
-from muster.errors import JobConflict, JobNotFound, Unavailable
+from muster.errors import InvalidJob, JobConflict, JobNotFound, Unavailable
 from muster.manifests.checks.names import is_name
 from muster.models.changes import JobChange
 from muster.models.job import Job
@@ -26,6 +27,7 @@ from muster.values.base import Json
 from orchestrator.backend.submission import Submissions
 from orchestrator.backend.temporal_calls import Handle, as_deleted, raise_refusal, temporal_errors
 from scheduler.core import Scheduler
+from scheduler.kube.errors import ApiError, exceeds_quota, is_permanent
 from scheduler.kube.lease import Election
 from scheduler.protocol import WAITING, Mode
 from scheduler.records.origin import Origin
@@ -53,10 +55,16 @@ class Jobs:
         await self._submissions.check(job, origin)
 
     async def submit(
-        self, job: Job, origin: Origin, warnings: Sequence[str] = ()
+        self,
+        job: Job,
+        origin: Origin,
+        warnings: Sequence[str] = (),
+        secret: SecretData | None = None,
     ) -> tuple[JobStatus, bool]:
         """Returns the status, and whether this call started the job."""
         found, created = await self._submissions.submit(job, origin, warnings)
+        if secret and isinstance(found, JobRecord) and not found.finished:
+            await self._store_secret(found, secret)
         return await self._live_status(found) if isinstance(found, JobRecord) else found, created
 
     async def status(self, namespace: str, name: str) -> JobStatus:
@@ -146,6 +154,17 @@ class Jobs:
 
     async def nodes(self) -> builtins.list[NodeReport]:
         return await self._view.ask(lambda core: core.nodes())
+
+    async def _store_secret(self, record: JobRecord, secret: SecretData) -> None:
+        try:
+            same = await store_secret(self._context.kube, record, secret)
+        except ApiError as error:
+            if not (is_permanent(error) or exceeds_quota(error)):
+                raise
+            await self.cancel(record.namespace, record.name)
+            raise InvalidJob(f"secretEnv: Kubernetes refuses the Secret: {error}") from error
+        if not same:
+            raise JobConflict(f"name: job {record.key} is active, with other values of secretEnv")
 
     async def _record(self, namespace: str, name: str) -> JobRecord:
         legal = all(part.strip(".") and not {"/", "%"} & set(part) for part in (namespace, name))

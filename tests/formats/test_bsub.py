@@ -118,7 +118,8 @@ def test_a_hostfile_pins_each_pod(tmp_path):
 def test_only_named_variables_travel():
     job = bsub("""-J 'a[5-9]' -env "TOKEN, LIST='x,y',N=1" run""")
     env = env_of(job, "task", 7)
-    assert (env["TOKEN"], env["LIST"], env["N"]) == ("a$$(b)", "x,y", "1")
+    assert (job.secret_env, env["LIST"], env["N"]) == (["TOKEN"], "x,y", "1")
+    assert "(b)" not in job.model_dump_json()
     assert (env["LSB_JOBID"], env["LSB_JOBINDEX"], "SECRET" in env) == ("a", "7", False)
 
 
@@ -179,7 +180,7 @@ def test_a_pack_is_checked_whole(tmp_path):
         ("-o out.%J run", "-o is not supported: read the output with `muster logs`"),
         ("-XF run", "-XF is not supported"),
         ("-q", "-q needs a value"),
-        ("-env all run", "history would keep your secrets"),
+        ("-env all run", "all your secrets"),
         ("-env ABSENT run", "ABSENT is not set"),
         ("-n 4,2 run", "-n: expected a whole number from 4 up"),
         ("-n 2 -J a[1-3] run", "takes no -n"),

@@ -189,6 +189,17 @@ def test_what_a_webhook_adds_is_checked_before_it_can_run(webhook, batch, gate):
     wait_for(lambda: not batch.pods("hooked"))
 
 
+@pytest.mark.long
+def test_a_pod_that_names_its_node_is_checked_before_it_exists(webhook, service, batch, kube, gate):
+    pinned = task(spec={"nodeName": "node-0"})
+    version = kube.request("GET", kube.path("Pod", None, batch.namespace))["metadata"]
+    with service.reconfigured(ENABLE_VOLCANO_SCHEDULER="false"):
+        batch.start(job("hooked", pinned, preExec={"command": ["touch", str(gate.path)]}))
+        assert "as admission changed it, spec.hostIPC" in batch.failure("hooked")["message"]
+    since = {"watch": "true", "timeoutSeconds": 1, "resourceVersion": version["resourceVersion"]}
+    assert "ADDED" not in kube.http.get(kube.path("Pod", None, batch.namespace), params=since).text
+
+
 def test_a_waiting_job_is_not_told_whose_job_it_waits_behind(batch, kube, user):
     theirs = kube.create_namespace(f"other-{uuid.uuid4().hex[:8]}")
     batch.until(batch.start(job("running", task(cpu="4"), runLimit=600)), "Running")

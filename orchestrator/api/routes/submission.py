@@ -7,6 +7,7 @@ from typing import Annotated
 
 from fastapi import Header, Query, Request, Response
 
+from activities.pods.secret_env import SecretData
 from muster.errors import InvalidJob, MusterError
 from muster.manifests import Bundle, read_bytes
 from muster.models import dependencies
@@ -22,6 +23,7 @@ from muster.models.wire import (
 from orchestrator.api.access import JOBS
 from orchestrator.api.context import NAME_PATTERN, TheCaller, TheService, as_seen_by, new_router
 from orchestrator.backend.jobs import Jobs
+from orchestrator.backend.secret_values import take_secrets
 from scheduler.concurrency import map_concurrently
 from scheduler.records.origin import Origin, digest, user_submitter
 
@@ -70,17 +72,19 @@ async def submit(
     submitter = user_submitter(caller.name)
     origin = Origin(submitter=submitter, request_id=digest(submitter, key or uuid.uuid4().hex))
     bundle = await read_bundle(request, namespace, origin.request_id)
-    warnings = [*bundle.warnings, *skipped_objects(bundle.objects)]
     _check_count(bundle)
     for each in sorted({job.namespace for job in bundle.jobs}):
         await caller.require("create", JOBS, each)
     caller.access.writes.charge(caller.name, len(bundle.jobs) - 1)
+    secrets = await take_secrets(service.context, bundle)
+    warnings = [*bundle.warnings, *skipped_objects(bundle.objects)]
     if len(bundle.jobs) == 1:
-        status, created = await service.jobs.submit(bundle.jobs[0], origin, warnings)
+        (job,) = bundle.jobs
+        status, created = await service.jobs.submit(job, origin, warnings, secrets.get(job.key))
         items = [SubmittedJob(**dict(status), created=created)]
         items[0].warnings = list(dict.fromkeys([*warnings, *status.warnings]))
     else:
-        items = await _submit_several(service.jobs, bundle.jobs, origin)
+        items = await _submit_several(service.jobs, bundle.jobs, origin, secrets)
     items = await as_seen_by(caller, items)
     if not any(item.created for item in items):
         response.status_code = 200
@@ -107,7 +111,9 @@ def _check_count(bundle: Bundle) -> None:
         )
 
 
-async def _submit_several(jobs: Jobs, batch: list[Job], origin: Origin) -> list[SubmittedJob]:
+async def _submit_several(
+    jobs: Jobs, batch: list[Job], origin: Origin, secrets: dict[str, SecretData]
+) -> list[SubmittedJob]:
     async def check(job: Job) -> None:
         try:
             await jobs.check(job, origin)
@@ -119,7 +125,7 @@ async def _submit_several(jobs: Jobs, batch: list[Job], origin: Origin) -> list[
     # One at a time, so that they queue in order.
     for job in _dependencies_first(batch):
         try:
-            status, created = await jobs.submit(job, origin)
+            status, created = await jobs.submit(job, origin, secret=secrets.get(job.key))
         except MusterError as error:
             outcome = f"the {len(submitted)} jobs before it were submitted, and none after it"
             raise _reworded(error, job, outcome) from error

@@ -60,4 +60,5 @@ def bsub(ctx: typer.Context) -> None:
     if "--dry-run" in options:
         print_json(bundle.jobs)
     else:
-        launch(bundle.jobs, wait=waits, output=Format(output))
+        copied = {name for job in bundle.jobs for name in job.secret_env or ()}
+        launch(bundle.jobs, copied=copied, wait=waits, output=Format(output))

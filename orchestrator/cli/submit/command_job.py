@@ -27,13 +27,17 @@ def pod_template(
     workdir: str | None,
     parameters: Collection[str],
 ) -> Json:
-    variables = dict(map(_variable, env))
+    variables = read_variables(env)
     known = {*variables, *parameters}
     container = {
         "name": "main",
         "image": image or os.environ.get("MUSTER_IMAGE") or DEFAULT_IMAGE,
         "command": [protect(word, known) for word in command],
-        "env": [{"name": name, "value": literal(value)} for name, value in variables.items()],
+        "env": [
+            {"name": name, "value": literal(value)}
+            for name, value in variables.items()
+            if value is not None
+        ],
         "workingDir": workdir,
         "resources": resource_requirements({"cpu": DEFAULT_CPU, **amounts}),
     }
@@ -57,10 +61,7 @@ def sweep_of(array: str | None, parameters: Sequence[str], max_parallel: int | N
     return {**sweep, "maxParallel": max_parallel} if sweep else None
 
 
-def _variable(text: str) -> tuple[str, str]:
-    name, equals, value = text.partition("=")
-    if equals:
-        return name, value
-    if name not in os.environ:
-        raise InvalidJob(f"--env: {name!r} is not set here; write {name}=VALUE")
-    return name, os.environ[name]
+def read_variables(options: Sequence[str]) -> dict[str, str | None]:
+    """None stands for the shell's value, which must stay out of the job."""
+    parts = (text.partition("=") for text in options)
+    return {name: value if equals else None for name, equals, value in parts}

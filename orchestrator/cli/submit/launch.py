@@ -1,10 +1,11 @@
 """What every command that submits jobs does with them: send, report, and maybe wait."""
 
+import os
 import threading
-from collections.abc import Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import TYPE_CHECKING
 
-from muster.errors import JobNotFound, MusterError
+from muster.errors import InvalidJob, JobNotFound, MusterError
 from muster.models.job import Job
 from muster.models.wire import SubmittedJob
 from orchestrator.cli.jobs.jobs import print_headline
@@ -19,15 +20,24 @@ if TYPE_CHECKING:
 def launch(
     jobs: Sequence[Job],
     *,
+    copied: Collection[str] = (),
+    rerun_of: str | None = None,
     wait: bool = False,
     follow: bool = False,
     timeout: float | None = None,
     output: Format = Format.TEXT,
 ) -> None:
-    """With `wait`, `follow` or a timeout, exits as the jobs did."""
+    """With `wait`, `follow` or a timeout, exits as the jobs did.
+
+    `copied` are the variables of this shell that the user asked to send. A file's word is not
+    enough: it could name the caller's token.
+    """
+    if unset := [name for name in copied if name not in os.environ]:
+        raise InvalidJob(f"--env: {unset[0]!r} is not set here; write {unset[0]}=VALUE")
+    values = {name: os.environ[name] for name in copied}
     wait = wait or follow or timeout is not None
     with connect() as client:
-        submitted = send(client, jobs)
+        submitted = send(client, jobs, values, rerun_of)
         if output is Format.TEXT:
             announce(submitted, err=follow)
         elif not wait:
@@ -53,8 +63,13 @@ def launch(
         report_and_exit(ends, output, logs_shown=follow)
 
 
-def send(client: "Client", jobs: Sequence[Job]) -> list[SubmittedJob]:
-    reply = client.submit_all(jobs)
+def send(
+    client: "Client",
+    jobs: Sequence[Job],
+    values: Mapping[str, str] | None = None,
+    rerun_of: str | None = None,
+) -> list[SubmittedJob]:
+    reply = client.submit_all(jobs, secret_env=values, secret_env_of=rerun_of)
     print_warnings([*reply.warnings, *(text for job in reply.items for text in job.warnings)])
     return reply.items
 

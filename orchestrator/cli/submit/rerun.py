@@ -34,6 +34,10 @@ def rerun(
     name: Annotated[
         str | None, typer.Option(metavar="NAME", help="Default: the old name with a suffix.")
     ] = None,
+    env: Annotated[
+        list[str] | None,
+        typer.Option(metavar="NAME", help="Copy it from your shell afresh. Repeatable."),
+    ] = None,
     wait: Wait = False,
     follow: Follow = False,
     timeout: Timeout = None,
@@ -50,7 +54,15 @@ def rerun(
     if failed:
         document["sweep"] = _failures(spec, status)
     again = checked(document, spec.namespace)
-    launch([again], wait=wait, follow=follow, timeout=timeout, output=output)
+    launch(
+        [again],
+        copied=env or (),
+        rerun_of=spec.name if spec.secret_env else None,
+        wait=wait,
+        follow=follow,
+        timeout=timeout,
+        output=output,
+    )
 
 
 def _again(spec: Job, status: JobStatus) -> Json:

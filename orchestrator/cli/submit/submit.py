@@ -28,7 +28,7 @@ from orchestrator.cli.terminal import print_warnings
 
 _COMMAND = "muster.command"
 _ONLY_WITH_A_COMMAND = (
-    *("replicas", "min", "cpu", "memory", "gpu", "image", "env", "workdir"),
+    *("replicas", "min", "cpu", "memory", "gpu", "image", "workdir"),
     *("array", "sweep", "max_parallel"),
 )
 
@@ -79,7 +79,13 @@ def submit(
     gpu: Gpu = None,
     image: Annotated[str | None, _option("NAME", "Default: MUSTER_IMAGE, else Python.")] = None,
     env: Annotated[
-        list[str] | None, _option("NAME[=VALUE]", "A variable. Repeatable.", "--env", "-e")
+        list[str] | None,
+        _option(
+            "NAME[=VALUE]",
+            "A variable. With no value, yours, kept in a Secret. Repeatable.",
+            "--env",
+            "-e",
+        ),
     ] = None,
     workdir: Annotated[str | None, _option("PATH", "The command's directory.")] = None,
     array: Annotated[
@@ -99,12 +105,21 @@ def submit(
     Nothing is submitted unless the whole input is valid. With files, the options down to --hold
     replace what the files say. A command gets 1 CPU unless --cpu says otherwise.
     """
+    from orchestrator.cli.submit.command_job import (
+        name_prefix,
+        pod_template,
+        read_variables,
+        sweep_of,
+    )
+
     command = ctx.meta.get(_COMMAND)
     if bool(files) == bool(command):
         raise typer.BadParameter("give either files, or a command after --")
     conditions = [f"done({job})" for job in after or ()]
     if depends_on is not None:
         conditions.append(f"({depends_on})" if conditions else depends_on)
+    variables = read_variables(env or ())
+    copied = [name for name, value in variables.items() if value is None]
     given = {
         "name": name,
         "queue": queue,
@@ -114,11 +129,10 @@ def submit(
         "maxRetry": retries,
         "dependsOn": " && ".join(conditions) or None,
         "hold": hold or None,
+        "secretEnv": copied or None,
     }
     fields = {key: value for key, value in given.items() if value is not None}
     if command:
-        from orchestrator.cli.submit.command_job import name_prefix, pod_template, sweep_of
-
         elements = sweep_of(array, sweep or (), max_parallel)
         template = pod_template(
             command,
@@ -140,8 +154,12 @@ def submit(
             if ctx.params[option] not in (None, (), []):
                 spelt = option.replace("_", "-")
                 raise typer.BadParameter(f"--{spelt} goes with a command after --, not with files")
+        if len(copied) < len(variables):
+            raise typer.BadParameter(
+                "--env NAME=VALUE goes with a command after --, not with files"
+            )
         jobs = _read_jobs(files or [], namespace, fields)
-    launch(jobs, wait=wait, follow=follow, timeout=timeout, output=output)
+    launch(jobs, copied=copied, wait=wait, follow=follow, timeout=timeout, output=output)
 
 
 def checked(document: Json, namespace: str) -> Job:
@@ -162,4 +180,10 @@ def _read_jobs(files: list[str], namespace: str, fields: Json) -> list[Job]:
         raise InvalidJob(f"there is no job in {', '.join(files)}")
     if "name" in fields and len(bundle.jobs) > 1:
         raise InvalidJob(f"--name is for one job, and the files hold {len(bundle.jobs)}")
-    return [checked(job.to_json() | fields, namespace) if fields else job for job in bundle.jobs]
+    return [_with_fields(job, fields) if fields else job for job in bundle.jobs]
+
+
+def _with_fields(job: Job, fields: Json) -> Job:
+    """Options replace what the file says, except that `--env` adds to it."""
+    names = list(dict.fromkeys([*(job.secret_env or ()), *fields.get("secretEnv", ())]))
+    return checked(job.to_json() | fields | {"secretEnv": names or None}, job.namespace)
