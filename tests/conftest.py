@@ -21,5 +21,5 @@ if signal.getsignal(signal.SIGINT) is signal.SIG_IGN:
 def pytest_collection_modifyitems(items):
     """Tests that start a process in any other way are marked by hand."""
     for item in items:
-        if "sandbox" in item.fixturenames:
+        if {"sandbox", "rig"}.intersection(item.fixturenames):
             item.add_marker("stack")

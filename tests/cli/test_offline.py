@@ -30,12 +30,14 @@ def imported_by(*arguments):
         (["validate", EXAMPLES / "gang.yaml"], "yaml"),
     ],
 )
+@pytest.mark.stack
 def test_client_commands_stay_light(arguments, needed):
     modules = imported_by("-m", "orchestrator", *arguments)
     assert needed in modules
     assert not modules & HEAVY
 
 
+@pytest.mark.stack
 def test_the_package_loads_only_what_is_named():
     modules = imported_by("-c", "from muster import Job, JobStatus, InvalidJob")
     assert "pydantic" in modules

@@ -9,6 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager, suppress
 
 import psutil
+import pytest
 
 from muster import Client, Phase
 from muster.local_sandbox import running_sandbox
@@ -32,6 +33,7 @@ def test_slices_add_up_to_the_known_count():
     assert sum(count_primes(start, start + 125) for start in range(0, 1000, 125)) == 168
 
 
+@pytest.mark.stack
 def test_the_demo_tells_its_story_and_leaves_nothing(tmp_path_factory):
     scratch = tmp_path_factory.mktemp("demo")
     surroundings = {"TMPDIR": str(scratch), "ENABLE_VOLCANO_SCHEDULER": "false"}
@@ -60,6 +62,7 @@ def dev(directory, stop_with):
     assert processes_under(directory) == []
 
 
+@pytest.mark.stack
 def test_dev_serves_clients_and_a_wait_rides_out_its_restart(tmp_path):
     with ThreadPoolExecutor() as threads, ExitStack() as stack:
         with dev(tmp_path, signal.SIGINT):
@@ -77,6 +80,7 @@ def test_dev_serves_clients_and_a_wait_rides_out_its_restart(tmp_path):
     assert "Traceback" not in (tmp_path / "sandbox/logs/muster.log").read_text()
 
 
+@pytest.mark.stack
 def test_serve_names_a_bad_setting_or_a_busy_port(monkeypatch):
     monkeypatch.setenv("MUSTER_LISTEN", "8080")
     assert "MUSTER_LISTEN: must be host:port" in muster("serve", code=1).err

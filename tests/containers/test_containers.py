@@ -75,6 +75,7 @@ def host_state():
 
 @pytest.mark.long
 @pytest.mark.timeout(900)
+@pytest.mark.stack
 def test_gangs_in_real_containers(tmp_path):
     if why := obstacle():
         pytest.skip(why)

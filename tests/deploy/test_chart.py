@@ -22,6 +22,8 @@ from tests.support.service import ROOT, Replica
 from tests.support.stack import KubeError
 from tests.support.waiting import wait_for
 
+pytestmark = pytest.mark.stack
+
 CHART = ROOT / "infra/helm/muster"
 LEAST = {"image": {"digest": "sha256:" + "a" * 64}, "tenancy": {"namespaces": {"team": {}}}}
 EVERYTHING = {

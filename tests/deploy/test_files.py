@@ -5,11 +5,13 @@ import subprocess
 import tomllib
 from pathlib import Path
 
+import pytest
 import yaml
 
 from tests.support.service import ROOT
 
 
+@pytest.mark.stack
 def test_compose_is_valid_and_listens_on_loopback(program):
     command = [program("docker-compose"), "config", "--format", "json"]
     services = json.loads(subprocess.check_output(command, cwd=ROOT))["services"].values()
@@ -18,6 +20,7 @@ def test_compose_is_valid_and_listens_on_loopback(program):
     assert all(Path(mount["source"]).exists() for mount in mounts if mount["type"] == "bind")
 
 
+@pytest.mark.stack
 def test_compose_publishes_temporal_only_when_asked(program):
     def config(*more):
         files = [f"--file={name}" for name in ("docker-compose.yml", *more)]
@@ -34,6 +37,7 @@ def test_compose_publishes_temporal_only_when_asked(program):
     assert "temporal" not in closed["services"]["cluster"]["networks"]
 
 
+@pytest.mark.stack
 def test_the_scripts_pass_shellcheck(program):
     subprocess.run([program("shellcheck"), "-x", *ROOT.glob("infra/*/*.sh")], cwd=ROOT, check=True)
 

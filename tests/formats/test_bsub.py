@@ -128,6 +128,7 @@ def test_an_illegal_name_maps_alike_in_dependencies():
     assert bsub("-w 'done(My_Job)' run").depends_on == f"done({name})"
 
 
+@pytest.mark.stack
 def test_a_shell_reads_the_command():
     assert output_of(bsub("echo '$LSB_JOBINDEX' 'a  b' -q")) == "7 a  b -q\n"
     assert output_of(bsub("'echo a; echo $(echo b)'")) == "a\nb\n"
@@ -143,6 +144,7 @@ echo "$LSB_JOBINDEX:$1"
 """
 
 
+@pytest.mark.stack
 def test_a_script_on_standard_input(monkeypatch):
     data = SCRIPT.replace("\n", "\r\n").encode("utf-8-sig")
     monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(data)))
@@ -153,6 +155,7 @@ def test_a_script_on_standard_input(monkeypatch):
     assert output_of(job) == "7:\n"
 
 
+@pytest.mark.stack
 def test_a_script_file_travels_with_its_arguments_and_interpreter(tmp_path):
     (tmp_path / "a.sh").write_text(SCRIPT)
     assert output_of(bsub(f"{tmp_path}/a.sh 'x y'")) == "7:x y\n"

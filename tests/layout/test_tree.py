@@ -33,5 +33,6 @@ def test_every_public_class_says_what_it_is(public_classes):
 
 
 def test_no_folder_has_more_than_16_modules():
-    counts = Counter(path.parent for path in MODULES if path.name != "__init__.py")
+    modules = [*MODULES, *(ROOT / "tests").rglob("*.py")]
+    counts = Counter(path.parent for path in modules if path.name != "__init__.py")
     assert {folder: count for folder, count in counts.items() if count > 16} == {}

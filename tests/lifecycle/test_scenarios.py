@@ -16,6 +16,8 @@ from tests.support.service import Replica, set_up
 from tests.support.stack import Kube
 from tests.support.waiting import wait_for
 
+pytestmark = pytest.mark.stack
+
 SCENARIOS = Path(__file__).parents[1] / "simulator/scenarios"
 GRACE = 30
 ROOMY = {"cpu": "64", "memory": "256Gi", "resources": {"nvidia.com/gpu": "8"}}

@@ -11,6 +11,7 @@ from tests.support.service import ROOT
 
 
 @pytest.mark.skipif(not shutil.which("promtool"), reason="needs promtool on PATH")
+@pytest.mark.stack
 def test_promtool_accepts_the_configuration_and_fires_each_alert():
     for arguments in (["check", "config", "prometheus.yml"], ["test", "rules", "alerts.test.yml"]):
         command = ["promtool", *arguments]

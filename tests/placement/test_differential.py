@@ -18,6 +18,8 @@ from tests.placement import cases
 from tests.support.stack import Kube
 from tests.support.waiting import wait_for
 
+pytestmark = pytest.mark.stack
+
 PODS_PER_CLUSTER = 40
 
 

@@ -27,6 +27,7 @@ TEMPORAL, ETCD, KUBERNETES, _ = PACKAGES
         (KUBERNETES, ["Kubernetes v1.35.0", "Kubernetes v1.35.0", "Kubernetes v1.34.0"], False),
     ],
 )
+@pytest.mark.stack
 def test_programs_on_path_are_used_when_suitable(tmp_path, monkeypatch, package, outputs, suitable):
     for name, output in zip(package.programs, outputs, strict=False):
         (tmp_path / name).write_text(f"#!/bin/sh\necho '{output}'\n")
@@ -37,6 +38,7 @@ def test_programs_on_path_are_used_when_suitable(tmp_path, monkeypatch, package,
 
 
 @pytest.mark.long
+@pytest.mark.stack
 def test_concurrent_installs_repair_an_interrupted_one_once(tmp_path, monkeypatch, capfd):
     monkeypatch.setenv("MUSTER_CACHE_DIR", str(tmp_path))
     half_written = tmp_path / "programs" / f"etcd-{ETCD.version}" / "bin" / "etcd"
@@ -48,6 +50,7 @@ def test_concurrent_installs_repair_an_interrupted_one_once(tmp_path, monkeypatc
     assert capfd.readouterr().err.count("Installing") == 1
 
 
+@pytest.mark.stack
 def test_a_failed_install_names_the_cause_and_the_way_round(tmp_path, monkeypatch):
     (tmp_path / "file").touch()
     monkeypatch.setenv("MUSTER_CACHE_DIR", str(tmp_path / "file"))
@@ -62,7 +65,8 @@ def test_a_port_is_kept_unless_someone_else_has_taken_it(tmp_path):
         assert PortBook(tmp_path / "ports").port("web") != port
 
 
-def test_a_new_ledger_ends_leftovers_but_no_stranger_with_a_recorded_id(tmp_path):
+@pytest.mark.stack
+def test_a_new_registry_ends_leftovers_but_no_stranger_with_a_recorded_id(tmp_path):
     left, stranger = (subprocess.Popen(["sleep", "600"], start_new_session=True) for _ in range(2))
     earlier = ProcessRegistry(tmp_path)
     try:
@@ -91,6 +95,7 @@ def test_bad_options_are_refused_before_anything_starts(tmp_path, options, compl
         Sandbox(tmp_path, **options)
 
 
+@pytest.mark.stack
 def test_discovery_is_light():
     script = "import sys, orchestrator.sandbox.discovery; print(*sys.modules)"
     modules = subprocess.check_output([sys.executable, "-c", script], text=True).split()

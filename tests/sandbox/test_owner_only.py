@@ -79,6 +79,7 @@ def public_temporal():
 
 
 @needs_root
+@pytest.mark.stack
 def test_an_ordinary_user_can_be_the_owner(public_temporal):
     port = free_port(COMPONENT_PORTS, ())
     arguments = map(str, (SOMEONE, port, public_temporal))
@@ -106,6 +107,7 @@ def test_a_socket_that_was_closed_is_nobodys():
             assert owners.of_peer(connection) is None
 
 
+@pytest.mark.stack
 def test_without_namespaces_it_starts_only_on_a_private_machine(tmp_path, monkeypatch):
     def command():
         with Sandbox(tmp_path, without=COMPONENTS) as sandbox:

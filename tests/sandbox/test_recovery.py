@@ -17,6 +17,8 @@ from tests.sandbox.pods import Pods, alive, conditions, shell, wait_until_dead
 from tests.support.stack import Kube
 from tests.support.waiting import wait_for
 
+pytestmark = pytest.mark.stack
+
 NODES = [
     NodeSpec("node-0", cpu="2", labels={"zone": "a"}, resources={"nvidia.com/gpu": "8"}),
     NodeSpec("node-1"),
