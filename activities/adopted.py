@@ -81,14 +81,18 @@ class AdoptedSteps:
 
     @activity.defn(name="bind_adopted")
     async def bind_adopted(self, step_input: AdoptedStepInput) -> Progress:
-        """Bind the seated pods. A lasting failure gives their slots up, or rolls the gang back."""
+        """Bind each pod that was given a slot.
+
+        After a lasting failure those slots are given up, or the whole gang is rolled back.
+        """
         async with heartbeating():
             record, failed = await self._known(step_input), dict[Slot, str]()
             if waiting := await self._await_volumes(step_input, record):
                 return waiting
             for tried in range(_TRIES_BEFORE_LASTING):
-                # Pods first, and then the record: whoever withdraws a slot changes its pod after
-                # the record, so either this read shows it or the bind meets a changed pod.
+                # Read the pods before the record. Whoever withdraws a slot changes the record and
+                # then the pod, so either this read shows the withdrawal, or the bind fails on a
+                # changed pod.
                 members = await self._current_members(step_input, record)
                 record = await self._context.read(step_input.ticket)
                 errors = await self._bind(record, members)
@@ -180,7 +184,10 @@ class AdoptedSteps:
     async def _await_volumes(
         self, step_input: AdoptedStepInput, record: JobRecord
     ) -> Progress | None:
-        """No pod is bound until every claim is. It never blocks: the leader serves lone pods."""
+        """Returns None once every volume claim is bound, and the pods can be.
+
+        It never waits, since the leader runs it for all lone pods. It asks to be called again.
+        """
         seated = _seated(record, await self._current_members(step_input, record))
         placed: list[tuple[Json, Json]] = []
         for slot, pod in seated.items():
@@ -248,5 +255,5 @@ def _seated(record: JobRecord, members: GangMembers) -> dict[Slot, JobPod]:
 
 
 def _brief(reconciler: AdoptedReconciler) -> JobStatus:
-    """Every step's result is kept in history, and the record has the timeline."""
+    """The status without its timeline, which would bloat the history and is on the record."""
     return reconciler.status.model_copy(update={"timeline": []})

@@ -48,7 +48,8 @@ class Teardown:
             fence = max(report.pods_version, await delete_pods(context.kube, doomed))
 
             def hand_over(record: JobRecord) -> Edit | None:
-                # From here on these slots are charged pod by pod, until each has gone.
+                # The record gives these slots up. Each pod counts against its node until it has
+                # gone.
                 if record.request.round != this_round:
                     return None
                 slots = (

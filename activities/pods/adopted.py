@@ -1,4 +1,4 @@
-"""The three things that Muster does to another controller's pod: bind, fence off and evict."""
+"""Binds and stops the pods of other controllers."""
 
 from datetime import UTC, datetime
 

@@ -46,7 +46,8 @@ def member_pod(job: Job, launch: Launch, attempt: int, record: JobRecord) -> Jso
         "volcano.sh/task-spec": f"{launch.hook}-exec" if launch.hook else launch.task,
     }
     if record.mode is Mode.MUSTER:
-        # The grant is on that node. Left in, it would start the pod ahead of its gang.
+        # The scheduler has placed the pod on the node that it names. Left in the spec, the name
+        # would start the pod ahead of its gang.
         spec.pop("nodeName", None)
     elif not spec.get("nodeName"):
         spec["schedulingGates"] = [*spec.get("schedulingGates", ()), {"name": GATE}]

@@ -1,4 +1,4 @@
-"""Gets claims that wait for their first pod bound, as kube-scheduler does before it binds one."""
+"""Binds WaitForFirstConsumer volume claims, as kube-scheduler does before it binds a pod."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence

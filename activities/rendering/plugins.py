@@ -1,4 +1,4 @@
-"""What each plugin adds to a pod. `muster.manifests.plugins` lists their options."""
+"""What each plugin adds to a pod. `muster.manifests.checks.plugins` lists their options."""
 
 from collections.abc import Callable
 

@@ -72,7 +72,10 @@ _FIELDS: dict[str, tuple[tuple[str, ...], Callable[[str], object]]] = {
 
 
 class Translation:
-    """`name` is the job's name if -J gives none, and `command` its container's."""
+    """Builds one native job from `bsub` options.
+
+    `name` is the job's name if -J gives none, and `command` is its container's command.
+    """
 
     def __init__(self, name: str, command: list[str], caller: BsubCaller) -> None:
         self._caller = caller
@@ -85,7 +88,7 @@ class Translation:
     def translate(self, options: Mapping[str, str], place: str) -> tuple[Json, list[str]]:
         """The native job and its warnings."""
         fields = self._request.fields
-        if "-app" not in options:  # Otherwise these are the profile's to say.
+        if "-app" not in options:  # With -app, the profile gives these.
             image = self._caller.environment.get("MUSTER_IMAGE") or DEFAULT_IMAGE
             self._container |= {"name": "main", "image": image}
             set_resource(self._request.template, "requests", "cpu", "1")

@@ -24,7 +24,7 @@ _MAX_DEPTH = 32
 
 
 class Truth(Enum):
-    """Ordered so that `and` is the least of its parts and `or` the greatest."""
+    """The value of a condition. Ordered so that `and` is the least part and `or` the greatest."""
 
     NEVER = -1
     WAITING = 0

@@ -172,7 +172,7 @@ class Job(Spec):
 
     @model_validator(mode="after")
     def _leave_retries_to_profile(self) -> Self:
-        """Sent on as 0, the default would pass for the job's own choice."""
+        """Unset the default, which would otherwise override the profile's maxRetry."""
         if self.profile and "max_retry" not in self.model_fields_set:
             self.max_retry = None
         return self

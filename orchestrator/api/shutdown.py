@@ -9,7 +9,10 @@ from orchestrator.api.problems import problem_response
 
 
 class RetryAfterShutdown:
-    """uvicorn cancels what outlasts its grace period, and would answer 500 with a traceback."""
+    """ASGI middleware that answers 503 to the requests that a shutdown cancels.
+
+    uvicorn cancels what outlasts its grace period, and would answer 500 with a traceback.
+    """
 
     def __init__(self, app: ASGIApp) -> None:
         self._app = app

@@ -101,7 +101,8 @@ class Jobs:
         record = await self._own_record(namespace, name)
         if record.finished:
             return record.status
-        with suppress(JobConflict), temporal_errors(""):  # The sweeper clears a closed one.
+        # If its workflow has closed, the sweeper clears the job.
+        with suppress(JobConflict), temporal_errors(""):
             await self._handle(record).cancel(rpc_timeout=RPC_TIMEOUT)
         with suppress(TimeoutError):
             async with asyncio.timeout(5):
@@ -253,7 +254,7 @@ class Jobs:
                 "message": f"Volcano: {said.get('message', '')}",
             }
         if record.status.reason != "Admitted":
-            return {}  # It has Volcano's word from a pod.
+            return {}  # The status already has Volcano's reason, taken from a pod.
         phase = group.get("phase") or "Pending"
         message = f"Volcano has bound none of its {len(pods)} pods; its PodGroup is {phase}."
         return {"reason": "WaitingForVolcano", "message": message}

@@ -122,7 +122,8 @@ class Janitor(Observer):
 
 def _is_stray(pod: JobPod, record: JobRecord | None) -> bool:
     if record is None:
-        return pod.group_uid == ORPHANED  # The garbage collector has any other.
+        # The garbage collector deletes pods that still have an owner.
+        return pod.group_uid == ORPHANED
     return not record.owns(pod) or record.finished or pod.round < record.request.round
 
 

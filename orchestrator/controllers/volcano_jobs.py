@@ -39,7 +39,10 @@ _NEIGHBOUR_SECONDS = 3.0
 
 
 class VolcanoJobs(Observer):
-    """It sets no finalizer: a job is deleted whenever the Job that its label names is gone."""
+    """Submits a job for each Volcano Job, and copies the job's status back to it.
+
+    It sets no finalizer: a job is deleted whenever the Job that its label names is gone.
+    """
 
     def __init__(self, context: Context, jobs: Jobs) -> None:
         self._context = context
@@ -217,7 +220,8 @@ class VolcanoJobs(Observer):
         except ApiError as error:
             if error.transient:
                 raise
-            if error.code not in (404, 409):  # Those two bring an event of their own.
+            # After a deletion or a conflict, the watch brings the Job up again.
+            if error.code not in (404, 409):
                 log.warning(
                     "cannot write the status of Volcano Job %s: %s", key_of(manifest), error
                 )
@@ -232,7 +236,7 @@ def _was_corrected(manifest: Json) -> bool:
 
 
 def _label(uid: str, name: str) -> str:
-    """The name's hash voids a label that a rerun copies to another job."""
+    """It includes a hash of the job's name, so a copy of the label on a rerun matches no Job."""
     return f"{uid}.{hashlib.sha256(name.encode()).hexdigest()[:8]}"
 
 

@@ -66,7 +66,7 @@ class Gauges:
         return next(meters, None) if self._election.leading else None
 
     async def _queue_reports(self) -> list[QueueReport]:
-        """A stuck core must not stop the scrape that would show it, nor gather questions."""
+        """A stuck core must not block the scrape that would show it, nor pile up requests."""
         if self._asking is None or self._asking.done():
             self._asking = asyncio.create_task(self._view.ask(lambda core: core.queues()))
         done, _ = await asyncio.wait([self._asking], timeout=_CORE_PATIENCE_SECONDS)

@@ -62,7 +62,8 @@ class Meter(Observer):
             self._check_bound(old)
             self._unbound.pop(old.key, None)
         if new is None:
-            if old and not old.finished:  # Its last write removed the finalizer, and so itself.
+            # It was deleted, and vanished with the write that ended it.
+            if old and not old.finished:
                 metrics.JOBS_FINISHED.labels(queue_label(self._view, old), "Cancelled").inc()
             return
         queue, status = queue_label(self._view, new), new.status
@@ -70,7 +71,7 @@ class Meter(Observer):
             metrics.declare_queue(queue)
             metrics.JOBS_SUBMITTED.labels(queue).inc()
         elif new.allocation.number > old.allocation.number and new.allocation.order:
-            # A workflow that stops its own pods drains them too, but under the same number.
+            # Only the scheduler raises the number. A workflow that stops its own pods does not.
             evicted = new.allocation.draining.keys() - old.allocation.draining.keys()
             if new.allocation.order.reason in EVICTION_REASONS:  # Not an adopted gang's rollback.
                 metrics.POD_PREEMPTIONS.labels(queue).inc(len(evicted))

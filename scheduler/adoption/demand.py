@@ -11,7 +11,10 @@ from scheduler.records.allocation import Allocation, numbers_by_task
 
 
 class Need:
-    """Members that succeeded, or that something else placed, count towards the minimum."""
+    """The slots and the minimum that an adopted gang asks of the scheduler.
+
+    Pods that have succeeded, or that something else has placed, count towards the minimum.
+    """
 
     def __init__(
         self,

@@ -21,7 +21,7 @@ from scheduler.records.pods import NO_SLOT, JobPod
 
 
 class GangMembers:
-    """Every list is oldest first."""
+    """An adopted gang's pods, sorted by their state. Every list is oldest first."""
 
     def __init__(self, pods: Iterable[JobPod], version: int) -> None:
         self.version = version

@@ -39,7 +39,7 @@ class Watch:
         self.version = 0
         """Everything up to this version has been handled."""
         self.newest = 0
-        """The latest change to an object: a version that every other watch will also reach."""
+        """The version of the latest change to an object. Every replica's watch will reach it."""
         self.listed = asyncio.Event()
         self.connected = False
 

@@ -25,7 +25,7 @@ log = logging.getLogger(__name__)
 
 _TICK_SECONDS = 1.0
 _WRITES_PER_TICK = 10
-"""Of Events, and as many again of statuses. A burst of jobs is told late, not at their expense."""
+"""Of Events, and as many again of statuses. In a burst they are late, and scheduling is not."""
 _CORE_SECONDS_PER_TICK = 0.01
 _CALM_SECONDS, _PACE_WHEN_CALM = 2.0, 10
 """Once no job has changed for a while, both budgets are this many times larger."""
@@ -33,7 +33,7 @@ _CHECKS_PER_TICK = 200
 _FIRST_PAUSE, _LONGEST_PAUSE = 2.0, 300.0
 _RECHECK_SECONDS = 60.0
 _RETOLD_SECONDS = 600.0
-"""A new leader sends again the Events of this long ago. Their names keep them from doubling."""
+"""A new leader sends this many seconds' Events again. Fixed names keep duplicates out."""
 _WARNINGS = ("Preempted", "Reclaimed", "OutranEstimate", UNREADABLE, WRITE_REFUSED)
 
 
@@ -50,7 +50,7 @@ class EventRecorder(Observer):
         self._changed = True
         self._stirred_at = time.monotonic()
         self._pauses: dict[str, tuple[float, float]] = {}
-        """For each job, when its status was last written, and how long it then rests."""
+        """For each job, when its status was last written, and the pause before the next write."""
         self._dated: dict[str, tuple[str, str]] = {}
         """For each job whose reason has a time span: its words without that, and as stored."""
 
@@ -99,7 +99,7 @@ class EventRecorder(Observer):
                     break
                 untold, record = self._untold[key], self._view.jobs.get(key)
                 if record and untold and not await self._send(record, untold[0]):
-                    if self._untold.get(key) is untold:  # The others go first.
+                    if self._untold.get(key) is untold:  # It failed: retry it after the other jobs.
                         self._untold[key] = self._untold.pop(key)
                     continue
                 del untold[:1]
@@ -147,7 +147,7 @@ class EventRecorder(Observer):
                 await self._publish(due, now)
 
     def _due(self, now: float) -> list[JobRecord]:
-        """The next waiting jobs to look at. One that rests is left for a later round."""
+        """The next waiting jobs to look at, except those whose status was written too recently."""
         due: list[JobRecord] = []
         for key in list(islice(self._unchecked, 10 * _CHECKS_PER_TICK)):
             record = self._view.jobs.get(key)

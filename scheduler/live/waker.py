@@ -62,7 +62,8 @@ class Waker(Observer):
             if self._may_have_missed_pod_news(record):
                 self.pod_changed(record.key, True)
         self.pass_began()
-        self.pass_ended()  # Jobs that were there already have nobody watching.
+        # No activity is waiting for the first offer of a job that was queued earlier.
+        self.pass_ended()
         try:
             await asyncio.Event().wait()
         finally:
@@ -93,8 +94,8 @@ class Waker(Observer):
             else:
                 self._nudge(record.key)
         if old and new and old.fault and not new.fault:
-            self.pod_changed(new.key, True)  # Whatever happened meanwhile went untold.
-        # Jobs that begin to wait at the same moment have each looked before the other was stored.
+            self.pod_changed(new.key, True)  # No signal was sent while its record was unreadable.
+        # Two jobs that begin to wait for each other at the same moment both miss the circle.
         if new and not (old and old.request.awaits) and self._closes_cycle(new):
             self.pod_changed(record.key, True)
 
@@ -179,8 +180,8 @@ class Waker(Observer):
                         self._pod_news.add(key)
                     await asyncio.sleep(1)
                     continue
-                # An answer may store nothing, so the wait for one is only as long as it should
-                # take, judging by how slow Temporal and this replica have just been.
+                # A workflow may handle a signal and write nothing. So wait for its write only as
+                # long as that should take, judging by how long the signal took.
                 answer_due = sent + min(_TRIPS_TO_ANSWER * (loop.time() - sent), _SECONDS_TO_ANSWER)
                 if had_news:
                     await asyncio.sleep(_SECONDS_BETWEEN_POD_NEWS)

@@ -54,7 +54,11 @@ def slots_of(numbers: Slots) -> set[Slot]:
 
 
 class Allocation(Model):
-    """A slot moves from offered to active to draining, and is charged throughout."""
+    """The slots that the scheduler has given to a job, each with its node.
+
+    A slot goes from offered to active to draining, and counts against its node and queue
+    throughout.
+    """
 
     model_config = ConfigDict(frozen=True)
 

@@ -8,7 +8,11 @@ from temporalio import workflow
 
 
 class WakeTimer:
-    """A timer is replaced only by an earlier one, so a busy job does not start one per wait."""
+    """One Temporal timer, reused by many waits.
+
+    It is replaced only by an earlier one, so a busy job does not add a timer to its history for
+    each wait.
+    """
 
     def __init__(self) -> None:
         self._timer: asyncio.Task[None] | None = None

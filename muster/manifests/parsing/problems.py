@@ -100,7 +100,7 @@ def suggest(word: str, choices: Iterable[str]) -> str:
 
 
 def validate(model: type[_M], data: object, path: str = "") -> _M:
-    """Like `model_validate`, but raises a Problem for the fault that best explains the rest."""
+    """Like `model_validate`, but raises a FieldError for the fault that best explains the rest."""
     try:
         return model.model_validate(data)
     except ValidationError as error:

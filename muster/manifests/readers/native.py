@@ -58,7 +58,7 @@ def finish(job: Job, reading: Reading) -> Job:
             path = f"volumes[{position}].volumeClaim"
             volume.volume_claim = conform(volume.volume_claim, "ClaimSpec", path, reading)
     apply_annotations(job, reading)
-    if job.profile is None:  # Under a profile, to say "none" is not to say nothing.
+    if job.profile is None:  # With a profile, an empty list is kept: it overrides the profile's.
         job.policies = job.policies or None
     elif "max_retry" not in job.model_fields_set:  # An annotation has named the profile.
         job.max_retry = None

@@ -65,7 +65,7 @@ class _Kept(NamedTuple):
 
 
 class Estimator:
-    """One forecast serves every waiting job. A job that is only tried needs its own."""
+    """Estimates start times. All waiting jobs share one forecast; a dry run needs its own."""
 
     def __init__(self) -> None:
         self._runner = ShadowRunner("forecast")

@@ -196,7 +196,8 @@ class Adopter(Observer):
             return obstacle
         spec = await self._steps.spec_reader.read(key, group, members)
         await open_record(self._context, key, group, members, spec, lone=not named)
-        # That starts a gang's workflow. A lone pod's next news is its offer, unless it has changed.
+        # Waking a gang starts its workflow. A lone pod needs no look until it gets an offer, unless
+        # it has changed meanwhile.
         changed = self._steps.members_of(key).pods != members.pods
         self.waker.pod_changed(key, bool(named) or changed)
         return None

@@ -23,7 +23,10 @@ _RULE_KINDS = ("Queue", "PriorityClass", "ResourceQuota", "Namespace")
 
 
 class GroupGate(Observer):
-    """Inqueue promises no room, only that the pods can be created and then wait as a gang."""
+    """The leader's loop that moves PodGroups to Inqueue, or says why it does not.
+
+    Inqueue promises no room, only that the pods can be created and then wait as a gang.
+    """
 
     def __init__(self, context: Context) -> None:
         self._context = context

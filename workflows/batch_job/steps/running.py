@@ -66,7 +66,7 @@ async def _bind(context: JobContext) -> Outcome | None:
         binding = asyncio.create_task(calls.ordinary("bind", wanted, Bound, summary))
         await workflow.wait_condition(lambda: binding.done() or bool(state.cancelled))
         if not binding.done():
-            binding.cancel()  # Whatever it has created by then, the stop deletes.
+            binding.cancel()  # The preempt step deletes any pods that it has created.
             await asyncio.gather(binding, return_exceptions=True)
             return context.interruption()
         bound = binding.result()
@@ -149,4 +149,5 @@ async def _preempt_some(context: JobContext) -> None:
     await context.call_preempt(
         PreemptInput(report=context.report(), pods=pods), f"{len(pods)} pods"
     )
-    context.woken = True  # A pod that was never created sends no news.
+    # A pod that was never created causes no wake signal, so look again at once.
+    context.woken = True

@@ -54,7 +54,8 @@ class Process:
 
     def send(self, number: signal.Signals) -> None:
         if self._process.returncode is None:
-            # Once the leader has gone, nothing leads to descendants that left its group.
+            # Note the descendants now: once the first process has gone, those that left its group
+            # cannot be found.
             self._family += family(self._process.pid)
             signal_group(self._process.pid, number)
 
