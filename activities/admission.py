@@ -21,7 +21,8 @@ class Admission:
         """Claim the offer if it is the current leader's and its nodes still suit the gang."""
         record = await self._claim_as_seen(report) or await self._claim_as_stored(report)
         slots = numbers_by_task(record.allocation.active) if record.allocation.claimed else None
-        return Admitted(slots=slots, deleted=record.deleting)
+        stored = record.request.serial == report.request.serial
+        return Admitted(slots=slots, deleted=record.deleting, stored=stored)
 
     async def _claim_as_seen(self, report: Report) -> JobRecord | None:
         """Saves a read: a swap that succeeds proves that the view's copy was the stored one."""

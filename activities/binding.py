@@ -6,7 +6,7 @@ from typing import TypeVar
 
 from temporalio import activity
 
-from activities.context import Context, heartbeating, superseded
+from activities.context import Context, heartbeating, in_step, superseded
 from activities.payloads import BindInput, Bound, RehearsalInput, Setback
 from activities.podgroups.offers import require_thawed
 from activities.podgroups.volcano import prepare_group
@@ -112,10 +112,12 @@ class _Bind:
         return await map_concurrently(in_turn, range(len(self._launches)))
 
     async def _record(self) -> JobRecord:
-        cached = self._context.view.jobs.get(self._wanted.ticket.key)
-        if cached and cached.uid == self._wanted.ticket.uid and not self._withdrawn(cached):
+        ticket = self._wanted.ticket
+        cached = self._context.view.jobs.get(ticket.key)
+        known = cached and cached.uid == ticket.uid and in_step(ticket, cached)
+        if cached and known and not self._withdrawn(cached):
             return cached
-        return await self._context.read(self._wanted.ticket)
+        return await self._context.read(ticket)
 
     async def _require_validated(self, record: JobRecord) -> None:
         """Any Temporal client can schedule this activity, with any argument."""
@@ -135,7 +137,7 @@ class _Bind:
         if open_round and granted and not allocation.stopping:
             # A replica that slept through a pod's replacement would start the old one again.
             if record.request.revision > (self._wanted.revision or record.request.revision):
-                raise superseded()
+                raise superseded(self._wanted.ticket)
             return None
         if allocation.order:
             return Setback(reason=allocation.order.reason, message=allocation.order.message)

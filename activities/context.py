@@ -10,13 +10,13 @@ from temporalio import activity
 from temporalio.client import Client
 from temporalio.exceptions import ApplicationError, ApplicationErrorCategory
 
-from activities.payloads import JOB_ENDED, SUPERSEDED, Report, Ticket
+from activities.payloads import JOB_ENDED, OUT_OF_STEP, SUPERSEDED, UNKNOWN_SERIAL, Report, Ticket
 from muster.errors import JobNotFound
 from scheduler.kube.client import KubeClient
 from scheduler.kube.lease import Election
 from scheduler.live.store import Change, JobStore
 from scheduler.live.view import ClusterView
-from scheduler.protocol import Mode
+from scheduler.protocol import ABANDONED, Mode
 from scheduler.records.record import Edit, JobRecord
 from scheduler.tenancy.policy import Tenancy
 
@@ -41,18 +41,39 @@ class Context:
     async def read(self, ticket: Ticket) -> JobRecord:
         """Return the live record of a job that has not ended."""
         record = await self.store.read(ticket.key)
-        return _unfinished(record if record and record.uid == ticket.uid else None)
+        return checked(ticket, record if record and record.uid == ticket.uid else None)
 
     async def update(self, ticket: Ticket, change: Change) -> JobRecord:
         try:
             return await self.store.update(
-                ticket.key, ticket.uid, lambda record: change(_unfinished(record))
+                ticket.key, ticket.uid, lambda record: change(checked(ticket, record))
             )
         except JobNotFound:
-            return _unfinished(None)
+            return checked(ticket, None)
 
 
-def _unfinished(record: JobRecord | None) -> JobRecord:
+def checked(ticket: Ticket, record: JobRecord | None) -> JobRecord:
+    """No step acts on a record that its workflow does not know as it is."""
+    if ticket.serial is not None and not (record and (record.finished or in_step(ticket, record))):
+        raise _out_of_step()
+    return unfinished(record)
+
+
+def in_step(ticket: Ticket, record: JobRecord) -> bool:
+    stored = record.request
+    if ticket.serial is None:
+        return True
+    if ticket.serial == UNKNOWN_SERIAL or record.status.reason == ABANDONED:
+        return False
+    just_written = (stored.serial, stored.revision) == (ticket.serial + 1, ticket.writing)
+    return stored.serial in (0, ticket.serial) or just_written
+
+
+def _out_of_step() -> ApplicationError:
+    return expected(OUT_OF_STEP, "the job's record is not as its workflow left it")
+
+
+def unfinished(record: JobRecord | None) -> JobRecord:
     if record and not record.finished:
         return record
     details = [record.status] if record else []
@@ -62,11 +83,13 @@ def _unfinished(record: JobRecord | None) -> JobRecord:
 def reported(record: JobRecord, report: Report) -> Edit:
     """The edit that stores a workflow's report, unless the workflow has moved on since."""
     if report.request.revision < record.request.revision:
-        raise superseded()
+        raise superseded(report.ticket)
     request = report.request
     if request.round < record.request.round:  # It is running a step again after a crash.
         request = record.request
-    return Edit(request=request, status=report.status)
+    edit = Edit(request=request, status=report.status, checkpoint=report.checkpoint)
+    edit.stranded = "" if record.stranded else None
+    return edit
 
 
 def expected(kind: str, message: str, *details: object) -> ApplicationError:
@@ -75,11 +98,12 @@ def expected(kind: str, message: str, *details: object) -> ApplicationError:
     return ApplicationError(message, *details, type=kind, non_retryable=True, category=benign)
 
 
-def superseded() -> ApplicationError:
+def superseded(ticket: Ticket) -> ApplicationError:
     """This worker is late, or one that died got further than history shows."""
     message = "the workflow has since written a newer report"
-    local = activity.in_activity() and activity.info().is_local
-    return expected(SUPERSEDED, message) if local else not_yet(message)
+    if activity.in_activity() and activity.info().is_local:
+        return expected(SUPERSEDED, message)
+    return not_yet(message) if ticket.serial is None else _out_of_step()
 
 
 def not_yet(message: str) -> ApplicationError:

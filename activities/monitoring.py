@@ -16,8 +16,8 @@ from activities.payloads import (
     Report,
     Seen,
 )
+from activities.pods.observations import observe
 from activities.pods.stop import list_pods
-from muster.values.base import Json
 from scheduler.concurrency import map_concurrently
 from scheduler.kube import kinds
 from scheduler.kube.errors import ApiError
@@ -25,7 +25,7 @@ from scheduler.live.view import ClusterView
 from scheduler.live.waker import MISSING
 from scheduler.protocol import Fate
 from scheduler.records.allocation import numbers_by_task, slots_of
-from scheduler.records.pods import JOB_LABEL, JobPod, container_statuses
+from scheduler.records.pods import JOB_LABEL, JobPod
 from scheduler.records.record import Edit, JobRecord
 
 _VIEW_PATIENCE_SECONDS = 2.0
@@ -62,7 +62,7 @@ class Monitoring:
         )
         size = 0
         for name, known in watched.pods.items():
-            if (observation := _observe(pods[name]) if name in pods else _GONE) == known:
+            if (observation := observe(pods[name]) if name in pods else _GONE) == known:
                 continue
             size += (
                 200 + len(name) + len((observation.problem + (observation.message or "")).encode())
@@ -151,47 +151,6 @@ def node_is_ready(view: ClusterView, name: str) -> bool:
 def _lingers(pod: JobPod, dead_nodes: set[str]) -> bool:
     stuck = pod.raw["metadata"].get("finalizers") or (pod.place and pod.place.node in dead_nodes)
     return (pod.alive and (pod.place is not None or not pod.deleting)) or not stuck
-
-
-def _observe(pod: JobPod) -> PodObservation:
-    observation = PodObservation(
-        fate=pod.fate,
-        alive=pod.alive,
-        node=pod.place.node if pod.place else None,
-        ready=pod.ready,
-        restarts=pod.restarts,
-        problem=pod.problem,
-    )
-    if not pod.alive or pod.restarts:
-        exits = _exits(pod.raw)
-        observation.exit_codes = {name: end.get("exitCode", 0) for name, end in exits}
-        observation.message = next((end["message"] for _, end in exits if end.get("message")), None)
-        if pod.fate is Fate.FAILED:
-            status = pod.raw["status"]
-            cause = status if status.get("reason") or not exits else exits[0][1]
-            observation.problem = cause.get("reason", "")
-            observation.message = observation.message or status.get("message")
-    return observation
-
-
-def _exits(pod: Json) -> list[tuple[str, Json]]:
-    """Containers' latest exits, the first failure first. A sidecar's end is nobody's fault."""
-    sidecars = {c["name"] for c in pod["spec"].get("initContainers", ()) if c.get("restartPolicy")}
-    exits = [
-        (status["name"], end)
-        for status in reversed(container_statuses(pod))
-        if status["name"] not in sidecars
-        and (
-            end := status.get("state", {}).get("terminated")
-            or status.get("lastState", {}).get("terminated")
-        )
-    ]
-    return sorted(exits, key=lambda exit: _blame(exit[1]))
-
-
-def _blame(end: Json) -> tuple[bool, str]:
-    failed = end.get("exitCode", 0) != 0
-    return not failed, (end.get("finishedAt") or "") if failed else ""
 
 
 def _dependency(record: JobRecord | None) -> Dependency:

@@ -4,9 +4,9 @@ from typing import Literal
 
 from pydantic import Field
 
-from muster.models.status import JobStatus, Phase
+from muster.models.status import JobStatus, Phase, PodResult
 from muster.values.base import Json, Model
-from scheduler.protocol import Fate, Mode, Owner, SchedulingRequest, Slots, Step, StopOrder
+from scheduler.protocol import Fate, Indexes, Mode, Owner, SchedulingRequest, Slots, Step, StopOrder
 
 EDITION = 1
 """Raise it in each release that changes which commands a job's workflow issues."""
@@ -16,6 +16,10 @@ JOB_ENDED = "JobEnded"
 """The type of the error, carrying a status, that says that the record is final or deleted."""
 SUPERSEDED = "Superseded"
 """The type of the error that says that the record has a newer revision than a local step."""
+OUT_OF_STEP = "OutOfStep"
+"""The type of the error that says that the record is not as the workflow last left it."""
+UNKNOWN_SERIAL = -1
+"""Of a workflow that has found its job under way, and has yet to read where it stands."""
 
 
 class Ticket(Model):
@@ -27,6 +31,10 @@ class Ticket(Model):
     search_attributes: bool = False
     edition: int = 0
     """Of the workflow's rules. A job keeps those that it began under, so its history replays."""
+    serial: int | None = None
+    """Of the last write that the workflow knows to be stored. None asks for no check."""
+    writing: int | None = None
+    """The revision of the next write, in a step that may find that it has made it already."""
 
     @property
     def legacy(self) -> bool:
@@ -42,6 +50,8 @@ class QueueInput(Model):
     request: SchedulingRequest
     status: JobStatus
     voucher: Json | None = None
+    takes_up: str | None = None
+    """The UID of a record whose workflow is lost. No other job may come of this start."""
 
 
 class Queued(Model):
@@ -65,6 +75,7 @@ class Report(Model):
     status: JobStatus
     release: Slots = Field(default_factory=dict)
     pods_version: int = 0
+    checkpoint: str | None = None
 
 
 class Admitted(Model):
@@ -73,6 +84,8 @@ class Admitted(Model):
     slots: Slots | None = None
     """Every slot that the job now has. None if there was nothing to claim."""
     deleted: bool = False
+    stored: bool = False
+    """Whether the report was written."""
 
 
 class Launch(Model):
@@ -230,6 +243,80 @@ class ModifyInput(Model):
 
     report: Report
     job: Json
+
+
+class TaskCheckpoint(Model):
+    """Where each index of a task stood."""
+
+    succeeded: Indexes = Field(default_factory=set)
+    failed: Indexes = Field(default_factory=set)
+    active: Indexes = Field(default_factory=set)
+    """Those with a pod that the workflow was following."""
+    listed: Indexes = Field(default_factory=set)
+    """Those with a result that the workflow was holding."""
+    launches: dict[int, Indexes] = Field(default_factory=dict)
+    """By how many pods they have had in this round."""
+
+
+class Checkpoint(Model):
+    """What a record keeps of its workflow's state."""
+
+    state: Json = Field(default_factory=dict)
+    tasks: dict[str, TaskCheckpoint] | None = None
+
+
+class RecheckInput(Model):
+    """The argument of `recheck`: all that the workflow believes."""
+
+    report: Report
+    job: Json
+    cluster_restored: bool
+
+
+class ResumeInput(Model):
+    """The argument of `resume`: the workflow, and what it knew."""
+
+    ticket: Ticket
+    owner: Owner
+    job: Json
+    checkpoint: str
+    may_store_again: bool
+    cluster_restored: bool
+
+
+class FoundPod(Model):
+    """A pod that a resuming workflow is to follow."""
+
+    launch: Launch
+    number: int
+    """Which of its index's pods in the round it is, from 1."""
+    since: float
+    restarts: int = 0
+    stopping: bool = False
+
+
+class Recorded(Model):
+    """Where a job stands, by its record and its pods."""
+
+    job: Json | None = None
+    """Its spec, if that is not the workflow's."""
+    status: JobStatus
+    request: SchedulingRequest
+    behind: bool
+    """The record has lost writes that the workflow made."""
+    checkpoint: Checkpoint
+    claimed: bool
+    slots: Slots
+    pods: list[FoundPod]
+    results: list[PodResult]
+    pods_version: int
+
+
+class Resumed(Model):
+    """The result of `resume`."""
+
+    recorded: str | None = None
+    """A packed `Recorded`. None if a restore of etcd has taken the record."""
 
 
 class Notice(Model):

@@ -5,6 +5,7 @@ from temporalio import activity
 from activities.context import Context, expected, heartbeating, not_yet, reported
 from activities.payloads import (
     EDITION,
+    UNKNOWN_SERIAL,
     FollowInput,
     ModifyInput,
     Queued,
@@ -23,7 +24,8 @@ from activities.podgroups.names import (
     vacate,
 )
 from activities.podgroups.offers import first_offer_came
-from activities.podgroups.owners import owner_has_closed
+from activities.podgroups.owners import OwnerState, change_of_owner, owner_has_closed, owner_state
+from activities.podgroups.specs import spec_annotation, store_large_spec
 from activities.podgroups.vouchers import Vouchers
 from activities.pods.claims import changed_claim_warnings, create_claims
 from activities.validation.validator import JobValidator, ValidatedJob, spec_hash
@@ -32,9 +34,9 @@ from muster.models.job import Job
 from muster.models.status import JobStatus, Phase
 from scheduler.kube import kinds
 from scheduler.kube.errors import ApiError, exceeds_quota, is_permanent
-from scheduler.protocol import WRITE_REFUSED
+from scheduler.protocol import ABANDONED, WRITE_REFUSED
 from scheduler.records.origin import Origin, Receipts, temporal_submitter
-from scheduler.records.record import Edit, JobRecord, group_status
+from scheduler.records.record import JOB_SPEC, Edit, JobRecord, group_status
 
 _UNPROVEN = "submitter: the start's voucher is not valid for it, so it counts as any Temporal start"
 
@@ -92,9 +94,10 @@ class Queueing:
             edit.status = _placed(report.status, validated)
             edit.gang, edit.spec = validated.gang, group_spec(validated.gang)
             edit.allocation = record.allocation.cleared()
-            edit.vetted = _with_hash(record, job)
+            edit.vetted, edit.job_spec = _with_hash(record, job), spec_annotation(job)
             return edit
 
+        await store_large_spec(self._context.kube, await self._context.read(report.ticket), job)
         return (await self._context.update(report.ticket, change)).status
 
     @activity.defn(name="follow")
@@ -116,6 +119,8 @@ class Queueing:
 
     async def _queue(self, job: Job, queued: QueueInput) -> Queued:
         context = self._context
+        if queued.takes_up:
+            return await self._take_up(job, queued)
         if (earlier := await earlier_runs_job(context, job.namespace, queued.owner)) and (
             earlier.key != job.key
         ):
@@ -140,9 +145,37 @@ class Queueing:
             ):
                 raise not_yet(f"job {job.key} was created meanwhile") from None
             raise JobConflict(f"name: PodGroup {job.key} exists and is not Muster's") from None
-        answer = await self._owned(validated.job, record)
+        answer = await self._owned(validated.job, queued, record)
         answer.offered = await first_offer_came(context.view, record)
         return answer
+
+    async def _take_up(self, job: Job, queued: QueueInput) -> Queued:
+        holder = await self._context.store.read(job.key)
+        if not (holder and holder.uid == queued.takes_up and spec_hash(job) in holder.vetted):
+            raise JobConflict(f"job {job.key} has gone, so there is nothing to take up")
+        if same_workflow(holder, queued.owner) or await self._take_over(job, queued, holder):
+            return await self._owned(job, queued, holder)
+        return Queued(ticket=self._ticket(holder), status=holder.status, owned=False)
+
+    async def _take_over(self, job: Job, queued: QueueInput, holder: JobRecord) -> bool:
+        """Make this workflow the owner of a job whose own workflow is lost."""
+        context = self._context
+        if (
+            holder.finished
+            or await owner_state(context.temporal, holder.owner) is not OwnerState.LOST
+        ):
+            return False
+
+        def change(record: JobRecord) -> Edit:
+            if record.owner != holder.owner or record.finished:
+                raise not_yet(f"job {job.key} has just changed hands")
+            edit = change_of_owner(record, queued.owner)
+            if JOB_SPEC not in record.annotations and not job.profile:
+                edit.job_spec = spec_annotation(job)
+            return edit
+
+        await context.store.update(holder.key, holder.uid, change)
+        return True
 
     async def _meet_holder(
         self, job: Job, queued: QueueInput, origin: Origin | None, holder: JobRecord
@@ -154,12 +187,12 @@ class Queueing:
         if holder.finished:
             mine = me.run_id in (holder.owner.run_id, holder.status.run_id)
         else:
-            mine = same_workflow(holder, me) and holder.status.reason != "Abandoned"
-        if mine and not conflict:
+            mine = same_workflow(holder, me) and holder.status.reason != ABANDONED
+        if not conflict and (mine or await self._take_over(job, queued, holder)):
             resolved = (
                 (await self._validator.validate(job, holder.mode)).job if job.profile else job
             )
-            return await self._owned(resolved, holder)
+            return await self._owned(resolved, queued, holder)
         # A reset carries the first run's request, and is not a repeat of it.
         request = (
             origin.receipt(spec_hash(job)) if origin and me.run_id == me.first_run_id else None
@@ -209,7 +242,7 @@ class Queueing:
             pod_group["status"] = group_status(status)
         return await context.store.create(pod_group)
 
-    async def _owned(self, job: Job, record: JobRecord) -> Queued:
+    async def _owned(self, job: Job, queued: QueueInput, record: JobRecord) -> Queued:
         if job.profile and spec_hash(job) not in record.vetted:
             record = await self._context.update(
                 self._ticket(record), lambda stored: Edit(vetted=_with_hash(stored, job))
@@ -223,8 +256,12 @@ class Queueing:
                     raise
                 await self._context.store.discard(record)
                 raise InvalidJob(f"volumes: Kubernetes refuses the claim: {error}") from error
-        resolved = job.to_json() if job.profile else None
-        return Queued(ticket=self._ticket(record), status=record.status, job=resolved)
+        await store_large_spec(self._context.kube, record, job)
+        ticket, resolved = self._ticket(record), job.to_json() if job.profile else None
+        ticket.serial = (
+            record.request.serial if record.request == queued.request else UNKNOWN_SERIAL
+        )
+        return Queued(ticket=ticket, status=record.status, job=resolved)
 
     def _ticket(self, record: JobRecord) -> Ticket:
         return Ticket(

@@ -6,8 +6,10 @@ from collections.abc import Callable, Coroutine
 from functools import partial
 
 from activities.context import Context
+from activities.podgroups.marks import Marks, TaskQueueTaken
 from orchestrator.backend.jobs import Jobs
 from orchestrator.controllers.adoption import Adopter, GroupGate, PodNotes
+from orchestrator.controllers.auditor import Auditor
 from orchestrator.controllers.janitor import Janitor
 from orchestrator.controllers.sweeper import Sweeper
 from orchestrator.controllers.volcano_jobs import VolcanoJobs
@@ -35,7 +37,8 @@ async def lead(context: Context, election: Election, settings: Settings, jobs: J
     await view.settle()
     await load_usage(kube, view, settings.system_namespace)
 
-    sweeper = Sweeper(context)
+    sweeper = Sweeper(context, settings.task_queue)
+    marks = Marks(kube, context.temporal, settings.system_namespace, settings.task_queue)
     adopter = Adopter(context, settings.task_queue, sweeper.signal)
     waker = adopter.waker
     prober = WriteProber(kube, view, context.store)
@@ -44,6 +47,7 @@ async def lead(context: Context, election: Election, settings: Settings, jobs: J
         SchedulerLoop(view, context.store, election, prober),
         waker,
         sweeper,
+        Auditor(context, marks, sweeper, waker),
         Meter(view),
         VolcanoJobs(context, jobs),
         adopter,
@@ -70,7 +74,7 @@ async def _keep_up(name: str, duty: Duty) -> None:
     while True:
         try:
             return await duty()
-        except LeadershipLost:
+        except (LeadershipLost, TaskQueueTaken):
             raise
         except Exception:
             log.exception("%s failed, and starts again", name)

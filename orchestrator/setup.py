@@ -113,10 +113,10 @@ async def set_up_temporal(client: Client) -> list[str]:
             RegisterNamespaceRequest(namespace=name, workflow_execution_retention_period=retention)
         )
         lines = [f"Temporal namespace {name}: created"]
-    return [*lines, f"Search attributes: {await _add_search_attributes(client)}"]
+    return [*lines, f"Search attributes: {await add_search_attributes(client)}"]
 
 
-async def _add_search_attributes(client: Client) -> str:
+async def add_search_attributes(client: Client) -> str:
     async def add() -> str:
         if not (missing := await missing_search_attributes(client)):
             return "there already"

@@ -15,6 +15,7 @@ from activities.isolation import NamespaceIsolation
 from activities.monitoring import Monitoring
 from activities.notifications import Notifications
 from activities.queueing import Queueing
+from activities.resuming import Resuming
 from activities.teardown import Teardown
 from activities.validation.validator import JobValidator
 from orchestrator.settings import Settings
@@ -40,7 +41,7 @@ def build_worker(
         Monitoring(context),
         Teardown(context),
     )
-    binding = Binding(context)
+    binding, resuming = Binding(context), Resuming(context)
     return Worker(
         context.temporal,
         task_queue=settings.task_queue,
@@ -55,6 +56,8 @@ def build_worker(
             teardown.preempt,
             queueing.requeue,
             teardown.finish,
+            resuming.recheck,
+            resuming.resume,
             queueing.modify,
             queueing.follow,
             monitoring.report,

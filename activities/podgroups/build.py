@@ -5,6 +5,7 @@ from collections import Counter
 import orjson
 
 from activities.payloads import QueueInput
+from activities.podgroups.specs import spec_annotation
 from activities.rendering.companions import build_claims
 from activities.validation.validator import ValidatedJob, gang_topology
 from muster.models.job import Job
@@ -56,6 +57,7 @@ def new_pod_group(
         record.FORMAT: record.FORMAT_VERSION,
         record.OWNER: pack(queued.owner),
         record.SPEC_HASH: spec_hash,
+        record.JOB_SPEC: spec_annotation(job),
         record.MODE: mode.value,
         record.TTL: str(ttl),
         record.SUBMITTER: status.submitter,

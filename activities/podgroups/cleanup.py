@@ -4,25 +4,65 @@ import time
 from collections.abc import Collection
 from datetime import UTC, datetime
 
+from pydantic import ValidationError
+from temporalio.client import (
+    WorkflowExecutionDescription,
+    WorkflowExecutionStatus,
+    WorkflowFailureError,
+)
+
 from activities.context import Context
+from activities.podgroups.owners import RPC_TIMEOUT
 from activities.pods.claims import release_claims
 from activities.pods.stop import delete_pods, list_pods
 from muster.models import timeline
-from muster.models.status import Phase
+from muster.models.status import JobStatus, Phase
+from scheduler.protocol import ABANDONED
 from scheduler.records.record import Edit, JobRecord
 
 
-async def abandon(context: Context, record: JobRecord, cause: str) -> bool:
+async def close_after(
+    context: Context, record: JobRecord, run: WorkflowExecutionDescription
+) -> bool:
+    """`abandon` for a workflow that has closed. If etcd has forgotten its result, that is kept."""
+    if run.status in (WorkflowExecutionStatus.TERMINATED, WorkflowExecutionStatus.TIMED_OUT):
+        return await abandon(context, record, "its workflow was terminated or timed out")
+    cancelled = run.status is WorkflowExecutionStatus.CANCELED
+    cause = "its workflow was cancelled" if cancelled else "its workflow ended without it"
+    return await abandon(context, record, cause, await _final_status(context, record, run))
+
+
+async def _final_status(
+    context: Context, record: JobRecord, run: WorkflowExecutionDescription
+) -> JobStatus | None:
+    if run.status not in (WorkflowExecutionStatus.COMPLETED, WorkflowExecutionStatus.FAILED):
+        return None
+    handle = context.temporal.get_workflow_handle(run.id, run_id=run.run_id)
+    try:
+        result = await handle.result(follow_runs=False, rpc_timeout=RPC_TIMEOUT)
+    except WorkflowFailureError as failure:
+        result = next(iter(getattr(failure.cause, "details", ())), None)
+    try:
+        status = JobStatus.model_validate(result)
+    except ValidationError:
+        return None
+    return status if status.finished_at and status.name == record.name else None
+
+
+async def abandon(
+    context: Context, record: JobRecord, cause: str, ending: JobStatus | None = None
+) -> bool:
     """Take one step in clearing a job that has no workflow. Returns True when it is cleared."""
 
     def enter(phase: Phase, current: JobRecord) -> Edit | None:
-        if current.finished or (current.status.phase, current.status.reason) == (
-            phase,
-            "Abandoned",
-        ):
+        begun = current.status.reason == ABANDONED
+        if current.finished or (begun and not phase.final):
             return None
+        if ending and phase.final:
+            return Edit(status=ending, allocation=current.allocation.cleared())
         now, status = datetime.now(UTC), current.status.model_copy(deep=True)
-        timeline.enter(status, now, phase, "Abandoned", f"Cleared because {cause}.")
+        message = status.message if begun else f"Cleared because {cause}."
+        timeline.enter(status, now, phase, ABANDONED, message)
         if not phase.final:
             return Edit(status=status, allocation=current.allocation.stopped(time.time()))
         status.finished_at, status.pods.running = now, 0

@@ -7,6 +7,7 @@ from temporalio.client import Client, WorkflowExecutionDescription, WorkflowExec
 from temporalio.service import RPCError, RPCStatusCode
 
 from scheduler.protocol import Owner
+from scheduler.records.record import Edit, JobRecord
 
 RPC_TIMEOUT = timedelta(seconds=10)
 _OPEN = (WorkflowExecutionStatus.RUNNING, WorkflowExecutionStatus.CONTINUED_AS_NEW)
@@ -42,6 +43,12 @@ async def find_owner(
     # The id has been started again, either after the owner closed or after it was lost.
     run = run and await describe(temporal, owner.workflow_id, owner.run_id)
     return OwnerState.CLOSED if run else OwnerState.LOST, run
+
+
+def change_of_owner(record: JobRecord, owner: Owner) -> Edit:
+    """It counts as a write, so that the old owner notices if it ever comes back."""
+    request = record.request.model_copy(update={"serial": record.request.serial + 1})
+    return Edit(owner=owner, request=request, stranded="")
 
 
 async def describe(

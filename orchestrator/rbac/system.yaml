@@ -16,5 +16,5 @@
   verbs: [get]
 - apiGroups: [""]
   resources: [configmaps]
-  resourceNames: [muster-usage]
+  resourceNames: [muster-usage, muster-mark]
   verbs: [get, patch]

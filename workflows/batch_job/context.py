@@ -5,9 +5,10 @@ from types import NoneType
 
 from temporalio import workflow
 
-from activities.payloads import MonitorInput, PreemptInput, Report, Seen, Ticket
+from activities.payloads import MonitorInput, PreemptInput, RecheckInput, Report, Seen, Ticket
 from muster.models.job import Job
 from muster.models.status import Phase
+from workflows.batch_job.checkpoint import checkpoint_of
 from workflows.batch_job.deadlines import time_limits
 from workflows.batch_job.reporter import Reporter
 from workflows.batch_job.round_pods import RoundPods
@@ -38,12 +39,17 @@ class JobContext:
         """False only while it sleeps, which is when a handler may change the job."""
         self.paused = False
         self.ticket: Ticket = state.ticket
+        self.ticket.serial = self.ticket.serial or 0
         self._timer = WakeTimer()
         self.checked_at = workflow.time()
         self._looked_at = workflow.time()
 
     def report(self) -> Report:
-        return self.reporter.report(self.gang, self.eligible())
+        return self._with_checkpoint(self.reporter.report(self.gang, self.eligible()))
+
+    def _with_checkpoint(self, report: Report) -> Report:
+        report.checkpoint = "" if report.status.phase.final else checkpoint_of(self.state)
+        return report
 
     def eligible(self) -> bool:
         state = self.state
@@ -77,12 +83,12 @@ class JobContext:
         )
 
     async def store_news(self) -> None:
-        if self.reporter.is_news(report := self.report()):
-            await calls.local("report", report, NoneType)
+        if self.reporter.is_news(report := self.reporter.report(self.gang, self.eligible())):
+            await calls.local("report", self._with_checkpoint(report), NoneType)
             self.mark_stored(report)
 
     def mark_stored(self, report: Report) -> None:
-        self.gang.surrendered = {}
+        self.gang.surrendered, self.ticket.serial = {}, report.request.serial
         self.reporter.stored(report.request, report.status)
 
     async def sleep(self, *times: float) -> None:
@@ -99,6 +105,18 @@ class JobContext:
         await self._timer.wait(lambda: self.woken, until)
         await workflow.wait_condition(lambda: not self.paused)
         self.busy, self._looked_at = True, workflow.time()
+        # During an upgrade, a replica of release 0.1 takes this wake-up for any other.
+        if self.state.recheck_asked and workflow.patched("recheck"):
+            await self._recheck()
+
+    async def _recheck(self) -> None:
+        state, report = self.state, self.report()
+        restored, state.recheck_asked = state.cluster_restored, False
+        asked = RecheckInput(report=report, job=self.job.to_json(), cluster_restored=restored)
+        pods_version = await calls.local("recheck", asked, int, "Check the job's record")
+        self.mark_stored(report)
+        if restored:
+            state.pods_version, state.cluster_restored = pods_version, False
 
     async def monitor(self) -> Seen:
         state, now = self.state, workflow.time()

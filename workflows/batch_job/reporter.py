@@ -84,9 +84,11 @@ class Reporter:
         status = self.status(gang)
         if not status.phase.final:
             status = status.model_copy(update={"results": [], "results_omitted": 0})
+        ticket, request = self._state.ticket, self.request(gang, eligible)
+        request.serial = (ticket.serial or 0) + 1
         return Report(
-            ticket=self._state.ticket,
-            request=self.request(gang, eligible),
+            ticket=ticket.model_copy(update={"writing": request.revision}),
+            request=request,
             status=status,
             release=gang.surrendered,
             pods_version=self._state.pods_version,
@@ -123,4 +125,4 @@ class Reporter:
 
 
 def _substance(request: SchedulingRequest, status: JobStatus) -> object:
-    return request.model_dump(exclude={"revision", "setbacks"}), status.model_dump()
+    return request.model_dump(exclude={"revision", "serial", "setbacks"}), status.model_dump()

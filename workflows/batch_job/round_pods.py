@@ -94,7 +94,8 @@ class RoundPods:
             if run.stopping and not run.seen.alive:
                 del self.round.pods[name]
                 task, index = run.launch.task, run.launch.index
-                if not (run.launch.hook or index in self.indexes.of(task).failed):
+                progress = self.indexes.of(task)
+                if not (run.launch.hook or index in progress.failed or index in progress.succeeded):
                     self.indexes.put_back(task, index)
 
     def has_started(self, gang_scheduled: bool) -> bool:
@@ -130,7 +131,7 @@ class RoundPods:
         if self.round.pods or host is None:
             return []
         slot = min(self._held(host))
-        return [Launch(task=host, index=0, slot=slot, hook=stage, suffix=_suffix(attempt, 0))]
+        return [Launch(task=host, index=0, slot=slot, hook=stage, suffix=pod_suffix(attempt, 0))]
 
     def _members(self, attempt: int, now: float) -> list[Launch]:
         occupied = {(run.launch.task, run.launch.slot) for run in self.round.pods.values()}
@@ -140,7 +141,7 @@ class RoundPods:
             counts = self.indexes.of(task.name).launches
             deferred = bool(free) and not self._may_start(task)
             for index, slot in self.indexes.take(task, free, now):
-                suffix = _suffix(attempt, counts.get(index, 0))
+                suffix = pod_suffix(attempt, counts.get(index, 0))
                 counts[index] = counts.get(index, 0) + 1
                 launches.append(
                     Launch(task=task.name, index=index, slot=slot, suffix=suffix, deferred=deferred)
@@ -176,6 +177,6 @@ def _awaited(task: Task, test: Callable[[str], bool]) -> bool:
     return combine(map(test, task.depends_on.name))
 
 
-def _suffix(attempt: int, earlier_pods: int) -> str:
+def pod_suffix(attempt: int, earlier_pods: int) -> str:
     """Every pod of a job has a name of its own, so a name never stands for two runs."""
     return (f"-a{attempt}" if attempt > 1 else "") + (f"-r{earlier_pods}" if earlier_pods else "")

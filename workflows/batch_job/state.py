@@ -84,6 +84,10 @@ class Tally(Model):
     results: list[PodResult] = Field(default_factory=list)
     results_omitted: int = 0
 
+    def forget_round(self) -> None:
+        for progress in self.tasks.values():
+            progress.launches, progress.not_before = {}, {}
+
 
 class WorkflowState(Model):
     """The state of one `BatchJob` workflow."""
@@ -102,7 +106,12 @@ class WorkflowState(Model):
     ending_at: float | None = None
     pods_version: int = 0
 
+    recheck_asked: bool = False
+    cluster_restored: bool = False
+
     held: bool = False
+    held_at: int | None = None
+    """The ticket's serial when its user last changed `held`. Until that rises, it is not stored."""
     cancelled: str | None = None
     requeue_asked: bool = False
     dependencies_met: bool = False

@@ -145,13 +145,16 @@ class BatchJob:
 
     @workflow.query(name="spec")
     def spec(self) -> Json | None:
-        return self._job.to_json() if self._job else None
+        job = self._context.job if self._context else self._job
+        return job.to_json() if job else None
 
     @workflow.signal(name=WAKE_SIGNAL)
     async def wake(self, hint: Wake | None = None) -> None:
         await self._ready()
         if hint:
             self._state.pods_version = max(self._state.pods_version, hint.pods_version)
+            self._state.recheck_asked |= hint.recheck
+            self._state.cluster_restored |= hint.cluster_restored
         self._nudge()
 
     @workflow.signal(name="hold")
@@ -222,23 +225,31 @@ class BatchJob:
             if undecodable:
                 cause = "Muster cannot decode the payload; see MUSTER_PAYLOAD_CODEC"
                 raise ApplicationError(cause, type="InvalidJob", non_retryable=True)
-            await self._settled()
-            if self._closed or self._state.step != "waiting" or self._state.ending:
-                raise self._conflict("only a waiting job can be changed")
-            job = _changed(context.job, change)
-            context.paused = True
-            try:
-                report = context.report()
-                stored = await calls.local(
-                    "modify", ModifyInput(report=report, job=job.to_json()), JobStatus
-                )
-            except calls.RecordEnded:
-                raise self._conflict("its PodGroup was deleted") from None
-            finally:
-                context.paused = False
-            self._job = context.job = context.gang.job = job
-            self._state.status.queue, self._state.status.priority = stored.queue, stored.priority
-            return self.status()
+            while True:
+                try:
+                    return await self._modify(context, change)
+                except calls.OutOfStep:
+                    self._nudge()  # Its next step finds the same, and goes on from the record.
+
+    async def _modify(self, context: JobContext, change: object) -> JobStatus:
+        await self._settled()
+        if self._closed or self._state.step != "waiting" or self._state.ending:
+            raise self._conflict("only a waiting job can be changed")
+        job = _changed(context.job, change)
+        context.paused = True
+        try:
+            report = context.report()
+            stored = await calls.local(
+                "modify", ModifyInput(report=report, job=job.to_json()), JobStatus
+            )
+        except calls.RecordEnded:
+            raise self._conflict("its PodGroup was deleted") from None
+        finally:
+            context.paused = False
+        self._job = context.job = context.gang.job = job
+        self._state.status.queue, self._state.status.priority = stored.queue, stored.priority
+        context.ticket.serial = report.request.serial
+        return self.status()
 
     @property
     def _closed(self) -> bool:
@@ -258,7 +269,10 @@ class BatchJob:
     async def _set_held(self, held: bool) -> None:
         # After any change that was sent first, or a released job could start without it.
         async with self._modifying:
-            self._state.held = held
+            state = self._state
+            if held != state.held and state.ticket:
+                state.held_at = state.ticket.serial
+            state.held = held
             self._nudge()
 
     async def _ready(self) -> None:

@@ -12,7 +12,7 @@ from temporalio import workflow
 from temporalio.common import RetryPolicy
 from temporalio.exceptions import ActivityError, ApplicationError
 
-from activities.payloads import JOB_ENDED, SUPERSEDED, BindInput
+from activities.payloads import JOB_ENDED, OUT_OF_STEP, SUPERSEDED, BindInput
 from muster.models.status import JobStatus
 from muster.values.base import Model
 
@@ -34,6 +34,10 @@ class RecordEnded(Exception):
 
     def __init__(self, status: JobStatus | None) -> None:
         self.status = status
+
+
+class OutOfStep(Exception):
+    """The job's record is not as this workflow last left it."""
 
 
 async def local(name: str, argument: Model, result: type[T], summary: str = "") -> T:
@@ -103,5 +107,7 @@ async def _outcome(call: Any, result: type[T]) -> T:
         if cause.type == JOB_ENDED:
             status = JobStatus.model_validate(cause.details[0]) if cause.details else None
             raise RecordEnded(status) from None
+        if cause.type == OUT_OF_STEP:
+            raise OutOfStep from None
         raise ApplicationError(cause.message, type=cause.type, non_retryable=True) from None
     return value

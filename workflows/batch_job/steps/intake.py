@@ -3,6 +3,7 @@
 from contextlib import suppress
 from datetime import timedelta
 
+from pydantic import ValidationError
 from temporalio import workflow
 from temporalio.exceptions import ApplicationError
 
@@ -21,6 +22,9 @@ from workflows.common.undecodable import UndecodablePayload
 
 WARNINGS_MEMO = "musterWarnings"
 """What the API was told while it read the job's manifest."""
+
+TAKES_UP_MEMO = "musterTakesUp"
+"""The UID of the record that this workflow was started to go on from."""
 
 _MOST_WARNINGS = 20
 _LONGEST_PAUSE = 300.0
@@ -47,6 +51,9 @@ def read_argument(arguments: tuple[object, ...], name: str = "") -> tuple[Job, l
 
 def _read(document: object, suffix: str) -> tuple[Job, list[str]]:
     """Every replay reads the argument again, and must get the job that the first reading gave."""
+    if _takes_up():
+        with suppress(ValidationError):  # It was accepted once, whatever the rules are now.
+            return Job.model_validate(document), []
     if isinstance(document, dict) and "kind" not in document:
         # A native job that is accepted reads as it always has, and so costs no marker.
         with suppress(InvalidJob):
@@ -54,25 +61,36 @@ def _read(document: object, suffix: str) -> tuple[Job, list[str]]:
     return read_job(document, suffix=suffix, legacy=not workflow.patched("readers-1"))
 
 
-async def queue(job: Job, state: WorkflowState, reporter: Reporter) -> Queued:
+def _takes_up() -> str | None:
+    uid = workflow.memo_value(TAKES_UP_MEMO, None)
+    return uid if isinstance(uid, str) else None
+
+
+def this_owner() -> Owner:
     info = workflow.info()
+    return Owner(
+        namespace=info.namespace,
+        workflow_id=info.workflow_id,
+        run_id=info.run_id,
+        first_run_id=info.first_execution_run_id,
+    )
+
+
+async def queue(job: Job, state: WorkflowState, reporter: Reporter) -> Queued:
     hold = holds.current_hold(job, state, workflow.time())
     reporter.enter(Phase.HELD if hold else Phase.QUEUED, *(hold or WAITING))
     gang = RoundPods(job, state.round, state.tally, epilogue=False)
     voucher = workflow.memo_value(VOUCHER_MEMO, None)
     wanted = QueueInput(
         job=job.to_json(),
-        owner=Owner(
-            namespace=info.namespace,
-            workflow_id=info.workflow_id,
-            run_id=info.run_id,
-            first_run_id=info.first_execution_run_id,
-        ),
+        owner=this_owner(),
         # A profile may add a hold, which the workflow has yet to see.
         request=reporter.request(gang, eligible=not hold and not job.profile),
         status=reporter.status(gang),
         voucher=voucher if isinstance(voucher, dict) else None,
+        takes_up=None if state.ticket else _takes_up(),
     )
+    wanted.request.serial = 1
     queued = await _store(wanted, state)
     if queued.owned and queued.ticket.key == job.key:
         # After a crash the record may be ahead of this run, so only what was resolved is taken.

@@ -73,8 +73,7 @@ async def requeue(context: JobContext, outcome: Outcome) -> None:
     if not state.ending:
         for task in context.job.tasks:
             context.gang.indexes.restart(task)
-    for progress in state.tally.tasks.values():
-        progress.launches, progress.not_before = {}, {}
+    state.tally.forget_round()
     if outcome.phase is Phase.HELD and state.eligible_since is not None:
         state.eligible_seconds += now - state.eligible_since
         state.eligible_since = None

@@ -67,6 +67,7 @@ async def admit_gang(context: JobContext) -> bool:
         context.reporter.enter(Phase.ADMITTED, "Admitted", "Its pods are starting.")
     report = context.report()
     admitted = await calls.local("admit_gang", report, Admitted, "Claim any room that is offered")
+    context.ticket.serial = report.request.serial if admitted.stored else context.ticket.serial
     if admitted.deleted:
         state.cancelled = DELETED
     if admitted.slots is None:

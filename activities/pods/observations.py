@@ -1,0 +1,47 @@
+"""Reads from a pod what its job's workflow is told of it."""
+
+from activities.payloads import PodObservation
+from muster.values.base import Json
+from scheduler.protocol import Fate
+from scheduler.records.pods import JobPod, container_statuses
+
+
+def observe(pod: JobPod) -> PodObservation:
+    observation = PodObservation(
+        fate=pod.fate,
+        alive=pod.alive,
+        node=pod.place.node if pod.place else None,
+        ready=pod.ready,
+        restarts=pod.restarts,
+        problem=pod.problem,
+    )
+    if not pod.alive or pod.restarts:
+        exits = _exits(pod.raw)
+        observation.exit_codes = {name: end.get("exitCode", 0) for name, end in exits}
+        observation.message = next((end["message"] for _, end in exits if end.get("message")), None)
+        if pod.fate is Fate.FAILED:
+            status = pod.raw["status"]
+            cause = status if status.get("reason") or not exits else exits[0][1]
+            observation.problem = cause.get("reason", "")
+            observation.message = observation.message or status.get("message")
+    return observation
+
+
+def _exits(pod: Json) -> list[tuple[str, Json]]:
+    """Containers' latest exits, the first failure first. A sidecar's end is nobody's fault."""
+    sidecars = {c["name"] for c in pod["spec"].get("initContainers", ()) if c.get("restartPolicy")}
+    exits = [
+        (status["name"], end)
+        for status in reversed(container_statuses(pod))
+        if status["name"] not in sidecars
+        and (
+            end := status.get("state", {}).get("terminated")
+            or status.get("lastState", {}).get("terminated")
+        )
+    ]
+    return sorted(exits, key=lambda exit: _blame(exit[1]))
+
+
+def _blame(end: Json) -> tuple[bool, str]:
+    failed = end.get("exitCode", 0) != 0
+    return not failed, (end.get("finishedAt") or "") if failed else ""
