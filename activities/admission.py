@@ -25,7 +25,10 @@ class Admission:
         return Admitted(slots=slots, deleted=record.deleting, stored=stored)
 
     async def _claim_as_seen(self, report: Report) -> JobRecord | None:
-        """Saves a read: a swap that succeeds proves that the view's copy was the stored one."""
+        """Try the claim on the cached record, which saves a read.
+
+        The write is a compare-and-swap, so it succeeds only if the cached record is the stored one.
+        """
         seen = self._context.view.jobs.get(report.ticket.key)
         if not (seen and seen.uid == report.ticket.uid and seen.allocation.offered):
             return None

@@ -90,8 +90,8 @@ class _Bind:
             pods = await self._for_each_pod(lambda at: self._create(at, record))
         except ApiError as error:
             return await self._creation_setback(error)
-        # A stop closes the record before it lists pods. So either it finds these pods, or this
-        # read finds it, and a bind that runs late starts nothing.
+        # The preempt step marks the record as stopping, and then lists the pods. So either it finds
+        # the pods created above, or this read finds its mark and none of them is started.
         record = await self._context.read(self._wanted.ticket)
         if setback := self._withdrawn(record) or await self._outgrown(record, pods):
             return setback
@@ -135,7 +135,8 @@ class _Bind:
             slot_of(launch) in allocation.active for launch in self._launches
         )
         if open_round and granted and not allocation.stopping:
-            # A replica that slept through a pod's replacement would start the old one again.
+            # A bind that was delayed until after its pod was replaced must not start the old pod
+            # again.
             if record.request.revision > (self._wanted.revision or record.request.revision):
                 raise superseded(self._wanted.ticket)
             return None
@@ -188,7 +189,7 @@ class _Bind:
             raise
 
     async def _outgrown(self, record: JobRecord, pods: list[Json]) -> Setback | None:
-        """A pod that came out bigger than its task's shape corrects the shape."""
+        """If admission made a pod bigger than its slot, store its real size for the next try."""
         if record.mode is not Mode.MUSTER:
             return None
         granted = {task.name: pod_requests(task.template) for task in record.gang.tasks}

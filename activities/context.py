@@ -93,13 +93,16 @@ def reported(record: JobRecord, report: Report) -> Edit:
 
 
 def expected(kind: str, message: str, *details: object) -> ApplicationError:
-    """An answer that trying again cannot change."""
+    """An error that Temporal is not to retry, nor to log as a fault."""
     benign = ApplicationErrorCategory.BENIGN
     return ApplicationError(message, *details, type=kind, non_retryable=True, category=benign)
 
 
 def superseded(ticket: Ticket) -> ApplicationError:
-    """This worker is late, or one that died got further than history shows."""
+    """The error for a report that is older than the one on the record.
+
+    Either this worker is late, or a worker that died got further than the history shows.
+    """
     message = "the workflow has since written a newer report"
     if activity.in_activity() and activity.info().is_local:
         return expected(SUPERSEDED, message)
@@ -107,7 +110,7 @@ def superseded(ticket: Ticket) -> ApplicationError:
 
 
 def not_yet(message: str) -> ApplicationError:
-    """A reason to run the activity again shortly."""
+    """An error that makes Temporal run the activity again shortly."""
     early = activity.in_activity() and activity.info().attempt < 10
     return ApplicationError(
         message,

@@ -126,7 +126,8 @@ class Queueing:
         ):
             return Queued(ticket=self._ticket(earlier), status=earlier.status)
         origin = await self._vouchers.verify(queued, spec_hash(job))
-        # Only a lost race, or a job that was submitted before, makes a read worth its cost.
+        # Most names are free, so read the record only if the cache has one. If the cache is behind,
+        # the create fails and the read happens then.
         holder = await context.store.read(job.key) if job.key in context.view.jobs else None
         if holder and (answer := await self._meet_holder(job, queued, origin, holder)):
             return answer

@@ -25,7 +25,11 @@ _PATROL_SECONDS = 600.0
 
 
 class Sweeper(Observer):
-    """Failed signals and the list of closed workflows raise suspicion; a describe decides."""
+    """Finds and deals with the unfinished jobs whose workflow has closed or been lost.
+
+    A failed signal, or the list of closed workflows, makes a job suspect. Temporal is then asked
+    about that one workflow, and only its answer counts.
+    """
 
     def __init__(self, context: Context, task_queue: str) -> None:
         self._context = context

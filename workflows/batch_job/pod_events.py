@@ -14,7 +14,10 @@ _DEFAULT_TASK_RESTARTS = 3
 
 
 class PodEventHandler:
-    """Changes the gang and the tally. The first reaction to end the round sets `outcome`."""
+    """Decides what follows when a job's pods succeed, fail or are lost.
+
+    It updates the round's pods and the tally. The first event that ends the round sets `outcome`.
+    """
 
     def __init__(self, gang: RoundPods, tally: Tally, now: float) -> None:
         self._gang = gang
@@ -126,7 +129,8 @@ class PodEventHandler:
     def _rejected(self, run: PodRun) -> None:
         self._gang.stop(run, keep_slot=False)
         pause = self._set_back([run.seen.node] if run.seen.node else [])
-        if run.launch.hook or self._gang.below_minimum():  # A round has one name for its hook.
+        # A hook's pod cannot be made twice in one round, so the round ends.
+        if run.launch.hook or self._gang.below_minimum():
             message = f"Node {run.seen.node} rejected pod {self._name(run)}: {run.seen.problem}"
             self._end(Phase.QUEUED, "PodRejected", message, pause=pause)
 

@@ -63,7 +63,7 @@ class RoundPods:
                 self._surrender(task, slot)
 
     def launch(self, attempt: int, now: float) -> list[Launch]:
-        """Take on every pod that can be created or started now."""
+        """Add to the round, and return, every pod that can be created or started now."""
         if self.epilogue or (self.job.pre_exec and not self.round.prepared):
             launches = self._hook("post" if self.epilogue else "pre", attempt)
         else:
@@ -126,7 +126,7 @@ class RoundPods:
         return next(task for task in self.job.tasks if task.replicas)
 
     def _hook(self, stage: Literal["pre", "post"], attempt: int) -> list[Launch]:
-        """A hook borrows a member's slot, so it never needs room of its own."""
+        """The preExec or postExec pod. It uses a task's slot, so it needs no room of its own."""
         host = next((task.name for task in self.job.tasks if self._held(task.name)), None)
         if self.round.pods or host is None:
             return []

@@ -26,11 +26,11 @@ _ANCHOR_SECONDS = 86400
 LONGEST_HISTORY = 2000
 """A workflow continues as new once its history has more events than this."""
 EVENTS_PER_RUN = 1_000_000
-"""A revision counts this many for each earlier run, and then this run's events."""
+"""A revision is this number times the count of earlier runs, plus the events of this run."""
 
 
 class RecordEnded(Exception):
-    """The job's record is final already, or with no status: it was deleted."""
+    """The job's record is final, and `status` is its status; or it was deleted, and has none."""
 
     def __init__(self, status: JobStatus | None) -> None:
         self.status = status
@@ -47,8 +47,9 @@ async def local(name: str, argument: Model, result: type[T], summary: str = "") 
         except ApplicationError as error:
             if error.type != SUPERSEDED:
                 raise
-        # Only the worker that really has the workflow gets past a timer, and its history is then
-        # longer than any that a dead worker saw.
+        # The record has a newer revision than this step. Either another worker has taken the
+        # workflow over, and this one never gets past the timer; or a dead worker wrote that
+        # revision, and the timer makes the history long enough for a newer one.
         await workflow.sleep(0.2, summary="Repeat a step")
         _renew_revision(argument)
 

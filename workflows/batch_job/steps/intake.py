@@ -37,7 +37,8 @@ def read_argument(arguments: tuple[object, ...], name: str = "") -> tuple[Job, l
             raise InvalidJob(f"BatchJob takes one argument, the job; it got {len(arguments)}")
         if isinstance(arguments[0], UndecodablePayload):
             raise arguments[0]
-        # Long enough that a schedule's runs never meet: a second would only follow the first.
+        # The suffix is long enough that two runs of a schedule never get the same name. If they
+        # did, the second would follow the first and run nothing.
         job, warnings = _read(arguments[0], suffix=(name or workflow.uuid4().hex[:8])[-8:])
     except InvalidJob as error:
         raise ApplicationError(str(error), type="InvalidJob", non_retryable=True) from None

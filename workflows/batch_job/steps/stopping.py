@@ -42,7 +42,10 @@ def _ends_quietly(context: JobContext, outcome: Outcome) -> bool:
 
 
 def _blame_node(context: JobContext, outcome: Outcome, node: str) -> None:
-    """Members crash when a peer's node dies, well before Kubernetes reports the node."""
+    """Treat a pod's failure as the loss of a node, which uses no retry.
+
+    Pods crash when a peer's node dies, well before Kubernetes reports that node as lost.
+    """
     context.state.tally.retries -= outcome.used_retry
     context.state.tally.failure = None
     outcome.phase, outcome.reason, outcome.pause = Phase.QUEUED, "NodeLost", 0.0
