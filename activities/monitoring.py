@@ -30,7 +30,7 @@ from scheduler.records.record import Edit, JobRecord
 
 _VIEW_PATIENCE_SECONDS = 2.0
 _LARGEST_RESULT_BYTES = 200_000
-_LOG_TAIL_LINES, _LOG_TAIL_BYTES = 40, 4096
+LOG_TAIL_LINES, LOG_TAIL_BYTES = 40, 4096
 _GONE = PodObservation(fate=Fate.EVICTED, alive=False, problem="it was deleted")
 
 
@@ -90,7 +90,7 @@ class Monitoring:
     async def read_log_tail(self, wanted: LogInput) -> str:
         """Best effort: a dead node must not keep a job from failing."""
         path = kinds.POD.path(wanted.ticket.key.split("/")[0], wanted.pod, "log")
-        params: dict[str, str | int] = {"tailLines": _LOG_TAIL_LINES}
+        params: dict[str, str | int] = {"tailLines": LOG_TAIL_LINES}
         if wanted.container:
             params["container"] = wanted.container
         tail = b""
@@ -100,7 +100,7 @@ class Monitoring:
             with suppress(ApiError, TimeoutError):
                 async with asyncio.timeout(5):
                     async for chunk in self._context.kube.stream(path, {**params, **run}):
-                        tail = (tail + chunk)[-_LOG_TAIL_BYTES:]
+                        tail = (tail + chunk)[-LOG_TAIL_BYTES:]
             if tail:
                 break
         return tail.decode(errors="replace")
