@@ -13,6 +13,7 @@ from orchestrator.controllers.auditor import Auditor
 from orchestrator.controllers.janitor import Janitor
 from orchestrator.controllers.sweeper import Sweeper
 from orchestrator.controllers.volcano_jobs import VolcanoJobs
+from orchestrator.integrations.hub.cancellation import CallerWatch
 from orchestrator.settings import Settings
 from orchestrator.telemetry import metrics
 from orchestrator.telemetry.meter import Meter
@@ -50,6 +51,7 @@ async def lead(context: Context, election: Election, settings: Settings, jobs: J
         Auditor(context, marks, sweeper, waker),
         Meter(view),
         VolcanoJobs(context, jobs),
+        CallerWatch(context, jobs),
         adopter,
         PodNotes(context, adopter),
         GroupGate(context),

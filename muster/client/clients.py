@@ -11,6 +11,7 @@ import httpx
 
 from muster.client import advice, operations
 from muster.client.connection import Connection
+from muster.client.logs import LogStream, stream_logs
 from muster.client.operations import HttpRequest, Scope, Steps
 from muster.errors import MusterError
 
@@ -42,8 +43,6 @@ class _Base:
         raise NotImplementedError
 
     def _arguments(self, request: HttpRequest) -> dict[str, Any]:
-        extra = request.extra_seconds
-        read = None if extra is None else self._timeout + extra
         media_type = {} if request.body is None else {"Content-Type": request.media_type}
         return {
             "method": request.method,
@@ -51,7 +50,7 @@ class _Base:
             "params": {key: value for key, value in request.params.items() if value is not None},
             "content": request.body,
             "headers": {**request.headers, **media_type},
-            "timeout": httpx.Timeout(self._timeout, read=read),
+            "timeout": httpx.Timeout(self._timeout, read=self._timeout + request.extra_seconds),
         }
 
     def _content(self, response: httpx.Response) -> bytes:
@@ -99,35 +98,49 @@ def _awaitable(
 
 
 def _blocking_stream(
-    build: Callable[Concatenate[Scope, P], HttpRequest],
+    build: Callable[Concatenate[Scope, P], LogStream],
 ) -> Callable[Concatenate["Client", P], Iterator[str]]:
     @wraps(build)
     def method(client: "Client", /, *args: P.args, **kwargs: P.kwargs) -> Iterator[str]:
-        arguments = client._arguments(build(client, *args, **kwargs))
-        with client._connection.failures(), client._http.stream(**arguments) as response:
-            if not response.is_success:
-                response.read()
-                raise client._connection.error(response)
-            yield from response.iter_text()
+        stream = build(client, *args, **kwargs)
+        while not stream.ended:
+            time.sleep((request := stream.request()).delay)
+            arguments = client._arguments(request)
+            try:
+                with client._connection.failures(), client._http.stream(**arguments) as response:
+                    if not response.is_success:
+                        response.read()
+                        raise client._connection.error(response)
+                    yield from filter(None, map(stream.take, response.iter_lines()))
+                stream.closed()
+            except MusterError as error:
+                stream.broke(error)
 
     return method
 
 
 def _awaitable_stream(
-    build: Callable[Concatenate[Scope, P], HttpRequest],
+    build: Callable[Concatenate[Scope, P], LogStream],
 ) -> Callable[Concatenate["AsyncClient", P], AsyncIterator[str]]:
     @wraps(build)
     async def method(
         client: "AsyncClient", /, *args: P.args, **kwargs: P.kwargs
     ) -> AsyncIterator[str]:
-        arguments = client._arguments(build(client, *args, **kwargs))
-        with client._connection.failures():
-            async with client._http.stream(**arguments) as response:
-                if not response.is_success:
-                    await response.aread()
-                    raise client._connection.error(response)
-                async for text in response.aiter_text():
-                    yield text
+        stream = build(client, *args, **kwargs)
+        while not stream.ended:
+            await asyncio.sleep((request := stream.request()).delay)
+            try:
+                with client._connection.failures():
+                    async with client._http.stream(**client._arguments(request)) as response:
+                        if not response.is_success:
+                            await response.aread()
+                            raise client._connection.error(response)
+                        async for line in response.aiter_lines():
+                            if text := stream.take(line):
+                                yield text
+                stream.closed()
+            except MusterError as error:
+                stream.broke(error)
 
     return method
 
@@ -142,7 +155,7 @@ class Client(_Base):
     spec = _blocking(operations.spec)
     wait = _blocking(operations.wait)
     logs = _blocking(operations.logs)
-    stream_logs = _blocking_stream(operations.log_request)
+    stream_logs = _blocking_stream(stream_logs)
     cancel = _blocking(operations.cancel)
     delete = _blocking(operations.delete)
     hold = _blocking(operations.hold)
@@ -186,7 +199,7 @@ class AsyncClient(_Base):
     spec = _awaitable(operations.spec)
     wait = _awaitable(operations.wait)
     logs = _awaitable(operations.logs)
-    stream_logs = _awaitable_stream(operations.log_request)
+    stream_logs = _awaitable_stream(stream_logs)
     cancel = _awaitable(operations.cancel)
     delete = _awaitable(operations.delete)
     hold = _awaitable(operations.hold)

@@ -34,7 +34,7 @@ from muster.values.base import Json, Model
 
 _POLL_SECONDS = 25
 _REPEAT_SECONDS = 20
-_OUTAGE_PATIENCE_SECONDS = 300
+OUTAGE_PATIENCE_SECONDS = 300
 
 T = TypeVar("T")
 M = TypeVar("M", bound=Model)
@@ -57,8 +57,8 @@ class HttpRequest:
     params: Mapping[str, Any] = field(default_factory=dict)
     body: bytes | None = None
     media_type: str = "application/json"
-    extra_seconds: float | None = 0
-    """How long the server may take beyond the client's timeout. None is without end."""
+    extra_seconds: float = 0
+    """How long the server may take beyond the client's timeout."""
     delay: float = 0
     headers: Mapping[str, str] = field(default_factory=dict)
 
@@ -180,7 +180,7 @@ def wait(scope: Scope, name: str, timeout: float | None = None) -> Steps[JobStat
         try:
             reply = yield HttpRequest("GET", path, params, extra_seconds=seconds, delay=delay)
         except Unavailable:
-            if time.monotonic() - answered > _OUTAGE_PATIENCE_SECONDS:
+            if time.monotonic() - answered > OUTAGE_PATIENCE_SECONDS:
                 raise
             delay = min(1.0, seconds)
         else:
@@ -198,26 +198,9 @@ def logs(
     prefix: bool | None = None,
 ) -> Steps[str]:
     """What the job's pods have written so far."""
-    reply = yield log_request(
-        scope, name, follow=False, pod=pod, container=container, tail=tail, prefix=prefix
-    )
+    params = {"pod": pod, "container": container, "tail": tail, "prefix": prefix}
+    reply = yield HttpRequest("GET", job_path(scope, name, "logs"), params, extra_seconds=60)
     return reply.decode(errors="replace")
-
-
-def log_request(
-    scope: Scope,
-    name: str,
-    *,
-    follow: bool = True,
-    pod: str | None = None,
-    container: str | None = None,
-    tail: int | None = None,
-    prefix: bool | None = None,
-) -> HttpRequest:
-    """The job's logs in pieces as they come, by default until the job ends."""
-    params = {"follow": follow, "pod": pod, "container": container, "tail": tail, "prefix": prefix}
-    extra_seconds = None if follow else 60
-    return HttpRequest("GET", job_path(scope, name, "logs"), params, extra_seconds=extra_seconds)
 
 
 def cancel(scope: Scope, name: str) -> Steps[JobStatus]:

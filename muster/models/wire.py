@@ -84,6 +84,31 @@ class JobPage(Model):
     next: str | None = Field(default=None, description="Pass as `cursor` for the next page.")
 
 
+class LogPosition(Model):
+    """A place in one container's log."""
+
+    time: str = Field(pattern=r"^[0-9T:.Z+-]{20,40}$", description="Of the last line before it.")
+    offset: int | None = Field(
+        default=None, ge=0, description="Bytes before it that have this time. Default: all."
+    )
+
+
+class LogProgress(Model):
+    """How far a reader has got in a job's logs."""
+
+    uid: str | None = Field(default=None, description="Of the job's run.")
+    positions: dict[str, LogPosition] = Field(
+        default_factory=dict, description="For each run of each container."
+    )
+
+
+class LogFrame(LogProgress):
+    """Some lines of a log, and the progress that they make. Empty ones show that it is alive."""
+
+    text: str = ""
+    end: bool = Field(default=False, description="A stream that stops without it was cut off.")
+
+
 class QueueList(Model):
     """The queues that the caller may see."""
 

@@ -29,7 +29,10 @@ def test_errors_are_typed_and_fail_a_parent_that_does_not_catch_them(caller):
     report = caller.result(misspelt)
     assert (report["error"], report["invalid"]) == ("InvalidJob", True)
     assert "minAvailable" in report["message"]
-    assert caller.result(begin(caller, "Steering", task("true")))["error"] == "JobConflict"
+    caller.start(job("taken", hold=True), "holder")
+    caller.until("taken", "Held")
+    other = begin(caller, "Steering", task("true"), name="taken")
+    assert caller.result(other)["error"] == "JobConflict"
 
 
 def test_a_cancelled_parent_ends_only_when_the_pods_have_gone(caller):

@@ -82,21 +82,38 @@ def test_failures_and_bad_input_are_final(caller):
     for cause, session in bad.items():
         error = refusal(caller, session)
         assert (error.type, cause in error.message) == ("InvalidJob", True)
-    other = call(caller, session_id=name.removeprefix("session-"), command="true")[0]
-    assert refusal(caller, other).type == "JobConflict"
+    again = call(caller, session_id=name.removeprefix("session-"), command="echo again")[0]
+    assert caller.result(again)["logs"] == "again\n"
 
 
-def test_the_timeout_ends_the_wait_and_later_calls_attach(caller, gate):
+def test_the_call_waits_on_past_its_timeout_and_later_calls_attach(caller, gate):
     same = {"session_id": "again", "command": f"{gate.script}; seq 100000"}
     same["ttl_seconds_after_finished"] = 0
     session, name = call(caller, wait=False, **same)
     unwaited = {"status": "submitted", "job_name": name, "waited": False, "logs": None}
     assert caller.result(session) == unwaited
-    assert refusal(caller, call(caller, timeout_seconds=0.2, **same)[0]).type == "WaitTimeout"
-    session, _ = call(caller, **same)
-    caller.until(name, "Running", attempts=1)
+    assert refusal(caller, call(caller, **same | {"command": "true"})[0]).type == "JobConflict"
+    once, _ = call(caller, {"once": True}, timeout_seconds=0.2, **same)
+    assert caller.error(once).cause.type == "WaitTimeout"
+    session, _ = call(caller, timeout_seconds=0.2, **same)
+    wait_for(lambda: attempt(caller, session) >= 4)
+    caller.until(name, "Running", attempts=1, submitter="temporal:default")
     gate.open()
-    assert caller.result(session)["logs"].split() == [str(n) for n in range(90001, 100001)]
+    notice, *lines = caller.result(session)["logs"].splitlines()
+    assert notice.startswith("muster: this log is truncated")
+    assert len(lines) > 10_000 and lines == [str(n) for n in range(100001 - len(lines), 100001)]
+
+
+def test_a_job_goes_with_its_caller_even_between_attempts(caller):
+    lingering = {"linger": True, "carry_on": True}
+    closing, left = call(caller, lingering | {"once": True}, command=FOREVER, timeout_seconds=0)
+    cancelling, dropped = call(caller, lingering, command=FOREVER, timeout_seconds=0)
+    caller.until(dropped, "Running")
+    caller.call(cancelling, "signal", "give_up")
+    caller.until(dropped, "Cancelled")
+    caller.until(left, "Running")
+    caller.call(closing, "signal", "leave")
+    caller.until(left, "Cancelled")
 
 
 def test_a_caller_that_gives_up_takes_its_job_along(caller):
@@ -121,7 +138,8 @@ def test_a_job_that_another_cancels_is_not_run_again(caller):
 
 def test_timed_out_attempts_and_a_restart_leave_the_job_running(caller, service, gate):
     command = f"{gate.script}; echo once"
-    _, abandoned = call(caller, {"attempt_seconds": 2, "once": True}, command=command)
+    out_of_attempts = {"attempt_seconds": 2, "once": True, "linger": True}
+    _, abandoned = call(caller, out_of_attempts, command=command)
     impatient, patient = (call(caller, o, command=command) for o in ({"attempt_seconds": 2}, {}))
     names = abandoned, impatient[1], patient[1]
     for name in names:

@@ -89,6 +89,7 @@ def test_commands_and_variables():
         ("memory", "-1Gi"),
         ("command", {"run": "it"}),
         ("command", [["nested"]]),
+        *(("command", empty) for empty in ("", " \n", [], [""])),
         ("env", ["A=1"]),
         ("wait", "perhaps"),
         ("timeout_seconds", -1),

@@ -1,26 +1,29 @@
-"""The route that streams a job's logs."""
+"""The routes that stream a job's logs."""
 
+import json
+from collections.abc import AsyncIterator
+from dataclasses import replace
 from typing import Annotated
 
-from fastapi import Query
+from fastapi import Depends, Query
 from fastapi.responses import StreamingResponse
 
+from muster.models.wire import LogFrame, LogProgress
 from orchestrator.api.access import LOGS
 from orchestrator.api.context import NAME_PATTERN, JobToRead, TheCaller, TheService, new_router
-from orchestrator.backend.logs import LogQuery, open_logs
+from orchestrator.backend.logs import LogPiece, LogQuery, open_logs
+
+_LOGS = "/jobs/{namespace}/{name}/logs"
+_FRAMES = "application/x-ndjson"
+# A browser must not take a log for a page, nor a proxy hold its lines back.
+_HEADERS = {"X-Content-Type-Options": "nosniff", "X-Accel-Buffering": "no"}
 
 router = new_router("jobs")
 
 
-@router.get(
-    "/jobs/{namespace}/{name}/logs",
-    response_class=StreamingResponse,
-    responses={200: {"content": {"text/plain": {"schema": {"type": "string"}}}}},
-)
-async def get_logs(
+async def _query(
     job: JobToRead,
     caller: TheCaller,
-    service: TheService,
     follow: Annotated[bool, Query(description="Go on until the job ends.")] = False,
     pod: Annotated[str | None, Query(pattern=NAME_PATTERN)] = None,
     container: Annotated[str | None, Query(pattern=NAME_PATTERN)] = None,
@@ -30,13 +33,42 @@ async def get_logs(
     prefix: Annotated[
         bool | None, Query(description="Start lines with `[pod]`. Default: with several pods.")
     ] = None,
-) -> StreamingResponse:
-    """Where the failed pod has gone, gives the end of its log that the job's status kept."""
+) -> LogQuery:
     await caller.require("get", LOGS, job.namespace)
-    query = LogQuery(*job, follow=follow, pod=pod, container=container, tail=tail, prefix=prefix)
-    return StreamingResponse(
-        await open_logs(service.jobs, service.context, query),
-        media_type="text/plain; charset=utf-8",
-        # A browser must not take a log for a page, nor a proxy hold its lines back.
-        headers={"X-Content-Type-Options": "nosniff", "X-Accel-Buffering": "no"},
-    )
+    return LogQuery(*job, follow=follow, pod=pod, container=container, tail=tail, prefix=prefix)
+
+
+TheQuery = Annotated[LogQuery, Depends(_query)]
+
+
+@router.get(
+    _LOGS,
+    response_class=StreamingResponse,
+    responses={200: {"content": {"text/plain": {"schema": {"type": "string"}}}}},
+)
+async def get_logs(query: TheQuery, service: TheService) -> StreamingResponse:
+    """Where the failed pod has gone, gives the end of its log that the job's status kept."""
+    pieces = await open_logs(service.jobs, service.context, query)
+    text = (piece.text async for piece in pieces if piece.text)
+    return StreamingResponse(text, media_type="text/plain; charset=utf-8", headers=_HEADERS)
+
+
+@router.post(_LOGS, response_class=StreamingResponse, responses={200: {"model": LogFrame}})
+async def resume_logs(
+    query: TheQuery, progress: LogProgress, service: TheService
+) -> StreamingResponse:
+    """The same as lines of JSON. After a break, send their `uid` and `positions` to any replica."""
+    pieces = await open_logs(service.jobs, service.context, replace(query, progress=progress))
+    return StreamingResponse(_frames(pieces), media_type=_FRAMES, headers=_HEADERS)
+
+
+async def _frames(pieces: AsyncIterator[LogPiece]) -> AsyncIterator[str]:
+    async for piece in pieces:
+        text = piece.text.decode(errors="replace")
+        yield _line(LogFrame(text=text, uid=piece.uid, positions=piece.positions or {}))
+    yield _line(LogFrame(end=True))
+
+
+def _line(frame: LogFrame) -> str:
+    """In ASCII, because readers end lines at Unicode's separators too."""
+    return json.dumps(frame.model_dump(exclude_defaults=True)) + "\n"

@@ -1,34 +1,27 @@
 """The activity `launch-volcano-session-job`: submit or attach, wait, and return the logs."""
 
 import asyncio
-import logging
-import time
 from contextlib import suppress
 from datetime import timedelta
 from typing import Any
 
 from temporalio import activity
 from temporalio.exceptions import ApplicationError, ApplicationErrorCategory
-from temporalio.service import RPCError
-from tenacity import RetryCallState, retry, retry_if_exception_type, stop_after_attempt, wait_fixed
 
 from activities.context import Context, expected
-from muster.errors import InvalidJob, JobConflict, JobNotFound, Unavailable
+from activities.podgroups.names import attach
+from muster.errors import InvalidJob, JobConflict, JobNotFound
 from muster.models.status import JobStatus, Phase
 from muster.values.base import Json, Model
 from orchestrator.backend.jobs import Jobs
 from orchestrator.backend.logs import LogQuery, open_logs
-from orchestrator.integrations.hub.cancellation import caller_gave_up
 from orchestrator.integrations.hub.request import SessionRequest, read_request
 from orchestrator.settings import Settings
-from scheduler.records.origin import Origin, digest, temporal_submitter
+from scheduler.records.origin import CallingActivity, Origin, digest, temporal_submitter
+from scheduler.records.record import SPEC_HASH
 from workflows.batch_job.workflow import failure_text
 
-log = logging.getLogger(__name__)
-
 _BEAT_SECONDS = 0.5
-_CANCEL_TRIES = 30
-_LOG_LINES = 10_000
 _LOG_BYTES = 256 << 10
 """Even with every byte escaped, the result stays under Temporal's 2 MB."""
 
@@ -38,16 +31,11 @@ class _Launch(Model):
 
     namespace: str
     name: str
-    wait_until: float
-
-
-def _log_failed_cancel(call: RetryCallState) -> None:
-    error = call.outcome and call.outcome.exception()
-    log.warning("cannot cancel the job of %s yet: %s", activity.info().workflow_id, error)
+    uid: str | None = None
 
 
 class Launcher:
-    """Runs a job for a session of the agent hub."""
+    """Runs a job for a session of the agent hub. `CallerWatch` cancels it if the hub gives up."""
 
     def __init__(self, jobs: Jobs, context: Context, settings: Settings) -> None:
         self._jobs = jobs
@@ -63,54 +51,46 @@ class Launcher:
             raise expected(type(error).__name__, str(error)) from None
 
     async def _attempt(self, request: SessionRequest) -> Json:
-        # Tasks of their own, so that a cancellation never leaves a submission half known.
-        submitting = asyncio.create_task(self._submit(request))
-        finishing = asyncio.create_task(self._finish(request, submitting))
+        info = activity.info()
+        launched = [_Launch.model_validate(each) for each in info.heartbeat_details]
+        working = asyncio.create_task(self._run(request, launched))
         try:
-            while not (await asyncio.wait([finishing], timeout=_BEAT_SECONDS))[0]:
-                if submitting.done() and not submitting.exception():
-                    activity.heartbeat(submitting.result())
-                else:
-                    activity.heartbeat(*activity.info().heartbeat_details)
+            while not (await asyncio.wait([working], timeout=_BEAT_SECONDS))[0]:
+                activity.heartbeat(*launched)
                 if activity.is_worker_shutdown():
                     # Without a heartbeat timeout, silence would cost the whole start-to-close.
-                    raise ApplicationError(
-                        "this replica is stopping; the next attempt attaches to the job",
-                        type="Unavailable",
-                        category=ApplicationErrorCategory.BENIGN,
-                        next_retry_delay=timedelta(seconds=0.1),
-                    )
-            return finishing.result()
+                    raise _try_again("Unavailable", "This replica is stopping.", 0.1)
+            return working.result()
         except asyncio.CancelledError:
-            await self._cancel_if_given_up(submitting)
+            details = activity.cancellation_details()
+            # A standalone activity has no workflow for the leader to watch.
+            if launched and details and details.cancel_requested and not info.workflow_id:
+                await self._jobs.cancel(launched[0].namespace, launched[0].name)
             raise
         finally:
-            finishing.cancel()
-            submitting.cancel()
+            working.cancel()
 
-    async def _submit(self, request: SessionRequest) -> _Launch:
-        info, settings = activity.info(), self._settings
-        if info.heartbeat_details:
-            return _Launch.model_validate(info.heartbeat_details[0])
-        patience = request.timeout_seconds
-        wait_until = time.time() + (settings.hub_timeout_seconds if patience is None else patience)
-        run_id = info.workflow_run_id or info.activity_run_id
-        job = request.job(settings, f"{run_id}-{info.activity_id}")
-        origin = Origin(
-            submitter=temporal_submitter(self._context.temporal.namespace),
-            request_id=digest(run_id or "", info.activity_id),
-        )
-        await self._jobs.submit(job, origin, request.warnings)
-        launch = _Launch(namespace=job.namespace, name=job.name, wait_until=wait_until)
-        activity.heartbeat(launch)
-        return launch
-
-    async def _finish(self, request: SessionRequest, submitting: asyncio.Task[_Launch]) -> Json:
-        launch, logs = await asyncio.shield(submitting), None
+    async def _run(self, request: SessionRequest, launched: list[_Launch]) -> Json:
+        info, settings, origin = activity.info(), self._settings, self._origin(request)
+        if not launched:
+            job = request.job(settings, f"{_run_id()}-{info.activity_id}")
+            status, _ = await self._jobs.submit(job, origin, request.warnings)
+            launched.append(_Launch(namespace=job.namespace, name=job.name, uid=status.uid))
+            activity.heartbeat(*launched)
+        launch, logs = launched[0], None
+        # The first release noted no caller on the record.
+        if not launch.uid and (
+            record := await self._context.store.read(f"{launch.namespace}/{launch.name}")
+        ):
+            await attach(self._context, record, origin.receipt(record.annotations[SPEC_HASH]))
         if request.wait:
-            left = max(launch.wait_until - time.time(), 0)
-            _require_success(await self._jobs.wait(launch.namespace, launch.name, left))
-            logs = await self._logs(launch)
+            asked = request.timeout_seconds
+            seconds = settings.hub_timeout_seconds if asked is None else asked
+            status = await self._jobs.wait(launch.namespace, launch.name, seconds)
+            if launch.uid not in (None, status.uid):
+                raise JobNotFound(f"job {launch.namespace}/{launch.name} has run again since")
+            _require_success(status)
+            logs = await self._logs(status)
         return {
             "status": "submitted",
             "job_name": launch.name,
@@ -118,28 +98,45 @@ class Launcher:
             "logs": logs,
         }
 
-    async def _logs(self, launch: _Launch) -> str:
-        query, kept = LogQuery(launch.namespace, launch.name, tail=_LOG_LINES), bytearray()
-        with suppress(JobNotFound):  # It has succeeded, even if its pods have gone since.
-            async for piece in await open_logs(self._jobs, self._context, query):
-                kept += piece
-                del kept[:-_LOG_BYTES]
-        return kept.decode(errors="replace")
+    def _origin(self, request: SessionRequest) -> Origin:
+        """All attempts of an activity are one request."""
+        info = activity.info()
+        origin = Origin(
+            submitter=temporal_submitter(self._context.temporal.namespace),
+            request_id=digest(_run_id(), info.activity_id),
+        )
+        if info.workflow_id:
+            origin.caller = CallingActivity(
+                workflow_id=info.workflow_id,
+                run_id=_run_id(),
+                activity_id=info.activity_id,
+                waits=request.wait,
+            )
+        return origin
 
-    @retry(
-        retry=retry_if_exception_type((RPCError, Unavailable)),
-        stop=stop_after_attempt(_CANCEL_TRIES),
-        wait=wait_fixed(1),
-        after=_log_failed_cancel,
-        retry_error_callback=lambda _: None,  # The activity must still end as cancelled.
-    )
-    async def _cancel_if_given_up(self, submitting: asyncio.Task[_Launch]) -> None:
-        if await caller_gave_up(self._context.temporal):
-            await asyncio.wait([submitting])
-            if not submitting.exception():
-                launch = submitting.result()
-                with suppress(JobNotFound):
-                    await self._jobs.cancel(launch.namespace, launch.name)
+    async def _logs(self, job: JobStatus) -> str:
+        """Whatever is missing is said in a line at the top."""
+        kept, size, pods = bytearray(), 0, 0
+        with suppress(JobNotFound):  # It has succeeded, even if its pods have gone since.
+            query = LogQuery(job.namespace, job.name)
+            async for piece in await open_logs(self._jobs, self._context, query):
+                kept += piece.text
+                size += len(piece.text)
+                del kept[:-_LOG_BYTES]
+            pods = len(await self._jobs.pods(job.namespace, job.name))
+        notices = ""
+        if size > len(kept):
+            del kept[: kept.find(b"\n", 0, -1) + 1]
+            notices += f"muster: this log is truncated: its first {size - len(kept):,} bytes are "
+            notices += f"omitted. `muster logs -n {job.namespace} {job.name}` has them.\n"
+        if (gone := job.pods.succeeded - pods) > 0:
+            notices += f"muster: this log is incomplete: {gone} of its pods have been deleted.\n"
+        return notices + kept.decode(errors="replace")
+
+
+def _run_id() -> str:
+    info = activity.info()
+    return info.workflow_run_id or info.activity_run_id or ""
 
 
 def _require_success(status: JobStatus) -> None:
@@ -149,5 +146,15 @@ def _require_success(status: JobStatus) -> None:
     if status.phase is Phase.CANCELLED:
         raise expected("JobCancelled", f"{job} was cancelled. {status.message}", status)
     if status.phase is not Phase.SUCCEEDED:
-        message = f"{job} is still {status.phase} after timeout_seconds, and goes on."
-        raise expected("WaitTimeout", f"{message} {status.message}", status)
+        message = f"{job} is still {status.phase} after timeout_seconds. {status.message}"
+        raise _try_again("WaitTimeout", message, 1.0, status)
+
+
+def _try_again(kind: str, cause: str, seconds: float, *details: object) -> ApplicationError:
+    return ApplicationError(
+        f"{cause} The next attempt attaches to the job.",
+        *details,
+        type=kind,
+        category=ApplicationErrorCategory.BENIGN,
+        next_retry_delay=timedelta(seconds=seconds),
+    )

@@ -69,6 +69,8 @@ class SessionRequest(BaseModel, extra="allow"):
     def _under_a_shell(cls, command: object) -> object:
         if not isinstance(command, str | list):
             raise ValueError("expected a string for /bin/sh, or a list of words")
+        if not (command if isinstance(command, str) else "".join(map(str, command[:1]))).strip():
+            raise ValueError("is empty; leave it out to run the demonstration")
         return ["/bin/sh", "-c", command] if isinstance(command, str) else command
 
     @property
@@ -118,7 +120,7 @@ class SessionRequest(BaseModel, extra="allow"):
 
 
 def read_request(arguments: tuple[object, ...]) -> SessionRequest:
-    """A key that is null or empty counts as absent. Raises InvalidJob."""
+    """A null counts as absent, as does an empty text other than `command`. Raises InvalidJob."""
     if arguments and isinstance(arguments[0], UndecodablePayload):
         raise InvalidJob(str(arguments[0]))
     if len(arguments) != 1 or not isinstance(payload := arguments[0], dict):
@@ -126,7 +128,11 @@ def read_request(arguments: tuple[object, ...]) -> SessionRequest:
     for key in sorted(payload.keys() - SessionRequest.model_fields):
         if close := nearest(key, SessionRequest.model_fields, 0.85):
             raise InvalidJob(f"{key}: unknown key; did you mean {close!r}?")
-    given = {key: value for key, value in payload.items() if value not in (None, "")}
+    given = {
+        key: value
+        for key, value in payload.items()
+        if value is not None and (value != "" or key == "command")
+    }
     try:
         return SessionRequest.model_validate(given)
     except ValidationError as error:

@@ -15,17 +15,29 @@ from muster.workflow import JobError, run_job, start_job
 
 @workflow.defn
 class Session:
+    leaving = False
+
+    @workflow.signal
+    def give_up(self) -> None:
+        self.call.cancel()
+
+    @workflow.signal
+    def leave(self) -> None:
+        self.leaving = True
+
     @workflow.run
     async def run(self, payload: Any, options: dict) -> dict:
         try:
-            return await workflow.execute_activity(
+            self.call = workflow.start_activity(
                 "launch-volcano-session-job",
                 payload,
                 task_queue="muster",
                 start_to_close_timeout=timedelta(seconds=options.get("attempt_seconds", 330)),
                 retry_policy=RetryPolicy(maximum_attempts=1) if options.get("once") else None,
             )
+            return await self.call
         except ActivityError as error:
+            await workflow.wait_condition(lambda: not options.get("linger") or self.leaving)
             if options.get("carry_on"):  # As the hub does, even when it is cancelled.
                 return {"swallowed": type(error.cause).__name__}
             raise
