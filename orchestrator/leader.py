@@ -33,7 +33,8 @@ _RESTART_SECONDS = 2.0
 
 async def lead(context: Context, election: Election, settings: Settings, jobs: Jobs) -> None:
     kube, view = context.kube, context.view
-    # A list made with the Lease in hand shows every offer that an earlier leader got claimed.
+    # List again now that this replica leads, to see every offer of an earlier leader that was
+    # claimed.
     await view.watches[kinds.POD_GROUP].relist()
     await view.settle()
     await load_usage(kube, view, settings.system_namespace)

@@ -147,7 +147,7 @@ class KubeClient:
         try:
             return await self.request("DELETE", kind.path(namespace, name), options)
         except ApiError as error:
-            if error.object_missing or (error.code == 409 and "UID" in str(error)):
+            if error.object_missing or error.object_replaced:
                 return None
             raise
 

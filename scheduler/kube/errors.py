@@ -30,6 +30,11 @@ class ApiError(Unavailable):
         """A bare 404 comes from a proxy or a server still starting, and says nothing of it."""
         return self.code == 404 and self.reason == "NotFound" and "not found" in str(self)
 
+    @property
+    def object_replaced(self) -> bool:
+        """The request named a UID, and another object has the name by now."""
+        return self.code == 409 and "UID" in str(self)
+
 
 def exceeds_quota(error: ApiError) -> bool:
     """Room in a ResourceQuota comes back. A missing request ("failed quota") never does."""
