@@ -34,14 +34,14 @@ from orchestrator.telemetry.activity_calls import interceptors
 from orchestrator.telemetry.tracing import Tracing, exporting
 from orchestrator.temporal.client import connect
 from orchestrator.worker import build_worker
-from scheduler.core import Config, PlacementConfig, Scheduler
+from scheduler.core import Scheduler
 from scheduler.kube import kinds
 from scheduler.kube.client import KubeClient
 from scheduler.kube.errors import ApiError
 from scheduler.kube.lease import Election
 from scheduler.live.store import JobStore
 from scheduler.live.view import ClusterView
-from scheduler.plugins import configured
+from scheduler.settings import CoreSettings
 from scheduler.tenancy.policy import Tenancy
 
 
@@ -113,13 +113,9 @@ async def running(settings: Settings, waiting_for: Problems) -> AsyncIterator[Se
         yield service
 
 
-def core_config(settings: Settings) -> Config:
-    return configured(
-        Config(reserve_after=settings.reserve_after, placement=PlacementConfig(gates_lift=True)),
-        plugins=settings.plugins,
-        score=settings.score,
-        order=settings.order,
-        levels=settings.topology_levels,
+def core_settings(settings: Settings) -> CoreSettings:
+    return CoreSettings(
+        **settings.model_dump(include=set(CoreSettings.model_fields)), gates_lift=True
     )
 
 
@@ -153,7 +149,7 @@ async def _context(
         search_attributes = not await missing_search_attributes(client)
     except RPCError:
         search_attributes = False
-    view = ClusterView(kube, Scheduler(core_config(settings)))
+    view = ClusterView(kube, Scheduler(core_settings(settings).config()))
     view.scheduler_names = adopted_names(settings.scheduler_names, volcano)
     election.bulletin = view.quarantine
     return Context(

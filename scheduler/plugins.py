@@ -15,6 +15,7 @@ from scheduler.core.context.job_iterator import Turn
 from scheduler.core.framework import Action, Cycle
 from scheduler.core.jobs import Entry
 from scheduler.core.model.node import Node
+from scheduler.core.model.objection import Objection, unchecked
 from scheduler.core.orders import Order
 from scheduler.core.placement.filters.interface import NodeFilter, Pod
 from scheduler.core.placement.nodes.table import Floats
@@ -111,7 +112,7 @@ class _Guard:
         except (Exception, SystemExit) as error:
             count = self._failures[type(error)] = self._failures[type(error)] + 1
             if str(count).rstrip("0") == "1":  # The 1st, 10th, 100th and so on.
-                log.exception("plugin %s failed and was passed over (failure %d)", self.name, count)
+                log.exception("plugin %s failed (failure %d)", self.name, count)
             return otherwise
 
 
@@ -119,9 +120,15 @@ class _Filter(NodeFilter):
     def __init__(self, guard: _Guard, plugin: NodeFilter) -> None:
         self._guard, self._plugin = guard, plugin
         self.name, self.labels = guard.name, tuple(plugin.labels)
+        self._failure: Objection | str | None = unchecked(self.name)
 
-    def objection(self, pod: Pod, node: Node) -> str | None:
-        return self._guard.ask(lambda: str(self._plugin.objection(pod, node) or "") or None, None)
+    def objection(self, pod: Pod, node: Node) -> Objection | str | None:
+        """A failure rules the node out: the filter may be there to keep this pod off it."""
+
+        def answer() -> Objection | str | None:
+            return str(self._plugin.objection(pod, node) or "") or None
+
+        return self._guard.ask(answer, self._failure)
 
     def kind(self, pod: Pod) -> Hashable:
         own: Hashable = pod

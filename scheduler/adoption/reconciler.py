@@ -1,5 +1,6 @@
 """Brings an adopted gang's record in line with its pods, and says which step is due."""
 
+from collections import Counter
 from datetime import UTC, datetime
 
 from muster.models import timeline
@@ -18,6 +19,8 @@ from scheduler.records.record import Edit, JobRecord
 WAITING_FOR_PODS = "WaitingForPods"
 
 _LARGEST_GANG_BYTES = 96 * 1024
+_TIME_TO_REPLACE = 600.0
+"""Longer than the Job controller's longest back-off."""
 _NODES_TO_AVOID = 16
 # How long a gang with no pods waits for its owner to make more.
 _LINGER_AFTER_SUCCESS, _LINGER = 2.0, 90.0
@@ -90,6 +93,10 @@ class AdoptedReconciler:
         slots &= allocation.draining.keys()
         if slots and (order := allocation.order):
             self.status.preemptions += allocation.stopping and order.reason in EVICTION_REASONS
+            if order.reason in EVICTION_REASONS and not allocation.stopping:
+                had = Counter(slot.task for slot in (*allocation.active, *allocation.draining))
+                adoption.expected = dict(had | Counter(adoption.expected))
+                adoption.expected_until = self._now + _TIME_TO_REPLACE
             phase = Phase.STOPPING if allocation.stopping else self.status.phase
             self._enter(phase, order.reason, order.message)
         self._allocation = allocation.released(slots, fence)
@@ -117,6 +124,7 @@ class AdoptedReconciler:
         adoption.lsf = self._spec.lsf or (adoption.lsf and not members.live)
         if adoption.not_before > self._now:
             self.again_at = adoption.not_before
+        self._await_replacements(need)
         allocation = self._allocation
         if self.status.phase.final:
             allocation = allocation.cleared().changed(fence=max(allocation.fence, members.version))
@@ -127,6 +135,20 @@ class AdoptedReconciler:
             return None
         adoption.seen_pods = max(adoption.seen_pods, members.version)
         return edit
+
+    def _await_replacements(self, need: Need) -> None:
+        """Stop expecting evicted pods once their owner has made new ones, or seems not to."""
+        adoption, until = self._adoption, self._adoption.expected_until
+        sizes = Counter({task: len(wanted.slots) for task, wanted in need.demand.items()})
+        if (
+            until
+            and self._now < until
+            and self._members.live
+            and Counter(adoption.expected) - sizes
+        ):
+            self.again_at = min(until, self.again_at or until)
+        else:
+            adoption.expected = adoption.expected_until = None
 
     def _follow_pods(self) -> None:
         members, adoption = self._members, self._adoption

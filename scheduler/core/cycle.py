@@ -136,7 +136,7 @@ def _set_timer(cycle: Cycle) -> None:
             del cache.backfilled[key]
     cache.unschedulable.expire_at(min((t for t in timers if t > cycle.now), default=math.inf))
     if cache.pending.classes or cache.holding:
-        cycle.wake(cache.unschedulable.next_retry())
+        cycle.wake(min(cache.unschedulable.next_retry(), cycle.cluster.next_filter_retry))
     if cache.pending.classes and cycle.grants and _grants_may_help(cycle):
         cycle.wake(cycle.now)
 

@@ -42,7 +42,11 @@ class Cycle(SchedulingContext):
                 self._settled.charge(charge)
         started_at = standing.started_at if standing.members else self.now
         grown = {**standing.members, **members}
-        self._update(job, members=grown, hold={}, hold_since=None, started_at=started_at)
+        # In a simulation, a slot may still have the size of an earlier pod.
+        resized = {slot: size for slot, size in standing.resized.items() if slot not in members}
+        self._update(
+            job, members=grown, resized=resized, hold={}, hold_since=None, started_at=started_at
+        )
         decisions = self.plan.decisions
         index = self.grants.setdefault(job.key, len(decisions))
         earlier = decisions[index].members if index < len(decisions) else {}

@@ -15,7 +15,7 @@ from scheduler.core.explain.waiting import explain
 from scheduler.core.jobs import Entry, GroupAccount
 from scheduler.core.model.gang import MALFORMED, Gang
 from scheduler.core.model.plan import Checked, Members, Plan, Standing
-from scheduler.core.placement import PlacementRequest
+from scheduler.core.placement import PlacementRequest, WorkloadMixState
 from scheduler.core.snapshot import Identity, Snapshot, Stored, remember
 
 _USAGE_VERSION = 1
@@ -108,7 +108,7 @@ class Scheduler:
             jobs,
             self.export_usage(now),
             now,
-            self._cache.cluster.mix.mix_state,
+            self._cache.cluster.mix.state,
         )
 
     def export_usage(self, now: float) -> Json:
@@ -137,6 +137,10 @@ class Scheduler:
         past_use.values, past_use.updated_at = values, time
         self._cache.backfilled |= backfilled
         return None
+
+    def import_workload_mix(self, state: WorkloadMixState) -> None:
+        """Score nodes for GPU pods as the scheduler that learnt this did."""
+        self._cache.cluster.mix.restore(state)
 
     def _put(self, obj: Json, *, present: bool) -> str | None:
         try:

@@ -11,7 +11,9 @@ from muster.models.job import Task
 from muster.values.base import Json
 from scheduler.adoption.members import slot_of
 from scheduler.core import Gang, Scheduler, gang_of
+from scheduler.core.model.disruption import PodHealth
 from scheduler.core.model.plan import Demand, Slot, Standing
+from scheduler.core.model.resources import PodSize
 from scheduler.core.policy.reservations import parse_time
 from scheduler.live.quarantine import UNRESTRICTED, Restrictions
 from scheduler.protocol import Mode
@@ -39,7 +41,7 @@ class Mirror:
         self.core = core
         self.records: dict[str, JobRecord] = {}
         """The version of each job that the core decides on."""
-        self._stand_ins: dict[str, dict[str, Json]] = {}
+        self._stand_ins: dict[str, dict[str, tuple[PodSize | None, Json]]] = {}
         self._strays: dict[str, dict[str, Json]] = {}
         self.faults: dict[tuple[str, str], str] = {}
         """What is wrong with each object that the core cannot read, by kind and name."""
@@ -107,21 +109,17 @@ class Mirror:
         """
         before, now = self._stand_ins.pop(key, {}), {}
         for pod in adopted:
-            if (stand_in := before.pop(pod.uid, None)) is None:
+            known = before.pop(pod.uid, None)
+            if known is None or known[0] != pod.size:
                 metadata = {"namespace": key.split("/")[0], "name": f"{key}:{pod.uid}"}
                 spec = pod.raw["spec"] | {"nodeName": None}
-                stand_in = {"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": spec}
-                self.core.apply(stand_in)
-            now[pod.uid] = stand_in
-        for stand_in in before.values():
+                known = pod.size, pod.raw | {"apiVersion": "v1", "metadata": metadata, "spec": spec}
+                self.core.apply(known[1])
+            now[pod.uid] = known
+        for _, stand_in in before.values():
             self.core.delete(stand_in)
         if now:
             self._stand_ins[key] = now
-
-
-def is_stand_in(pod: Json) -> bool:
-    """No real pod has a colon in its name."""
-    return ":" in pod["metadata"]["name"]
 
 
 def occupied_slots(record: JobRecord, live_pods: Iterable[JobPod]) -> set[Slot]:
@@ -177,15 +175,22 @@ def _standing(record: JobRecord, gang: Gang, bound: list[JobPod]) -> tuple[Stand
     """Return the job's standing, and the pods that it does not cover."""
     request, allocation = record.request, record.allocation
     members, leaving = allocation.members, dict(allocation.draining)
-    tasks, filled, strays = {task.name for task in gang.tasks}, set(), []
+    sizes, strays = {task.name: task.size for task in gang.tasks}, []
+    filled: dict[Slot, PodHealth] = {}
+    resized: dict[Slot, PodSize] = {}
     for pod in bound:
-        assert pod.place
+        assert pod.place and pod.size
         granted = members.get(pod.slot) or leaving.get(pod.slot)
-        covered = record.owns(pod) and pod.slot.task in tasks and pod.slot not in filled
+        covered = record.owns(pod) and pod.slot.task in sizes and pod.slot not in filled
         if not covered or (granted and granted.node != pod.place.node):
             strays.append(pod)
             continue
-        filled.add(pod.slot)
+        filled[pod.slot] = pod.health
+        if pod.size != (usual := sizes[pod.slot.task]):
+            # Muster's own slot keeps its task's size at least, as the next pod in it needs that.
+            size = pod.size if record.adopted else PodSize(*map(max, pod.size, usual))
+            if size != usual:
+                resized[pod.slot] = size
         if not granted:
             leaving[pod.slot] = pod.place
     demand = {
@@ -208,6 +213,9 @@ def _standing(record: JobRecord, gang: Gang, bound: list[JobPod]) -> tuple[Stand
         preemptions=request.preemptions,
         preempted_seconds=request.preempted_seconds,
         pods_exist=record.adopted,
+        resized=resized,
+        expected=record.adoption.expected or {},
+        pods=filled,
         evicts_from=_evicts_from(record),
     )
     return standing, strays

@@ -54,7 +54,7 @@ class Observer:
         """A PodGroup that is no job's record was created, changed or deleted."""
 
     def object_changed(self, obj: Json, deleted: bool) -> None:
-        """Anything else that the core reads changed, other people's pods included."""
+        """Anything else that the core reads changed, such as a pod's size or health."""
 
     def quarantine_changed(self) -> None:
         """Some jobs were set aside, or taken up again."""
@@ -296,6 +296,8 @@ class ClusterView:
             self._changed_jobs.add(job)
         newsworthy = pod is None or pod.news != (old.news if old else NO_NEWS)
         self._tell(lambda observer: observer.pod_changed(job, newsworthy))
+        if old and pod and old.place and (old.health, old.size) != (pod.health, pod.size):
+            self._tell(lambda observer: observer.object_changed(obj, False))
 
     def _drop_remembered_pods(self, job: str) -> None:
         namespace = job.split("/")[0]

@@ -6,7 +6,9 @@ from dataclasses import dataclass
 
 from muster.manifests.readers.podgroup import GROUP_KEYS
 from muster.values.base import Json
+from scheduler.core.model.disruption import PodHealth, read_health
 from scheduler.core.model.plan import Place, Slot
+from scheduler.core.model.resources import PodSize, pod_size
 from scheduler.protocol import Fate
 
 JOB_LABEL = "muster.sh/job"
@@ -59,6 +61,9 @@ class JobPod:
     problem: str
     """Why it is stuck or was stopped, such as `ImagePullBackOff: ...`."""
     raw: Json
+    health: PodHealth
+    size: PodSize | None
+    """Set once it is bound."""
     adopted: bool = False
     """Another controller made it. It is of no round, and of whichever PodGroup has the name."""
 
@@ -154,6 +159,8 @@ def _read(pod: Json, group: str, group_uid: str, round_number: int, slot: Slot) 
         restarts=sum(container.get("restartCount", 0) for container in container_statuses(pod)),
         problem=problem[:300],
         raw=pod,
+        health=read_health(pod),
+        size=pod_size(pod) if node else None,
         adopted=not group_uid,
     )
 

@@ -67,6 +67,9 @@ class Adoption(Model):
     setbacks: int = 0
     not_before: float = 0.0
     empty_since: float | None = None
+    expected: dict[str, int] | None = None
+    """By task, how many pods it had before an eviction, until they are replaced."""
+    expected_until: float | None = None
 
 
 class JobRecord:

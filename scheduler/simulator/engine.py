@@ -17,10 +17,11 @@ from muster.models.status import Phase
 from muster.values.base import Json
 from scheduler.core import Config, Eviction, Grant, Members, Scheduler, Slot, Standing
 from scheduler.core.model.resources import Amounts, parse_amounts, plus, total
-from scheduler.simulator.head_start import USAGE, HeadStart
+from scheduler.core.placement import WorkloadMixState
+from scheduler.simulator.head_start import HeadStart
 from scheduler.simulator.result import Result
 from scheduler.simulator.run import SimulatedJob
-from scheduler.simulator.workload import Workload
+from scheduler.simulator.workload import USAGE, Workload
 
 _FRESH = HeadStart()
 _HORIZON = 1e10
@@ -35,18 +36,16 @@ def simulate(
     progress: Callable[[int], None] | None = None,
 ) -> Result:
     """Run until that second, or until nothing more can happen. `progress` gets a count of jobs."""
-    return _Simulation(workload, config).run(until, progress)
+    return _Simulation(workload, config or workload.settings().config()).run(until, progress)
 
 
 class _Simulation:
-    def __init__(self, workload: Workload, config: Config | None) -> None:
+    def __init__(self, workload: Workload, config: Config) -> None:
         self._core = Scheduler(config)
         self._warnings = list(workload.warnings)
         for obj in workload.objects:
             if fault := self._core.apply(obj):
                 raise InvalidJob(f"{obj['kind']} {obj['metadata']['name']}: {fault}")
-            if (obj["kind"], obj["metadata"]["name"]) == (USAGE["kind"], USAGE["metadata"]["name"]):
-                self._import_usage(obj)
         self._nodes = {obj["metadata"]["name"] for obj in workload.objects if obj["kind"] == "Node"}
         self._now = 0.0
         self._agenda: list[tuple[float, int, Callable[[], None]]] = []
@@ -59,6 +58,8 @@ class _Simulation:
         self._submitted = 0
         for run in self._runs.values():
             self._at(run.submission.submit, self._submit, run)
+        # After a snapshot's jobs are in, since its workload mix has counted them already.
+        self._at(0.0, self._import_usage, workload.data_of(USAGE))
 
     def run(self, until: float | None, progress: Callable[[int], None] | None) -> Result:
         agenda, wake_at = self._agenda, math.inf
@@ -91,11 +92,14 @@ class _Simulation:
             task: Callable[[], None] = partial(action, *arguments)
             heapq.heappush(self._agenda, (time, next(self._serial), task))
 
-    def _import_usage(self, config_map: Json) -> None:
+    def _import_usage(self, data: Json) -> None:
         try:
-            self._core.import_usage(json.loads(config_map["data"]["usage"]))
-        except (KeyError, TypeError, ValueError):
-            self._warnings.append("ConfigMap muster-usage is malformed, so past use starts at 0")
+            if "usage" in data:
+                self._core.import_usage(json.loads(data["usage"]))
+            if "gpuMix" in data:
+                self._core.import_workload_mix(WorkloadMixState.from_text(data["gpuMix"]))
+        except (TypeError, ValueError):
+            self._warnings.append(f"ConfigMap {USAGE} is malformed, so past use starts at 0")
 
     def _standing(self, run: SimulatedJob) -> Standing:
         """Where a job stands as it joins its queue."""
@@ -114,7 +118,9 @@ class _Simulation:
             self._warnings.append(f"job {run.key} starts again: there is no node {min(gone)}")
             return False
         members, started_at = before.members, self._now - before.ran
-        standing = replace(self._standing(run), members=members, started_at=started_at)
+        standing = replace(
+            self._standing(run), members=members, resized=before.resized, started_at=started_at
+        )
         self._core.set_job(run.submission.gang, standing)
         run.queue, run.blocked_by = run.submission.gang.queue or "default", None
         self._start(run, members, before.ran)

@@ -1,19 +1,20 @@
 """How a snapshot tells the simulator that a job was submitted, or started, before second 0."""
 
 from collections import Counter
+from collections.abc import Iterator
 from typing import Annotated, Self
 
 from pydantic import Field, ValidationError
 
 from muster.errors import InvalidJob
 from muster.models.job import Job
-from muster.values.base import Json, Spec
+from muster.values.base import Spec
 from scheduler.core import Members, Place, Slot, Standing
+from scheduler.core.model.resources import PodSize
 
 ANNOTATION = "muster.sh/sim-state"
-USAGE: Json = {"kind": "ConfigMap", "metadata": {"name": "muster-usage"}}
-"""The object whose `data.usage` is fair share's past use."""
 
+_Amount = Annotated[int, Field(ge=0)]
 _Seconds = Annotated[float, Field(ge=0, lt=1e10)]
 
 
@@ -24,6 +25,9 @@ class Pods(Spec):
     node: str
     count: int = Field(default=1, ge=1)
     gpus: tuple[int, ...] = ()
+    size: tuple[_Amount, _Amount, _Amount, _Amount] | None = Field(
+        default=None, description="If resized: requests, then limits, in millicores and bytes."
+    )
 
 
 class HeadStart(Spec):
@@ -37,13 +41,16 @@ class HeadStart(Spec):
 
     @classmethod
     def of(cls, standing: Standing, *, waited: float, ran: float) -> Self:
-        counts = Counter((slot.task, place) for slot, place in sorted(standing.members.items()))
+        counts = Counter(
+            (slot.task, place, standing.resized.get(slot))
+            for slot, place in sorted(standing.members.items())
+        )
         return cls(
             waited=round(max(0.0, waited), 3),
             ran=round(max(0.0, ran), 3),
             running=[
-                Pods(task=task, node=place.node, count=count, gpus=place.gpus)
-                for (task, place), count in counts.items()
+                Pods(task=task, node=place.node, count=count, gpus=place.gpus, size=size)
+                for (task, place, size), count in counts.items()
             ],
             preemptions=standing.preemptions,
             preempted_seconds=standing.preempted_seconds,
@@ -51,13 +58,23 @@ class HeadStart(Spec):
 
     @property
     def members(self) -> Members:
-        members: dict[Slot, Place] = {}
+        return {slot: Place(pods.node, pods.gpus) for slot, pods in self._slots()}
+
+    @property
+    def resized(self) -> dict[Slot, PodSize]:
+        return {slot: PodSize(*pods.size) for slot, pods in self._slots() if pods.size}
+
+    def _slots(self) -> Iterator[tuple[Slot, Pods]]:
         taken: Counter[str] = Counter()
         for pods in self.running:
-            numbers = range(taken[pods.task], taken[pods.task] + pods.count)
-            members |= {Slot(pods.task, n): Place(pods.node, pods.gpus) for n in numbers}
+            for number in range(taken[pods.task], taken[pods.task] + pods.count):
+                yield Slot(pods.task, number), pods
             taken[pods.task] += pods.count
-        return members
+
+
+def first_problem(error: ValidationError) -> str:
+    problem = error.errors()[0]
+    return ": ".join([*map(str, problem["loc"]), problem["msg"]])
 
 
 def head_start_of(job: Job) -> HeadStart | None:
@@ -68,9 +85,7 @@ def head_start_of(job: Job) -> HeadStart | None:
     try:
         head_start = HeadStart.model_validate_json(text)
     except ValidationError as error:
-        problem = error.errors()[0]
-        cause = ": ".join([*map(str, problem["loc"]), problem["msg"]])
-        raise InvalidJob(f"{where}: {cause}") from error
+        raise InvalidJob(f"{where}: {first_problem(error)}") from error
     spare = Counter({task.name: task.replicas for task in job.tasks})
     for pods in head_start.running:
         spare[pods.task] -= pods.count

@@ -5,12 +5,18 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
+from pydantic import ValidationError
+
 from muster.errors import InvalidJob
 from muster.models.job import Job
 from muster.values.base import Json
 from muster.values.duration import parse_duration
 from scheduler.core import Gang, gang_of
-from scheduler.simulator.head_start import HeadStart, head_start_of
+from scheduler.settings import CoreSettings
+from scheduler.simulator.head_start import HeadStart, first_problem, head_start_of
+
+SETTINGS, USAGE = "muster-settings", "muster-usage"
+"""The ConfigMaps in which a snapshot has the service's settings, and what it had learnt."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -34,6 +40,26 @@ class Workload:
     objects: list[Json] = field(default_factory=list)
     submissions: list[Submission] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
+
+    def data_of(self, config_map: str) -> Json:
+        """What the last ConfigMap of this name holds."""
+        found = (
+            obj.get("data") or {}
+            for obj in reversed(self.objects)
+            if (obj["kind"], obj["metadata"]["name"]) == ("ConfigMap", config_map)
+        )
+        return next(found, {})
+
+    def settings(self) -> CoreSettings:
+        """A snapshot's, or else the defaults. Raises `InvalidJob` if they are malformed."""
+        try:
+            return CoreSettings.model_validate_json(self.data_of(SETTINGS).get("settings", "{}"))
+        except ValidationError as error:
+            raise InvalidJob(f"ConfigMap {SETTINGS}: {first_problem(error)}") from error
+
+
+def config_map(name: str, **data: str) -> Json:
+    return {"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": name}, "data": data}
 
 
 def workload_of(jobs: Sequence[Job], objects: Sequence[Json]) -> Workload:

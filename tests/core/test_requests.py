@@ -4,8 +4,10 @@ import pytest
 
 from muster.errors import InvalidJob
 from muster.values.quantity import parse_quantity
+from orchestrator.backend.advice.snapshot import simulator_input
 from scheduler.core import format_amount, gang_of, pod_requests, scheduling_view
-from tests.core.builders import job
+from scheduler.core.model.resources import pod_limits
+from tests.core.builders import Core, job, manifest
 
 
 def asks(cpu, **fields):
@@ -42,6 +44,27 @@ def test_a_shrinking_container_holds_its_old_size():
     status = {"containerStatuses": [{"name": "a", "allocatedResources": {"cpu": "2"}}]}
     pod = {"spec": {"containers": [asks(1, name="a")]}, "status": status}
     assert pod_requests(pod)["cpu"] == 2000
+
+
+INFEASIBLE = {
+    "conditions": [{"type": "PodResizePending", "status": "True", "reason": "Infeasible"}]
+}
+
+
+@pytest.mark.parametrize("kind", ["container", "initContainer"])
+@pytest.mark.parametrize(
+    ("wanted", "status", "millis"),
+    [(1, {}, 2000), (9, {}, 9000), (9, INFEASIBLE, 2000), (9, {"resize": "Infeasible"}, 2000)],
+)
+def test_a_resize_counts_unless_it_is_infeasible_also_in_a_snapshot(kind, wanted, status, millis):
+    def sized(cpu):
+        return {"name": "a", "resources": {"requests": {"cpu": cpu}, "limits": {"cpu": cpu}}}
+
+    spec = {f"{kind}s": [sized(wanted) | {"restartPolicy": "Always"}], "nodeName": "n"}
+    pod = manifest("v1", "Pod", "p", spec=spec, status={f"{kind}Statuses": [sized(2)], **status})
+    (copy,) = simulator_input(Core(pod).snapshot(0), [])["items"]
+    for each in (pod, copy):
+        assert (pod_requests(each)["cpu"], pod_limits(each)["limits.cpu"]) == (millis, millis)
 
 
 @pytest.mark.parametrize(

@@ -1,4 +1,4 @@
-"""A twin places pods as its core does, whatever it has been asked before."""
+"""A shadow scheduler places pods as its core does, whatever it has been asked before."""
 
 import random
 from dataclasses import replace
@@ -30,6 +30,13 @@ def test_a_tried_job_selects_its_own_pods_by_its_name(ask, label):
     assert verdict(3, apart(own)) is Verdict.NEVER_FITS
     assert verdict(4, near(own)) is Verdict.FITS
     assert verdict(5, near(own)) is Verdict.NEVER_FITS
+
+
+@pytest.mark.parametrize("label", ["volcano.sh/job-name", "volcano.sh/task-spec"])
+def test_pods_that_others_made_keep_their_volcano_labels(label):
+    snapshot, labels = Core(node("n1"), node("n2")).snapshot(0), {label: "theirs"}
+    pods = job("a", 3, labels=labels, affinity=apart(term(**labels)))
+    assert dry_run_outside(ShadowScheduler(), snapshot, gang_of(pods)).largest_size == 2
 
 
 def test_a_dry_run_chooses_the_cores_gpus_after_jobs_have_ended_and_others_were_tried():

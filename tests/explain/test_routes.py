@@ -108,6 +108,18 @@ def test_a_busy_cluster_is_explained_even_while_temporal_is_down(
     assert 3400 < starts["second"]["time"] < 3600 and "third" not in starts
 
 
+def test_a_snapshot_is_simulated_with_the_services_settings(cluster, client, service, tmp_path):
+    def nodes_used(*options):
+        events = muster("simulate", snapshot, added, "-o", "json", *options).json()["events"]
+        return len(set(events[0]["pods"].values()))
+
+    snapshot, added = tmp_path / "cluster.yaml", tmp_path / "job.json"
+    added.write_text(json.dumps(job("added", replicas=3, cpu="1")))
+    with service.reconfigured(MUSTER_SCORE="spread"):
+        snapshot.write_text(muster("snapshot").out)
+    assert (nodes_used(), nodes_used("--score", "binpack")) == (3, 1)
+
+
 def test_other_namespaces_jobs_are_not_named(client, user, kube, namespace):
     other = kube.create_namespace(f"{namespace}-other")
     client.submit(job("secret", "exec sleep 600", replicas=3, cpu="4", namespace=other))

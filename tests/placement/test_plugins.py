@@ -9,11 +9,13 @@ from typer.testing import CliRunner
 
 from muster.errors import MusterError
 from orchestrator.cli.app import app
-from orchestrator.service import core_config
+from orchestrator.service import core_settings
 from orchestrator.settings import Settings
-from scheduler.core import Config
+from scheduler.core import Config, gang_of
+from scheduler.core.whatif.dry_run import dry_run
+from scheduler.core.whatif.shadow import ShadowScheduler
 from scheduler.plugins import NodeFilter, NodeScore, Order, configured, with_plugin
-from tests.core.builders import Outcome, job, nodes
+from tests.core.builders import Core, Outcome, job, nodes
 
 EXAMPLE = Path(__file__).parents[2] / "examples/plugin"
 
@@ -31,9 +33,9 @@ def installed(tmp_path, monkeypatch):
     monkeypatch.syspath_prepend(EXAMPLE)
 
 
-def outcome(config, *items):
+def outcome(config, *items, until=5000):
     names = "actions", "orders", "default_order", "placement"
-    return Outcome(*items, **{name: getattr(config, name) for name in names})
+    return Outcome(*items, until=until, **{name: getattr(config, name) for name in names})
 
 
 def test_the_examples_filter_and_score_steer_pods(installed):
@@ -51,7 +53,10 @@ def test_the_examples_order_is_chosen_in_the_settings(installed, monkeypatch):
     monkeypatch.setenv("MUSTER_PLUGINS", "smallest-first, express")
     monkeypatch.setenv("MUSTER_ORDER", "smallest-first")
     jobs = job("large", 4, runs=10), job("small", 1, runs=10)
-    assert outcome(core_config(Settings()), *nodes(1), *jobs).starts == {"small": 0, "large": 10}
+    assert outcome(core_settings(Settings()).config(), *nodes(1), *jobs).starts == {
+        "small": 0,
+        "large": 10,
+    }
 
 
 def test_the_examples_action_starts_a_job_that_would_have_waited(installed):
@@ -88,8 +93,8 @@ def grant_and_fail(_, cycle, turn):
 @pytest.mark.parametrize(
     ("base", "methods"),
     [
-        (NodeFilter, {"objection": fail, "kind": fail}),
-        (NodeFilter, {"kind": lambda *_: []}),
+        (NodeFilter, {"objection": lambda *_: None, "kind": fail}),
+        (NodeFilter, {"objection": lambda *_: None, "kind": lambda *_: []}),
         (NodeScore, {"score": fail}),
         (NodeScore, {"score": lambda *_: [1.0]}),
         (NodeScore, {"score": lambda _, given: [float("nan")] * len(given.nodes)}),
@@ -104,6 +109,43 @@ def test_a_failing_plugin_is_logged_and_passed_over(base, methods, caplog):
     items = *nodes(2), job("a", 6, runs=10), job("b", 4), job("c", 2, runs=5)
     assert outcome(config, *items).result.events == Outcome(*items).result.events
     assert "plugin priority failed" in caplog.text
+
+
+class Flaky(NodeFilter):
+    broken = True
+
+    def objection(self, pod, node):
+        return fail() if self.broken else None
+
+
+def with_flaky_filter():
+    plugin = Flaky()
+    placement = with_plugin(Config(), "flaky", plugin).placement
+    return plugin, Core(*nodes(2), job("a"), placement=placement)
+
+
+def test_a_filter_that_fails_rules_the_node_out_until_it_answers():
+    plugin, core = with_flaky_filter()
+    plan, why = core.schedule(0), core.why("a")
+    assert (plan.decisions, why.reason) == ([], "PluginFailed")
+    assert "2 nodes could not be checked, as plugin flaky failed" in why.message
+    advice = dry_run(ShadowScheduler(core.config), core.snapshot(0), gang_of(job("b")))
+    assert (advice.verdict, advice.reason, advice.nodes) == ("Held", "PluginFailed", [])
+    plugin.broken = False
+    assert core.grants(plan.wake_at) == {"a": ["n1"]}
+    assert core.schedule(100).wake_at is None
+
+
+def test_a_replica_that_only_explains_asks_a_failed_filter_again_too():
+    plugin, core = with_flaky_filter()
+    assert core.why("a", 0).reason == "PluginFailed"
+    plugin.broken = False
+    assert core.why("a", 100).reason == "Schedulable"
+
+
+def test_a_simulation_ends_though_a_filter_never_answers():
+    result = outcome(with_plugin(Config(), "flaky", Flaky()), *nodes(1), job("a"), until=None)
+    assert "plugin flaky failed" in result.waiting["a"]
 
 
 def test_an_action_that_claims_to_have_served_a_job_does_not_loop():

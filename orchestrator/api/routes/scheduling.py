@@ -17,7 +17,7 @@ from orchestrator.api.context import NAME_PATTERN, TheCaller, TheService, new_ro
 from orchestrator.backend.advice.proposal import read_question
 from orchestrator.backend.advice.snapshot import simulator_input
 from orchestrator.backend.advice.workloads import TYPES, WorkloadType, pods_of, reason_for
-from orchestrator.service import Service
+from orchestrator.service import Service, core_settings
 from scheduler.core.whatif.assessment import Assessment
 from scheduler.kube import kinds
 from scheduler.kube.client import key_of
@@ -63,7 +63,10 @@ async def take_snapshot(caller: TheCaller, service: TheService) -> Response:
     for kind in (kinds.POD_GROUP, kinds.POD, *(kind for kind in watched if watched[kind])):
         await caller.require("list", _resource(kind))
     snapshot, records = await service.advisor.snapshot(), list(service.view.jobs.values())
-    body = await asyncio.to_thread(lambda: orjson.dumps(simulator_input(snapshot, records)))
+    settings = core_settings(service.settings)
+    body = await asyncio.to_thread(
+        lambda: orjson.dumps(simulator_input(snapshot, records, settings))
+    )
     return Response(body, media_type="application/json")
 
 

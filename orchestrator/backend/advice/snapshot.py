@@ -9,12 +9,15 @@ from muster.models.job import Job
 from muster.values.base import Json
 from muster.values.duration import format_duration
 from scheduler.core import Standing
+from scheduler.core.cache.foreign_pods import is_stand_in
 from scheduler.core.model.pod_shape import reduce_template
+from scheduler.core.model.resources import STATUS_LISTS
 from scheduler.core.policy.reservations import parse_time
 from scheduler.core.snapshot import Snapshot
-from scheduler.live.mirror import is_stand_in
 from scheduler.records.record import JobRecord
-from scheduler.simulator.head_start import ANNOTATION, USAGE, HeadStart
+from scheduler.settings import CoreSettings
+from scheduler.simulator.head_start import ANNOTATION, HeadStart
+from scheduler.simulator.workload import SETTINGS, USAGE, config_map
 
 _ANNOTATION_PREFIXES = (
     "muster.sh/",
@@ -39,17 +42,36 @@ _FIELDS = {
         *(f"spec.{name}" for name in (*_VOLUME, "resources", "selector", "volumeName")),
         "status.phase",
     ),
-    "Pod": ("spec.priorityClassName", "spec.activeDeadlineSeconds", "status.phase"),
+    "Pod": (
+        "spec.priorityClassName",
+        "spec.activeDeadlineSeconds",
+        "status.phase",
+        "status.resize",
+    ),
+    "PodDisruptionBudget": ("spec", "status.expectedPods"),
+}
+_CONDITIONS = {
+    "Node": ("Ready",),
+    "Pod": ("Ready", "PodResizePending"),
+    "PodDisruptionBudget": ("DisruptionAllowed",),
 }
 
 
-def simulator_input(snapshot: Snapshot, records: Iterable[JobRecord]) -> Json:
-    """A `List` of the cluster's objects, then its unfinished jobs, oldest first."""
+def simulator_input(
+    snapshot: Snapshot, records: Iterable[JobRecord], settings: CoreSettings | None = None
+) -> Json:
+    """A `List` of the cluster's objects, the settings, then the unfinished jobs, oldest first."""
     objects = filter(None, (_object(obj, snapshot.now) for obj in snapshot.objects()))
     items = sorted(objects, key=lambda obj: (obj["kind"], *map(str, obj["metadata"].values())))
+    if settings:
+        items.append(config_map(SETTINGS, settings=settings.model_dump_json(exclude_none=True)))
+    learnt = {}
     if snapshot.usage.get("groups") or snapshot.usage.get("backfilled"):
-        usage = {"usage": orjson.dumps(snapshot.usage | {"time": 0}).decode()}
-        items.append({"apiVersion": "v1", **USAGE, "data": usage})
+        learnt["usage"] = orjson.dumps(snapshot.usage | {"time": 0}).decode()
+    if snapshot.workload_mix.counts:
+        learnt["gpuMix"] = snapshot.workload_mix.to_text()
+    if learnt:
+        items.append(config_map(USAGE, **learnt))
     for record in sorted(records, key=lambda each: (each.request.submitted_at, each.key)):
         if record.key in snapshot.jobs and not record.deleting:
             items += filter(None, [_job(record, snapshot.jobs[record.key][1], snapshot.now)])
@@ -75,14 +97,10 @@ def _object(obj: Json, now: float) -> Json | None:
         copy["spec"] = reduce_template(obj)["spec"]
     for path in _FIELDS.get(kind, _WHOLE_SPEC):
         _copy(obj, copy, path.split("."))
-    if kind == "Node":
-        conditions = (obj.get("status") or {}).get("conditions") or ()
-        ready = [
-            {"type": "Ready", "status": c["status"]} for c in conditions if c["type"] == "Ready"
-        ]
-        copy.setdefault("status", {})["conditions"] = ready
-        if "deletionTimestamp" in source:
-            copy.setdefault("spec", {})["unschedulable"] = True
+    if lists := _status_lists(kind, obj.get("status") or {}):
+        copy["status"] = copy.get("status", {}) | lists
+    if kind == "Node" and "deletionTimestamp" in source:
+        copy.setdefault("spec", {})["unschedulable"] = True
     elif kind == "Reservation":
         spec = obj["spec"]
         start = parse_time(spec["start"]) if "start" in spec else 0.0
@@ -103,6 +121,25 @@ def _copy(source: Json, target: Json, path: list[str]) -> None:
     _copy(value, inner, rest)
     if inner:
         target[head] = inner
+
+
+def _status_lists(kind: str, status: Json) -> Json:
+    """The conditions that scheduling reads, and the sizes that a pod's containers have now."""
+    conditions = [
+        _picked(each, "type", "status", "reason")
+        for each in status.get("conditions") or ()
+        if each["type"] in _CONDITIONS.get(kind, ())
+    ]
+    sizes = {
+        part: [_picked(each, "name", "resources", "allocatedResources") for each in status[part]]
+        for part in STATUS_LISTS
+        if status.get(part)
+    }
+    return sizes | ({"conditions": conditions} if conditions else {})
+
+
+def _picked(source: Json, *keys: str) -> Json:
+    return {key: source[key] for key in keys if key in source}
 
 
 def _job(record: JobRecord, standing: Standing, now: float) -> Json | None:

@@ -16,6 +16,7 @@ from orchestrator.cli.options import Format, Output
 from orchestrator.cli.terminal import print_table, print_warnings, say, write
 
 if TYPE_CHECKING:
+    from scheduler.core import Config
     from scheduler.simulator import Result, Workload
     from scheduler.simulator.result import Figures
 
@@ -37,15 +38,15 @@ def simulate(
         Path | None, typer.Option(metavar="FILE", help="A trace in the Standard Workload Format.")
     ] = None,
     order: Annotated[
-        str,
+        str | None,
         typer.Option(metavar="NAME", help="priority, fifo or responsive, where a queue sets none."),
-    ] = "priority",
+    ] = None,
     score: Annotated[
-        str, typer.Option(metavar="NAME", help="fragmentation, binpack or spread.")
-    ] = "fragmentation",
+        str | None, typer.Option(metavar="NAME", help="fragmentation, binpack or spread.")
+    ] = None,
     topology_levels: Annotated[
-        str, typer.Option(metavar="LABELS", help="Node labels, tightest first, with commas.")
-    ] = "",
+        str | None, typer.Option(metavar="LABELS", help="Node labels, tightest first, with commas.")
+    ] = None,
     plugin: Annotated[
         list[str] | None, typer.Option(metavar="NAME", help="An installed plugin; repeatable.")
     ] = None,
@@ -54,25 +55,21 @@ def simulate(
     ] = None,
     output: Output = Format.TEXT,
 ) -> None:
-    """Run jobs through the real scheduling core on a simulated cluster."""
+    """Run jobs through the real scheduling core on a simulated cluster.
+
+    A snapshot brings the service's settings. Options replace them, and --plugin adds to them.
+    """
     import orjson
 
     from scheduler import simulator
-    from scheduler.core import Config
-    from scheduler.plugins import configured
 
-    levels = [label.strip() for label in topology_levels.split(",") if label.strip()]
-    config = configured(Config(), plugins=plugin or (), score=score, levels=levels)
-    try:
-        config = replace(config, default_order=order)
-    except ValueError as error:
-        raise typer.BadParameter(str(error), param_hint="--order") from error
     try:
         end = None if until is None else parse_duration(until)
     except ValueError as error:
         raise typer.BadParameter(str(error), param_hint="--until") from error
     draw = _drawer(plot) if plot else None
     workload = _read(files or [], swf)
+    config = _config(workload, order, score, topology_levels, plugin or [])
     with _progress_bar(len(workload.submissions)) as progress:
         result = simulator.simulate(workload, config, until=end, progress=progress)
     print_warnings(result.warnings)
@@ -85,6 +82,26 @@ def simulate(
             draw(result, plot)
         except OSError as error:
             raise MusterError(f"{plot}: {error.strerror}") from error
+
+
+def _config(
+    workload: "Workload",
+    order: str | None,
+    score: str | None,
+    levels: str | None,
+    plugins: list[str],
+) -> "Config":
+    settings = workload.settings()
+    settings.score = score or settings.score
+    settings.order = None if order else settings.order
+    settings.plugins += plugins
+    if levels is not None:
+        settings.topology_levels = [label.strip() for label in levels.split(",") if label.strip()]
+    config = settings.config()
+    try:
+        return replace(config, default_order=order) if order else config
+    except ValueError as error:
+        raise typer.BadParameter(str(error), param_hint="--order") from error
 
 
 def _drawer(path: Path) -> "Callable[[Result, Path], None]":

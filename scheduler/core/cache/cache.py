@@ -61,7 +61,8 @@ class SchedulerCache:
         self.running = Running()
         self.leaving: dict[str, Entry] = {}
         self.holding: dict[str, Entry] = {}
-        self.preempted: dict[str, Entry] = {}
+        self.expected: dict[str, Entry] = {}
+        """Jobs that disruption budgets count even while they wait: preempted or adopted ones."""
         self.backfilled: dict[str, set[str]] = {}
         """Running jobs that started on the strength of an estimate, and the gangs they passed."""
         self.stranded: dict[str, Entry] = {}
@@ -97,6 +98,9 @@ class SchedulerCache:
     def set_job(self, gang: Gang, standing: Standing) -> Entry:
         old = self.jobs.get(gang.key)
         if old is not None and old.standing == standing and old.gang == gang:
+            # Only its pods' health can differ, and nothing that is kept depends on that.
+            self._note_health(gang, old.standing, standing)
+            old.standing = standing
             return old
         return self._replace(old, gang, standing)
 
@@ -104,6 +108,7 @@ class SchedulerCache:
         if job := self.jobs.pop(key, None):
             self.projections.note_job(key, job.running)
             self._withdraw(job)
+            self._note_health(job.gang, job.standing, None)
             self._recharge((job.running, job.leaving), ())
             self.cluster.set_tasks(key, ())
             self.backfilled.pop(key, None)
@@ -112,17 +117,24 @@ class SchedulerCache:
 
     def charge_of(self, job: Entry, members: Members) -> Charge:
         places: dict[str, list[Place]] = defaultdict(list)
+        resized, own_size = job.standing.resized, []
         for slot, place in members.items():
-            places[slot.task].append(place)
-        tasks = [task for task in job.gang.tasks if task.name in places]
-        return self.charge_for(job, ((task, places[task.name]) for task in tasks))
+            if resized and slot in resized:
+                own_size.append((slot, place))
+            else:
+                places[slot.task].append(place)
+        tasks = [(task, places[task.name]) for task in job.gang.tasks if task.name in places]
+        for slot, place in own_size:
+            task = next(task for task in job.gang.tasks if task.name == slot.task)
+            tasks.append((task.resized(resized[slot]), [place]))
+        return self.charge_for(job, tasks)
 
     def charge_for(self, job: Entry, tasks: Iterable[tuple[GangTask, list[Place]]]) -> Charge:
         pod_sets, amounts = [], Amounts()
         usage: list[tuple[Hashable, Amounts]] = []
         for task, places in tasks:
             if places:
-                pod_sets.append(self.cluster.pod_set(job.key, task.name, places))
+                pod_sets.append(self.cluster.pod_set(job.key, task, places))
                 own = self.cluster.amounts(task.shape, places)
                 amounts = plus(amounts, own) if amounts else own
                 counted = plus(own, dict(task.limits), len(places)) if task.limits else own
@@ -147,6 +159,16 @@ class SchedulerCache:
                 self.unschedulable.note(CacheEvent.RULES_CHANGED)
             if new and new.pod_set and new.gone_by is not None:
                 self.cluster.note_freed(new.pod_set)
+
+    def _note_health(self, gang: Gang, old: Standing, new: Standing | None) -> None:
+        """If the job's pods have changed, a disruption budget may let more go than it did."""
+        budgets = self.policies.budgets.get(gang.namespace)
+        if not budgets or (new == old and new.pods == old.pods):
+            return
+        labels = [pod.labels for each in (old, new) if each for pod in (each.pods or {}).values()]
+        labels += [gang.labels_of(task) for task in gang.tasks]
+        if any(budget.covers(each) for budget in budgets.values() for each in labels):
+            self.unschedulable.note(CacheEvent.RULES_CHANGED)
 
     def _filing(self, gang: Gang, standing: Standing) -> Filing:
         key = self.policies.tree.resolve(gang.namespace, gang.queue, gang.queue_scope)
@@ -180,9 +202,11 @@ class SchedulerCache:
         else:
             self._withdraw(old)
             before = old.standing
+            self._note_health(gang, before, standing)
             only_grew = (
                 old.gang == gang
                 and before.leaving == standing.leaving
+                and before.resized == standing.resized
                 and all(standing.members.get(slot) == at for slot, at in before.members.items())
             )
             self._recharge((old.running, old.leaving), (job.running, job.leaving), only_grew)
@@ -200,8 +224,8 @@ class SchedulerCache:
             self.running.add(job)
         if job.leaving:
             self.leaving[job.key] = job
-        if standing.preemptions:
-            self.preempted[job.key] = job
+        if standing.preemptions or standing.pods_exist:
+            self.expected[job.key] = job
         job.want = job.find_want(self.cluster)
         if standing.hold:
             self.holding[job.key] = job
@@ -216,7 +240,7 @@ class SchedulerCache:
             self.unschedulable.note_emptied(job_class)
         if job.running:
             self.running.remove(job)
-        for index in (self.leaving, self.holding, self.stranded, self.preempted):
+        for index in (self.leaving, self.holding, self.stranded, self.expected):
             index.pop(job.key, None)
 
     def _recharge(

@@ -1,10 +1,11 @@
 """Other schedulers' pods: they take room, count against quotas, and are never evicted."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from typing import NamedTuple
 
 from muster.values.base import Json
 from scheduler.core.accounting import Charge, ResourceState
+from scheduler.core.model.disruption import PodHealth, read_health
 from scheduler.core.model.quotas import QuotaAccount, scope_of
 from scheduler.core.model.resources import Amounts, pod_limits, pod_requests
 from scheduler.core.placement import Cluster, PlacedPodSet
@@ -16,7 +17,8 @@ class ForeignPod(NamedTuple):
 
     account: QuotaAccount
     amounts: Amounts
-    labels: Mapping[str, str]
+    health: PodHealth | None
+    """None for a stand-in, since budgets count the pod itself."""
     pod_set: PlacedPodSet | None
     gone_by: float | None
     """The end of its grace period, once it is terminating."""
@@ -25,6 +27,11 @@ class ForeignPod(NamedTuple):
     def charge(self) -> Charge:
         pod_sets = (self.pod_set,) if self.pod_set else ()
         return Charge(pod_sets, ((self.account, self.amounts),), self.amounts)
+
+
+def is_stand_in(pod: Json) -> bool:
+    """Whether it only charges quotas for an adopted pod. No real pod has a colon in its name."""
+    return ":" in pod["metadata"]["name"]
 
 
 class ForeignPods:
@@ -47,10 +54,10 @@ class ForeignPods:
             deleted = metadata.get("deletionTimestamp")
             account = QuotaAccount(namespace, scope_of(obj))
             amounts = pod_requests(obj) | pod_limits(obj)
-            labels = dict(metadata.get("labels") or {})
+            health = None if is_stand_in(obj) else read_health(obj)
             gone_by = parse_time(deleted) if deleted else None
             pod_set = self._cluster.set_pod(key, obj if obj["spec"].get("nodeName") else None)
-            new = ForeignPod(account, amounts, labels, pod_set, gone_by)
+            new = ForeignPod(account, amounts, health, pod_set, gone_by)
         else:
             self._cluster.set_pod(key, None)
         old = pods.pop(key, None)

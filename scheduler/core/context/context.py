@@ -37,6 +37,8 @@ class SchedulingContext:
 
     def __init__(self, cache: SchedulerCache, now: float) -> None:
         cache.refresh()
+        if math.isfinite(now):
+            cache.cluster.retry_failed_filters(now)
         self.cache = cache
         self.cluster = cache.cluster
         self.now = now

@@ -207,6 +207,8 @@ def _no_room(
     task, (fitting, by_cause) = request.tasks[index], surveys[index]
     sizes = [f"{format_amount(r, n)} {r}" for r, n in task.shape.amounts.items() if r != "pods"]
     each = f" with {', '.join(sizes)}" if sizes else ""
+    if reason == "NeverFits" and any(cause.failed for _, causes in surveys for cause in causes):
+        reason = "PluginFailed"
     when = "even in an empty cluster" if reason == "NeverFits" else "now"
     needed = request.minimum if len(surveys) == 1 else task.minimum
     if fitting < needed:

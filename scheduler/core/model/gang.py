@@ -1,6 +1,6 @@
 """A job as the core sees it: compact, immutable, and free of commands and secrets."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -8,16 +8,18 @@ from muster.errors import InvalidJob
 from muster.models.controls import Preemption
 from muster.models.job import Job, QueueScope, Task
 from muster.values.base import Json
+from scheduler.core.model.pod_affinity import Labels
 from scheduler.core.model.pod_shape import (
     PodShape,
     Rules,
+    member_labels,
     reduce_template,
     rules_of,
     shape_of,
     template_labels,
 )
 from scheduler.core.model.quotas import QuotaScope, scope_of
-from scheduler.core.model.resources import pod_limits
+from scheduler.core.model.resources import Amounts, PodSize, pod_limits, size_in
 
 MALFORMED = (ArithmeticError, AttributeError, KeyError, TypeError, ValueError)
 """What reading a malformed Kubernetes object raises."""
@@ -61,6 +63,19 @@ class GangTask(NamedTuple):
     labels: tuple[tuple[str, str], ...]
     grace: float
 
+    @property
+    def size(self) -> PodSize:
+        return size_in(self.shape.amounts | dict(self.limits))
+
+    def resized(self, size: PodSize) -> "GangTask":
+        requests = self.shape.amounts | {"cpu": size.cpu, "memory": size.memory}
+        limits = dict(self.limits) | {
+            "limits.cpu": size.cpu_limit,
+            "limits.memory": size.memory_limit,
+        }
+        shape = replace(self.shape, requests=_nonzero(requests))
+        return self._replace(shape=shape, limits=_nonzero(limits))
+
 
 @dataclass(frozen=True, slots=True)
 class Gang:
@@ -82,6 +97,9 @@ class Gang:
     sla: float | None
     reservation: str | None
     group: str | None
+
+    def labels_of(self, task: GangTask) -> Labels:
+        return member_labels(self.namespace, self.name, task.name, task.labels)
 
 
 def gang_of(job: Job) -> Gang:
@@ -149,6 +167,10 @@ def _task_of(job: Job, task: Task) -> GangTask:
 @lru_cache(maxsize=4096)
 def _shared(task: GangTask) -> GangTask:
     return task
+
+
+def _nonzero(amounts: Amounts) -> tuple[tuple[str, int], ...]:
+    return tuple(sorted(item for item in amounts.items() if item[1]))
 
 
 def _durations(job: Job) -> tuple[float | None, float | None]:

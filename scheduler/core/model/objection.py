@@ -16,6 +16,8 @@ class Objection(NamedTuple):
     plural: str
     resource: str | None = None
     """Set if the cause is that the node has too little of this."""
+    failed: bool = False
+    """A filter gave no answer, so the node is ruled out only until it is asked again."""
 
 
 @lru_cache(maxsize=1024)
@@ -37,6 +39,11 @@ def insufficient(resource: str) -> Objection:
     return has(f"insufficient {resource}")._replace(resource=resource)
 
 
+def unchecked(plugin: str) -> Objection:
+    words = f"could not be checked, as plugin {plugin} failed"
+    return Objection(words, words, failed=True)
+
+
 def as_objection(answer: Objection | str) -> Objection:
     """A filter's answer. A plugin gives plain words, whose plural follows from their verb."""
     if isinstance(answer, Objection):
@@ -47,8 +54,11 @@ def as_objection(answer: Objection | str) -> Objection:
 
 
 def node_causes(nodes_by_cause: Mapping[Objection, list[str]]) -> list[NodeCause]:
-    """For a report: the commonest cause first."""
-    ranked = sorted(nodes_by_cause.items(), key=lambda item: (-len(item[1]), item[0].singular))
+    """For a report: failed filters, then the commonest cause first."""
+    ranked = sorted(
+        nodes_by_cause.items(),
+        key=lambda item: (not item[0].failed, -len(item[1]), item[0].singular),
+    )
     return [
         NodeCause(
             cause=cause.singular, plural=cause.plural, count=len(nodes), nodes=nodes[:_NAMES_SHOWN]

@@ -6,6 +6,8 @@ from typing import NamedTuple
 
 from muster.models.job import QueueScope
 from muster.models.reasons import Text
+from scheduler.core.model.disruption import PodHealth
+from scheduler.core.model.resources import PodSize
 
 
 class Slot(NamedTuple):
@@ -63,6 +65,12 @@ class Standing:
     """Orders jobs that were submitted at the same instant. After it, their keys do."""
     pods_exist: bool = False
     """Its owner has made its pods, which use ResourceQuotas as other pods do, room or no room."""
+    resized: Mapping[Slot, PodSize] = field(default_factory=dict)
+    """The slots whose pods are not of their task's size."""
+    expected: Mapping[str, int] = field(default_factory=dict)
+    """By task: how many pods it had before an eviction that its owner has yet to make up for."""
+    pods: Mapping[Slot, PodHealth] | None = field(default=None, compare=False)
+    """The slots' real pods. None in a simulation, where every member is Ready."""
     evicts_from: float = 0.0
     """It failed to start on room that was cleared for it, and evicts nobody before this time."""
 

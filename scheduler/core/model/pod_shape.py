@@ -160,15 +160,13 @@ def template_labels(job: Job, task: Task) -> dict[str, str]:
 
 
 def member_labels(namespace: str, job: str, task: str, own: Iterable[tuple[str, str]]) -> Labels:
-    """The labels that all of a task's pods will have."""
-    return dict(own) | {
-        NAMESPACE: namespace,
-        JOB_LABEL: job,
-        "muster.sh/task": task,
+    """The labels that all of a task's pods will have. Pods that Volcano made keep its own."""
+    volcanos = {
         "volcano.sh/job-name": job,
         "volcano.sh/job-namespace": namespace,
         "volcano.sh/task-spec": task,
     }
+    return volcanos | dict(own) | {NAMESPACE: namespace, JOB_LABEL: job, "muster.sh/task": task}
 
 
 def reduce_template(template: Json) -> Json:

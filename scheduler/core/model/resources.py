@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterable, Mapping
 from functools import lru_cache
+from typing import NamedTuple
 
 from muster.values.base import Json
 from muster.values.quantity import parse_quantity
@@ -13,9 +14,19 @@ Amounts = dict[str, int]
 GPU = "muster.sh/gpu"
 GPU_MEMORY = "muster.sh/gpu-memory"
 PLUGIN_GPU = "nvidia.com/gpu"
+STATUS_LISTS = ("containerStatuses", "initContainerStatuses")
 
 _MILLI = {"cpu", "limits.cpu", GPU}
 _BINARY = (("Ei", 60), ("Pi", 50), ("Ti", 40), ("Gi", 30), ("Mi", 20), ("Ki", 10))
+
+
+class PodSize(NamedTuple):
+    """The amounts of a pod that a resize in place can change."""
+
+    cpu: int = 0
+    memory: int = 0
+    cpu_limit: int = 0
+    memory_limit: int = 0
 
 
 @lru_cache(maxsize=4096)
@@ -68,19 +79,7 @@ def total(parts: Iterable[Mapping[str, int]]) -> Amounts:
 def pod_requests(pod: Json) -> Amounts:
     """What a pod or pod template holds on its node, its one `pods` slot included."""
     spec = pod.get("spec") or {}
-    statuses = (pod.get("status") or {}).get("containerStatuses") or ()
-    # During an in-place resize a container holds the larger of its old and new sizes.
-    held = {status.get("name"): status.get("allocatedResources") for status in statuses}
-
-    def requests_of(container: Json) -> Amounts:
-        resources = container.get("resources") or {}
-        own = parse_amounts(resources.get("limits")) | parse_amounts(resources.get("requests"))
-        return _larger(own, parse_amounts(held.get(container.get("name"))))
-
-    amounts = _over_lifetime(
-        [requests_of(container) for container in spec.get("containers") or ()],
-        [(requests_of(init), _is_sidecar(init)) for init in spec.get("initContainers") or ()],
-    )
+    amounts = _of_containers(pod, "requests")
     whole = spec.get("resources") or {}
     amounts = parse_amounts(whole.get("limits")) | amounts | parse_amounts(whole.get("requests"))
     amounts = total([amounts, parse_amounts(spec.get("overhead"))])
@@ -90,20 +89,58 @@ def pod_requests(pod: Json) -> Amounts:
 def pod_limits(pod: Json) -> Amounts:
     """The pod's limits as a ResourceQuota counts them, named `limits.<resource>`."""
     spec = pod.get("spec") or {}
-
-    def limits_of(holder: Json) -> Amounts:
-        return parse_amounts((holder.get("resources") or {}).get("limits"))
-
-    amounts = _over_lifetime(
-        [limits_of(container) for container in spec.get("containers") or ()],
-        [(limits_of(init), _is_sidecar(init)) for init in spec.get("initContainers") or ()],
-    ) | limits_of(spec)
+    whole = parse_amounts((spec.get("resources") or {}).get("limits"))
+    amounts = _of_containers(pod, "limits") | whole
     overhead = parse_amounts(spec.get("overhead"))
     return {
         f"limits.{name}": amounts[name] + overhead.get(name, 0)
         for name in ("cpu", "memory", "ephemeral-storage")
         if amounts.get(name)
     }
+
+
+def pod_size(pod: Json) -> PodSize:
+    return size_in(pod_requests(pod) | pod_limits(pod))
+
+
+def size_in(amounts: Mapping[str, int]) -> PodSize:
+    names = "cpu", "memory", "limits.cpu", "limits.memory"
+    return PodSize(*(amounts.get(name, 0) for name in names))
+
+
+def _of_containers(pod: Json, kind: str) -> Amounts:
+    """The `requests` or `limits` of the pod's containers, as kube-scheduler counts them.
+
+    During a resize a container holds the larger of its old and new sizes. If the node could never
+    give the new one, it holds the old.
+    """
+    spec, status = pod.get("spec") or {}, pod.get("status") or {}
+    statuses = {each.get("name"): each for part in STATUS_LISTS for each in status.get(part) or ()}
+    infeasible = bool(statuses) and _resize_is_infeasible(status)
+
+    def size(container: Json) -> Amounts:
+        resources = container.get("resources") or {}
+        # A request that is left out is its limit.
+        wanted = parse_amounts(resources.get("limits")) | parse_amounts(resources.get(kind))
+        if (now := statuses.get(container.get("name"))) is None:
+            return wanted
+        held = parse_amounts((now.get("resources") or {}).get(kind))
+        if kind == "requests":
+            held = _larger(held, parse_amounts(now.get("allocatedResources")))
+        return wanted | held if infeasible else _larger(wanted, held)
+
+    return _over_lifetime(
+        [size(container) for container in spec.get("containers") or ()],
+        [(size(init), _is_sidecar(init)) for init in spec.get("initContainers") or ()],
+    )
+
+
+def _resize_is_infeasible(status: Json) -> bool:
+    """Before Kubernetes 1.33, `resize` says so."""
+    return status.get("resize") == "Infeasible" or any(
+        (each.get("type"), each.get("reason")) == ("PodResizePending", "Infeasible")
+        for each in status.get("conditions") or ()
+    )
 
 
 def _is_sidecar(container: Json) -> bool:

@@ -201,10 +201,10 @@ class Cluster:
         node = self._table.get(name)
         return node is not None and nodes.contains(node)
 
-    def pod_set(self, job: str, task: str, places: Sequence[Place]) -> PlacedPodSet:
+    def pod_set(self, job: str, task: Placeable, places: Sequence[Place]) -> PlacedPodSet:
         """Prepare pods for charging. An unknown node gets a row, which voids copied capacities."""
-        entry = self._affinities.by_job[job][task]
-        return pod_set_of(entry.shape, entry.labels, places, self._row)
+        labels = self._affinities.by_job[job][task.name].labels
+        return pod_set_of(task.shape, labels, places, self._row)
 
     def amounts(self, shape: PodShape, places: Sequence[Place]) -> Amounts:
         """What the pods count against limits. GPU memory also counts as that part of its GPU."""
@@ -243,6 +243,17 @@ class Cluster:
             self._changes.everything = True
         else:
             self._changes.freed.append(pod_set)
+
+    def retry_failed_filters(self, now: float) -> None:
+        """Forget what is cached of the nodes on which a filter failed, once a retry is due."""
+        for name in self._inventory.failures.take_due(now):
+            if node := self._table.get(name):
+                self._table.put(self._table.rows[name], node)
+                self._changes.everything = True
+
+    @property
+    def next_filter_retry(self) -> float:
+        return self._inventory.failures.wake_at
 
     def take_changes(self) -> Changes:
         changes, self._changes = self._changes, Changes()

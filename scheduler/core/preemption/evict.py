@@ -12,8 +12,9 @@ from scheduler.core.context.job_iterator import Turn
 from scheduler.core.framework import Cycle
 from scheduler.core.jobs import Entry
 from scheduler.core.model.plan import Eviction, Slot
+from scheduler.core.preemption.budgets import allowance
 from scheduler.core.preemption.search import Pool, Search
-from scheduler.core.preemption.victims import EvictionBasis, VictimCandidate, allowance, victims_in
+from scheduler.core.preemption.victims import EvictionBasis, VictimCandidate, victims_in
 from scheduler.core.protections import protected_until
 
 _MOST_IN_VAIN = 10_000
@@ -43,7 +44,7 @@ class EvictableJobs:
     def pool(self) -> Pool:
         victims = [v for job, basis in self.jobs for v in victims_in(self._cycle, job, basis)]
         budgets = {budget for victim in victims for budget in victim.budgets}
-        return Pool(victims, {budget: allowance(self._cycle, budget) for budget in budgets})
+        return Pool(victims, {budget: allowance(self._cycle.cache, budget) for budget in budgets})
 
 
 def may_evict(cycle: Cycle, turn: Turn) -> bool:

@@ -13,6 +13,7 @@ from scheduler.core.jobs import Entry
 from scheduler.core.model.disruption import DisruptionBudget
 from scheduler.core.model.gang import GangTask
 from scheduler.core.model.plan import Slot
+from scheduler.core.preemption.budgets import JobPods
 
 
 class EvictionBasis(NamedTuple):
@@ -47,15 +48,12 @@ def victims_in(
 ) -> Iterator[VictimCandidate]:
     members, cache = job.standing.members, context.cache
     ran = context.now - job.started_at
-    covering = {
-        task.name: [budget for budget in budgets.values() if budget.covers(_labels(job, task))]
-        for task in job.gang.tasks
-        if (budgets := cache.policies.budgets.get(job.gang.namespace))
-    }
+    in_namespace = cache.policies.budgets.get(job.gang.namespace, {}).values()
+    pods = JobPods(job) if in_namespace else None
 
     def victim(slots: tuple[Slot, ...], task: GangTask | None, charge: Charge) -> VictimCandidate:
         size = dominant_share(charge.amounts, cache.cluster.allocatable)
-        budgets = Counter(b for slot in slots for b in covering[slot.task]) if covering else {}
+        budgets = pods.cost(slots, in_namespace) if pods else {}
         nodes = {place.node for pod_set in charge.pod_sets for place in pod_set.places}
         return VictimCandidate(job, basis, slots, task, charge, nodes, size, size * ran, budgets)
 
@@ -63,34 +61,9 @@ def victims_in(
         for task in job.gang.tasks:
             slots = sorted((slot for slot in members if slot.task == task.name), reverse=True)
             for slot in slots if len(slots) > job.task_minimum(task) else ():
-                yield victim((slot,), task, cache.charge_for(job, [(task, [members[slot]])]))
+                yield victim((slot,), task, cache.charge_of(job, {slot: members[slot]}))
     if job.running:
         yield victim(tuple(members), None, job.running)
-
-
-def _labels(job: Entry, task: GangTask) -> dict[str, str]:
-    return {"muster.sh/job": job.gang.name, "volcano.sh/job-name": job.gang.name} | dict(
-        task.labels
-    )
-
-
-def allowance(context: SchedulingContext, budget: DisruptionBudget) -> int:
-    """How many more of its pods the budget lets go."""
-    cache = context.cache
-    healthy = expected = 0
-    for pod in cache.foreign.in_namespace(budget.namespace):
-        if budget.covers(pod.labels):
-            expected += 1
-            healthy += pod.pod_set is not None and pod.gone_by is None
-    for job in {*cache.running, *cache.leaving.values(), *cache.preempted.values()}:
-        for task in job.gang.tasks if job.gang.namespace == budget.namespace else ():
-            if budget.covers(_labels(job, task)):
-                has = sum(slot.task == task.name for slot in job.standing.members)
-                healthy += has
-                expected += has + sum(slot.task == task.name for slot in job.standing.leaving)
-                if job.standing.preemptions and job.want and task in job.want.tasks:
-                    expected += len(job.want.slots[job.want.tasks.index(task)])
-    return budget.allowance(healthy, expected)
 
 
 Cost = tuple[int, int, int, int, int, float]

@@ -82,7 +82,8 @@ def _assess(
         ]
     else:
         context = SchedulingContext(shadow.cache, snapshot.now)
-        advice.verdict = _kind_of_wait(context, job)
+        unchecked = explanation.reason == "PluginFailed"
+        advice.verdict = Verdict.HELD if unchecked else _kind_of_wait(context, job)
         if advice.verdict is Verdict.BUSY and context.cache.pending.class_of(job):
             advice.notes = [*_share_note(context, job), *_fair_share_note(context, job)]
     if standing.demand is None and not (standing.members or standing.leaving):

@@ -140,6 +140,7 @@ class _Playback:
         if (stopped_at := self._stopped_at.pop(job.key, None)) is not None:
             waited = job.standing.preempted_seconds + self._now - stopped_at
             self._change(job.key, preempted_seconds=waited)
+        self._change(job.key, pods=None)
         self._run(job)
 
     def _run(self, job: Entry) -> None:

@@ -37,7 +37,7 @@ class ShadowScheduler(Scheduler):
                 self.set_job(gang, standing)
         cache.past_use, cache.backfilled = PastUse(), {}
         self.import_usage(snapshot.usage)
-        cache.cluster.mix.restore(snapshot.workload_mix)
+        self.import_workload_mix(snapshot.workload_mix)
         # Jobs may have been found blocked at a later time than the snapshot's.
         cache.unschedulable.note(CacheEvent.RULES_CHANGED)
 

@@ -8,6 +8,7 @@ from scheduler.core.model.node import LARGEST, Node
 from scheduler.core.model.objection import Objection, as_objection, is_
 from scheduler.core.model.plan import Place
 from scheduler.core.model.pod_shape import PodShape
+from scheduler.core.placement.filters.failures import FilterFailures
 from scheduler.core.placement.filters.interface import NodeFilter, Pod
 from scheduler.core.placement.nodes.capacity import NodeCapacity
 from scheduler.core.placement.nodes.devices import Devices
@@ -25,6 +26,7 @@ class NodeInventory:
         self, filters: Sequence[NodeFilter], levels: tuple[str, ...], *, gates_lift: bool
     ) -> None:
         self.filters = filters
+        self.failures = FilterFailures()
         self.configured_levels = levels
         self._gates_lift = gates_lift
         self.table = NodeTable()
@@ -46,10 +48,12 @@ class NodeInventory:
         shape, pod = task.shape, Pod(task.shape, task.labels)
         if self._gated(shape):
             return is_(f"closed to it by the scheduling gate {shape.gates[0]}")
-        answers = (each.objection(pod, node) for each in self.filters if each.kind(pod) is not None)
+        answers = (
+            self._ask(each, pod, node) for each in self.filters if each.kind(pod) is not None
+        )
         return (
             _job_objection(request, node)
-            or next(map(as_objection, filter(None, answers)), None)
+            or next(filter(None, answers), None)
             or (self.storage.mounts(shape.volumes).objection(node) if shape.volumes else None)
         )
 
@@ -131,7 +135,15 @@ class NodeInventory:
                 yield row, node
 
     def _filtered(self, policy: NodeFilter, kind: object, pod: Pod) -> Mask:
-        return self.table.mask((policy, kind), lambda node: not policy.objection(pod, node))
+        return self.table.mask((policy, kind), lambda node: not self._ask(policy, pod, node))
+
+    def _ask(self, policy: NodeFilter, pod: Pod, node: Node) -> Objection | None:
+        if not (answer := policy.objection(pod, node)):
+            return None
+        objection = as_objection(answer)
+        if objection.failed:
+            self.failures.nodes.add(node.name)
+        return objection
 
     def _mountable(self, shape: PodShape) -> Ints:
         mounts = self.storage.mounts(shape.volumes)

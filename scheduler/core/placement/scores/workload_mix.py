@@ -1,7 +1,10 @@
 """Learns which kinds of GPU pod are common, from the jobs that have arrived."""
 
 from collections import Counter
+from functools import cache
 from typing import NamedTuple
+
+from pydantic import PositiveInt, TypeAdapter
 
 from scheduler.core.model.pod_shape import PodShape
 from scheduler.core.placement.filters.inventory import NodeInventory
@@ -20,6 +23,24 @@ class WorkloadMixState(NamedTuple):
     counts: dict[PodShape, int]
     news: int
     kinds: tuple[tuple[PodShape, int], ...]
+
+    def to_text(self) -> str:
+        parts = (list(self.counts.items()), self.news, self.kinds)
+        return _codec().dump_json(parts, exclude_defaults=True).decode()
+
+    @classmethod
+    def from_text(cls, text: str) -> "WorkloadMixState":
+        """Raises `ValueError` if it is malformed."""
+        counts, news, kinds = _codec().validate_json(text)
+        return cls(dict(counts), news, kinds)
+
+
+_Kind = tuple[PodShape, PositiveInt]
+
+
+@cache
+def _codec() -> TypeAdapter[tuple[list[_Kind], int, tuple[_Kind, ...]]]:
+    return TypeAdapter(tuple[list[_Kind], int, tuple[_Kind, ...]])
 
 
 class WorkloadMix:
@@ -44,17 +65,17 @@ class WorkloadMix:
             self._total = self._counts.total()
 
     @property
-    def mix_state(self) -> WorkloadMixState:
+    def state(self) -> WorkloadMixState:
         return WorkloadMixState(dict(self._counts), self._news, self._kinds)
 
-    def restore(self, mix_state: WorkloadMixState) -> None:
+    def restore(self, state: WorkloadMixState) -> None:
         """Score from now on exactly as the core that learnt this would."""
-        if mix_state.kinds != self._kinds:
+        if state.kinds != self._kinds:
             self._waste = None
         self._counts, self._news, self._kinds = (
-            Counter(mix_state.counts),
-            mix_state.news,
-            mix_state.kinds,
+            Counter(state.counts),
+            state.news,
+            state.kinds,
         )
         self._total = self._counts.total()
 
