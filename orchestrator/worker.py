@@ -4,6 +4,7 @@ from collections.abc import Callable
 from datetime import timedelta
 from typing import Any
 
+from temporalio import activity
 from temporalio.worker import UnsandboxedWorkflowRunner, Worker
 from temporalio.worker.workflow_sandbox import SandboxedWorkflowRunner, SandboxRestrictions
 
@@ -18,6 +19,7 @@ from activities.queueing import Queueing
 from activities.resuming import Resuming
 from activities.teardown import Teardown
 from activities.validation.validator import JobValidator
+from muster.workflow.children import PING
 from orchestrator.settings import Settings
 from workflows.batch_job.workflow import BatchJob
 from workflows.pod_gang import PodGang
@@ -28,6 +30,11 @@ WORKFLOWS = [PodGang, BatchJob]
 def workflow_runner() -> SandboxedWorkflowRunner:
     """Muster's own modules keep no global state, so each workflow need not import them anew."""
     return SandboxedWorkflowRunner(SandboxRestrictions.default.with_passthrough_all_modules())
+
+
+@activity.defn(name=PING)
+async def _ping() -> None:
+    """Tells a caller's workflow that the task queue is served."""
 
 
 def build_worker(
@@ -65,6 +72,7 @@ def build_worker(
             monitoring.read_dependencies,
             Notifications(context).notify,
             *AdoptedSteps(context).activities,
+            _ping,
             *more_activities,
         ],
         # The replay tests run the same code in the SDK's sandbox, which is too dear for every task.

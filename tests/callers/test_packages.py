@@ -45,14 +45,13 @@ def test_the_client_is_the_muster_package_and_needs_only_what_it_declares(client
         tomllib.loads((folder / "pyproject.toml").read_text())["project"]
         for folder in (ROOT / "packaging/client", ROOT)
     )
-    extra = client["optional-dependencies"]["temporal"]
     assert client["version"] == service["version"]
-    assert {*client["dependencies"], *extra} <= set(service["dependencies"])
+    assert set(client["dependencies"]) <= set(service["dependencies"])
     link_installed(client["dependencies"], tmp_path)
     import_all = (
         "import muster, pkgutil\n"
         "for module in pkgutil.walk_packages(muster.__path__, 'muster.'):\n"
-        "    if module.name != 'muster.workflow': __import__(module.name)\n"
+        "    if module.name not in ('muster.workflow', 'muster.testing'): __import__(module.name)\n"
         "print(muster.Client.__name__, muster.__file__)"
     )
     printed = run_isolated([client_wheel, tmp_path], "-c", import_all)

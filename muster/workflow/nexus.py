@@ -1,0 +1,57 @@
+"""Starts a job as a Nexus operation, from any Temporal namespace."""
+
+import asyncio
+from datetime import timedelta
+from typing import Any
+
+from temporalio import exceptions, nexus, workflow
+
+from muster.workflow.errors import NotServed, job_error
+from muster.workflow.handle import JobHandle
+
+with workflow.unsafe.imports_passed_through():
+    from muster.values.base import Json
+
+SERVICE = "muster"
+
+
+class _Operation:
+    def __init__(
+        self, client: workflow.NexusClient[Any], started: workflow.NexusOperationHandle[Any]
+    ) -> None:
+        self._client = client
+        self._started = started
+        self._token = started.operation_token
+        # An operation that ends before its start is recorded may have no token.
+        self.workflow_id = (
+            nexus.WorkflowHandle[Any].from_token(self._token).workflow_id if self._token else ""
+        )
+        self.outcome: asyncio.Future[Any] = asyncio.ensure_future(started)
+
+    def cancel(self) -> None:
+        self._started.cancel()
+
+    async def steer(self, action: str, change: Json | None = None) -> None:
+        selector = {"operationToken": self._token, "change": change}
+        try:
+            await self._client.execute_operation(action, selector)
+        except exceptions.NexusOperationError as error:
+            raise job_error(error) from None
+
+
+async def start_operation(job: Json, endpoint: str, timeout: timedelta | None) -> JobHandle:
+    client: workflow.NexusClient[Any] = workflow.create_nexus_client(
+        service=SERVICE, endpoint=endpoint
+    )
+    started: workflow.NexusOperationHandle[Any]
+    try:
+        started = await client.start_operation("run_job", job, schedule_to_start_timeout=timeout)
+    except exceptions.NexusOperationError as error:
+        if timeout and isinstance(error.cause, exceptions.TimeoutError):
+            raise NotServed(
+                f"no Muster answered at the Nexus endpoint {endpoint!r} within "
+                f"{timeout.total_seconds():g} s; check that it runs, and that the endpoint's "
+                "target is its Temporal namespace and task queue"
+            ) from None
+        raise job_error(error) from None
+    return JobHandle(_Operation(client, started))
