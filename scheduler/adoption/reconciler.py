@@ -42,7 +42,7 @@ class AdoptedReconciler:
         self._follow_pods()
 
     def claim(self) -> None:
-        """Seat the oldest waiting pods in the offer, or decline it if too few of them are left."""
+        """Give the offered slots to the oldest waiting pods, or decline if too few are left."""
         allocation, adoption = self._allocation, self._adoption
         shapes = self._shapes()
         need = self._need(shapes)
@@ -88,7 +88,7 @@ class AdoptedReconciler:
         self._allocation = allocation.with_eviction(failed, order, self._now)
 
     def hand_over(self, slots: set[Slot], fence: int) -> None:
-        """These slots' pods have been told to stop, and are charged as pods from here on."""
+        """Give up the slots of pods that were told to stop. Each pod counts until it has gone."""
         allocation, adoption = self._allocation, self._adoption
         slots &= allocation.draining.keys()
         if slots and (order := allocation.order):
@@ -193,7 +193,7 @@ class AdoptedReconciler:
             self.set_back(lost, "PodLost", "A pod was deleted while its gang was being bound.")
 
     def _fills_its_slot(self, pod: JobPod) -> bool:
-        """A slot's number is used again, so an ended pod may be an earlier tenant of it."""
+        """Slot numbers are used again, so an ended pod may be an earlier holder of this one."""
         seated = self._adoption.seats.get(seat_of(pod.slot)) in (None, seat_id(pod.uid))
         same_place = self._allocation.active.get(pod.slot) == pod.place
         return seated and same_place and pod.slot not in self._members.bound
@@ -226,7 +226,7 @@ class AdoptedReconciler:
         return not blocked and self._now >= self._adoption.not_before
 
     def _gang(self, need: Need) -> Job:
-        """A gang that has room keeps its queue and priority, whatever its marks say since."""
+        """A gang that has room keeps its queue and priority, even if its annotations change."""
         stored = self._record.gang
         keeps = stored.tasks and (self._allocation.members or self._allocation.draining)
         job = stored if keeps else self._spec.job
@@ -260,7 +260,7 @@ class AdoptedReconciler:
         elif refusal:
             self._enter(Phase.QUEUED, refusal.reason, refusal.message)
         elif empty or (members.leaving and not members.live):
-            pass  # It keeps its last word until its owner's next move is known.
+            pass  # Leave the status as it is until the owner makes new pods, or does not.
         elif need.shortfall and shapes.refused:
             self._enter(Phase.QUEUED, "UnsupportedPod", shapes.refused[0])
         elif self._now < adoption.not_before:
@@ -291,7 +291,8 @@ class AdoptedReconciler:
         """End the job, if its owner has had the time to make more pods."""
         record, members, status = self._record, self._members, self.status
         if self.step or (record.deleting and record.adoption.seats):
-            self.step = self.step or Step.MONITOR  # Every view must first know of its last bind.
+            # Wait until every replica has seen its last bind.
+            self.step = self.step or Step.MONITOR
             return False
         last = members.pods[-1] if members.pods else None
         went_well = not members.live and status.pods.succeeded >= self._spec.minimum

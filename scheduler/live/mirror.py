@@ -222,7 +222,10 @@ def _standing(record: JobRecord, gang: Gang, bound: list[JobPod]) -> tuple[Stand
 
 
 def _leaving_since(record: JobRecord, bound: list[JobPod]) -> float | None:
-    """The latest departure, whoever began it. The core takes an old one for stuck."""
+    """When the job's pods were last told to stop, by anyone.
+
+    If that was long ago, the core takes them to be stuck.
+    """
     deleted = (pod.raw["metadata"] for pod in bound if pod.deleting)
     times = [
         parse_time(each["deletionTimestamp"]) - each.get("deletionGracePeriodSeconds", 0)
@@ -234,7 +237,10 @@ def _leaving_since(record: JobRecord, bound: list[JobPod]) -> float | None:
 
 
 def _without_leavers(standing: Standing) -> Standing:
-    """The core counts leaving slots towards a minimum, but an owner replaces their pods at once."""
+    """Raise an adopted gang's minimum by the number of its slots that are leaving.
+
+    The core counts those towards the minimum, but their owner has replaced the pods already.
+    """
     if not standing.leaving or len(standing.members) >= (standing.minimum or 0):
         return standing
     leaving = Counter(slot.task for slot in standing.leaving)

@@ -7,10 +7,13 @@ import sysconfig
 import tomllib
 from importlib.metadata import distribution
 
+import pytest
 from packaging.requirements import Requirement
 
 from tests.callers.conftest import build
 from tests.support.service import ROOT
+
+pytestmark = pytest.mark.stack
 
 PACKAGES = {"muster", "scheduler", "activities", "workflows", "orchestrator"}
 
