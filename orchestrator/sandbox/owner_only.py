@@ -10,6 +10,7 @@ The server takes this process's id, so signals and its exit code need no relay.
 import ctypes
 import fcntl
 import os
+import resource
 import select
 import signal
 import socket
@@ -74,6 +75,8 @@ def main(ports: str, *command: str) -> None:
         held_by_server.set_inheritable(True)
         os.execv(command[0], command)
     held_by_server.close()
+    most_files = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+    resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))  # Two for a connection.
     try:
         while server_ended not in (ready := select.select([server_ended, *listeners], [], [])[0]):
             for listener in ready:
