@@ -12,6 +12,7 @@ from orchestrator.controllers.adoption import Adopter, GroupGate, PodNotes
 from orchestrator.controllers.auditor import Auditor
 from orchestrator.controllers.janitor import Janitor
 from orchestrator.controllers.sweeper import Sweeper
+from orchestrator.controllers.volcano_detector import VolcanoDetector
 from orchestrator.controllers.volcano_jobs import VolcanoJobs
 from orchestrator.integrations.hub.cancellation import CallerWatch
 from orchestrator.settings import Settings
@@ -51,7 +52,7 @@ async def lead(context: Context, election: Election, settings: Settings, jobs: J
         sweeper,
         Auditor(context, marks, sweeper, waker),
         Meter(view),
-        VolcanoJobs(context, jobs),
+        VolcanoJobs(context, jobs, VolcanoDetector(context, settings)),
         CallerWatch(context, jobs),
         adopter,
         PodNotes(context, adopter),
@@ -61,8 +62,7 @@ async def lead(context: Context, election: Election, settings: Settings, jobs: J
     )
     duties: dict[str, Duty] = {type(part).__name__: part.run for part in parts}
     duties["Usage"] = partial(save_usage, kube, view, settings.system_namespace)
-    if not context.store.volcano_installed:
-        duties["QueueStatus"] = partial(publish_queue_status, kube, view)
+    duties["QueueStatus"] = partial(publish_queue_status, kube, view, context.store)
     view.observers.extend(parts)
     try:
         await run_together([_keep_up(name, duty) for name, duty in duties.items()])

@@ -17,7 +17,7 @@ from activities.validation.validator import JobValidator
 from muster.errors import MusterError
 from orchestrator.backend.advice.advisor import Advisor
 from orchestrator.backend.jobs import Jobs
-from orchestrator.controllers.adoption import adopted_names
+from orchestrator.controllers.volcano_detector import VolcanoDetector
 from orchestrator.health import (
     Problems,
     ask_kubernetes,
@@ -98,6 +98,7 @@ async def running(settings: Settings, waiting_for: Problems) -> AsyncIterator[Se
             stack.push_async_callback(_stop, task)
 
         start(asyncio.create_task(context.view.run()))
+        start(asyncio.create_task(VolcanoDetector(context, settings).run()))
         await context.view.ready.wait()
         await patiently(
             lambda: ask_temporal(client)
@@ -141,22 +142,18 @@ async def _context(
         raise MusterError("the cluster has no PodGroup CRD. Run `muster setup`.") from error
     if not await kube.get(kinds.NAMESPACE, None, settings.system_namespace):
         raise MusterError(f"namespace {settings.system_namespace} is missing. Run `muster setup`.")
-    volcano = settings.volcano_installed
-    if volcano is None:
-        found = await kube.get(kinds.NAMESPACE, None, "volcano-system")
-        volcano = settings.gang_scheduler == "volcano" or found is not None
     try:
         search_attributes = not await missing_search_attributes(client)
     except RPCError:
         search_attributes = False
     view = ClusterView(kube, Scheduler(core_settings(settings).config()))
-    view.scheduler_names = adopted_names(settings.scheduler_names, volcano)
+    view.scheduler_names = frozenset(settings.scheduler_names)
     election.bulletin = view.quarantine
-    return Context(
+    context = Context(
         kube=kube,
         temporal=client,
         view=view,
-        store=JobStore(kube, view, volcano),
+        store=JobStore(kube, view, volcano_installed=False),
         election=election,
         mode=settings.mode,
         system_namespace=settings.system_namespace,
@@ -165,6 +162,8 @@ async def _context(
         notify_url=settings.notify_url,
         tenancy=Tenancy(settings.system_namespace, settings.tenancy_file),
     )
+    await VolcanoDetector(context, settings).check()
+    return context
 
 
 async def _stop(task: asyncio.Task[None]) -> None:

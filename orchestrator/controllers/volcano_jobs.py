@@ -16,6 +16,7 @@ from muster.manifests.checks.names import legal_name
 from muster.models.status import Phase
 from muster.values.base import Json
 from orchestrator.backend.jobs import Jobs
+from orchestrator.controllers.volcano_detector import VolcanoDetector
 from orchestrator.controllers.volcano_status import FINAL_PHASES, in_state, volcano_status
 from scheduler.kube import kinds
 from scheduler.kube.client import key_of
@@ -44,9 +45,10 @@ class VolcanoJobs(Observer):
     It sets no finalizer: a job is deleted whenever the Job that its label names is gone.
     """
 
-    def __init__(self, context: Context, jobs: Jobs) -> None:
+    def __init__(self, context: Context, jobs: Jobs, volcano: VolcanoDetector) -> None:
         self._context = context
         self._jobs = jobs
+        self._volcano = volcano
         self._watch = Watch(context.kube, kinds.VOLCANO_JOB, self._on_manifest)
         self._manifests: dict[str, Json] = {}
         """By the key of the job that each becomes."""
@@ -100,6 +102,8 @@ class VolcanoJobs(Observer):
             del self._nudges[key]
 
     async def _try_to_reconcile(self, key: str) -> float | None:
+        if self._context.store.volcano_installed:
+            return None
         """Returns how soon to look again, even if nothing happens."""
         try:
             async with self._turns:
@@ -136,6 +140,8 @@ class VolcanoJobs(Observer):
         return None
 
     async def _submit(self, manifest: Json) -> float | None:
+        if await self._volcano.check():  # The Job may have come with its Volcano.
+            return None
         metadata = manifest["metadata"]
         kept = ("name", "namespace", "labels", "annotations")
         document = {part: manifest.get(part) for part in ("apiVersion", "kind", "spec")}

@@ -11,6 +11,7 @@ from muster.values.base import Json
 from scheduler.kube import kinds
 from scheduler.kube.client import KubeClient
 from scheduler.kube.errors import ApiError
+from scheduler.live.store import JobStore
 from scheduler.live.view import ClusterView
 
 log = logging.getLogger(__name__)
@@ -20,8 +21,8 @@ _STATUS_SECONDS = 2.0
 _USAGE_SECONDS = 30.0
 
 
-async def publish_queue_status(kube: KubeClient, view: ClusterView) -> None:
-    while True:
+async def publish_queue_status(kube: KubeClient, view: ClusterView, store: JobStore) -> None:
+    while not store.volcano_installed:
         await asyncio.sleep(_STATUS_SECONDS)
         for report in await view.ask(lambda core: core.queues()):
             queue = None if report.namespace else view.objects[kinds.QUEUE].get(f"/{report.name}")

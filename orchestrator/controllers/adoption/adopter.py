@@ -37,16 +37,6 @@ _GROUP_PATIENCE_SECONDS = 3.0
 _NAMED_KINDS = ("Queue", "PriorityClass", "Reservation", "Namespace")
 
 
-def adopted_names(names: list[str], volcano_installed: bool) -> frozenset[str]:
-    if volcano_installed and "volcano" in names:
-        log.warning(
-            "MUSTER_SCHEDULER_NAMES: `volcano` is left to the Volcano in this cluster; "
-            "if there is none, set MUSTER_VOLCANO_INSTALLED=false"
-        )
-        return frozenset(names) - {"volcano"}
-    return frozenset(names)
-
-
 class Adopter(Observer):
     """Finds the pods that other controllers leave to Muster, and sets their scheduling going."""
 

@@ -1,0 +1,78 @@
+"""A Volcano is noticed outside volcano-system, and after Muster has started."""
+
+from types import SimpleNamespace
+
+import pytest
+
+from orchestrator.controllers.volcano_detector import VolcanoDetector
+from orchestrator.settings import Settings
+from scheduler.kube.client import KubeClient
+from scheduler.tenancy.policy import Tenancy
+from tests.adopt.conftest import VOLCANO_JOB, volcano_job
+from tests.support.waiting import async_wait_for, wait_for
+
+
+@pytest.fixture
+def install_controller(kube, namespace):
+    def install():
+        labels = {"app": "volcano-controller"}
+        pod = {
+            "metadata": {"labels": labels},
+            "spec": {"containers": [{"name": "c", "image": "c"}]},
+        }
+        spec = {"replicas": 0, "selector": {"matchLabels": labels}, "template": pod}
+        metadata = {"name": "batch-controllers", "labels": labels}
+        body = {"apiVersion": "apps/v1", "kind": "Deployment", "metadata": metadata, "spec": spec}
+        kube.create(body, namespace)
+
+    yield install
+    kube.delete("Deployment", "batch-controllers", namespace)
+
+
+@pytest.fixture(autouse=True)
+def forgotten(shared_replica):
+    """The replica remembers a Volcano until it stops. The next test that needs it starts it."""
+    yield
+    shared_replica.stop()
+
+
+def test_a_job_that_follows_a_new_volcano_is_left_to_it(service, owners, install_controller):
+    install_controller()
+    owners.kube.create(volcano_job("theirs"), owners.namespace)
+    wait_for(lambda: f"{owners.namespace}/batch-controllers is Volcano's" in service.log_tail())
+    owners.pod("later", "true")
+    owners.until(lambda: owners.bound("later"))
+    assert not owners.get("PodGroup", "theirs")
+    assert "status" not in owners.get(VOLCANO_JOB, "theirs")
+
+
+async def test_its_own_api_is_evidence_and_a_tenants_deployment_is_not(
+    sandbox, kube, namespace, install_controller, tmp_path
+):
+    async def noticed(**settings):
+        store = SimpleNamespace(volcano_installed=False)
+        context = SimpleNamespace(kube=client, store=store, view=SimpleNamespace(), tenancy=tenancy)
+        return await VolcanoDetector(context, Settings(**settings)).check()
+
+    (tmp_path / "tenancy.yaml").write_text(f"namespaces: {{{namespace}: {{}}}}")
+    tenancy = Tenancy("muster-system", tmp_path / "tenancy.yaml")
+    schema = {"openAPIV3Schema": {"type": "object"}}
+    spec = {
+        "group": "bus.volcano.sh",
+        "scope": "Namespaced",
+        "names": {"kind": "Command", "plural": "commands"},
+        "versions": [{"name": "v1alpha1", "served": True, "storage": True, "schema": schema}],
+    }
+    kind, name = "CustomResourceDefinition", "commands.bus.volcano.sh"
+    header = {"apiVersion": "apiextensions.k8s.io/v1", "kind": kind, "metadata": {"name": name}}
+    client = await KubeClient.connect(str(sandbox.kubeconfig))
+    try:
+        install_controller()
+        assert not await noticed()
+        kube.create(header | {"spec": spec})
+        await async_wait_for(noticed)
+        assert not await noticed(volcano_installed=False)
+    finally:
+        kube.delete(kind, name)
+        wait_for(lambda: kube.http.get("/apis/bus.volcano.sh/v1alpha1").status_code == 404)
+        await client.close()
