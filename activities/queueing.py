@@ -125,7 +125,7 @@ class Queueing:
             earlier.key != job.key
         ):
             return Queued(ticket=self._ticket(earlier), status=earlier.status)
-        origin = await self._vouchers.verify(queued, spec_hash(job))
+        origin = await self._vouchers.verify(queued, job)
         # Most names are free, so read the record only if the cache has one. If the cache is behind,
         # the create fails and the read happens then.
         holder = await context.store.read(job.key) if job.key in context.view.jobs else None

@@ -53,9 +53,25 @@ async def run_setup(settings: Settings, admission_policy: bool = True) -> list[s
 
 async def missing_search_attributes(client: Client) -> list[str]:
     request = ListSearchAttributesRequest(namespace=client.namespace)
-    present = (await client.operator_service.list_search_attributes(request)).custom_attributes
+    try:
+        present = (await client.operator_service.list_search_attributes(request)).custom_attributes
+    except RPCError as error:
+        if error.status not in (RPCStatusCode.PERMISSION_DENIED, RPCStatusCode.UNIMPLEMENTED):
+            raise
+        # Temporal Cloud does not serve the OperatorService.
+        return [key.name for key in SEARCH_ATTRIBUTES if not await _can_query(client, key.name)]
     keyword = IndexedValueType.INDEXED_VALUE_TYPE_KEYWORD
     return [key.name for key in SEARCH_ATTRIBUTES if dict(present).get(key.name) != keyword]
+
+
+async def _can_query(client: Client, attribute: str) -> bool:
+    try:
+        await client.count_workflows(f"{attribute} = '-'")
+    except RPCError as error:
+        if error.status is not RPCStatusCode.INVALID_ARGUMENT:
+            raise
+        return False
+    return True
 
 
 async def _set_up_cluster(kube: KubeClient, settings: Settings) -> list[str]:

@@ -14,11 +14,13 @@ from temporalio.client import WorkflowExecution
 from activities.context import Context
 from activities.payloads import VOUCHER_MEMO, QueueInput
 from activities.podgroups.owners import RPC_TIMEOUT
+from activities.validation.validator import spec_hash
+from muster.models.job import Job
 from muster.values.base import Json, Model
 from scheduler.kube import kinds
 from scheduler.kube.errors import ApiError
 from scheduler.protocol import Owner
-from scheduler.records.origin import Origin
+from scheduler.records.origin import Origin, digest
 
 _SECRET = "muster-voucher-key"
 _KEY_LIFE_SECONDS = 60.0
@@ -34,6 +36,8 @@ class Voucher(Model):
     origin: Origin
     issued_at: float
     signature: str = ""
+    standing_for: str | None = None
+    """Makes it good at any time, under any job name, for workflow ids that begin with this."""
 
 
 def read_voucher(memo_value: object) -> Voucher | None:
@@ -61,17 +65,32 @@ class Vouchers:
         voucher.signature = await self._sign(voucher, workflow_id, spec_hash)
         return voucher.to_json()
 
-    async def verify(self, queued: QueueInput, spec_hash: str) -> Origin | None:
+    async def issue_standing(self, origin: Origin, id_prefix: str, job: Job) -> Json:
+        """For starts that Temporal makes later: a schedule's runs, and a flow's steps."""
+        voucher = Voucher(origin=origin, issued_at=time.time(), standing_for=id_prefix)
+        voucher.signature = await self._sign(voucher, id_prefix, _hash_without_name(job))
+        return voucher.to_json()
+
+    async def verify(self, queued: QueueInput, job: Job) -> Origin | None:
         voucher, owner = read_voucher(queued.voucher), queued.owner
         if voucher is None:
             return None
+        if (prefix := voucher.standing_for) is not None:
+            genuine = await self._is_genuine(voucher, prefix, _hash_without_name(job))
+            # Each start is a request of its own.
+            request = {"request_id": digest(voucher.origin.request_id, owner.first_run_id)}
+            valid = genuine and owner.workflow_id.startswith(prefix)
+            return voucher.origin.model_copy(update=request) if valid else None
         age = abs(queued.request.submitted_at - voucher.issued_at)
-        genuine = await self._sign(voucher, owner.workflow_id, spec_hash)
-        signature = voucher.signature.encode(errors="replace")
-        if not (hmac.compare_digest(genuine.encode(), signature) and age < _VALID_SECONDS):
+        genuine = await self._is_genuine(voucher, owner.workflow_id, spec_hash(job))
+        if not (genuine and age < _VALID_SECONDS):
             return None
         copied = age > _PROMPT_SECONDS and await self._was_used(voucher, owner)
         return None if copied else voucher.origin
+
+    async def _is_genuine(self, voucher: Voucher, workflow_id: str, spec_hash: str) -> bool:
+        genuine = await self._sign(voucher, workflow_id, spec_hash)
+        return hmac.compare_digest(genuine.encode(), voucher.signature.encode(errors="replace"))
 
     async def _was_used(self, voucher: Voucher, owner: Owner) -> bool:
         since = datetime.fromtimestamp(voucher.issued_at - _VALID_SECONDS, UTC)
@@ -106,3 +125,7 @@ class Vouchers:
                 if error.reason != "AlreadyExists":
                     raise
         return base64.b64decode(secret["data"]["key"])
+
+
+def _hash_without_name(job: Job) -> str:
+    return spec_hash(job.model_copy(update={"name": ""}))

@@ -30,10 +30,10 @@ def raise_refusal(cause: BaseException) -> None:
 
 
 @contextmanager
-def temporal_errors(if_not_found: str) -> Iterator[None]:
+def temporal_errors(if_not_found: str, kind: type[MusterError] = JobConflict) -> Iterator[None]:
     try:
         yield
     except RPCError as error:
         if error.status is RPCStatusCode.NOT_FOUND:
-            raise JobConflict(if_not_found) from error
+            raise kind(if_not_found) from error
         raise Unavailable(f"Temporal did not answer: {error.message}") from error

@@ -6,7 +6,7 @@ from pydantic import Field
 
 from muster.values.base import Model
 
-_RESERVED = ("temporal:", "namespace:", "user:")
+_RESERVED = ("temporal:", "nexus:", "namespace:", "user:")
 _MOST_RECEIPTS = 64
 
 
@@ -16,8 +16,13 @@ def user_submitter(username: str) -> str:
 
 
 def temporal_submitter(temporal_namespace: str) -> str:
-    """For a start through Temporal, which proves no identity."""
+    """For a start through Temporal, which proves no more than the namespace that it came from."""
     return f"temporal:{temporal_namespace}"
+
+
+def nexus_submitter(endpoint: str) -> str:
+    """For whoever Temporal lets call a Nexus endpoint."""
+    return f"nexus:{endpoint}"
 
 
 def namespace_submitter(namespace: str) -> str:

@@ -4,6 +4,7 @@ import logging
 from collections.abc import Iterable, Iterator
 from fnmatch import fnmatchcase
 from pathlib import Path
+from typing import Annotated
 
 from pydantic import Field, ValidationError
 
@@ -81,22 +82,30 @@ class NamespacePolicy(PodRights):
 class _Document(Spec):
     defaults: NamespacePolicy | None = None
     namespaces: dict[str, NamespacePolicy | None]
+    callers: dict[Annotated[str, Field(pattern="^(temporal|nexus):.")], list[str]] | None = None
 
 
 def read_policies(data: bytes) -> dict[str, NamespacePolicy]:
     """By namespace name or pattern. Raises MusterError."""
+    return _policies(_read_document(data))
+
+
+def _read_document(data: bytes) -> _Document:
     with Reading("").locate():
         documents = load_documents(data)
     if len(documents) != 1:
         raise MusterError(f"the file must hold one YAML document, not {len(documents)}")
     try:
-        document = _Document.model_validate(resolve(documents[0]))
+        return _Document.model_validate(resolve(documents[0]))
     except ValidationError as error:
         problems = (
             f"{'.'.join(map(str, problem['loc'])) or 'the file'}: {problem['msg']}"
             for problem in error.errors()
         )
         raise MusterError("; ".join(problems)) from error
+
+
+def _policies(document: _Document) -> dict[str, NamespacePolicy]:
     defaults = document.defaults or NamespacePolicy()
     return {
         pattern: defaults.model_copy(update=own.model_dump(exclude_unset=True, by_alias=False))
@@ -113,6 +122,7 @@ class Tenancy:
         self._reserved = {system_namespace, *_KUBERNETES_OWN}
         self._file = file
         self._policies = {"*": NamespacePolicy(queue_jumping=True, preemption_protection=True)}
+        self._callers: dict[str, list[str]] | None = None
         self._stamp: tuple[int, ...] | None = None
         self.problem: str | None = None
         """What is wrong with the file now. Its last good version stays in force."""
@@ -124,6 +134,12 @@ class Tenancy:
     def patterns(self) -> list[str]:
         self._refresh()
         return list(self._policies)
+
+    @property
+    def callers(self) -> dict[str, list[str]] | None:
+        """The namespaces that each Nexus caller may use. None if the file ties no caller."""
+        self._refresh()
+        return self._callers
 
     def manages(self, namespace: str) -> bool:
         return self._find(namespace) is not None
@@ -201,7 +217,9 @@ class Tenancy:
             stamp = stat.st_ino, stat.st_mtime_ns, stat.st_size
             if stamp != self._stamp:
                 self._stamp = stamp
-                self._policies, self.problem = read_policies(self._file.read_bytes()), None
+                document = _read_document(self._file.read_bytes())
+                self._policies, self._callers = _policies(document), document.callers
+                self.problem = None
         except (OSError, MusterError) as error:
             if isinstance(error, OSError):
                 self._stamp = None

@@ -1,12 +1,16 @@
 """TLS, client certificates and API keys, through a real TLS front."""
 
 import asyncio
+import subprocess
 
 import pytest
+from temporalio.api.operatorservice.v1 import ListSearchAttributesRequest
+from temporalio.service import RPCError
 
 from muster.errors import MusterError, Unavailable
 from orchestrator.sandbox.credentials import Credentials
 from orchestrator.settings import Settings
+from orchestrator.setup import missing_search_attributes
 from orchestrator.temporal.client import connect
 from tests.callers.tls_front import tls_front
 from tests.support.batch import job, task
@@ -94,3 +98,18 @@ async def test_a_replica_runs_a_job_through_the_front(sandbox, service, batch, o
 
     async with tls_front(sandbox.temporal_host, ours, mutual=True, api_key=KEY) as address:
         assert (await asyncio.to_thread(run, address))["phase"] == "Succeeded"
+    described = batch.call("guarded", "describe")
+    assert described.search_attributes["MusterJob"] == ["guarded"]
+
+
+async def test_missing_search_attributes_are_found_without_the_operator_service(sandbox, ours):
+    create = "operator", "namespace", "create", "-n", "bare", "--address", sandbox.temporal_host
+    subprocess.run([sandbox.programs["temporal"], *create], check=True)
+    async with tls_front(sandbox.temporal_host, ours, api_key=KEY) as address:
+        options = {"temporal_ca_file": ours.ca, "temporal_api_key": KEY}
+        client = await connect(
+            Settings(TEMPORAL_HOST=address, TEMPORAL_NAMESPACE="bare", **options)
+        )
+        with pytest.raises(RPCError, match="unknown service"):
+            await client.operator_service.list_search_attributes(ListSearchAttributesRequest())
+        assert len(await missing_search_attributes(client)) == 4

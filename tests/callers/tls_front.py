@@ -11,7 +11,10 @@ PREFACE_BYTES, HEADERS = 24, 1
 
 @asynccontextmanager
 async def tls_front(upstream, credentials, *, mutual=False, api_key=None):
-    """Yields its address. A connection that makes a call without the key is dropped."""
+    """Yields its address. A connection that makes a call without the key is dropped.
+
+    With a key it is like Temporal Cloud, and does not serve the OperatorService.
+    """
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     context.load_cert_chain(credentials.server_certificate, credentials.server_key)
     context.set_alpn_protocols(["h2"])
@@ -21,14 +24,18 @@ async def tls_front(upstream, credentials, *, mutual=False, api_key=None):
     connections = []
 
     async def requests(reader, writer):
-        decoder = hpack.Decoder()
+        decoder, encoder = hpack.Decoder(), hpack.Encoder()
         writer.write(await reader.readexactly(PREFACE_BYTES))
         while True:
             head = await reader.readexactly(9)
             body = await reader.readexactly(int.from_bytes(head[:3]))
-            keyed = api_key and head[3] == HEADERS
-            if keyed and dict(decoder.decode(body)).get("authorization") != f"Bearer {api_key}":
-                return
+            if api_key and head[3] == HEADERS:
+                headers = dict(decoder.decode(body))
+                if headers.get("authorization") != f"Bearer {api_key}":
+                    return
+                headers[":path"] = headers[":path"].replace("OperatorService", "Unserved")
+                body = encoder.encode(headers)
+                head = len(body).to_bytes(3) + head[3:]
             writer.write(head + body)
 
     async def replies(reader, writer):
