@@ -167,7 +167,7 @@ def test_on_the_real_stack_a_resize_frees_room_and_a_budget_holds(batch, owners,
     owners.until(lambda: owners.api(f"jobs/{batch.namespace}/second").json()["reason"] == WAITS)
 
     def report_size(cpu):
-        """As a kubelet that can resize does. The sandbox's agent cannot."""
+        """As a kubelet does, and the sandbox's agent does not."""
         path, size = "/status/containerStatuses/0/resources", {"requests": {"cpu": cpu}}
         patch = [{"op": "add", "path": path, "value": size}]
         owners.kube.patch("Pod", "big", patch, batch.namespace, how="json", subresource="status")

@@ -75,6 +75,13 @@ class NodeAgent:
             self._used += requests
         return None
 
+    def shrink(self, pod: Json) -> None:
+        """Gives back the room that an admitted pod no longer requests, after a resize in place."""
+        if admitted := self._admitted.get(pod["metadata"]["uid"]):
+            freed = admitted - pod_requests(pod["spec"])
+            admitted -= freed
+            self._used -= freed
+
     def release(self, uid: str) -> None:
         self._used -= self._admitted.pop(uid, Counter())
 

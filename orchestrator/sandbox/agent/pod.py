@@ -93,6 +93,7 @@ class PodRunner:
         metadata = manifest["metadata"]
         went_back = version_of(manifest) < version_of(self._manifest)
         self._manifest = manifest
+        self.node.shrink(manifest)
         if has_ended(manifest):
             self._abandon()
         elif went_back or self.reported.is_set():
