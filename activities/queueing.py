@@ -131,6 +131,8 @@ class Queueing:
         holder = await context.store.read(job.key) if job.key in context.view.jobs else None
         if holder and (answer := await self._meet_holder(job, queued, origin, holder)):
             return answer
+        if job.secret_env and origin is None:
+            raise InvalidJob("secretEnv: a start through Temporal has no values; use secretKeyRef")
         validated = await self._validator.validate(job, context.mode)
         if holder:
             await vacate(context, holder, queued.owner)

@@ -48,7 +48,4 @@ async def await_secret(kube: KubeClient, job: Job, record: JobRecord) -> None:
         if not job.secret_env or await read_secret(kube, record):
             return
         await asyncio.sleep(pause)
-    raise InvalidJob(
-        f"secretEnv: Secret {secret_name(job.name)} has not come. Its values go with a submission "
-        "through the API; in a start through Temporal, use a secretKeyRef instead"
-    )
+    raise InvalidJob(f"secretEnv: Secret {secret_name(job.name)} is missing; submit the job again")

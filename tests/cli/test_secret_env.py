@@ -80,8 +80,16 @@ def test_values_that_would_be_lost_are_refused(client, kube, namespace):
     assert client.wait("clash", timeout=90).phase is Phase.CANCELLED
 
 
-@pytest.mark.long
-def test_a_job_whose_values_never_come_fails_and_frees_its_room(batch):
+def test_a_start_through_temporal_cannot_bring_values(batch):
     batch.start(job("direct", secretEnv=["TOKEN"]))
-    assert "use a secretKeyRef" in str(batch.failure("direct"))
-    assert not batch.pods("direct")
+    assert "use secretKeyRef" in batch.error("direct").message
+
+
+@pytest.mark.long
+def test_a_job_whose_secret_is_missing_fails_and_frees_its_room(client, kube, namespace):
+    client.submit(job("robbed", secretEnv=["TOKEN"], hold=True), secret_env={"TOKEN": "a"})
+    kube.delete("Secret", "robbed-muster-env", namespace)
+    client.release("robbed")
+    status = client.wait("robbed", timeout=120)
+    assert status.phase is Phase.FAILED and "is missing" in status.message
+    assert not kube.list("Pod", namespace)

@@ -2,12 +2,12 @@
 
 import pytest
 
-from orchestrator import admission
+from orchestrator import admission, rbac
 from orchestrator.doctor import cluster
 from scheduler.kube.client import KubeClient
 from scheduler.records import record
 from tests.support.batch import job
-from tests.support.rights import grant
+from tests.support.rights import grant, kubeconfig_of
 from tests.support.stack import Kube, KubeError
 
 GROUP = {"apiVersion": "scheduling.volcano.sh/v1beta1", "kind": "PodGroup"}
@@ -48,14 +48,21 @@ def test_a_tenant_cannot_write_any_part_of_a_record(tenant, batch):
 @pytest.mark.parametrize(
     ("kind", "change"),
     [
+        (admission.POLICY, None),
         (admission.BINDING, {"validationActions": ["Audit"]}),
         (admission.POLICY, {"validations": [{"expression": "true"}]}),
     ],
 )
-async def test_doctor_fails_until_setup_has_put_it_right(sandbox, kube, service, kind, change):
-    client = await KubeClient.connect(str(sandbox.kubeconfig))
+async def test_doctor_fails_until_setup_has_put_it_right(
+    sandbox, kube, service, namespace, kind, change
+):
+    grant(kube, "default", namespace, rbac.rules("setup"), "setup")
+    client = await KubeClient.connect(kubeconfig_of(sandbox, kube, "default", namespace))
     try:
-        kube.patch(kind.name, admission.NAME, {"spec": change})
+        if change:
+            kube.patch(kind.name, admission.NAME, {"spec": change})
+        else:
+            kube.delete(kind.name, admission.NAME)
         before = await cluster.admission(client)
     finally:
         await admission.install_policy(client)
