@@ -13,6 +13,7 @@ from orchestrator.service import core_settings
 from orchestrator.settings import Settings
 from scheduler.core import Config, gang_of
 from scheduler.core.whatif.dry_run import dry_run
+from scheduler.core.whatif.node_fit import dry_run_outside
 from scheduler.core.whatif.shadow import ShadowScheduler
 from scheduler.plugins import NodeFilter, NodeScore, Order, configured, with_plugin
 from tests.core.builders import Core, Outcome, job, nodes
@@ -129,8 +130,9 @@ def test_a_filter_that_fails_rules_the_node_out_until_it_answers():
     plan, why = core.schedule(0), core.why("a")
     assert (plan.decisions, why.reason) == ([], "PluginFailed")
     assert "2 nodes could not be checked, as plugin flaky failed" in why.message
-    advice = dry_run(ShadowScheduler(core.config), core.snapshot(0), gang_of(job("b")))
-    assert (advice.verdict, advice.reason, advice.nodes) == ("Held", "PluginFailed", [])
+    for ask in (dry_run, dry_run_outside):
+        advice = ask(ShadowScheduler(core.config), core.snapshot(0), gang_of(job("b")))
+        assert (advice.verdict, advice.reason, advice.nodes) == ("Held", "PluginFailed", [])
     plugin.broken = False
     assert core.grants(plan.wake_at) == {"a": ["n1"]}
     assert core.schedule(100).wake_at is None

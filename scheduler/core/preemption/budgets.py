@@ -8,6 +8,9 @@ from scheduler.core.jobs import Entry
 from scheduler.core.model.disruption import DisruptionBudget, Health, PodHealth
 from scheduler.core.model.plan import Slot
 
+_UNKNOWN = PodHealth({}, Health.PENDING)
+"""In a slot of a task that a damaged record has lost."""
+
 
 class JobPods:
     """A job's pods as budgets see them. Where there is no real pod, its task's labels stand in."""
@@ -18,7 +21,7 @@ class JobPods:
         self._by_task = {task.name: PodHealth(gang.labels_of(task), health) for task in gang.tasks}
 
     def at(self, slot: Slot) -> PodHealth:
-        return self._real.get(slot) or self._by_task[slot.task]
+        return self._real.get(slot) or self._by_task.get(slot.task, _UNKNOWN)
 
     def cost(
         self, slots: Iterable[Slot], budgets: Iterable[DisruptionBudget]

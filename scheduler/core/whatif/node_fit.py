@@ -79,6 +79,9 @@ def dry_run_outside(
     elif cluster.fits(request, cluster.empty):
         verdict, reason = Verdict.BUSY, "InsufficientResources"
         message = f"{needs}; there is room for {largest} now."
+    elif any(cause.failed for cause in nodes.bad.values()):
+        verdict, reason = Verdict.HELD, "PluginFailed"
+        message = f"{needs}; a plugin failed on nodes that might take them."
     else:
         verdict, reason = Verdict.NEVER_FITS, "NeverFits"
         at_best = sum(map(len, cluster.place(most, [cluster.empty]) or ()))
