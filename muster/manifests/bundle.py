@@ -38,7 +38,7 @@ def read_job(
     A `List` of a Job and its PodGroup counts as one. `suffix` completes a `generateName`, and
     `namespace` is for a document that names none. Raises InvalidJob and nothing else.
     """
-    if len(list(islice(_unpack("", document), 3))) > 2:
+    if len(list(islice(unpack("", document), 3))) > 2:
         raise InvalidJob("expected one job, not a list of many")
     try:
         bundle = read_documents([("", document)], lambda: suffix, namespace, legacy)
@@ -61,7 +61,7 @@ def read_documents(
     """Read `(source, document)` pairs as one input, so that nothing is accepted unless all is."""
     bundle = Bundle()
     drafts: list[tuple[Job, bool, Reading]] = []
-    for source, raw in (item for pair in documents for item in _unpack(*pair)):
+    for source, raw in (item for pair in documents for item in unpack(*pair)):
         reading = Reading(source, suffix(), namespace, bundle.warnings, legacy)
         with reading.locate():
             if not isinstance(raw, dict):
@@ -79,7 +79,7 @@ def read_documents(
     return bundle
 
 
-def _unpack(source: str, document: object, depth: int = 0) -> Iterator[tuple[str, object]]:
+def unpack(source: str, document: object, depth: int = 0) -> Iterator[tuple[str, object]]:
     """Open JSON arrays and `List`s, whose typed form leaves the kind off its items."""
     items, shared = document, {}
     if isinstance(document, dict):
@@ -93,7 +93,7 @@ def _unpack(source: str, document: object, depth: int = 0) -> Iterator[tuple[str
         return
     for position, item in enumerate(items):
         place = f"{source}, item {position + 1}".removeprefix(", ")
-        yield from _unpack(place, shared | item if isinstance(item, dict) else item, depth + 1)
+        yield from unpack(place, shared | item if isinstance(item, dict) else item, depth + 1)
 
 
 def _finish_jobs(bundle: Bundle, drafts: list[tuple[Job, bool, Reading]]) -> None:

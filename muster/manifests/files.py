@@ -3,14 +3,13 @@
 import os
 import sys
 from collections.abc import Iterable, Iterator
-from functools import partial
 from pathlib import Path
 from random import Random
 
 from muster.errors import InvalidJob
 from muster.manifests.bundle import Bundle, read_documents
 from muster.manifests.parsing.decoding import load_documents
-from muster.manifests.parsing.limits import MAX_INPUT_BYTES
+from muster.manifests.parsing.limits import MAX_INPUT_BYTES, UNLIMITED, Budget
 from muster.manifests.parsing.problems import Reading, printable
 
 _EXTENSIONS = (".yaml", ".yml", ".json")
@@ -31,14 +30,18 @@ def read_paths(paths: Iterable[str | os.PathLike[str]], *, namespace: str | None
     return read_documents(documents, random_suffix, namespace)
 
 
-def read_bytes(
-    data: bytes, source: str = "input", *, namespace: str | None = None, seed: str | None = None
-) -> Bundle:
-    """Read YAML or JSON. `source` is what messages call it. One `seed` generates the same names."""
-    documents = list(_documents(data, source))
-    if not documents:
-        raise _empty(source)
-    return read_documents(documents, partial(random_suffix, Random(seed)), namespace)
+def read_bytes(data: bytes, source: str = "input", *, namespace: str | None = None) -> Bundle:
+    """Read YAML or JSON. `source` is what messages call it."""
+    return read_documents(named_documents(data, source), random_suffix, namespace)
+
+
+def named_documents(
+    data: bytes, source: str, budget: Budget = UNLIMITED
+) -> list[tuple[str, object]]:
+    """Parsed but unchecked, each with what messages call it."""
+    if documents := list(_documents(data, source, budget)):
+        return documents
+    raise _empty(source)
 
 
 def read_file(path: str) -> bytes:
@@ -76,8 +79,10 @@ def _files(path: str) -> list[str]:
     return files
 
 
-def _documents(data: bytes, source: str) -> Iterator[tuple[str, object]]:
+def _documents(
+    data: bytes, source: str, budget: Budget = UNLIMITED
+) -> Iterator[tuple[str, object]]:
     with Reading(source).locate():
-        documents = load_documents(data)
+        documents = load_documents(data, budget)
     for position, document in enumerate(documents, 1):
         yield (f"{source}, document {position}" if len(documents) > 1 else source), document

@@ -103,6 +103,16 @@ def kind_of(document: Json) -> tuple[str, str] | None:
     return document["apiVersion"], document["kind"]
 
 
+def is_other_object(document: object) -> bool:
+    """Whether it says that it is of a known kind that is not a job."""
+    if not isinstance(document, dict):
+        return False
+    return (
+        str(document.get("apiVersion")).rpartition("/")[0],
+        str(document.get("kind")),
+    ) in _OBJECTS
+
+
 def read_object(document: Json, version: str, kind: str, reading: Reading) -> Json:
     """Check an object that is not a job, and give it the default namespace."""
     known = _OBJECTS.get((version.rpartition("/")[0], kind))

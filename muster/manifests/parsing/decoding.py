@@ -5,6 +5,7 @@ import json
 import math
 import re
 from collections.abc import Iterator
+from itertools import islice
 from typing import Any
 
 import yaml
@@ -24,6 +25,7 @@ _BOOLEANS = {
 _INTEGER = re.compile(r"[-+]?(?:0x[0-9a-fA-F_]+|0o[0-7_]+|[0-9][0-9_]*)")
 _FLOAT = re.compile(r"[-+]?(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+)(?:[eE][-+]?[0-9]+)?")
 _JSON_GAP = re.compile(r"\s*")
+_JSON_TOKEN = re.compile(r'"(?:[^"\\]++|\\.)*+"?|([,[{])')
 _CORE_TAG = "tag:yaml.org,2002:"
 
 
@@ -38,21 +40,29 @@ def decode_text(data: bytes) -> str:
         raise FieldError(f"line {line}", "is not UTF-8 or UTF-16 text; save it as UTF-8") from None
 
 
-def load_documents(data: bytes) -> list[Any]:
+def load_documents(data: bytes, budget: limits.Budget = limits.UNLIMITED) -> list[Any]:
     """Every document in YAML, JSON or JSON lines. Empty documents are left out."""
     text = decode_text(data)
     json_problem = None
     if text.lstrip().startswith(("{", "[")):
         try:
-            return list(_json_documents(text))
+            _check_json_size(text, budget)
+            return budget.take(_json_documents(text))
         except json.JSONDecodeError as error:  # It may be YAML in flow style.
             json_problem = FieldError(f"line {error.lineno}", f"not valid JSON: {error.msg}")
     try:
-        return [document for document in _Yaml(text).documents() if document is not None]
+        return [document for document in _Yaml(text, budget).documents() if document is not None]
     except yaml.YAMLError as error:
         if json_problem and re.match(r'[\s\[]*\{\s*"', text):
             raise json_problem from None
         raise _explain(error, text) from None
+
+
+def _check_json_size(text: str, budget: limits.Budget) -> None:
+    """Before it is parsed: a value begins a document, or follows a comma or an opening bracket."""
+    if sum(map(text.count, ",[{")) > budget.values:
+        marks = (token for token in _JSON_TOKEN.finditer(text) if token.lastindex)
+        budget.check(values=sum(1 for _ in islice(marks, budget.values + 1)))
 
 
 def _json_documents(text: str) -> Iterator[Any]:
@@ -107,18 +117,28 @@ def _explain(error: yaml.YAMLError, text: str) -> FieldError:
 class _Yaml:
     """Builds values from parser events, so that depth and aliases are bounded before they cost."""
 
-    def __init__(self, text: str) -> None:
+    def __init__(self, text: str, budget: limits.Budget) -> None:
+        self._budget = budget
+        self._documents = self._values = 0
         self._events: Iterator[Any] = yaml.parse(text, Loader=_LOADER)
-        self._anchors: dict[str, tuple[Any, int]] = {}
+        self._anchors: dict[str, tuple[Any, int, int]] = {}
         self._size = 0
         self._aliased = 0
 
     def documents(self) -> Iterator[Any]:
         for event in self._events:
             if isinstance(event, yaml.DocumentStartEvent):
-                yield self._value(next(self._events), 0)
+                yield self._document(next(self._events), 0)
 
-    def _value(self, event: Any, depth: int) -> Any:
+    def _document(self, event: Any, depth: int) -> Any:
+        self._documents += 1
+        self._budget.check(documents=self._documents - 1)  # One may be the list of the others.
+        return self._value(event, depth, lists_documents=depth == 0)
+
+    def _value(self, event: Any, depth: int, lists_documents: bool = False) -> Any:
+        self._values += 1
+        if self._values > self._budget.values + 1:  # A key is counted for a moment.
+            self._budget.check(values=self._values)
         if isinstance(event, yaml.AliasEvent):
             return self._alias(event)
         if depth > limits.MAX_DEPTH:
@@ -126,7 +146,7 @@ class _Yaml:
         tag = (event.tag or "").removeprefix(_CORE_TAG)
         if tag not in ("", "!", "str", "int", "float", "bool", "null", "map", "seq"):
             raise _at(event, f"the tag {event.tag[:80]!r} is not supported")
-        before = self._size
+        before = self._size, self._values
         self._size += limits.VALUE_BYTES
         value: Any
         if isinstance(event, yaml.ScalarEvent):
@@ -134,17 +154,20 @@ class _Yaml:
             is_text = tag in ("!", "str") or (not tag and event.style)
             value = event.value if is_text else _unquoted(event.value)
         elif isinstance(event, yaml.SequenceStartEvent):
-            value = [self._value(item, depth + 1) for item in self._until(yaml.SequenceEndEvent)]
+            read = self._document if lists_documents else self._value
+            value = [read(item, depth + 1) for item in self._until(yaml.SequenceEndEvent)]
         else:
             value = self._mapping(depth + 1)
         if event.anchor:
-            self._anchors[event.anchor] = (value, self._size - before)
+            self._anchors[event.anchor] = value, self._size - before[0], self._values - before[1]
         return value
 
     def _alias(self, event: Any) -> Any:
         if event.anchor not in self._anchors:
             raise _at(event, f"*{event.anchor[:80]} names no complete anchor above it")
-        value, size = self._anchors[event.anchor]
+        value, size, values = self._anchors[event.anchor]
+        self._values += values
+        self._budget.check(values=self._values)
         self._size += size
         self._aliased += size
         if self._aliased > limits.MAX_ALIAS_BYTES:
@@ -158,7 +181,9 @@ class _Yaml:
             if not isinstance(event, yaml.ScalarEvent):
                 raise _at(event, "a key must be text; is this a template with {{ }} left in it?")
             self._value(event, depth)
-            key, value = event.value, self._value(next(self._events), depth)
+            self._values -= 1
+            key = event.value
+            value = self._value(next(self._events), depth, (key, depth) == ("items", 1))
             if key == "<<" and not event.style:
                 for base in value if isinstance(value, list) else [value]:
                     if not isinstance(base, dict):

@@ -8,13 +8,14 @@ import orjson
 from fastapi import Path, Query, Request, Response
 from fastapi.exceptions import RequestValidationError
 
-from muster.errors import JobNotFound, MusterError
+from muster.errors import InvalidJob, JobNotFound, MusterError
 from muster.models.advice import AdviceReply
 from muster.models.reasons import Reader
-from muster.models.wire import BadRequest
+from muster.models.wire import BadRequest, skipped_objects
 from orchestrator.api.access import JOBS, Caller, Resource
+from orchestrator.api.bodies import RequestBody
 from orchestrator.api.context import NAME_PATTERN, TheCaller, TheService, new_router
-from orchestrator.backend.advice.proposal import read_question
+from orchestrator.backend.advice.proposal import as_job
 from orchestrator.backend.advice.snapshot import simulator_input
 from orchestrator.backend.advice.workloads import TYPES, WorkloadType, pods_of, reason_for
 from orchestrator.service import Service, core_settings
@@ -83,9 +84,13 @@ async def dry_run(
     ] = "default",
 ) -> AdviceReply:
     """What submitting the job now would do. Changes nothing."""
-    job, warnings = await asyncio.to_thread(read_question, await request.body(), namespace)
-    await caller.require("create", JOBS, job.namespace)
-    advice = await service.advisor.dry_run(job)
+    body = await RequestBody.of(request, namespace)
+    if (count := len(body.jobs)) != 1:
+        raise InvalidJob(f"a dry run is for one job, and the request holds {count}")
+    body.documents = [(source, as_job(document)) for source, document in body.documents]
+    bundle = await body.read(caller)
+    warnings = [*bundle.warnings, *skipped_objects(bundle.objects)]
+    advice = await service.advisor.dry_run(bundle.jobs[0])
     advice.warnings = list(dict.fromkeys([*warnings, *advice.warnings]))
     return await _reply(caller, advice)
 

@@ -1,6 +1,5 @@
 """The route that submits jobs."""
 
-import asyncio
 import uuid
 from collections.abc import Iterator
 from typing import Annotated
@@ -9,7 +8,6 @@ from fastapi import Header, Query, Request, Response
 
 from activities.pods.secret_env import SecretData
 from muster.errors import InvalidJob, MusterError
-from muster.manifests import Bundle, read_bytes
 from muster.models import dependencies
 from muster.models.job import Job
 from muster.models.wire import (
@@ -20,15 +18,13 @@ from muster.models.wire import (
     TooLarge,
     skipped_objects,
 )
-from orchestrator.api.access import JOBS
+from orchestrator.api.bodies import ADVICE, MAX_JOBS, RequestBody
 from orchestrator.api.context import NAME_PATTERN, TheCaller, TheService, as_seen_by, new_router
 from orchestrator.backend.jobs import Jobs
 from orchestrator.backend.secret_values import take_secrets
 from scheduler.concurrency import map_concurrently
 from scheduler.records.origin import Origin, digest, user_submitter
 
-MAX_JOBS = 1000
-_INLINE_BYTES = 16 << 10
 _JOB = {"$ref": "#/components/schemas/Job"}
 _BODY = {
     "required": True,
@@ -71,10 +67,12 @@ async def submit(
     """Every job is checked before any is submitted."""
     submitter = user_submitter(caller.name)
     origin = Origin(submitter=submitter, request_id=digest(submitter, key or uuid.uuid4().hex))
-    bundle = await read_bundle(request, namespace, origin.request_id)
-    _check_count(bundle)
-    for each in sorted({job.namespace for job in bundle.jobs}):
-        await caller.require("create", JOBS, each)
+    body = await RequestBody.of(request, namespace)
+    if (count := len(body.jobs)) > MAX_JOBS:
+        raise TooLarge(f"the request holds {count:,} jobs, and the limit is {MAX_JOBS:,}; {ADVICE}")
+    bundle = await body.read(caller, seed=origin.request_id)
+    if not bundle.jobs:
+        raise InvalidJob("; ".join(["the request holds no job", *skipped_objects(bundle.objects)]))
     caller.access.writes.charge(caller.name, len(bundle.jobs) - 1)
     secrets = await take_secrets(service.context, bundle)
     warnings = [*bundle.warnings, *skipped_objects(bundle.objects)]
@@ -91,24 +89,6 @@ async def submit(
     if len(items) == 1 and not as_list:
         return items[0]
     return SubmittedJobs(items=items, warnings=warnings)
-
-
-async def read_bundle(request: Request, namespace: str, seed: str) -> Bundle:
-    """The jobs and other objects of a body in JSON or YAML, whatever its Content-Type says."""
-    body = await request.body()
-    if len(body) <= _INLINE_BYTES:
-        return read_bytes(body, "request", namespace=namespace, seed=seed)
-    return await asyncio.to_thread(read_bytes, body, "request", namespace=namespace, seed=seed)
-
-
-def _check_count(bundle: Bundle) -> None:
-    if not bundle.jobs:
-        raise InvalidJob("; ".join(["the request holds no job", *skipped_objects(bundle.objects)]))
-    if len(bundle.jobs) > MAX_JOBS:
-        raise TooLarge(
-            f"the request holds {len(bundle.jobs):,} jobs, and the limit is {MAX_JOBS:,}; "
-            "send fewer at a time, or use a sweep"
-        )
 
 
 async def _submit_several(

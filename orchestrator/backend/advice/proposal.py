@@ -1,31 +1,17 @@
 """Reads a dry run's body: the short form of Volcano's proposal, or any one job."""
 
 from muster.errors import InvalidJob
-from muster.manifests import read_bytes
-from muster.manifests.bundle import read_documents
-from muster.manifests.files import random_suffix
-from muster.manifests.parsing.decoding import load_documents
-from muster.manifests.parsing.problems import Reading
-from muster.models.job import Job
-from muster.models.wire import skipped_objects
 from muster.values.base import Json
 
 _ANY_IMAGE = "registry.k8s.io/pause"
 _OTHER_FORMS = {"tasks", "kind", "apiVersion", "command", "image"}
 
 
-def read_question(body: bytes, namespace: str) -> tuple[Job, list[str]]:
-    """Returns the job and its warnings."""
-    with Reading("request").locate():
-        documents = load_documents(body)
-    only = documents[0] if len(documents) == 1 else None
-    if isinstance(only, dict) and _is_short_form(only):
-        bundle = read_documents([("request", _as_job(only))], random_suffix, namespace)
-    else:
-        bundle = read_bytes(body, "request", namespace=namespace)
-    if len(bundle.jobs) != 1:
-        raise InvalidJob(f"a dry run is for one job, and the request holds {len(bundle.jobs)}")
-    return bundle.jobs[0], [*bundle.warnings, *skipped_objects(bundle.objects)]
+def as_job(document: object) -> object:
+    """The native job that the short form stands for. Any other document stays as it is."""
+    if isinstance(document, dict) and _is_short_form(document):
+        return _expanded(document)
+    return document
 
 
 def _is_short_form(document: Json) -> bool:
@@ -33,7 +19,7 @@ def _is_short_form(document: Json) -> bool:
     return bool(keys & {"template", "replicas"}) and not keys & _OTHER_FORMS
 
 
-def _as_job(short: Json) -> Json:
+def _expanded(short: Json) -> Json:
     """Other keys are the native job's, such as `priority`. Malformed parts go on to be refused."""
     job = dict(short)
     template = job.pop("template", None)
