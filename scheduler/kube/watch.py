@@ -49,7 +49,7 @@ class Watch:
             try:
                 if stale:
                     await self.relist()
-                    stale, self.connected = False, True
+                    stale = False
                 await self._follow()
                 pause = 0.1
             except ApiError as error:
