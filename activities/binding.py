@@ -1,5 +1,6 @@
 """The activity that creates a gang's pods unbound, and only then lets them start."""
 
+import asyncio
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from typing import TypeVar
@@ -11,10 +12,11 @@ from activities.payloads import BindInput, Bound, RehearsalInput, Setback
 from activities.podgroups.offers import require_thawed
 from activities.podgroups.volcano import prepare_group
 from activities.pods.bind import bind_to_node
-from activities.pods.companions import create_companions, create_owned
+from activities.pods.companions import NAME_TAKEN, create_companions, create_owned
 from activities.pods.gpus import mask_gpus
 from activities.pods.members import member_pod, slot_of, template_of
 from activities.pods.pre_bind import PreBind, needs_pre_bind
+from activities.pods.quota import delete_ended_pods
 from activities.pods.rehearsal import start_obstacle
 from activities.pods.secret_env import await_secret
 from activities.validation.validator import spec_hash
@@ -34,6 +36,8 @@ from scheduler.records.record import Edit, JobRecord
 T = TypeVar("T")
 
 _TRIES_BEFORE_LASTING = 5
+_RECOUNT_TRIES, _RECOUNT_SECONDS = 40, 0.1
+"""How long a quota is given to notice that pods were deleted."""
 _WRITES_IN_FLIGHT = 32
 """Over all binds. It leaves connections free for the Lease, the leader's decisions and the API."""
 
@@ -87,9 +91,53 @@ class _Bind:
         try:
             if self._wanted.first:
                 await create_companions(self._kube, self._job, record)
-            pods = await self._for_each_pod(lambda at: self._create(at, record))
+            pods, over_quota = await self._create_within_quota(record)
         except ApiError as error:
             return await self._creation_setback(error)
+        if over_quota is None:
+            return await self._start_all(record, [pods[at] for at in sorted(pods)])
+        if not pods or self._job.minimum > 1 or len(self._job.tasks) > 1:
+            return await self._creation_setback(over_quota)
+        # One pod is a whole gang here, so those that the quota has room for need not wait.
+        left_out = set(range(len(self._launches))) - pods.keys()
+        self._launches = [self._launches[at] for at in sorted(pods)]
+        if setback := await self._start_all(record, [pods[at] for at in sorted(pods)]):
+            return setback.model_copy(update={"launches": None})
+        return Setback(reason="QuotaExceeded", message=str(over_quota), launches=left_out)
+
+    async def _create_within_quota(
+        self, record: JobRecord
+    ) -> tuple[dict[int, Json], ApiError | None]:
+        """Returns the pods by position, and the quota's refusal if some are missing."""
+        pods: dict[int, Json] = {}
+
+        async def create_missing() -> ApiError | None:
+            refusals: list[ApiError] = []
+
+            async def create(position: int) -> None:
+                try:
+                    if not (refusals or position in pods):
+                        pods[position] = await self._create(position, record)
+                except ApiError as error:
+                    if not exceeds_quota(error):
+                        raise
+                    refusals.append(error)  # Raised, it would cancel creates that were counted.
+
+            await self._for_each_pod(create)
+            return next(iter(refusals), None)
+
+        refusal = await create_missing()
+        if refusal and "count/pods" in str(refusal):
+            missing = len(self._launches) - len(pods)
+            goal = len(pods) + await delete_ended_pods(self._kube, record, self._wanted, missing)
+            for _ in range(_RECOUNT_TRIES):
+                if len(pods) >= goal:
+                    break
+                await asyncio.sleep(_RECOUNT_SECONDS)
+                refusal = await create_missing()
+        return pods, refusal
+
+    async def _start_all(self, record: JobRecord, pods: list[Json]) -> Setback | None:
         # The preempt step marks the record as stopping, and then lists the pods. So either it finds
         # the pods created above, or this read finds its mark and none of them is started.
         record = await self._context.read(self._wanted.ticket)
@@ -256,6 +304,8 @@ class _Bind:
     async def _creation_setback(self, error: ApiError) -> Setback:
         if exceeds_quota(error):
             return await self._rehearsed(Setback(reason="QuotaExceeded", message=str(error)))
+        if error.reason == NAME_TAKEN:  # The next attempt's pods have other names.
+            return Setback(reason=NAME_TAKEN, message=str(error))
         if is_permanent(error):
             return Setback(reason="Refused", message=str(error), permanent=True)
         await self._retry_unless_lasting(error)

@@ -2,6 +2,7 @@
 
 import asyncio
 from contextlib import suppress
+from dataclasses import replace
 
 from temporalio import activity
 
@@ -31,7 +32,8 @@ from scheduler.records.record import Edit, JobRecord
 _VIEW_PATIENCE_SECONDS = 2.0
 _LARGEST_RESULT_BYTES = 200_000
 LOG_TAIL_LINES, LOG_TAIL_BYTES = 40, 4096
-_GONE = PodObservation(fate=Fate.EVICTED, alive=False, problem="it was deleted")
+_GONE = PodObservation(fate=Fate.EVICTED, alive=False, problem="it was deleted", disrupted=True)
+"""With no word of how it went, it gets the benefit of the doubt."""
 
 
 class Monitoring:
@@ -62,7 +64,8 @@ class Monitoring:
         )
         size = 0
         for name, known in watched.pods.items():
-            if (observation := observe(pods[name]) if name in pods else _GONE) == known:
+            observation = observe(pods[name]) if name in pods else self._vanished(record, name)
+            if observation == known:
                 continue
             size += (
                 200 + len(name) + len((observation.problem + (observation.message or "")).encode())
@@ -113,6 +116,13 @@ class Monitoring:
         unfinished = [key for key, job in jobs.items() if not (job.phase and job.phase.final)]
         cycle = _deadlock(self._context.view, wanted.ticket.key, unfinished)
         return Dependencies(jobs=jobs, cycle=cycle)
+
+    def _vanished(self, record: JobRecord, name: str) -> PodObservation:
+        """A policy may ask how a deleted pod went, and most are gone within a moment."""
+        if (last := self._context.view.vanished.get((record.uid, name))) is None:
+            return _GONE
+        problem = last.problem if last.fate is Fate.EVICTED else _GONE.problem
+        return observe(replace(last, fate=Fate.EVICTED, alive=False, problem=problem))
 
     async def _is_member(self, wanted: LogInput) -> bool:
         """Any Temporal client can ask for a log, and must not get that of just any pod."""

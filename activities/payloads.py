@@ -113,6 +113,8 @@ class BindInput(Model):
     launches: list[Launch]
     first: bool
     """The round's first pods. Later ones may reuse a slot whose node has changed since."""
+    busy: Slots = Field(default_factory=dict)
+    """The slots of the other pods that the workflow still follows."""
     revision: int | None = None
     """Of the workflow's request, so that a bind that runs late can tell."""
 
@@ -158,6 +160,8 @@ class PodObservation(Model):
     exit_codes: dict[str, int] | None = None
     """By container, the first to fail first."""
     message: str | None = None
+    disrupted: bool = False
+    """It has ended, with Kubernetes' DisruptionTarget condition."""
 
 
 class MonitorInput(Model):

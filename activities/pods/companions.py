@@ -2,6 +2,7 @@
 
 from activities.pods.claims import create_claims
 from activities.rendering import build_companions
+from muster.errors import InvalidJob
 from muster.models.job import Job
 from muster.values.base import Json
 from scheduler.kube import kinds
@@ -10,6 +11,7 @@ from scheduler.kube.errors import ApiError, exceeds_quota
 from scheduler.kube.kinds import Kind
 from scheduler.records.record import JobRecord
 
+NAME_TAKEN = "PodNameTaken"
 KINDS = {
     kind.name: kind
     for kind in (
@@ -19,6 +21,17 @@ KINDS = {
         kinds.NETWORK_POLICY,
     )
 }
+
+
+async def check_names_are_free(kube: KubeClient, job: Job) -> None:
+    """Refuse a job that would wait for its turn only to find another's object in its way."""
+    for companion in build_companions(job):
+        kind, name = KINDS[companion["kind"]], companion["metadata"]["name"]
+        existing = kind is not kinds.NETWORK_POLICY and await kube.get(kind, job.namespace, name)
+        if existing and not _owner_uids(existing, job.name):
+            raise InvalidJob(
+                f"the job needs a {kind.name} named {name}, and that name is taken", field="name"
+            )
 
 
 async def create_companions(kube: KubeClient, job: Job, record: JobRecord) -> None:
@@ -44,14 +57,20 @@ async def create_owned(kube: KubeClient, kind: Kind, obj: Json, record: JobRecor
                 raise
         if (existing := await kube.get(kind, record.namespace, name)) is None:
             continue
-        owners = existing["metadata"].get("ownerReferences", ())
-        uids = [o["uid"] for o in owners if (o["kind"], o["name"]) == ("PodGroup", record.name)]
+        uids = _owner_uids(existing, record.name)
         if record.uid in uids:
             return existing
         if not uids:
             if kind is kinds.NETWORK_POLICY:
                 return existing  # As under Volcano, a user's own policy of that name stands.
-            raise ApiError(422, f"{kind.name} {name} exists already and is not this job's")
+            message = f"{kind.name} {name} exists already and is not this job's"
+            raise ApiError(422, message, NAME_TAKEN if kind is kinds.POD else "")
         # An earlier job of this name left it, and the garbage collector has not got to it.
         await kube.delete(kind, record.namespace, name, existing["metadata"]["uid"])
     raise ApiError(429, f"an earlier job's {kind.name} {name} is still being deleted")
+
+
+def _owner_uids(obj: Json, job: str) -> list[str]:
+    """Of the jobs of this name that own it."""
+    owners = obj["metadata"].get("ownerReferences", ())
+    return [owner["uid"] for owner in owners if (owner["kind"], owner["name"]) == ("PodGroup", job)]

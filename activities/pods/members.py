@@ -2,6 +2,7 @@
 
 from activities.payloads import Launch
 from activities.rendering import build_hook_pod, build_pod
+from muster.manifests.checks.names import is_label_value
 from muster.models.job import Job
 from muster.values.base import Json
 from scheduler.core.model.plan import Slot
@@ -9,6 +10,7 @@ from scheduler.protocol import Mode
 from scheduler.records.pods import GATE, ROUND, SCHEDULER_NAME, SLOT
 from scheduler.records.record import JobRecord
 
+_QUEUE = "volcano.sh/queue-name"
 SCHEDULERS = {
     Mode.MUSTER: SCHEDULER_NAME,
     Mode.NATIVE: "default-scheduler",
@@ -37,12 +39,16 @@ def member_pod(job: Job, launch: Launch, attempt: int, record: JobRecord) -> Jso
     pod = rendered_pod(job, launch, attempt, record.mode)
     metadata, spec = pod["metadata"], pod["spec"]
     metadata["ownerReferences"] = [record.owner_reference()]
+    queue = record.raw["spec"]["queue"]
+    if is_label_value(queue):
+        metadata["labels"] = {**metadata["labels"], _QUEUE: queue}
     metadata["annotations"] = {
         **metadata.get("annotations", {}),
         ROUND: str(record.request.round),
         SLOT: f"{launch.task}/{launch.slot}",
         "scheduling.k8s.io/group-name": record.name,
-        "scheduling.volcano.sh/queue-name": record.raw["spec"]["queue"],
+        "scheduling.volcano.sh/queue-name": queue,
+        _QUEUE: queue,
         "volcano.sh/task-spec": f"{launch.hook}-exec" if launch.hook else launch.task,
     }
     if record.mode is Mode.MUSTER:

@@ -14,6 +14,7 @@ def observe(pod: JobPod) -> PodObservation:
         ready=pod.ready,
         restarts=pod.restarts,
         problem=pod.problem,
+        disrupted=pod.disrupted and not pod.alive,
     )
     if not pod.alive or pod.restarts:
         exits = _exits(pod.raw)

@@ -22,7 +22,7 @@ class RollCall:
     ) -> None:
         self._record = record
         self._prepared = bool(checkpoint.state.get("round", {}).get("prepared"))
-        self._work_lists = {task.name for task in job.tasks if job.sweep or task.completions}
+        self._work_lists = {task.name for task in job.tasks if job.lists_work(task)}
         self.tasks = {task.name: TaskCheckpoint() for task in job.tasks} | (checkpoint.tasks or {})
         """The checkpoint's, brought up to date by `sort`."""
         self._pods = [(pod, _launch(pod, record)) for pod in pods if pod.slot.task in self.tasks]

@@ -2,7 +2,7 @@
 
 from functools import lru_cache
 
-from muster.manifests.checks.plugins import plugin_options
+from muster.manifests.checks.plugins import plugin_options, pods_per_job
 from muster.models.job import Job, Task
 
 MAX_INLINE_PEERS = 256
@@ -22,15 +22,6 @@ def rank(job: Job, task: Task, index: int) -> int:
 def subdomain(job: Job) -> str:
     """The name of the job's headless Service."""
     return plugin_options(job).get("jobset", {}).get("subdomain") or job.name
-
-
-def pods_per_job(job: Job, task: Task) -> int | None:
-    """In a JobSet, the size of each of the task's child Jobs."""
-    options = plugin_options(job).get("jobset")
-    if options is None:
-        return None
-    sizes = dict(entry.split(":") for entry in options["pods-per-job"].split(",") if entry)
-    return int(sizes.get(task.name, task.total or 1))
 
 
 def hosts(job: Job, task: Task) -> tuple[str, ...]:

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from activities.rendering import frameworks, peers
 from activities.rendering.companions import host_key
 from activities.rendering.draft import PodDraft
-from muster.manifests.checks.plugins import Options
+from muster.manifests.checks.plugins import Options, pods_per_job
 
 _SSH_FILES = ("id_rsa", "id_rsa.pub", "authorized_keys", "config")
 _COMPLETION_INDEX = "batch.kubernetes.io/job-completion-index"
@@ -53,10 +53,10 @@ def _batch(pod: PodDraft, options: Options) -> None:
 
 def _jobset(pod: PodDraft, options: Options) -> None:
     job, task = pod.job, pod.task
-    size = peers.pods_per_job(job, task) or 1
+    size = pods_per_job(job, task) or 1
     child, index = divmod(pod.index, size)
     name = f"{job.name}-{task.name}-{child}"
-    counts = [each.total // (peers.pods_per_job(job, each) or 1) for each in job.tasks]
+    counts = [each.total // (pods_per_job(job, each) or 1) for each in job.tasks]
     position = [each.name for each in job.tasks].index(task.name)
     marks: dict[str, object] = {
         "jobset-name": job.name,

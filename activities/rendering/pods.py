@@ -25,6 +25,8 @@ def build_pod(job: Job, task: Task, index: int, attempt: int) -> Json:
         MUSTER_WORLD_SIZE=peers.world_size(job),
         JOB_COMPLETION_INDEX=index,
     )
+    if task.topology and (partition := task.topology.partition):
+        pod.labels["volcano.sh/partition-id"] = str(index // partition.size)
     if job.has_peers:
         _add_peers(pod)
     if job.sweep:
@@ -68,9 +70,10 @@ def _add_basics(pod: PodDraft, task_name: str, attempt: int) -> None:
         # Selectors and field references written for Volcano keep working.
         "volcano.sh/job-name": job.name,
         "volcano.sh/job-namespace": job.namespace,
-        "volcano.sh/task-spec": task_name,
     }
-    pod.annotations |= {"volcano.sh/task-spec": task_name, "volcano.sh/task-index": index}
+    for marks in (pod.labels, pod.annotations):
+        marks |= {"volcano.sh/task-spec": task_name, "volcano.sh/task-index": index}
+    pod.annotations["volcano.sh/job-name"] = job.name
     pod.spec.setdefault("restartPolicy", "Never")
     if job.priority_class_name and not pod.spec.get("priorityClassName"):
         pod.spec["priorityClassName"] = job.priority_class_name

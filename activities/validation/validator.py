@@ -9,6 +9,7 @@ from tenacity import retry, retry_if_exception, stop_after_attempt, wait_fixed
 
 from activities.context import Context
 from activities.payloads import Launch
+from activities.pods.companions import check_names_are_free
 from activities.pods.members import rendered_pod, template_of
 from muster.errors import InvalidJob
 from muster.manifests.profiles import apply_profile, read_profile
@@ -84,6 +85,7 @@ class JobValidator:
         tasks = await map_concurrently(lambda task: self._real_task(job, task, mode), job.tasks)
         gang = scheduling_view(job.model_copy(update={"tasks": tasks}))
         await self._check_policy(gang)
+        await check_names_are_free(self._context.kube, job)
         if mode is not Mode.NATIVE:
             gang = await self._in_its_queue(gang, mode)
         if len(pack(gang)) > _LARGEST_GANG_BYTES:
@@ -206,7 +208,7 @@ def _unhonoured_without_core(job: Job, mode: Mode) -> list[str]:
         if used:
             raise InvalidJob(f"{field}: needs Muster's scheduler, and {cause}")
     advisory = {
-        "topology.preferred": topologies,
+        "topology.preferred": any(topology.preferred is not None for topology in topologies),
         "priority": job.priority,
         "preemption": job.preemption,
         "slaWaitingTime": job.sla_waiting_time,

@@ -227,6 +227,10 @@ class Job(Spec):
         )
         return min(int(awaited), task.replicas)
 
+    def lists_work(self, task: Task) -> bool:
+        """Whether its indexes are pieces of work that stay done, and not members of a gang."""
+        return bool(self.sweep or self.independent_pods) or task.completions is not None
+
     def required_successes(self, task: Task) -> int:
         """How many of this task's pods must succeed in a job that continues past failures."""
         if task.min_available is not None:

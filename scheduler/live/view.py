@@ -8,6 +8,8 @@ from collections.abc import Callable, Collection
 from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
 
+from cachetools import TTLCache
+
 from muster.models.status import Phase
 from muster.values.base import Json
 from scheduler.core import Scheduler
@@ -39,6 +41,7 @@ CORE_KINDS = (
     kinds.VOLUME_CLAIM,
     kinds.STORAGE_CLASS,
 )
+_MOST_VANISHED = 2048
 
 
 class Observer:
@@ -92,6 +95,8 @@ class ClusterView:
         """A job's change cannot reach the core until the watch of pods has caught up."""
         self._pods: dict[str, dict[str, JobPod]] = {}
         self._live_pods: dict[str, dict[str, JobPod]] = {}
+        self.vanished: TTLCache[tuple[str, str], JobPod] = TTLCache(_MOST_VANISHED, 600)
+        """By job's UID and name, the last state of pods that were deleted from a running job."""
         self._job_of_pod: dict[str, str] = {}
         self._changed_objects: dict[tuple[Kind, str], tuple[Json, bool]] = {}
         self._changed_jobs: set[str] = set()
@@ -264,6 +269,10 @@ class ClusterView:
         key, pod = key_of(obj), None
         if not deleted:
             pod = read_job_pod(obj) or read_adopted_pod(obj, self.scheduler_names)
+        elif last := read_job_pod(obj):
+            record = self.jobs.get(last.job)
+            if record and not (record.finished or record.allocation.stopping):
+                self.vanished[last.group_uid, last.name] = last
         before = self._job_of_pod.pop(key, None)
         if pod is None or not pod.charged_to_job:
             self._on_object(kinds.POD, obj, deleted)

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from muster.manifests.readers.podgroup import GROUP_KEYS
 from muster.values.base import Json
+from muster.values.quantity import parse_quantity
 from scheduler.core.model.disruption import PodHealth, read_health
 from scheduler.core.model.plan import Place, Slot
 from scheduler.core.model.resources import PodSize, pod_size
@@ -39,6 +40,14 @@ _REJECTIONS = (
     "TopologyAffinityError",
     "SMTAlignmentError",
 )
+# What the kubelet says of a pod that it evicts: past a limit, or past a request on a full node.
+_PAST_LIMIT = re.compile(r"exceeded its local ephemeral storage limit|exceeds the (total )?limit")
+_AMOUNT = r"([0-9]{1,20}(?:\.[0-9]{1,9})?(?:[KMGTPE]i|[mkMGTPE])?)"
+_PAST_REQUEST = re.compile(
+    rf"was using {_AMOUNT}, (?:request is|which exceeds its request of) {_AMOUNT}"
+)
+_LEAST_OVERUSE = 16 * 2**20
+"""A pod that requests no disk is said to be past its request for a few lines of log."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -70,6 +79,11 @@ class JobPod:
     @property
     def gated(self) -> bool:
         return bool(self.raw["spec"].get("schedulingGates"))
+
+    @property
+    def disrupted(self) -> bool:
+        conditions = (self.raw.get("status") or {}).get("conditions") or ()
+        return any((c["type"], c.get("status")) == ("DisruptionTarget", "True") for c in conditions)
 
     @property
     def charged_to_job(self) -> bool:
@@ -179,6 +193,8 @@ def _fate(pod: Json, conditions: dict[str, Json]) -> tuple[Fate, str]:
     if ready.get("reason") == "Evict":  # Volcano says why here, and then deletes the pod.
         cause = "Reclaimed" if "reclaim" in ready.get("message", "") else "Preempted"
         return Fate.EVICTED, f"{cause}: by Volcano"
+    if phase == "Failed" and status.get("reason") == "Evicted" and _overused(status):
+        return Fate.FAILED, ""
     if "deletionTimestamp" in pod["metadata"]:
         return Fate.EVICTED, _cause(disruption) if disrupted else "it was deleted"
     if phase == "Failed" and status.get("reason", "").startswith(_REJECTIONS):
@@ -195,6 +211,16 @@ def _fate(pod: Json, conditions: dict[str, Json]) -> tuple[Fate, str]:
         if waiting and waiting.get("reason") and waiting["reason"] not in _ORDINARY_WAITS:
             return fate, _cause(waiting)
     return fate, ""
+
+
+def _overused(status: Json) -> bool:
+    """Whether its own use of memory or disk got it evicted, as it would again on any node."""
+    message = status.get("message", "")
+    excesses = (
+        parse_quantity(used) - parse_quantity(requested)
+        for used, requested in _PAST_REQUEST.findall(message)
+    )
+    return bool(_PAST_LIMIT.search(message)) or sum(excesses) >= _LEAST_OVERUSE
 
 
 def _cause(source: Json) -> str:

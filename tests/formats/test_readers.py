@@ -32,7 +32,7 @@ def rules(owner):
 def test_volcano_defaults():
     job = read(volcano(task("", 2), task("b", 3, minAvailable=1), runningEstimate="1h"))
     assert [each.name for each in job.tasks] == ["default0", "b"]
-    assert (job.min_available, job.max_retry, job.on_pod_failure) == (3, 3, "Continue")
+    assert (job.min_available, job.max_retry, job.on_pod_failure) == (3, 2, "Continue")
     assert job.running_estimate == 3600
 
 
@@ -99,7 +99,7 @@ def test_parallelism_is_the_gang(spec, replicas, total):
 def test_batch_controls():
     restarting = template({"restartPolicy": "OnFailure", "priorityClassName": "high"})
     job = read(batch(template=restarting, backoffLimit=2, activeDeadlineSeconds=60, suspend=True))
-    assert (job.restart_limit, job.active_deadline, job.hold) == (2, 60, True)
+    assert (job.restart_limit, job.active_deadline, job.hold) == (1, 60, True)
     assert job.priority_class_name == "high"
     assert not read(batch({"labels": {"kueue.x-k8s.io/queue-name": "q"}}, suspend=True)).hold
 
@@ -119,6 +119,7 @@ def test_pod_failure_policy():
     assert (job.max_retry, job.retry_per_index) == (1, True)
     assert rules(job.tasks[0]) == [
         {"action": "TerminateJob", "exitCodes": [42]},
+        {"action": "ReplacePod", "event": "PodEvicted"},
         {"action": "ReplacePod", "exitCodes": [75]},
         {"action": "Continue", "exitCodesExcept": [1], "container": "main"},
     ]
@@ -171,12 +172,13 @@ def test_a_jobsets_policies():
             startupPolicy={"startupPolicyOrder": "InOrder"},
         )
     )
-    assert (job.max_retry, job.on_pod_failure) == (3, "RestartJob")
+    assert (job.max_retry, job.on_pod_failure) == (3, "RestartPod")
     assert rules(job.tasks[0]) == [
-        {"event": "PodFailed", "action": "TerminateJob"},
+        {"event": "TaskFailed", "action": "TerminateJob"},
         {"event": "TaskCompleted", "action": "CompleteJob"},
     ]
-    assert (job.tasks[1].policies, job.tasks[1].depends_on.name) == (None, ["driver"])
+    assert rules(job.tasks[1]) == [{"event": "TaskFailed", "action": "RestartJob"}]
+    assert job.tasks[1].depends_on.name == ["driver"]
 
 
 def test_kueue_slices_default_to_a_child_job():
@@ -203,7 +205,7 @@ REFUSED = [
     (volcano() | {"apiVersion": "batch/v2"}, "its apiVersion must be"),
     (batch(paralelism=2), "spec.paralelism: unknown field; did you mean 'parallelism'?"),
     (batch(template=template(image=None)), "spec.template.spec.containers[0].image"),
-    (batch(successPolicy={"rules": [{"succeededIndexes": "0"}]}), "succeededIndexes"),
+    (batch(successPolicy={"rules": [{"succeededIndexes": "1"}]}), "rules[0]: the task has no"),
     (together(batch(MEMBER), pod_group(minMember=3)), "spec.minMember: 3 is more than"),
     (pod_group(), "expected a job, not a PodGroup"),
     (manifest("batch/v1", "CronJob", {}), "Temporal Schedule"),

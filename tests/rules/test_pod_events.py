@@ -2,46 +2,14 @@
 
 import pytest
 
-from activities.payloads import PodObservation, Seen, Setback
+from activities.payloads import PodObservation, Setback
 from muster.errors import InvalidJob
-from muster.manifests import read_job
 from scheduler.compression import pack, unpack
 from scheduler.protocol import Fate, StopOrder
-from tests.support.batch import job, task
+from tests.rules.builders import DONE, EVICTED, GONE, RUNNING, Admitted, failed
+from tests.support.batch import task
 from workflows.batch_job.pod_events import PodEventHandler
-from workflows.batch_job.round_pods import RoundPods
-from workflows.batch_job.state import Round, Tally
-
-RUNNING = PodObservation(fate=Fate.RUNNING, node="n1", ready=True)
-DONE = PodObservation(fate=Fate.SUCCEEDED, alive=False, exit_codes={"main": 0})
-EVICTED = PodObservation(fate=Fate.EVICTED, problem="it was deleted")
-GONE = PodObservation(fate=Fate.EVICTED, alive=False)
-
-
-def failed(code=1):
-    return PodObservation(fate=Fate.FAILED, alive=False, exit_codes={"main": code})
-
-
-class Admitted:
-    """A job named `j` with all its slots, and its first pods launched."""
-
-    def __init__(self, *tasks, **fields):
-        self.job, _ = read_job(job("j", *tasks, **fields), suffix="")
-        self.tally, self.now = Tally(), 0.0
-        slots = {role.name: set(range(role.replicas)) for role in self.job.tasks}
-        self.gang = RoundPods(self.job, Round(slots=slots), self.tally, epilogue=False)
-        self.first = self.gang.launch(1, self.now)
-
-    def see(self, changes=None, **seen):
-        changes = {f"j-{name}": observation for name, observation in (changes or {}).items()}
-        outcome = PodEventHandler(self.gang, self.tally, self.now).to_pods(
-            Seen(changes=changes, **seen)
-        )
-        return outcome and (outcome.phase, outcome.reason)
-
-    def launch(self, after=0):
-        self.now += after
-        return [one.pod_name("j")[2:] for one in self.gang.launch(1, self.now)]
+from workflows.batch_job.state import Tally
 
 
 def test_losing_a_member_outranks_the_crash_of_its_peers():

@@ -33,12 +33,12 @@ class JobContext:
         self.job = job
         self.state = state
         self.reporter = reporter
+        self.ticket: Ticket = state.ticket
         self.gang = self.new_gang()
         self.woken = state.generation > 0
         self.busy = True
         """False only while it sleeps, which is when a handler may change the job."""
         self.paused = False
-        self.ticket: Ticket = state.ticket
         self.ticket.serial = self.ticket.serial or 0
         self._timer = WakeTimer()
         self.checked_at = workflow.time()
@@ -62,7 +62,7 @@ class JobContext:
         state = self.state
         if state.cancelled:
             return Outcome(phase=Phase.CANCELLED, reason="Cancelled", message=state.cancelled)
-        for time, outcome in time_limits(self.job, state):
+        for time, outcome in time_limits(self.gang, state):
             if time <= workflow.time():
                 return outcome
         if state.ending:
@@ -74,12 +74,19 @@ class JobContext:
         return None
 
     def owes_epilogue(self, outcome: Outcome) -> bool:
-        ran = self.state.status.started_at is not None and outcome.phase is not Phase.CANCELLED
+        status = self.state.status
+        # What a preExec pod has set up needs clearing even if the gang never starts.
+        prepared = bool(self.job.pre_exec and status.attempts) and not self.ticket.legacy
+        ran = (prepared or status.started_at is not None) and outcome.phase is not Phase.CANCELLED
         return bool(self.job.post_exec) and ran and not self.state.ending
 
     def new_gang(self) -> RoundPods:
         return RoundPods(
-            self.job, self.state.round, self.state.tally, self.state.ending is not None
+            self.job,
+            self.state.round,
+            self.state.tally,
+            self.state.ending is not None,
+            self.ticket.legacy,
         )
 
     async def store_news(self) -> None:
@@ -99,7 +106,7 @@ class JobContext:
             raise ContinueAsNew
         until = min((time for time in times if time > self._looked_at), default=math.inf)
         if self.state.step != "stopping":
-            until = min([until, *(time for time, _ in time_limits(self.job, self.state))])
+            until = min([until, *(time for time, _ in time_limits(self.gang, self.state))])
         show(self.state.status, self.ticket)
         self.busy = False
         await self._timer.wait(lambda: self.woken, until)

@@ -3,6 +3,7 @@
 import heapq
 from collections.abc import Iterable
 
+from muster.manifests.checks.plugins import pods_per_job
 from muster.models.job import Job, Task
 from muster.models.status import Counts, PodResult
 from muster.values.ranges import format_ranges
@@ -21,6 +22,7 @@ class IndexTracker:
         self._tally = tally
         self._sizes = {task.name: len(job.indexes(task)) for task in job.tasks}
         self._results_bytes = sum(map(_size, tally.results))
+        self._child_sizes = {task.name: pods_per_job(job, task) for task in job.tasks}
         self._waiting: dict[str, list[int]] = {}
         busy = set(running)
         for task in job.tasks:
@@ -39,9 +41,18 @@ class IndexTracker:
         """In a pool any slot runs any index. Otherwise slot n runs index n."""
         return bool(self._job.sweep) or self._sizes[task.name] != task.replicas
 
-    def lists_work(self, task: Task) -> bool:
-        """Whether its indexes are pieces of work that stay done, and not members of a gang."""
-        return bool(self._job.sweep) or task.completions is not None
+    def child(self, task: str, index: int) -> int:
+        """Which of a JobSet's Jobs the index belongs to. Any other task is one such Job."""
+        return index // size if (size := self._child_sizes[task]) else 0
+
+    def is_drained(self, task: str, index: int) -> bool:
+        """Whether the index serves a work queue that another pod has found empty."""
+        return self.child(task, index) in self.of(task).drained
+
+    def completed(self, task: Task) -> bool:
+        """Whether all its work is done."""
+        undone = (i for i in self.of(task.name).failed if not self.is_drained(task.name, i))
+        return not self.unfinished(task.name) and next(undone, None) is None
 
     def unfinished(self, task: str) -> int:
         return self._sizes[task] - len(self.of(task).succeeded) - len(self.of(task).failed)
@@ -72,7 +83,9 @@ class IndexTracker:
             return [(index, index) for index in sorted(ready)]
         indexes: list[int] = []
         paused: list[int] = []
-        while waiting and len(indexes) < len(free_slots):
+        # The Job controller keeps a slot for an index that backs off. A sweep lets others by.
+        keeps_slots = bool(self._job.independent_pods)
+        while waiting and len(indexes) + keeps_slots * len(paused) < len(free_slots):
             index = heapq.heappop(waiting)
             (paused if index in not_before else indexes).append(index)
         for index in paused:
@@ -85,9 +98,14 @@ class IndexTracker:
     def finish(self, result: PodResult) -> None:
         progress = self.of(result.task)
         (progress.succeeded if result.succeeded else progress.failed).add(result.index)
-        if self.lists_work(self._job.task(result.task)):  # Its finished indexes never run again.
+        if self._job.lists_work(
+            self._job.task(result.task)
+        ):  # Its finished indexes never run again.
             progress.launches.pop(result.index, None)
-        progress.retries.pop(result.index, None)
+        for counts in (progress.retries, progress.requeues, progress.streaks, progress.backing_off):
+            counts.pop(result.index, None)
+        if result.succeeded and self._job.task(result.task).work_queue:
+            progress.drained.add(self.child(result.task, result.index))
         self.keep_result(result)
 
     def keep_result(self, result: PodResult) -> None:
@@ -100,14 +118,31 @@ class IndexTracker:
             self._results_bytes -= _size(results.pop(next(successes, -1)))
             self._tally.results_omitted += 1
 
+    def abandon(self, result: PodResult) -> None:
+        """End an index that waits to run again."""
+        self._waiting[result.task].remove(result.index)
+        heapq.heapify(self._waiting[result.task])
+        self.finish(result)
+
+    def reopen(self, task: str, index: int) -> None:
+        """Take back an index's failure."""
+        self.of(task).failed.discard(index)
+        self.of(task).last_failed = None
+        self.put_back(task, index)
+        kept = (row for row in self._tally.results if (row.task, row.index) != (task, index))
+        self._tally.results = list(kept)
+
     def restart(self, task: Task) -> None:
         """Run a task's finished indexes again, unless it works through a list of them."""
-        if self.lists_work(task):
-            return
+        if not self._job.lists_work(task):
+            self.start_over(task)
+
+    def start_over(self, task: Task) -> None:
         progress = self.of(task.name)
         for index in sorted(progress.succeeded | progress.failed):
             self.put_back(task.name, index)
-        progress.succeeded, progress.failed = set(), set()
+        progress.succeeded, progress.failed, progress.last_failed = set(), set(), None
+        progress.failures, progress.child_streaks, progress.drained = {}, {}, set()
         self._tally.results = [row for row in self._tally.results if row.task != task.name]
         self._results_bytes = sum(map(_size, self._tally.results))
 

@@ -1,16 +1,15 @@
 """What a running job does about its pods: succeed, retry, replace, requeue or fail."""
 
-from activities.payloads import Launch, Seen, Setback
+from math import inf
+
+from activities.payloads import Launch, PodObservation, Seen, Setback
 from muster.models.policies import Action, Event
-from muster.models.status import Failure, Phase, PodResult
+from muster.models.status import Phase
 from scheduler.protocol import EVICTION_REASONS, Fate
 from workflows.batch_job import policies
+from workflows.batch_job.retries import Restarts, Retries
 from workflows.batch_job.round_pods import RoundPods
 from workflows.batch_job.state import DelayedAction, Outcome, PodRun, Tally
-
-_NODES_TO_AVOID = 16
-_DEFAULT_MAX_REQUEUE = 100
-_DEFAULT_TASK_RESTARTS = 3
 
 
 class PodEventHandler:
@@ -24,6 +23,7 @@ class PodEventHandler:
         self._job = gang.job
         self._indexes = gang.indexes
         self._tally = tally
+        self._retries = Retries(gang, tally, now)
         self._now = now
         self.outcome: Outcome | None = None
 
@@ -48,11 +48,15 @@ class PodEventHandler:
                 if not (self.outcome or run.stopping):
                     react(run)
         self._fire_delayed()
+        self._retries.share_backoffs()
         self._gang.forget_stopped()
         self._judge()
+        if self._job.independent_pods and changed[Fate.EVICTED] and not self._gang.has_room:
+            cause = self._loss(changed[Fate.EVICTED][-1], seen.dead_nodes)
+            self._end(Phase.QUEUED, *cause, pause=self._retries.first_due())
         if self.outcome and not self.outcome.phase.final and self._nothing_to_run_again():
             self._tally.retries -= self.outcome.used_retry
-            self.outcome = policies.judge(self._job, self._indexes)
+            self.outcome = policies.judge(self._gang)
         return self.outcome
 
     def to_setback(self, setback: Setback, launches: list[Launch]) -> Outcome | None:
@@ -61,14 +65,28 @@ class PodEventHandler:
         for position in range(len(launches)) if setback.launches is None else setback.launches:
             run = self._gang.round.pods[launches[position].pod_name(self._job.name)]
             self._gang.stop(run, keep_slot=False)
-        pause = self._set_back(setback.nodes)
+        pause = self._retries.set_back(setback.nodes)
         if setback.reason == "ShapeCorrected" or self._gang.below_minimum():
             self._end(Phase.QUEUED, setback.reason, setback.message, pause=pause)
         return self.outcome
 
+    def to_run_limit(self, ending: Outcome) -> Outcome:
+        """A JobSet's Job fails at its deadline as it would otherwise, and may restart the set."""
+        answers = (
+            policies.policy_for(self._job, task, Event.TASK_FAILED, PodObservation())
+            for task in self._job.tasks
+            if self._indexes.unfinished(task.name)
+        )
+        restarts = all(policy and policy.action is Action.RESTART_JOB for policy in answers)
+        restarts = restarts and bool(self._job.independent_pods) and not self._gang.epilogue
+        if restarts and (pause := self._retries.use_retry()) is not None:
+            self._restart_job(ending.reason, ending.message + self._retry_note(), pause)
+        return self.outcome or ending
+
     def _take_in(self, seen: Seen) -> dict[Fate, list[PodRun]]:
         this_round = self._gang.round
         changed: dict[Fate, list[PodRun]] = {fate: [] for fate in Fate}
+        restarted = []
         for name, observation in seen.changes.items():
             run = this_round.pods[name]
             restarts_before, run.seen = run.seen.restarts, observation
@@ -80,8 +98,13 @@ class PodEventHandler:
             if observation.fate is Fate.RUNNING:
                 self._call_off_delayed(run)
             if observation.restarts > restarts_before and observation.alive:
-                self._restarted(run, restarts_before)
-        if changed[Fate.SUCCEEDED] or changed[Fate.FAILED]:
+                if self._gang.legacy:
+                    self._restarted(run, self._retries.legacy_restarts(run, restarts_before))
+                else:
+                    restarted.append(run)
+        if restarted:
+            self._restarted(restarted[-1], self._retries.restarts(restarted))
+        if (changed[Fate.SUCCEEDED] or changed[Fate.FAILED]) and not self._gang.preparing:
             this_round.running = True
         return changed
 
@@ -95,55 +118,56 @@ class PodEventHandler:
                 self._end(Phase.SUCCEEDED, "Completed", "Its postExec pod succeeded.")
             return
         self._finish(run, succeeded=True)
-        if not (self._indexes.unfinished(launch.task) or self._indexes.of(launch.task).failed):
-            self._raise(Event.TASK_COMPLETED, run)
+        self._retries.succeeded(run)
+        self._check_task(run)
 
     def _failed(self, run: PodRun) -> None:
-        job, launch = self._job, run.launch
+        job, launch, cause = self._job, run.launch, run.describe(self._job, Event.POD_FAILED)
         if launch.hook == "post":
-            return self._end(Phase.FAILED, "PostExecFailed", self._describe(Event.POD_FAILED, run))
+            return self._end(Phase.FAILED, "PostExecFailed", cause)
         self._blame(run)
         if launch.hook:
             return self._act(Action.RESTART_JOB, Event.POD_FAILED, run)
-        if _exit(run)[1] in (job.requeue_exit_codes or ()) and self._may_requeue():
+        if run.exit_code in (job.requeue_exit_codes or ()) and self._retries.use_requeue(run):
             if policies.retries_per_index(job):
-                return self._replace(run, policies.retry_pause(job, 1))
-            cause, pause = self._describe(Event.POD_FAILED, run), policies.retry_pause(job, 1)
+                return self._replace(run)
+            pause = policies.retry_pause(job, self._retries.streak(run, whole_job=True))
             return self._end(Phase.QUEUED, "RequeuedOnExitCode", cause, pause=pause)
         if not self._raise(Event.POD_FAILED, run):
             self._act(policies.default_failure_action(job), Event.POD_FAILED, run)
         return None
 
-    def _restarted(self, run: PodRun, before: int) -> None:
-        this_round, limit = self._gang.round, self._job.restart_limit
-        this_round.restarts += run.seen.restarts - before
-        task_limit = self._job.task(run.launch.task).max_retry
-        task_limit = _DEFAULT_TASK_RESTARTS if task_limit is None else task_limit
-        if limit is not None and this_round.restarts > limit:
-            self._blame(run)
-            message = f"Its containers restarted {this_round.restarts} times; the limit is {limit}."
+    def _restarted(self, last: PodRun, restarts: Restarts) -> None:
+        if (limit := self._job.restart_limit) is not None and restarts.total > limit:
+            self._blame(last)
+            message = f"Its containers restarted {restarts.total} times; the limit is {limit}."
             self._end(Phase.FAILED, "RestartLimitExceeded", message)
-        elif task_limit >= 0 and before < max(task_limit, 1) <= run.seen.restarts:
-            self._raise(Event.TASK_FAILED, run)
+            return
+        for run in restarts.failing:
+            if not run.stopping:
+                self._raise(Event.TASK_FAILED, run)
 
     def _rejected(self, run: PodRun) -> None:
         self._gang.stop(run, keep_slot=False)
-        pause = self._set_back([run.seen.node] if run.seen.node else [])
+        pause = self._retries.set_back([run.seen.node] if run.seen.node else [])
         # A hook's pod cannot be made twice in one round, so the round ends.
         if run.launch.hook or self._gang.below_minimum():
             message = f"Node {run.seen.node} rejected pod {self._name(run)}: {run.seen.problem}"
             self._end(Phase.QUEUED, "PodRejected", message, pause=pause)
 
     def _evicted(self, run: PodRun, dead_nodes: list[str]) -> None:
+        reason, message = self._loss(run, dead_nodes)
+        member_lost = not (run.launch.hook or reason in EVICTION_REASONS)
+        if member_lost and self._job.independent_pods and self._job.rerunnable is not False:
+            if not run.seen.alive:  # Only then is its exit code known, which a policy may match.
+                self._gang.surrender(run.launch.task, run.launch.slot)
+                self._failed(run)
+            return
         self._gang.stop(run, keep_slot=False)
-        reason, message = Event.POD_EVICTED.value, self._describe(Event.POD_EVICTED, run)
-        if (cause := run.seen.problem.partition(":")[0]) in EVICTION_REASONS:
-            reason = cause
-        elif dead_nodes:
-            reason, message = "NodeLost", f"Node {dead_nodes[0]} was lost. {message}"
-        if self._job.rerunnable is False and not (run.launch.hook or reason in EVICTION_REASONS):
+        if member_lost and self._job.rerunnable is False:
             if not self._job.sweep:
-                return self._end(Phase.FAILED, reason, f"{message} The job is not rerunnable.")
+                self._end(Phase.FAILED, reason, f"{message} The job is not rerunnable.")
+                return
             self._write_off(run)
             self._judge()
         answered = not run.launch.hook and self._raise(Event.POD_EVICTED, run)
@@ -151,7 +175,38 @@ class PodEventHandler:
             if not run.launch.hook:
                 self._raise(Event.UNKNOWN, run)
             self._end(Phase.QUEUED, reason, message)
-        return None
+        if reason not in EVICTION_REASONS:
+            pause = policies.loss_pause(self._retries.streak(run, whole_job=bool(self.outcome)))
+            if self.outcome:
+                self.outcome.pause += pause
+            elif pause:
+                self._retries.delay(run, pause)
+
+    def _loss(self, run: PodRun, dead_nodes: list[str]) -> tuple[str, str]:
+        """The reason and message."""
+        message = run.describe(self._job, Event.POD_EVICTED)
+        if (cause := run.seen.problem.partition(":")[0]) in EVICTION_REASONS:
+            return cause, message
+        if dead_nodes:
+            return "NodeLost", f"Node {dead_nodes[0]} was lost. {message}"
+        return Event.POD_EVICTED.value, message
+
+    def _check_task(self, last: PodRun) -> None:
+        """Raise the event for a task that has ended with this pod."""
+        task = self._job.task(last.launch.task)
+        progress = self._indexes.of(task.name)
+        if self._indexes.unfinished(task.name):
+            return
+        spared = not self._job.lists_work(task) and len(progress.succeeded) >= (
+            task.min_available or inf
+        )
+        if self._indexes.completed(task):
+            self._raise(Event.TASK_COMPLETED, last)
+        elif self._gang.legacy:
+            if last.seen.fate is Fate.FAILED:
+                self._raise(Event.TASK_FAILED, last)
+        elif not (spared or policies.succeeds_early(self._gang)):
+            self._raise(Event.TASK_FAILED, progress.last_failed or last)
 
     def _raise(self, event: Event, run: PodRun) -> bool:
         """Returns whether a policy answers the event."""
@@ -173,7 +228,7 @@ class PodEventHandler:
         for delayed in due:
             run = this_round.pods.get(self._name(delayed.run), delayed.run)
             self._act(delayed.action, delayed.event, run)
-        for run, action, time in pending_timeouts(self._gang):
+        for run, action, time in policies.pending_timeouts(self._gang):
             if time <= self._now and not run.stopping:
                 self._act(action, Event.POD_PENDING, run)
 
@@ -189,13 +244,18 @@ class PodEventHandler:
     def _act(self, action: Action, event: Event, run: PodRun) -> None:
         if self.outcome:
             return
-        cause = self._describe(event, run)
+        cause = run.describe(self._job, event)
         if event is Event.TASK_FAILED:
             self._blame(run)
-        if action is Action.COMPLETE_JOB:
+        counted = event is Event.POD_FAILED and action in (Action.RESTART_POD, Action.CONTINUE)
+        if counted and self._retries.passes_backoff_limit(run):
+            self._finish(run, succeeded=False)
+            if not self._raise(Event.TASK_FAILED, run):
+                self._act(Action.TERMINATE_JOB, Event.TASK_FAILED, run)
+        elif action is Action.COMPLETE_JOB:
             self._end(Phase.SUCCEEDED, "Completed", cause)
         elif action is Action.TERMINATE_JOB:
-            self._end(Phase.FAILED, event.value, cause, blames_pod=event is Event.POD_FAILED)
+            self._end(Phase.FAILED, event.value, cause, blames_pod=run.crashed(event))
         elif action is Action.ABORT_JOB:
             self._end(
                 Phase.HELD, "Aborted", f"{cause} A policy holds the job until it is released."
@@ -203,50 +263,71 @@ class PodEventHandler:
         elif action is Action.CONTINUE:
             self._give_up(run)
         elif action is Action.REPLACE_POD:
-            self._replace(run, policies.retry_pause(self._job, 1))
+            self._replace(run)
         elif action is not Action.RESUME_JOB:
             self._restart(action, event, run, cause)
 
     def _restart(self, action: Action, event: Event, run: PodRun, cause: str) -> None:
         job, free = self._job, event in (Event.POD_EVICTED, Event.UNKNOWN)
+        task = job.task(run.launch.task)
         if action is Action.RESTART_POD and policies.retries_per_index(job) and not free:
-            retries = self._indexes.of(run.launch.task).retries
-            used = retries[run.launch.index] = retries.get(run.launch.index, 0) + 1
-            if used > job.retries:
-                lives = run.seen.alive and not run.stopping
-                return self._write_off(run) if lives else self._give_up(run)
-            return self._replace(run, policies.retry_pause(job, used))
-        blames_pod, pause = event is Event.POD_FAILED, 0.0
+            if (pause := self._retries.use_index_retry(run)) is not None:
+                return self._replace(run, pause)
+            lives = run.seen.alive and not run.stopping
+            return self._write_off(run) if lives else self._give_up(run)
+        if action is Action.RESTART_POD and task.backoff_limit is not None:
+            return self._replace(run)
         reason = "PreExecFailed" if run.launch.hook else event.value
-        if not free:
-            if self._tally.retries >= job.retries:
-                spent = f" No retry is left (maxRetry is {job.retries})." if job.retries else ""
-                if blames_pod and not run.launch.hook:
-                    self._finish(run, succeeded=False)
-                return self._end(Phase.FAILED, reason, cause + spent, blames_pod=blames_pod)
-            self._tally.retries += 1
-            pause = policies.retry_pause(job, self._tally.retries)
-            cause += f" Retry {self._tally.retries} of {job.retries}."
+        if (pause := 0.0 if free else self._retries.use_retry()) is None:
+            spent = " No retry is left." if job.retries else ""
+            self._end(Phase.FAILED, reason, cause + spent, blames_pod=run.crashed(event))
+            if self.outcome and event is Event.POD_FAILED and not run.launch.hook:
+                self._finish(run, succeeded=False)
+                self.outcome.failed_pod = run.launch
+            return None
         if action is Action.RESTART_JOB:
-            return self._end(Phase.QUEUED, reason, cause, pause, blames_pod, used_retry=not free)
+            message = cause if free else cause + self._retry_note()
+            return self._restart_job(reason, message, pause, run.crashed(event), not free)
         if action is Action.RESTART_POD:
             return self._replace(run, pause)
-        self._indexes.restart(job.task(run.launch.task))
+        self._indexes.restart(task)
         for member in self._gang.active:
-            if member.launch.task == run.launch.task:
+            if member.launch.task == task.name:
                 self._replace(member, pause)
         return None
 
-    def _replace(self, run: PodRun, pause: float) -> None:
-        if self._name(run) in self._gang.round.pods and not run.stopping:
-            self._gang.stop(run, keep_slot=True)
-            self._indexes.of(run.launch.task).not_before[run.launch.index] = self._now + pause
+    def _restart_job(
+        self, reason: str, message: str, pause: float, blames_pod: bool = False, paid: bool = True
+    ) -> None:
+        self._end(Phase.QUEUED, reason, message, pause, blames_pod, used_retry=paid)
+        if self._job.independent_pods:  # A JobSet makes its Jobs anew, the finished ones too.
+            for task in self._job.tasks:
+                self._indexes.start_over(task)
+
+    def _retry_note(self) -> str:
+        return f" Retry {self._tally.retries} of {self._job.retries}."
+
+    def _replace(self, run: PodRun, pause: float | None = None) -> None:
+        """With no `pause`, the replacement uses no retry of the job's."""
+        if self._name(run) not in self._gang.round.pods or run.stopping:
+            return
+        if not run.seen.alive and self._indexes.is_drained(run.launch.task, run.launch.index):
+            self._give_up(run)
+            return
+        self._gang.stop(run, keep_slot=True)
+        if self._job.independent_pods:
+            self._retries.back_off(run, run.result(self._job, succeeded=False))
+            return
+        if pause is None:
+            pause = policies.retry_pause(self._job, self._retries.streak(run, whole_job=False))
+        self._retries.delay(run, pause)
 
     def _give_up(self, run: PodRun) -> None:
-        if run.seen.fate is Fate.FAILED and self._name(run) in self._gang.round.pods:
+        lost = run.seen.fate is Fate.EVICTED and not (run.seen.alive or run.stopping)
+        failed = run.seen.fate is Fate.FAILED or (lost and self._job.independent_pods)
+        if failed and self._name(run) in self._gang.round.pods:
             self._finish(run, succeeded=False)
-            if not self._indexes.unfinished(run.launch.task):
-                self._raise(Event.TASK_FAILED, run)
+            self._check_task(run)
 
     def _write_off(self, run: PodRun) -> None:
         """Fail the index of a pod that has not failed. Its slot is free once the pod has gone."""
@@ -259,56 +340,31 @@ class PodEventHandler:
             self._record(run, succeeded)
 
     def _record(self, run: PodRun, succeeded: bool) -> None:
-        self._indexes.finish(
-            PodResult(
-                task=run.launch.task,
-                index=run.launch.index,
-                pod=self._name(run),
-                succeeded=succeeded,
-                exit_code=_exit(run)[1],
-                message=run.seen.message,
-            )
-        )
-
-    def _may_requeue(self) -> bool:
-        limit = _DEFAULT_MAX_REQUEUE if self._job.max_requeue is None else self._job.max_requeue
-        self._tally.requeues += 1
-        return self._tally.requeues <= limit
-
-    def _set_back(self, nodes: list[str]) -> float:
-        tally = self._tally
-        if tally.not_before <= self._now:  # Pods that fail to start together are one setback.
-            tally.setbacks += 1
-        tally.avoid = list(dict.fromkeys([*nodes, *tally.avoid]))[:_NODES_TO_AVOID]
-        tally.not_before = self._now + policies.setback_pause(tally.setbacks)
-        return policies.setback_pause(tally.setbacks)
+        self._indexes.finish(run.result(self._job, succeeded))
+        if not (succeeded or self._gang.legacy):
+            self._indexes.of(run.launch.task).last_failed = run.model_copy()
 
     def _judge(self) -> None:
-        if not (self.outcome or self._gang.epilogue or self._gang.round.delayed):
-            self.outcome = policies.judge(self._job, self._indexes)
-            if (task := self._gang.stranded_task()) and task.depends_on:
-                awaited = ", ".join(task.depends_on.name)
-                message = f"Task {task.name} can never start: too many pods of {awaited} failed."
-                self._end(Phase.FAILED, "DependencyNeverMet", message)
+        if self.outcome or self._gang.epilogue or self._gang.round.delayed:
+            return
+        self.outcome = policies.judge(self._gang)
+        if self.outcome and (culprit := policies.culprit(self._gang)):
+            self._blame(culprit)  # The pod that failed last may have been retried with success.
+        if (task := self._gang.stranded_task()) and task.depends_on:
+            awaited = ", ".join(task.depends_on.name)
+            message = f"Task {task.name} can never start: too many pods of {awaited} failed."
+            self._end(Phase.FAILED, "DependencyNeverMet", message)
 
     def _nothing_to_run_again(self) -> bool:
         """Such a job would ask the queue for no pods, and so never be admitted."""
         return not self._gang.epilogue and all(
-            self._indexes.lists_work(task) and not self._indexes.unfinished(task.name)
+            self._job.lists_work(task) and not self._indexes.unfinished(task.name)
             for task in self._job.tasks
             if task.replicas
         )
 
     def _blame(self, run: PodRun) -> None:
-        container, code = _exit(run)
-        self._tally.failure = Failure(
-            pod=self._name(run),
-            container=container,
-            node=run.seen.node,
-            exit_code=code,
-            reason=run.seen.problem,
-            message=run.seen.message or "",
-        )
+        self._tally.failure = run.failure(self._job)
 
     def _end(
         self,
@@ -328,38 +384,5 @@ class PodEventHandler:
             used_retry=used_retry,
         )
 
-    def _describe(self, event: Event, run: PodRun) -> str:
-        pod, problem, code = f"Pod {self._name(run)}", run.seen.problem, _exit(run)[1]
-        if event is Event.TASK_COMPLETED:
-            return f"Task {run.launch.task} completed."
-        if event is Event.TASK_FAILED:
-            return f"Task {run.launch.task} failed: pod {self._name(run)} exited with code {code}."
-        if event is Event.POD_PENDING:
-            return f"{pod} stayed pending too long{f' ({problem})' if problem else ''}."
-        if event is Event.POD_FAILED:
-            exited = "failed" if code is None else f"exited with code {code}"
-            return f"{pod} {exited}{f' ({problem})' if problem not in ('', 'Error') else ''}."
-        return f"{pod} was lost ({problem})."
-
     def _name(self, run: PodRun) -> str:
         return run.launch.pod_name(self._job.name)
-
-
-def pending_timeouts(gang: RoundPods) -> list[tuple[PodRun, Action, float]]:
-    """Each pending pod that a PodPending policy covers, with its action and when that is due."""
-    if not (gang.job.policies or any(task.policies for task in gang.job.tasks)):
-        return []
-    timeouts: list[tuple[PodRun, Action, float]] = []
-    for run in gang.active:
-        if run.seen.fate is Fate.PENDING and not (run.launch.deferred or run.launch.hook):
-            task = gang.job.task(run.launch.task)
-            policy = policies.policy_for(gang.job, task, Event.POD_PENDING, run.seen)
-            if policy and policy.action not in (Action.CONTINUE, Action.RESUME_JOB):
-                timeouts.append((run, policy.action, run.since + (policy.timeout or 0)))
-    return timeouts
-
-
-def _exit(run: PodRun) -> tuple[str | None, int | None]:
-    for container, code in (run.seen.exit_codes or {}).items():
-        return container, code
-    return None, None

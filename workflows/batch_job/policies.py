@@ -1,19 +1,30 @@
 """Finds the policy that answers an event, and judges a job whose pods have all ended."""
 
+import math
+from functools import lru_cache
+
 from activities.payloads import PodObservation
 from muster.models.job import Job, Task
 from muster.models.policies import Action, Event, Policy
 from muster.models.status import Phase
+from muster.values.ranges import parse_ranges
+from scheduler.protocol import Fate
 from workflows.batch_job.indexes import IndexTracker
-from workflows.batch_job.state import Outcome
+from workflows.batch_job.round_pods import RoundPods
+from workflows.batch_job.state import Outcome, PodRun
 
 _LONGEST_RETRY_PAUSE = 300.0
 _LONGEST_SETBACK_PAUSE = 60.0
+_FIRST_REPLACEMENT_PAUSE, _LONGEST_REPLACEMENT_PAUSE = 10.0, 600.0
+"""The Job controller's."""
 
 
 def policy_for(job: Job, task: Task, event: Event, pod: PodObservation) -> Policy | None:
+    events = [event]
+    if job.independent_pods and event is Event.POD_FAILED and pod.disrupted:
+        events.append(Event.POD_EVICTED)  # One list of rules, as in a podFailurePolicy.
     policies = [*(task.policies or ()), *(job.policies or ())]
-    return next((policy for policy in policies if _matches(policy, event, pod)), None)
+    return next((each for each in policies if any(_matches(each, e, pod) for e in events)), None)
 
 
 def _matches(policy: Policy, event: Event, pod: PodObservation) -> bool:
@@ -48,18 +59,47 @@ def retries_per_index(job: Job) -> bool:
 
 def retry_pause(job: Job, retries: int) -> float:
     first = 1.0 if job.retry_backoff is None else job.retry_backoff
-    return min(first * 2.0 ** min(retries - 1, 30), max(first, _LONGEST_RETRY_PAUSE))
+    return _doubling(first, retries, _LONGEST_RETRY_PAUSE)
+
+
+def replacement_pause(job: Job, failures: int) -> float:
+    first = _FIRST_REPLACEMENT_PAUSE if job.retry_backoff is None else job.retry_backoff
+    return _doubling(first, failures, _LONGEST_REPLACEMENT_PAUSE)
+
+
+def loss_pause(losses: int) -> float:
+    """One loss is bad luck, and costs no time."""
+    return _doubling(1.0, losses - 1, _LONGEST_RETRY_PAUSE) if losses > 1 else 0.0
 
 
 def setback_pause(setbacks: int) -> float:
-    return min(2.0 ** min(setbacks - 1, 30), _LONGEST_SETBACK_PAUSE)
+    return _doubling(1.0, setbacks, _LONGEST_SETBACK_PAUSE)
 
 
-def judge(job: Job, indexes: IndexTracker) -> Outcome | None:
+def _doubling(first: float, count: int, longest: float) -> float:
+    return min(first * 2.0 ** min(count - 1, 30), max(first, longest))
+
+
+def pending_timeouts(gang: RoundPods) -> list[tuple[PodRun, Action, float]]:
+    """Each pending pod that a PodPending policy covers, with its action and when that is due."""
+    if not (gang.job.policies or any(task.policies for task in gang.job.tasks)):
+        return []
+    timeouts: list[tuple[PodRun, Action, float]] = []
+    for run in gang.active:
+        if run.seen.fate is Fate.PENDING and not (run.launch.deferred or run.launch.hook):
+            task = gang.job.task(run.launch.task)
+            policy = policy_for(gang.job, task, Event.POD_PENDING, run.seen)
+            if policy and policy.action not in (Action.CONTINUE, Action.RESUME_JOB):
+                timeouts.append((run, policy.action, run.since + (policy.timeout or 0)))
+    return timeouts
+
+
+def judge(gang: RoundPods) -> Outcome | None:
     """The job's end, if its pods' results have decided it."""
+    job, indexes = gang.job, gang.indexes
     counts = indexes.counts(0)
     tally = f"{counts.succeeded} of {counts.total} pod{'s' * (counts.total != 1)} succeeded"
-    if job.min_success is not None and counts.succeeded >= job.min_success:
+    if succeeds_early(gang):
         return Outcome(phase=Phase.SUCCEEDED, reason="Completed", message=f"{tally}.")
     if job.max_failed_indexes is not None and counts.failed > job.max_failed_indexes:
         message = f"{counts.failed} indexes failed; maxFailedIndexes is {job.max_failed_indexes}."
@@ -70,8 +110,39 @@ def judge(job: Job, indexes: IndexTracker) -> Outcome | None:
         job.on_pod_failure is Action.CONTINUE
         and not retries_per_index(job)
         and counts.succeeded >= max(job.minimum, 1)
-        and all(len(indexes.of(t.name).succeeded) >= (t.min_available or 0) for t in job.tasks)
+        and not any(_falls_short(gang, task) for task in job.tasks)
     )
-    if job.min_success is None and (not counts.failed or tolerated):
+    if job.min_success is None and (tolerated or all(map(indexes.completed, job.tasks))):
         return Outcome(phase=Phase.SUCCEEDED, reason="Completed", message=f"{tally}.")
     return Outcome(phase=Phase.FAILED, reason="PodFailed", message=f"Only {tally}.")
+
+
+def succeeds_early(gang: RoundPods) -> bool:
+    """Whether `minSuccess` or a success rule is met, whatever becomes of the other pods."""
+    if gang.indexes.counts(0).succeeded >= (gang.job.min_success or math.inf):
+        return True
+    return any(_meets_a_rule(task, gang.indexes) for task in gang.job.tasks)
+
+
+def culprit(gang: RoundPods) -> PodRun | None:
+    """A pod that failed for good, if possible in a task that could not do without it."""
+    tasks = sorted(gang.job.tasks, key=lambda task: not _falls_short(gang, task))
+    return next(filter(None, (gang.indexes.of(task.name).last_failed for task in tasks)), None)
+
+
+def _falls_short(gang: RoundPods, task: Task) -> bool:
+    required = (task.min_available or 0) if gang.legacy else gang.job.required_successes(task)
+    return len(gang.indexes.of(task.name).succeeded) < required
+
+
+def _meets_a_rule(task: Task, indexes: IndexTracker) -> bool:
+    succeeded = indexes.of(task.name).succeeded
+    return any(
+        len(succeeded & (named := _index_set(rule.indexes))) >= (rule.count or len(named))
+        for rule in task.success_rules or ()
+    )
+
+
+@lru_cache(maxsize=64)
+def _index_set(ranges: str) -> frozenset[int]:
+    return frozenset(parse_ranges(ranges))

@@ -13,11 +13,15 @@ from workflows.batch_job.state import PodRun, Round, Tally
 class RoundPods:
     """The pods and slots that a job has from one admission until those pods are gone."""
 
-    def __init__(self, job: Job, this_round: Round, tally: Tally, epilogue: bool) -> None:
+    def __init__(
+        self, job: Job, this_round: Round, tally: Tally, epilogue: bool, legacy: bool = False
+    ) -> None:
         """In the `epilogue` the gang has ended, and the round runs only the postExec pod."""
         self.job = job
         self.round = this_round
         self.epilogue = epilogue
+        self.legacy = legacy
+        """The job follows the rules of release 0.1: see `Ticket.edition`."""
         members = (run.launch for run in this_round.pods.values() if not run.launch.hook)
         self.indexes = IndexTracker(job, tally, ((launch.task, launch.index) for launch in members))
         self.doomed: list[str] = []
@@ -33,6 +37,21 @@ class RoundPods:
     def running(self) -> int:
         return sum(run.seen.fate is Fate.RUNNING for run in self.active)
 
+    @property
+    def has_room(self) -> bool:
+        return any(self.round.slots.values())
+
+    @property
+    def preparing(self) -> bool:
+        """Whether the gang waits for its preExec pod. A legacy job took that pod for its start."""
+        return bool(self.job.pre_exec) and not (self.round.prepared or self.epilogue or self.legacy)
+
+    def busy_slots(self) -> Slots:
+        busy: Slots = {task.name: set() for task in self.job.tasks}
+        for run in self.active:
+            busy[run.launch.task].add(run.launch.slot)
+        return busy
+
     def demand(self) -> dict[str, TaskDemand]:
         if self.epilogue:
             host = self._hook_host().name
@@ -40,9 +59,7 @@ class RoundPods:
                 task.name: TaskDemand(slots={0} if task.name == host else set(), minimum=0)
                 for task in self.job.tasks
             }
-        busy: Slots = {task.name: set() for task in self.job.tasks}
-        for run in self.active:
-            busy[run.launch.task].add(run.launch.slot)
+        busy = self.busy_slots()
         return {
             task.name: self.indexes.demand(task, busy[task.name], self._held(task.name))
             for task in self.job.tasks
@@ -52,15 +69,21 @@ class RoundPods:
         return 1 if self.epilogue else self.indexes.minimum()
 
     def below_minimum(self) -> bool:
+        if self.job.independent_pods and self.round.running:
+            return not self.has_room  # They need to be a gang only to start.
         demand = self.demand()
         held = {task: len(self._held(task) & wanted.slots) for task, wanted in demand.items()}
         short = any(held[task] < wanted.minimum for task, wanted in demand.items())
         return short or sum(held.values()) < self.minimum()
 
+    def surrender(self, task: str, slot: int) -> None:
+        self._held(task).discard(slot)
+        self.surrendered.setdefault(task, set()).add(slot)
+
     def surrender_idle_slots(self) -> None:
         for task, wanted in self.demand().items():
             for slot in self._held(task) - wanted.slots:
-                self._surrender(task, slot)
+                self.surrender(task, slot)
 
     def launch(self, attempt: int, now: float) -> list[Launch]:
         """Add to the round, and return, every pod that can be created or started now."""
@@ -75,7 +98,7 @@ class RoundPods:
     def stop(self, run: PodRun, keep_slot: bool) -> None:
         """Delete a pod, and run its index again once it has gone."""
         if not keep_slot:
-            self._surrender(run.launch.task, run.launch.slot)
+            self.surrender(run.launch.task, run.launch.slot)
         if not run.stopping:
             run.stopping = True
             if run.seen.alive:
@@ -84,7 +107,7 @@ class RoundPods:
     def shrink(self, draining: Slots) -> None:
         for task, slots in draining.items():
             for slot in slots:
-                self._surrender(task, slot)
+                self.surrender(task, slot)
         for run in self.active:
             if run.launch.slot in draining.get(run.launch.task, ()):
                 self.stop(run, keep_slot=False)
@@ -103,7 +126,7 @@ class RoundPods:
         bound = [run for run in self.active if not run.launch.deferred]
         started = sum(run.seen.fate is not Fate.PENDING for run in bound)
         needed = min(self.minimum(), len(bound)) if gang_scheduled else 1
-        return started > 0 and started >= needed
+        return started > 0 and started >= needed and not self.preparing
 
     def stranded_task(self) -> Task | None:
         """A task whose pods wait for tasks that have lost too many pods ever to be ready."""
@@ -112,15 +135,15 @@ class RoundPods:
         return next((task for task in waiting if not _awaited(task, self._can_be_ready)), None)
 
     def stuck_pod(self) -> tuple[str, PodObservation] | None:
-        runs = self.round.pods.items()
-        return next(((n, r.seen) for n, r in runs if r.seen.problem and not r.stopping), None)
+        stuck = (
+            (name, run.seen)
+            for name, run in self.round.pods.items()
+            if run.seen.problem and not (run.stopping or run.seen.fate is Fate.EVICTED)
+        )
+        return next(stuck, None)
 
     def _held(self, task: str) -> set[int]:
         return self.round.slots.get(task, set())
-
-    def _surrender(self, task: str, slot: int) -> None:
-        self._held(task).discard(slot)
-        self.surrendered.setdefault(task, set()).add(slot)
 
     def _hook_host(self) -> Task:
         return next(task for task in self.job.tasks if task.replicas)

@@ -5,10 +5,11 @@ from typing import Literal
 from pydantic import Field
 
 from activities.payloads import Dependency, Launch, PodObservation, Ticket
+from muster.models.job import Job
 from muster.models.policies import Action, Event
 from muster.models.status import Failure, JobStatus, Phase, PodResult
 from muster.values.base import Model
-from scheduler.protocol import Indexes, Slots
+from scheduler.protocol import Fate, Indexes, Slots
 
 
 class Outcome(Model):
@@ -21,6 +22,8 @@ class Outcome(Model):
     """Seconds before it may be admitted again."""
     blames_pod: bool = False
     used_retry: bool = False
+    failed_pod: Launch | None = None
+    """The pod whose index failed with the job, and runs again if a node is to blame after all."""
 
 
 class PodRun(Model):
@@ -31,6 +34,48 @@ class PodRun(Model):
     seen: PodObservation = Field(default_factory=PodObservation)
     stopping: bool = False
     """Its end no longer counts: its index runs again once it has gone."""
+
+    @property
+    def exit_code(self) -> int | None:
+        return next(iter((self.seen.exit_codes or {}).values()), None)
+
+    def crashed(self, event: Event) -> bool:
+        """Whether the event is its own failure, and not its loss."""
+        return event is Event.POD_FAILED and self.seen.fate is Fate.FAILED
+
+    def result(self, job: Job, succeeded: bool) -> PodResult:
+        return PodResult(
+            task=self.launch.task,
+            index=self.launch.index,
+            pod=self.launch.pod_name(job.name),
+            succeeded=succeeded,
+            exit_code=self.exit_code,
+            message=self.seen.message,
+        )
+
+    def failure(self, job: Job) -> Failure:
+        return Failure(
+            pod=self.launch.pod_name(job.name),
+            container=next(iter(self.seen.exit_codes or ()), None),
+            node=self.seen.node,
+            exit_code=self.exit_code,
+            reason=self.seen.problem,
+            message=self.seen.message or "",
+        )
+
+    def describe(self, job: Job, event: Event) -> str:
+        """The event that it raised, in a sentence."""
+        pod, task, problem = self.launch.pod_name(job.name), self.launch.task, self.seen.problem
+        ending = "failed" if self.exit_code is None else f"exited with code {self.exit_code}"
+        if self.seen.fate is Fate.EVICTED:
+            ending = "was lost"
+        if event is Event.TASK_COMPLETED:
+            return f"Task {task} completed."
+        if event is Event.TASK_FAILED:
+            return f"Task {task} failed: pod {pod} {ending}."
+        if event is Event.POD_PENDING:
+            ending = "stayed pending too long"
+        return f"Pod {pod} {ending}{f' ({problem})' if problem not in ('', 'Error') else ''}."
 
 
 class TaskProgress(Model):
@@ -43,6 +88,20 @@ class TaskProgress(Model):
     launches: dict[int, int] = Field(default_factory=dict)
     """How many pods each index has had in this round."""
     not_before: dict[int, float] = Field(default_factory=dict)
+    requeues: dict[int, int] = Field(default_factory=dict)
+    streaks: dict[int, int] = Field(default_factory=dict)
+    """How often in a row each index has run again. That lengthens its pause."""
+    last_failed: PodRun | None = None
+    """The latest pod whose index failed for good."""
+
+    failures: dict[int, int] = Field(default_factory=dict)
+    """By child Job: the failed pods that count against `backoffLimit`."""
+    child_streaks: dict[int, int] = Field(default_factory=dict)
+    """By child Job: the pods that have failed since one succeeded."""
+    drained: Indexes = Field(default_factory=set)
+    """The child Jobs of a work queue in which a pod has succeeded."""
+    backing_off: dict[int, PodResult] = Field(default_factory=dict)
+    """How the indexes of a work queue that wait for a new pod end if they get none."""
 
 
 class DelayedAction(Model):
@@ -66,6 +125,7 @@ class Round(Model):
     running: bool = False
     clock_started_at: float | None = None
     restarts: int = 0
+    """Of all the round's pods, ended or not. Only a legacy job counts them so."""
 
 
 class Tally(Model):
@@ -78,6 +138,10 @@ class Tally(Model):
     """Failures to start in a row that were not the job's fault. They lengthen its pause."""
     obstructed: bool = False
     """A dry run of its start fails, so it asks for no room until one gets through."""
+    streak: int = 0
+    """Requeues in quick succession that used no retry. They lengthen its pause too."""
+    active_since: float | None = None
+    """When independent pods were first created, or first after a hold."""
     avoid: list[str] = Field(default_factory=list)
     not_before: float = 0.0
     failure: Failure | None = None

@@ -235,7 +235,7 @@ class BatchJob:
         await self._settled()
         if self._closed or self._state.step != "waiting" or self._state.ending:
             raise self._conflict("only a waiting job can be changed")
-        job = _changed(context.job, change)
+        job = _changed(context.job, change, context.ticket.legacy)
         context.paused = True
         try:
             report = context.report()
@@ -310,9 +310,12 @@ class BatchJob:
             self._context.woken = True
 
 
-def _changed(job: Job, change: object) -> Job:
+def _changed(job: Job, change: object, legacy: bool) -> Job:
     try:
-        return read_job(JobChange.model_validate(change).applied_to(job), suffix="")[0]
+        wanted = JobChange.model_validate(change)
+        if not legacy:
+            wanted.check_units()
+        return read_job(wanted.applied_to(job), suffix="", legacy=legacy)[0]
     except ValidationError as error:
         problem = error.errors()[0]
         message = f"{'.'.join(map(str, problem['loc'])) or 'change'}: {problem['msg']}"

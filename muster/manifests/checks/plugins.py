@@ -5,7 +5,7 @@ from functools import lru_cache
 
 from muster.manifests.checks.names import is_name
 from muster.manifests.parsing.problems import FieldError, Reading, join, suggest
-from muster.models.job import Job
+from muster.models.job import Job, Task
 
 Options = dict[str, str]
 
@@ -95,6 +95,15 @@ def plugin_options(job: Job) -> dict[str, Options]:
     if "kubeflow" in named and "svc" not in named:  # Those jobs do not read Volcano's host lists.
         every.discard("svc")
     return {name: _options(name, tuple(named.get(name, ()))) for name in sorted(every)}
+
+
+def pods_per_job(job: Job, task: Task) -> int | None:
+    """In a JobSet, the size of each of the task's child Jobs."""
+    options = plugin_options(job).get("jobset")
+    if options is None:
+        return None
+    sizes = dict(entry.split(":") for entry in options["pods-per-job"].split(",") if entry)
+    return int(sizes.get(task.name, task.total or 1))
 
 
 def check_plugins(job: Job, reading: Reading) -> None:

@@ -8,7 +8,7 @@ from muster.manifests.checks.templates import read_template
 from muster.manifests.parsing.problems import FieldError, Reading
 from muster.manifests.readers.envelope import is_held, open_manifest
 from muster.models.job import Job, Task
-from muster.models.policies import Action, Event, Policy
+from muster.models.policies import Action, Event, Policy, SuccessRule
 from muster.values.base import Json, Spec
 from muster.values.scalars import Count, Integer, Positive, Text
 
@@ -24,6 +24,8 @@ _CONTROLLER_LABELS = frozenset(
     for key in ("controller-uid", "job-name")
 )
 DEFAULT_BACKOFF_LIMIT = 6
+_NO_LIMIT = 2**31 - 1
+"""The API server's default for backoffLimit beside backoffLimitPerIndex."""
 
 
 class _ExitCodes(Spec):
@@ -77,7 +79,7 @@ class JobSpec(Spec):
     pod_replacement_policy: str | None = None
     managed_by: str | None = None
 
-    def read_task(self, name: str, path: str, reading: Reading) -> Task:
+    def read_task(self, name: str, path: str, indexed: bool, reading: Reading) -> Task:
         template = _without_controller_labels(self.template)
         task = Task(
             name=name,
@@ -88,6 +90,8 @@ class JobSpec(Spec):
             raise FieldError(f"{path}.template.spec.restartPolicy", "must be Never or OnFailure")
         if (self.completions or 0) > task.replicas:
             task.completions = self.completions
+        if self.completions is None and task.replicas > 1 and not (indexed or reading.legacy):
+            task.work_queue = True
         task.policies = self._policies(f"{path}.podFailurePolicy.rules", reading) or None
         return task
 
@@ -108,17 +112,19 @@ class JobSpec(Spec):
                 policies.append(policy)
             elif not on_eviction:
                 on_eviction = True
-                if rule.action != "Ignore":
+                if rule.action != "Ignore" or not reading.legacy:
                     policy.event = Event.POD_EVICTED
                     policies.append(policy)
-                if rule.action in ("Count", "FailIndex"):
-                    cause = "a disrupted pod is replaced, and counts against no limit"
-                    reading.warn(f"{where}.action", f"{rule.action} is not honoured: {cause}")
         return policies
 
 
 def restarts_in_place(task: Task) -> bool:
     return bool(task.template.get("spec", {}).get("restartPolicy") == "OnFailure")
+
+
+def restart_limit(backoff_limit: int, reading: Reading) -> int:
+    """Restarts in place fail a job when they reach its backoffLimit, not when they pass it."""
+    return backoff_limit if reading.legacy else max(backoff_limit - 1, 0)
 
 
 def read_batch_job(document: Json, reading: Reading) -> Job:
@@ -127,35 +133,52 @@ def read_batch_job(document: Json, reading: Reading) -> Job:
         "tasks": "spec.parallelism",
         "tasks[0]": "spec",
         "tasks[0].policies": "spec.podFailurePolicy.rules",
+        "tasks[0].successRules": "spec.successPolicy.rules",
         "minSuccess": "spec.successPolicy",
     }
     job.labels = {k: v for k, v in (job.labels or {}).items() if k not in _CONTROLLER_LABELS}
-    job.tasks = [spec.read_task("main", "spec", reading)]
     indexed = spec.completion_mode == "Indexed"
+    job.tasks = [spec.read_task("main", "spec", indexed, reading)]
     job.plugins = {"batch": ["--indexed"] if indexed else []}
     job.peers = False
-    job.on_pod_failure = Action.RESTART_POD
-    job.max_retry = DEFAULT_BACKOFF_LIMIT if spec.backoff_limit is None else spec.backoff_limit
-    if spec.backoff_limit_per_index is not None:
-        if not indexed:
-            raise FieldError("spec.backoffLimitPerIndex", "needs completionMode: Indexed")
-        if (spec.backoff_limit or 2**31 - 1) < 2**31 - 1:
-            reading.warn("spec.backoffLimit", "is ignored beside backoffLimitPerIndex")
-        job.max_retry, job.retry_per_index = spec.backoff_limit_per_index, True
-    elif spec.max_failed_indexes is not None:
-        raise FieldError("spec.maxFailedIndexes", "needs backoffLimitPerIndex")
-    job.max_failed_indexes = spec.max_failed_indexes
-    if restarts_in_place(job.tasks[0]):
-        job.restart_limit = job.max_retry
+    if spec.backoff_limit_per_index is not None and not indexed:
+        raise FieldError("spec.backoffLimitPerIndex", "needs completionMode: Indexed")
+    _set_failures(job, spec, reading)
     for position, rule in enumerate(spec.success_policy.rules if spec.success_policy else ()):
-        if rule.succeeded_indexes is not None or rule.succeeded_count is None:
-            cause = "succeededIndexes is not supported; give succeededCount alone"
-            raise FieldError(f"spec.successPolicy.rules[{position}]", cause)
-        job.min_success = min(job.min_success or rule.succeeded_count, rule.succeeded_count)
+        _add_success_rule(job, rule, f"spec.successPolicy.rules[{position}]", reading)
     job.active_deadline = spec.active_deadline_seconds
     job.ttl_seconds_after_finished = spec.ttl_seconds_after_finished
     job.hold = is_held(job, spec.suspend)
     return job
+
+
+def _set_failures(job: Job, spec: JobSpec, reading: Reading) -> None:
+    task, limit = job.tasks[0], spec.backoff_limit
+    job.on_pod_failure, job.max_failed_indexes = Action.RESTART_POD, spec.max_failed_indexes
+    job.independent_pods = None if reading.legacy else True
+    if spec.backoff_limit_per_index is not None:
+        job.max_retry, job.retry_per_index = spec.backoff_limit_per_index, True
+        if reading.legacy:
+            limit = job.max_retry
+        else:
+            limit = task.backoff_limit = None if limit == _NO_LIMIT else limit
+    elif spec.max_failed_indexes is not None:
+        raise FieldError("spec.maxFailedIndexes", "needs backoffLimitPerIndex")
+    else:
+        limit = job.max_retry = DEFAULT_BACKOFF_LIMIT if limit is None else limit
+    if restarts_in_place(task) and limit is not None:
+        job.restart_limit = restart_limit(limit, reading)
+
+
+def _add_success_rule(job: Job, rule: _SuccessRule, path: str, reading: Reading) -> None:
+    task, count = job.tasks[0], rule.succeeded_count
+    if rule.succeeded_indexes is None and count:
+        job.min_success = min(job.min_success or count, count)
+    elif rule.succeeded_indexes is None or reading.legacy:
+        raise FieldError(path, "needs succeededIndexes or succeededCount")
+    else:
+        added = SuccessRule(indexes=rule.succeeded_indexes, count=count)
+        task.success_rules = [*(task.success_rules or ()), added]
 
 
 def _without_controller_labels(template: Json) -> Json:

@@ -123,7 +123,7 @@ def read_jobset(document: Json, reading: Reading) -> Job:
         _Targeted(target_replicated_jobs=[lead.replicated_job]).targets(job, "spec.coordinator")
         options.append(f"--coordinator={lead.replicated_job}-{lead.job_index}-{lead.pod_index}")
     job.plugins = {"jobset": options}
-    _set_failures(job, spec, reading)
+    (_set_legacy_failures if reading.legacy else _set_failures)(job, spec)
     _set_ending(job, spec)
     limits = {child.template.spec.active_deadline_seconds for child in spec.replicated_jobs}
     if len(limits) > 1:
@@ -147,7 +147,7 @@ def _task(child: _ReplicatedJob, path: str, reading: Reading) -> Task:
     }
     for field in (field for field, used in ignored.items() if used):
         reading.warn(field, "is ignored: a JobSet runs as one job")
-    task = spec.read_task(child.name, where, reading)
+    task = spec.read_task(child.name, where, spec.completion_mode != "NonIndexed", reading)
     if task.completions and child.replicas != 1:
         raise FieldError(f"{where}.completions", "must equal parallelism unless replicas is 1")
     # There are no child Job objects, so what was said of them is said of their pods.
@@ -159,15 +159,23 @@ def _task(child: _ReplicatedJob, path: str, reading: Reading) -> Task:
     return task
 
 
-def _set_failures(job: Job, spec: _Spec, reading: Reading) -> None:
-    """Muster has one count of retries: the set's restarts if it has any, else its pods'."""
-    restarts = spec.failure_policy.max_restarts
-    backoff_limit = max(child.backoff_limit for child in spec.replicated_jobs)
-    job.max_retry = restarts or backoff_limit
-    job.on_pod_failure = Action.RESTART_JOB if restarts else Action.RESTART_POD
-    if restarts and backoff_limit:
-        cause = "a failed pod restarts the whole set at once, whatever its job's backoffLimit"
-        reading.warn("spec.failurePolicy.maxRestarts", cause)
+def _set_failures(job: Job, spec: _Spec) -> None:
+    """Each Job has its own backoffLimit. One that fails restarts the set, or fails it."""
+    job.independent_pods, job.on_pod_failure = True, Action.RESTART_POD
+    job.max_retry, actions = spec.failure_policy.max_restarts, _failure_actions(job, spec)
+    for task, child in zip(job.tasks, spec.replicated_jobs, strict=True):
+        restarts = job.max_retry and actions.get(task.name) != "FailJobSet"
+        action = Action.RESTART_JOB if restarts else Action.TERMINATE_JOB
+        task.backoff_limit = child.backoff_limit
+        task.max_retry = max(child.backoff_limit, 1) if restarts_in_place(task) else -1
+        for policy in task.policies or ():
+            if policy.action is Action.TERMINATE_JOB:  # FailJob fails only the child.
+                policy.action = action
+        _add_policy(task, Event.TASK_FAILED, action)
+
+
+def _failure_actions(job: Job, spec: _Spec) -> dict[str, str]:
+    """By task, the action of the first rule that targets it."""
     actions: dict[str, str] = {}
     for position, rule in enumerate(spec.failure_policy.rules or ()):
         path = f"spec.failurePolicy.rules[{position}]"
@@ -175,6 +183,15 @@ def _set_failures(job: Job, spec: _Spec, reading: Reading) -> None:
             raise FieldError(path, "onJobFailureReasons and message patterns are not supported")
         for task in rule.targets(job, path):
             actions.setdefault(task.name, rule.action)
+    return actions
+
+
+def _set_legacy_failures(job: Job, spec: _Spec) -> None:
+    """Release 0.1 had one count of retries: the set's restarts if it has any, else its pods'."""
+    restarts, actions = spec.failure_policy.max_restarts, _failure_actions(job, spec)
+    backoff_limit = max(child.backoff_limit for child in spec.replicated_jobs)
+    job.max_retry = restarts or backoff_limit
+    job.on_pod_failure = Action.RESTART_JOB if restarts else Action.RESTART_POD
     for task, child in zip(job.tasks, spec.replicated_jobs, strict=True):
         if restarts_in_place(task) and (restarts or not child.backoff_limit):
             task.template["spec"]["restartPolicy"] = "Never"

@@ -17,6 +17,8 @@ from muster.values.base import Json, Spec
 from muster.values.duration import Duration
 from muster.values.scalars import Count, Integer, Positive, Text
 
+_DEFAULT_RUNS = 3
+
 
 class _PartitionPolicy(Spec):
     total_partitions: Positive
@@ -49,7 +51,7 @@ class _JobSpec(Spec):
     priority_class_name: str | None = None
     min_available: Count | None = None
     min_success: Positive | None = None
-    max_retry: Count = 3
+    max_retry: Count = _DEFAULT_RUNS
     policies: list[Policy] | None = None
     plugins: dict[str, list[str]] | None = None
     volumes: list[Volume] | None = None
@@ -80,6 +82,8 @@ def read_volcano_job(document: Json, reading: Reading) -> Job:
         setattr(job, field, getattr(spec, field))
     job.tasks = [_task(task, f"spec.tasks[{at}]", reading) for at, task in enumerate(spec.tasks)]
     job.on_pod_failure = Action.CONTINUE
+    if not reading.legacy:  # Volcano's maxRetry counts the first run too, and 0 is unset.
+        job.max_retry = (spec.max_retry or _DEFAULT_RUNS) - 1
     if spec.network_topology:
         job.topology = spec.network_topology.read("spec.networkTopology")
     _set_minima(job, spec.min_available, reading)
@@ -108,8 +112,9 @@ def _task(spec: _Task, path: str, reading: Reading) -> Task:
             )
         if policy.min_partitions:
             task.min_available = policy.min_partitions * policy.partition_size
-        if policy.network_topology:
-            levels = policy.network_topology.read(f"{path}.networkTopology").to_json()
+        if policy.network_topology or not reading.legacy:
+            network = policy.network_topology
+            levels = network.read(f"{path}.networkTopology").to_json() if network else {}
             task.topology = Topology(partition=Partition(size=policy.partition_size, **levels))
     return task
 

@@ -29,6 +29,8 @@ _SPEC_FIELDS = (
 )
 _PER_POD_LABELS = (
     "muster.sh/index",
+    "volcano.sh/task-index",
+    "volcano.sh/partition-id",
     "batch.kubernetes.io/job-completion-index",
     "training.kubeflow.org/replica-index",
 )

@@ -9,7 +9,8 @@ from muster.models.job import Job
 from muster.models.status import Phase
 from scheduler.protocol import Mode
 from workflows.batch_job.context import DELETED, SAFETY_SECONDS, JobContext
-from workflows.batch_job.pod_events import PodEventHandler, pending_timeouts
+from workflows.batch_job.pod_events import PodEventHandler
+from workflows.batch_job.policies import pending_timeouts
 from workflows.batch_job.state import Outcome
 from workflows.batch_job.steps.waiting import admit_gang
 from workflows.common import calls
@@ -23,6 +24,8 @@ async def bind_and_monitor(context: JobContext) -> Outcome:
         return outcome
     while True:
         if outcome := context.interruption() or await _bind(context):
+            if outcome.reason == "RunLimitExceeded":
+                return PodEventHandler(gang, state.tally, workflow.time()).to_run_limit(outcome)
             return outcome
         if gang.doomed:
             await _preempt_some(context)
@@ -46,6 +49,7 @@ async def _bind(context: JobContext) -> Outcome | None:
         state.round.slots = {task: set(wanted.slots) for task, wanted in gang.demand().items()}
     # postExec pods are not attempts, but each still needs a name of its own.
     attempt = state.status.attempts
+    busy = gang.busy_slots()
     launches = gang.launch(state.round_number if state.ending else attempt, now)
     if not launches:
         return None
@@ -56,6 +60,7 @@ async def _bind(context: JobContext) -> Outcome | None:
         attempt=attempt,
         launches=launches,
         first=not state.round.launched,
+        busy=busy,
         revision=context.reporter.revision(),
     )
     state.round.launched = True
@@ -77,6 +82,8 @@ async def _bind(context: JobContext) -> Outcome | None:
     if context.ticket.mode is Mode.MUSTER and state.round.clock_started_at is None:
         state.round.clock_started_at = workflow.time()
     if not bound.setback:
+        if context.job.independent_pods and not (state.tally.active_since or gang.preparing):
+            state.tally.active_since = workflow.time()
         return None
     handler = PodEventHandler(gang, state.tally, workflow.time())
     outcome = handler.to_setback(bound.setback, launches)
@@ -128,11 +135,15 @@ def _note_progress(context: JobContext) -> None:
         context.reporter.enter(phase, pod.problem.split(":")[0], f"Pod {name}: {pod.problem}")
     elif state.ending:
         context.reporter.enter(phase, "PostExec", "Its postExec pod is running.")
+    elif gang.preparing:
+        context.reporter.enter(phase, "PreExec", "Its preExec pod is running.")
     elif state.round.running:
         ended = counts.succeeded + counts.failed
         message = f"{counts.running} of {counts.total} pods are running"
         message += f", and {ended} have ended." if ended else "."
         context.reporter.enter(phase, "Running", message)
+    elif state.status.reason == "PreExec":
+        context.reporter.enter(phase, "Admitted", "Its pods are starting.")
 
 
 def _note_start(context: JobContext) -> None:

@@ -11,6 +11,15 @@ from workflows.batch_job.context import SAFETY_SECONDS, JobContext
 from workflows.batch_job.state import Outcome, Round
 from workflows.common import calls
 
+_CAUSED_BY_A_POD = (
+    "PodFailed",
+    "PreExecFailed",
+    "TaskFailed",
+    "TooManyFailures",
+    "RestartLimitExceeded",
+    "DependencyNeverMet",
+)
+
 
 async def preempt(context: JobContext, outcome: Outcome) -> None:
     """Stop the round's pods, and wait until they have gone: attempts never overlap."""
@@ -24,7 +33,7 @@ async def preempt(context: JobContext, outcome: Outcome) -> None:
         state.step, state.round.pods = "stopping", {}
         if admitted:
             context.reporter.enter(Phase.STOPPING, outcome.reason, outcome.message)
-        lists_work = any(map(context.gang.indexes.lists_work, context.job.tasks))
+        lists_work = any(map(context.job.lists_work, context.job.tasks))
         keep = outcome.phase.final or lists_work or state.ending is not None
         order = PreemptInput(report=context.report(), keep_ended=keep and not state.cancelled)
         await context.call_preempt(order, f"the gang: {outcome.reason}")
@@ -48,6 +57,8 @@ def _blame_node(context: JobContext, outcome: Outcome, node: str) -> None:
     """
     context.state.tally.retries -= outcome.used_retry
     context.state.tally.failure = None
+    if outcome.failed_pod and not context.ticket.legacy:
+        context.gang.indexes.reopen(outcome.failed_pod.task, outcome.failed_pod.index)
     outcome.phase, outcome.reason, outcome.pause = Phase.QUEUED, "NodeLost", 0.0
     outcome.message, outcome.blames_pod = f"Node {node} was lost.", False
 
@@ -80,6 +91,8 @@ async def requeue(context: JobContext, outcome: Outcome) -> None:
     if outcome.phase is Phase.HELD and state.eligible_since is not None:
         state.eligible_seconds += now - state.eligible_since
         state.eligible_since = None
+    if outcome.phase is Phase.HELD:
+        state.tally.active_since = None
     state.held = state.held or outcome.reason == "Aborted"
     state.tally.not_before, state.requeue_asked = now + outcome.pause, False
     state.step, state.outcome, state.round = "waiting", None, Round()
@@ -96,8 +109,8 @@ async def finish(context: JobContext, outcome: Outcome) -> None:
         if outcome.phase is Phase.FAILED:
             context.reporter.warn(f"postExec: {outcome.message}")
         outcome = state.ending
-    if outcome.phase is Phase.SUCCEEDED:
-        state.tally.failure = None
+    if outcome.reason not in _CAUSED_BY_A_POD:
+        state.tally.failure = None  # Any that is left caused a retry, and not this ending.
     message, failure = outcome.message, state.tally.failure
     if outcome.reason == "PodFailed" and failure and failure.pod not in message:
         code = failure.exit_code

@@ -3,7 +3,7 @@
 from typing import Literal
 
 from muster.manifests.parsing.problems import Reading
-from muster.manifests.readers.batch import DEFAULT_BACKOFF_LIMIT
+from muster.manifests.readers.batch import DEFAULT_BACKOFF_LIMIT, restart_limit
 from muster.manifests.readers.envelope import open_manifest
 from muster.manifests.readers.kubeflow import training
 from muster.models.job import Job, TaskDependency
@@ -51,5 +51,6 @@ def read_mpi_job(document: Json, reading: Reading) -> Job:
     # The operator runs the launcher as a Kubernetes Job, which retries unless told otherwise.
     job.on_pod_failure = Action.RESTART_JOB
     if spec.policy.backoff_limit is None:
-        job.max_retry = job.restart_limit = DEFAULT_BACKOFF_LIMIT
+        job.max_retry = DEFAULT_BACKOFF_LIMIT
+        job.restart_limit = restart_limit(DEFAULT_BACKOFF_LIMIT, reading)
     return job

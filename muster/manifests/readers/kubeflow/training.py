@@ -7,6 +7,7 @@ from pydantic import Field
 
 from muster.manifests.checks.templates import read_template
 from muster.manifests.parsing.problems import FieldError, Reading, join, suggest
+from muster.manifests.readers.batch import restart_limit
 from muster.manifests.readers.envelope import is_held
 from muster.manifests.readers.podgroup import apply_min_resources
 from muster.models.job import Job, Task
@@ -130,7 +131,8 @@ def finish_training(
     job.plugins = {"kubeflow": [], **plugins}
     job.on_pod_failure = Action.TERMINATE_JOB
     if policy.backoff_limit is not None:
-        job.max_retry = job.restart_limit = policy.backoff_limit
+        job.max_retry = policy.backoff_limit
+        job.restart_limit = restart_limit(policy.backoff_limit, reading)
         for rule in (rule for task in job.tasks for rule in task.policies or ()):
             rule.action = Action.RESTART_POD  # ExitCode's retries are counted only under a limit.
     if len(job.tasks) > 1:
@@ -139,7 +141,7 @@ def finish_training(
     job.ttl_seconds_after_finished = policy.ttl_seconds_after_finished
     job.active_deadline = policy.active_deadline_seconds
     job.hold = is_held(job, policy.suspend)
-    if policy.clean_pod_policy == "None" and len(job.tasks) > 1:
+    if policy.clean_pod_policy == "None" and (len(job.tasks) > 1 or last.success_rules):
         reading.warn(
             f"{path}.cleanPodPolicy", "is ignored; pods still running at the end are stopped"
         )
