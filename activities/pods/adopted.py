@@ -4,6 +4,7 @@ from datetime import UTC, datetime
 
 from activities.pods.bind import bind_to_node
 from muster.values.base import Json
+from muster.values.pod_templates import pod_deadline
 from scheduler.adoption.members import seat_of
 from scheduler.adoption.spec import LSF_GPU_ALLOC, marks, uses_lsf
 from scheduler.core.model.plan import Slot
@@ -27,8 +28,22 @@ async def bind_pod(kube: KubeClient, record: JobRecord, slot: Slot, pod: JobPod)
     in_lsf = record.adoption.lsf or uses_lsf(marks(pod.raw))
     if (gpus and in_lsf) or LSF_GPU_ALLOC in marks(pod.raw):
         annotations[LSF_GPU_ALLOC] = gpus
-    metadata = {"name": pod.name, "annotations": annotations, **unchanged(pod.raw)}
+    seen = await _with_deadline(kube, pod.raw, record.status.run_limit)
+    metadata = {"name": pod.name, "annotations": annotations, **unchanged(seen)}
     await bind_to_node(kube, record.namespace, metadata, place.node)
+
+
+async def _with_deadline(kube: KubeClient, pod: Json, run_limit: float | None) -> Json:
+    """The kubelet then ends the pod, and its owner sees an ordinary failure."""
+    if run_limit is None:
+        return pod
+    deadline = pod_deadline(pod["spec"], run_limit)
+    if deadline == pod["spec"].get("activeDeadlineSeconds"):
+        return pod
+    change = {"metadata": unchanged(pod), "spec": {"activeDeadlineSeconds": deadline}}
+    return await kube.patch(
+        kinds.POD, pod["metadata"]["namespace"], pod["metadata"]["name"], change
+    )
 
 
 async def stop_pod(kube: KubeClient, record: JobRecord, known: JobPod) -> int:

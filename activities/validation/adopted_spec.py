@@ -13,6 +13,7 @@ from muster.values.base import Json
 from scheduler.adoption.members import GangMembers, controller_of
 from scheduler.adoption.spec import AdoptedSpec, marks, read_adopted_spec, uses_lsf
 from scheduler.core import gang_of, scheduling_view
+from scheduler.core.policy.run_limits import RunLimits, run_limit_under
 from scheduler.kube import kinds
 from scheduler.kube.errors import ApiError
 from scheduler.kube.kinds import Kind
@@ -79,6 +80,9 @@ class AdoptedSpecReader:
             gang = gang_of(job)
             checked = view.rules.check(gang)
             tenancy.check_queue(namespace, checked)
+            spec = _limited(
+                spec, pod, [*tenancy.run_limits(namespace), *view.rules.run_limits(gang)]
+            )
         except InvalidJob as error:
             reason = "InvalidQueue" if error.field == "queue" else "InvalidGang"
             refusal = StopOrder(reason=reason, message=str(error))
@@ -86,6 +90,16 @@ class AdoptedSpecReader:
             lsf = uses_lsf(marks(owner) | marks(pod))
             return replace(spec, job=job, lsf=lsf, refusal=refusal)
         return replace(spec, job=spec.job.model_copy(update=checked._asdict()))
+
+
+def _limited(spec: AdoptedSpec, pod: Json | None, limits: list[RunLimits]) -> AdoptedSpec:
+    """Only the operator's word makes Muster end another controller's pods."""
+    if limits:
+        deadline = pod["spec"].get("activeDeadlineSeconds") if pod else None
+        return replace(spec, run_limit=run_limit_under(limits, spec.run_limit, deadline))
+    ignored = "runLimit: is ignored: only its owner ends a pod that Muster did not make"
+    warnings = (*spec.warnings, ignored) if spec.run_limit else spec.warnings
+    return replace(spec, run_limit=None, warnings=warnings)
 
 
 def _ranks(pods: list[JobPod]) -> list[Task]:

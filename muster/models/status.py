@@ -8,6 +8,7 @@ from itertools import chain
 from pydantic import Field
 
 from muster.values.base import Model
+from muster.values.duration import Duration
 
 
 class Phase(StrEnum):
@@ -79,6 +80,9 @@ class JobStatus(Model):
     message: str = ""
     queue: str | None = None
     priority: int | None = None
+    run_limit: Duration | None = Field(
+        default=None, description="Its own, or the one that its queue or namespace gave it."
+    )
     mode: str | None = Field(default=None, description="`muster`, `native` or `volcano`.")
     workflow_id: str | None = None
     run_id: str | None = Field(default=None, description="The workflow's run that ended the job.")

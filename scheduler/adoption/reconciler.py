@@ -118,6 +118,8 @@ class AdoptedReconciler:
         self._request.preemptions = self.status.preemptions
         self._request.setbacks = adoption.setbacks
         self.status.queue, self.status.priority = gang.queue, gang.priority
+        if not refusal:
+            self.status.run_limit = self._spec.run_limit
         self.status.warnings = [*self._spec.warnings, *shapes.refused[:3]]
         self._choose_step()
         self._describe(need, shapes, refusal)

@@ -27,6 +27,8 @@ class AdoptedSpec:
     job: Job
     """Everything but its tasks."""
     role_minima: dict[str, int] = field(default_factory=dict)
+    run_limit: float | None = None
+    """Of each pod."""
     gpus: str | None = None
     """The owner's `lsf.ibm.com/gpu`, for pods that have none."""
     lsf: bool = False
@@ -80,8 +82,7 @@ def read_adopted_spec(
         merge_group(job, {"metadata": {"name": name}, "spec": chosen}, Reading())
         job.tasks = [Task(name="pod", template=template)]
         apply_annotations(job, reading)
-    if job.run_limit or job.active_deadline:
-        reading.warn("runLimit", "is ignored: only its owner ends a pod that Muster did not make")
+    asked = job.run_limit or job.active_deadline
     if job.profile:
         reading.warn("lsf.ibm.com/application", "is ignored: a pod that exists takes no profile")
     job.tasks, job.annotations, job.labels = [], None, None
@@ -89,6 +90,7 @@ def read_adopted_spec(
     minima: dict[str, int] = spec.get("minTaskMember") or {}
     return AdoptedSpec(
         job=job,
+        run_limit=asked,
         # As in Volcano, the roles' minima hold only if the gang's covers them.
         role_minima=minima if sum(minima.values()) <= (job.min_available or 1) else {},
         gpus=marks(owner).get(LSF_GPU),

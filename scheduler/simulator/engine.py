@@ -15,9 +15,10 @@ from muster.models import dependencies
 from muster.models.reasons import OPERATOR, word
 from muster.models.status import Phase
 from muster.values.base import Json
-from scheduler.core import Config, Eviction, Grant, Members, Scheduler, Slot, Standing
+from scheduler.core import Config, Eviction, Grant, Members, Scheduler, Slot, Standing, gang_of
 from scheduler.core.model.resources import Amounts, parse_amounts, plus, total
 from scheduler.core.placement import WorkloadMixState
+from scheduler.core.policy.run_limits import run_limit_under
 from scheduler.simulator.head_start import HeadStart
 from scheduler.simulator.result import Result
 from scheduler.simulator.run import SimulatedJob
@@ -133,6 +134,10 @@ class _Simulation:
             return
         try:
             run.queue = self._core.check(run.submission.gang).queue
+            if limits := self._core.run_limits(run.submission.gang):
+                limit = run_limit_under(limits, job.run_limit, job.active_deadline)
+                job = job.model_copy(update={"run_limit": limit})
+                run.submission = replace(run.submission, job=job, gang=gang_of(job))
         except InvalidJob as error:
             run.blocked_by = f"It was refused: {error}"
             return

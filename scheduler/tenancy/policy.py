@@ -16,7 +16,9 @@ from muster.manifests.parsing.values import resolve
 from muster.models import dependencies
 from muster.models.job import Job
 from muster.values.base import Json, Spec
+from muster.values.duration import Duration
 from scheduler.core.model.plan import Checked
+from scheduler.core.policy.run_limits import RunLimits
 from scheduler.records.record import JobRecord
 from scheduler.tenancy.pod_security import PodRights, listed
 
@@ -37,6 +39,8 @@ class NamespacePolicy(PodRights):
     preemption_protection: bool = False
     max_pods_per_job: int = Field(default=MAX_PODS, ge=1, le=MAX_PODS)
     max_active_jobs: int | None = Field(default=None, ge=0)
+    default_run_limit: Duration | None = Field(default=None, gt=0)
+    max_run_limit: Duration | None = Field(default=None, gt=0)
     dependency_namespaces: list[str] = Field(default=[])
 
     def job_violations(self, job: Job, classes: Iterable[Json]) -> Iterator[str]:
@@ -169,6 +173,11 @@ class Tenancy:
         name = f"{namespace}/{queue.queue}" if own else queue.queue
         if not listed(name, (each for each in queues if each == "*" or ("/" in each) == own)):
             _refuse(namespace, [f"{name!r} (queues: {_names(queues)})"], field="queue")
+
+    def run_limits(self, namespace: str) -> list[RunLimits]:
+        policy = self.policy(namespace)
+        limits = RunLimits(f"namespace {namespace}", policy.default_run_limit, policy.max_run_limit)
+        return [limits] if limits.default or limits.maximum else []
 
     def check_pod(self, namespace: str, pod: Json, where: str) -> None:
         """For pods that Muster creates with its own rights. `where` leads each message."""

@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 
 from muster.models.status import Failure, JobStatus, Phase
+from muster.values.duration import format_duration
 from orchestrator.cli.options import Format, JobName, Namespace, Output, Queue, connect
 from orchestrator.cli.terminal import (
     Styled,
@@ -110,6 +111,7 @@ def _print_status(job: JobStatus) -> None:
         "Reason": job.reason,
         "Queue": job.queue,
         "Priority": job.priority,
+        "Run limit": job.run_limit and format_duration(job.run_limit),
         "Pods": f"{pods.running} running, {pods.succeeded} succeeded, {pods.failed} failed, "
         f"of {pods.total}",
         "Failed indexes": job.failed_indexes,

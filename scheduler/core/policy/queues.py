@@ -38,6 +38,8 @@ class QueueSpec:
     """`group` or `namespace`: whose past use orders the queue's jobs."""
     half_life: float | None = None
     sla: float | None = None
+    default_run_limit: float | None = None
+    max_run_limit: float | None = None
     warnings: tuple[str, ...] = ()
 
 
@@ -87,6 +89,8 @@ def read_queue(obj: Json, orders: Collection[str]) -> QueueSpec:
         fair_share=choice("muster.sh/fair-share", fair_share, ("group", "namespace")),
         half_life=seconds("muster.sh/fair-share-half-life"),
         sla=seconds("muster.sh/sla-waiting-time"),
+        default_run_limit=seconds("muster.sh/default-run-limit") or None,
+        max_run_limit=seconds("muster.sh/max-run-limit") or None,
         warnings=tuple(warnings),
     )
 
