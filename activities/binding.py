@@ -175,6 +175,7 @@ class _Bind:
         if wanted not in record.vetted or self._job.key != record.key:
             raise InvalidJob(f"this is not the spec that was accepted for job {record.key}")
         self._context.tenancy.check_claims(self._job)
+        self._job.run_limit = self._job.run_limit or record.status.run_limit
 
     def _withdrawn(self, record: JobRecord) -> Setback | None:
         allocation = record.allocation

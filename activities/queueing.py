@@ -282,6 +282,6 @@ def _with_hash(record: JobRecord, job: Job) -> list[str]:
 
 
 def _placed(status: JobStatus, validated: ValidatedJob) -> JobStatus:
-    return status.model_copy(
-        update={"queue": validated.gang.queue, "priority": validated.gang.priority}
-    )
+    gang = validated.gang
+    resolved = {"queue": gang.queue, "priority": gang.priority, "run_limit": validated.run_limit}
+    return status.model_copy(update=resolved)

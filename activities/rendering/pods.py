@@ -1,6 +1,5 @@
 """Builds a job's pods from its templates."""
 
-import math
 from typing import Literal
 
 from activities.rendering import peers
@@ -12,6 +11,7 @@ from muster.models.controls import Hook
 from muster.models.job import Job, Task
 from muster.models.secret_env import secret_name
 from muster.values.base import Json
+from muster.values.pod_templates import pod_deadline
 
 _NOT_FOR_HOOKS = ("args", "ports", "lifecycle", "livenessProbe", "readinessProbe", "startupProbe")
 
@@ -33,10 +33,7 @@ def build_pod(job: Job, task: Task, index: int, attempt: int) -> Json:
         for name, value in job.sweep.parameters_of(index).items():
             pod.export(**{name: value})
         if job.run_limit:
-            limit = math.ceil(min(job.run_limit, 2**31 - 1))
-            pod.spec["activeDeadlineSeconds"] = min(
-                limit, pod.spec.get("activeDeadlineSeconds", limit)
-            )
+            pod.spec["activeDeadlineSeconds"] = pod_deadline(pod.spec, job.run_limit)
     for name, options in plugin_options(job).items():
         PLUGINS[name](pod, options)
     return pod.finish(f"{job.name}-{task.name}-{index}")

@@ -18,6 +18,7 @@ from muster.values.base import Json
 from scheduler.compression import pack
 from scheduler.concurrency import map_concurrently
 from scheduler.core import gang_of, scheduling_view
+from scheduler.core.policy.run_limits import RunLimits, run_limit_under
 from scheduler.kube import kinds
 from scheduler.kube.client import version_of
 from scheduler.kube.errors import ApiError, exceeds_quota, is_permanent
@@ -51,6 +52,8 @@ class ValidatedJob:
     gang: Job
     """What scheduling needs of it, with its queue and priority resolved."""
     warnings: list[str]
+    run_limit: float | None
+    """Its own, or the operator's. The spec stays as submitted, since its queue may yet change."""
 
 
 class JobValidator:
@@ -86,11 +89,16 @@ class JobValidator:
         gang = scheduling_view(job.model_copy(update={"tasks": tasks}))
         await self._check_policy(gang)
         await check_names_are_free(self._context.kube, job)
+        limits = self._context.tenancy.run_limits(job.namespace)
         if mode is not Mode.NATIVE:
-            gang = await self._in_its_queue(gang, mode)
+            gang, its_own = await self._in_its_queue(gang, mode)
+            limits += its_own
+        run_limit = run_limit_under(limits, job.run_limit, job.active_deadline)
+        if run_limit and not job.sweep:  # Backfill may count on it.
+            gang.run_limit = min(run_limit, gang.run_limit or run_limit)
         if len(pack(gang)) > _LARGEST_GANG_BYTES:
             raise InvalidJob("tasks: their constraints are too large to store on a PodGroup")
-        return ValidatedJob(job, gang, warnings)
+        return ValidatedJob(job, gang, warnings, run_limit)
 
     async def _check_policy(self, gang: Job) -> None:
         classes = self._context.view.objects[kinds.PRIORITY_CLASS].values()
@@ -144,7 +152,7 @@ class JobValidator:
                 ) from error
             raise
 
-    async def _in_its_queue(self, view: Job, mode: Mode) -> Job:
+    async def _in_its_queue(self, view: Job, mode: Mode) -> tuple[Job, list[RunLimits]]:
         # Volcano evaluates constraints itself, so only the names are Muster's to check.
         # It knows no namespaced Queue, and would take the name for a cluster-wide one.
         named = view if mode is Mode.MUSTER else _as_volcano_reads(view)
@@ -156,7 +164,7 @@ class JobValidator:
             checked = self._context.view.rules.check(gang)
         self._context.tenancy.check_queue(view.namespace, checked)
         # With its scope stored, a Queue that comes or goes later cannot move the job to another.
-        return view.model_copy(update=checked._asdict())
+        return view.model_copy(update=checked._asdict()), self._context.view.rules.run_limits(gang)
 
     async def _catch_up(self) -> None:
         """A queue made a moment ago may not have reached the view."""

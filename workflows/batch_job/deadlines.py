@@ -19,7 +19,8 @@ def time_limits(gang: RoundPods, state: WorkflowState) -> list[tuple[float, Outc
 
     # The run limit of a sweep's elements is each pod's own deadline.
     if state.ending or gang.preparing or not job.sweep:
-        limit(state.round.clock_started_at, job.run_limit, "RunLimitExceeded", "run limit")
+        run_limit = job.run_limit or status.run_limit
+        limit(state.round.clock_started_at, run_limit, "RunLimitExceeded", "run limit")
     if state.ending:
         limit(state.ending_at, _EPILOGUE_SECONDS, "PostExecFailed", "time for postExec")
         return limits

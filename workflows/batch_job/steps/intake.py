@@ -95,7 +95,7 @@ async def queue(job: Job, state: WorkflowState, reporter: Reporter) -> Queued:
     queued = await _store(wanted, state)
     if queued.owned and queued.ticket.key == job.key:
         # After a crash the record may be ahead of this run, so only what was resolved is taken.
-        for field in ("queue", "priority", "mode", "warnings", "uid", "submitter"):
+        for field in ("queue", "priority", "run_limit", "mode", "warnings", "uid", "submitter"):
             setattr(state.status, field, getattr(queued.status, field))
         reporter.stored(wanted.request, queued.status)
     return queued
