@@ -179,7 +179,9 @@ def installation(helm, sandbox, kube, service, namespace, tmp_path, monkeypatch)
     system = kube.create_namespace(f"system-{uuid.uuid4().hex[:8]}")
     target = {"namespace": system, "kubeconfig": sandbox.kubeconfig}
     values = {"replicas": 0, "tenancy": {"namespaces": {namespace: {}}}}
-    values["env"] = [{"name": "MUSTER_WRITE_RATE_LIMIT", "value": "0.25"}]
+    # Two installations may not share a task queue.
+    settings = {"MUSTER_WRITE_RATE_LIMIT": "0.25", "MUSTER_TASK_QUEUE": system}
+    values["env"] = [{"name": name, "value": value} for name, value in settings.items()]
     service.stop()
     replica = None
     try:
