@@ -11,7 +11,8 @@ from muster.models.job import Job
 from scheduler.kube import kinds
 from scheduler.protocol import Owner
 from scheduler.records.origin import Receipt
-from scheduler.records.record import OWNER, SPEC_HASH, Edit, JobRecord, is_job
+from scheduler.records.reading import read_record, readable
+from scheduler.records.record import OWNER, SPEC_HASH, Edit, JobRecord
 
 _READERS_PATIENCE_SECONDS = 20.0
 
@@ -62,8 +63,8 @@ async def earlier_runs_job(context: Context, namespace: str, owner: Owner) -> Jo
         return None
     groups, _ = await context.kube.list(kinds.POD_GROUP, namespace)  # The view may lag.
     for group in groups:
-        if is_job(group) and owner.first_run_id in group["metadata"]["annotations"].get(OWNER, ""):
-            record = JobRecord(group)
+        if owner.first_run_id in (group["metadata"].get("annotations") or {}).get(OWNER, ""):
+            record = readable(read_record(group))
             if same_workflow(record, owner) and not record.finished:
                 return record
     return None

@@ -16,7 +16,8 @@ from scheduler.kube.errors import ApiError
 from scheduler.kube.kinds import Kind
 from scheduler.kube.lease import LEASE_NAME
 from scheduler.protocol import Mode
-from scheduler.records.record import JobRecord, is_job
+from scheduler.records.reading import read_record
+from scheduler.records.record import is_job
 from scheduler.tenancy.policy import Tenancy
 
 _SET_UP = "Run `muster setup`."
@@ -95,7 +96,7 @@ async def leader(kube: KubeClient, settings: Settings) -> list[Finding]:
 
 async def queues(kube: KubeClient) -> list[Finding]:
     core, findings = Scheduler(), []
-    for kind in (kinds.PRIORITY_CLASS, kinds.QUEUE, kinds.NAMESPACE_QUEUE):
+    for kind in (kinds.PRIORITY_CLASS, kinds.QUEUE, kinds.NAMESPACE_QUEUE, kinds.RESERVATION):
         for obj in await _list(kube, kind):
             if problem := core.apply(obj):
                 message = f"{kind.name} {key_of(obj).lstrip('/')} is ignored: {problem}"
@@ -106,8 +107,12 @@ async def queues(kube: KubeClient) -> list[Finding]:
             message = f"queue {report.name}: {warning}"
             findings.append(Finding.warning("queues", message, "Correct it with kubectl edit."))
     stranded: Counter[tuple[str, str]] = Counter()
-    for record in map(JobRecord, filter(is_job, await _list(kube, kinds.POD_GROUP))):
-        if record.mode is Mode.MUSTER and not (record.finished or record.allocation.claimed):
+    for record in map(read_record, filter(is_job, await _list(kube, kinds.POD_GROUP))):
+        if record.fault:
+            message = f"job {record.key} is set aside: {record.fault}"
+            fix = "Mend its PodGroup with kubectl edit, or run `muster delete`."
+            findings.append(Finding.warning("queues", message, fix))
+        elif record.mode is Mode.MUSTER and not (record.finished or record.allocation.claimed):
             name = record.status.queue or "default"
             queue = reports.get((record.namespace, name)) or reports.get((None, name))
             if queue is None or queue.state != "Open":

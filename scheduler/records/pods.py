@@ -8,6 +8,7 @@ from muster.manifests.readers.podgroup import GROUP_KEYS
 from muster.values.base import Json
 from muster.values.quantity import parse_quantity
 from scheduler.core.model.disruption import PodHealth, read_health
+from scheduler.core.model.gpus import read_assigned
 from scheduler.core.model.plan import Place, Slot
 from scheduler.core.model.resources import PodSize, pod_size
 from scheduler.protocol import Fate
@@ -113,7 +114,7 @@ def read_job_pod(pod: Json) -> JobPod | None:
         job := (metadata.get("labels") or {}).get(JOB_LABEL)
     ):
         owners = [{"name": job, "uid": ORPHANED}]
-    if not (owners and number.isdecimal() and annotations.get(ROUND, "").isdecimal()):
+    if not (owners and _is_number(number) and _is_number(annotations.get(ROUND, ""))):
         return None
     owner, slot = owners[0], Slot(task, int(number))
     return _read(pod, owner["name"], owner["uid"], int(annotations[ROUND]), slot)
@@ -126,7 +127,7 @@ def read_adopted_pod(pod: Json, scheduler_names: Collection[str]) -> JobPod | No
     group, _, uid = annotations.get(ADOPTED, "").partition("/")
     task, _, number = annotations.get(SLOT, "").rpartition("/")
     # What Muster has bound stays in its queue, even if the scheduler name is given up later.
-    if bound and uid == metadata["uid"] and _is_name(group) and task and number.isdecimal():
+    if bound and uid == metadata["uid"] and _is_name(group) and task and _is_number(number):
         return _read(pod, group, "", 0, Slot(task, int(number)))
     if pod["spec"]["schedulerName"] not in scheduler_names:
         return None
@@ -145,6 +146,11 @@ def name_after(owner: Json) -> str:
     return f"{owner['name'][:54].rstrip('.-')}-{owner['uid'][:8]}"
 
 
+def _is_number(text: str) -> bool:
+    """Anyone may annotate a pod, and `int` refuses very long text."""
+    return text.isdecimal() and len(text) < 10
+
+
 def _is_name(text: str) -> bool:
     return _NAME.fullmatch(text) is not None
 
@@ -154,9 +160,7 @@ def _read(pod: Json, group: str, group_uid: str, round_number: int, slot: Slot) 
     annotations = metadata.get("annotations") or {}
     status, node = pod.get("status") or {}, pod["spec"].get("nodeName")
     conditions = {condition["type"]: condition for condition in status.get("conditions") or ()}
-    gpus = tuple(
-        int(gpu) for gpu in annotations.get(ASSIGNED_GPUS, "").split(",") if gpu.isdecimal()
-    )
+    gpus = read_assigned(annotations)
     fate, problem = _fate(pod, conditions)
     return JobPod(
         name=metadata["name"],

@@ -1,6 +1,7 @@
 """Reads a whole record at once, so that what is wrong with it shows here and nowhere else."""
 
 import math
+import re
 import zlib
 from datetime import UTC, datetime
 
@@ -20,6 +21,7 @@ from scheduler.records import record as names
 from scheduler.records.record import Edit, JobRecord
 
 UNREADABLE = "RecordUnreadable"
+_HASH = re.compile("(?:[0-9a-f]{32})?")
 _DAMAGE = (*MALFORMED, InvalidJob, RecursionError, zlib.error)
 
 
@@ -59,9 +61,10 @@ def _checked(pod_group: Json, earlier: JobRecord | None = None) -> JobRecord:
     if not record.annotations[names.TTL].isdecimal():
         raise ValueError("must be a whole number of seconds")
     status, request, allocation = record.status, record.request, record.allocation
+    if not all(map(_HASH.fullmatch, record.vetted)):
+        raise ValueError("is not a hash")
     _ = (
         record.owner,
-        record.vetted,
         record.receipts,
         record.results,
         [int(seat.rpartition("/")[2]) for seat in record.adoption.seats],

@@ -128,7 +128,7 @@ def test_an_odd_record_keeps_its_pod_charged():
     )
     owner = Owner(namespace="n", workflow_id="w", run_id="r", first_run_id="r")
     good = edit.annotations() | {names.OWNER: pack(owner), names.MODE: "muster"}
-    good |= {names.FORMAT: "1", names.SPEC_HASH: "h", names.TTL: "60", names.APPLIED: "1"}
+    good |= {names.FORMAT: "1", names.SPEC_HASH: "0" * 32, names.TTL: "60", names.APPLIED: "1"}
     member = pod("a-main-0", "n1", cpu=3, uid="p")
     member["spec"]["schedulerName"] = "muster"
     member["metadata"] |= {
@@ -152,3 +152,13 @@ def test_an_odd_record_keeps_its_pod_charged():
                 assert {q.name: q.allocated for q in core.queues()}["q"]["cpu"] == "3", (name, each)
             assert others_are_served(core), (name, each)
     assert faults > 300
+
+
+@pytest.mark.parametrize("mark", ["muster.sh/slot", "muster.sh/round", "muster.sh/assigned-gpus"])
+def test_an_odd_pod_can_be_read(mark):
+    marks = {"muster.sh/slot": "main/0", "muster.sh/round": "1"}
+    owners = [{"kind": "PodGroup", "name": "a", "uid": "1"}]
+    for text in ("9" * 5000, "main/" + "9" * 5000, "99", "²", ""):
+        odd = pod("p", "n1", uid="p", ownerReferences=owners, annotations=marks | {mark: text})
+        found = read_job_pod(odd)
+        assert found is None or found.place == Place("n1")
