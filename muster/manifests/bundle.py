@@ -10,6 +10,7 @@ from muster.manifests.kinds import JOB_READERS, kind_of, read_object
 from muster.manifests.parsing import limits
 from muster.manifests.parsing.problems import FieldError, Reading, printable
 from muster.manifests.parsing.values import tidy
+from muster.manifests.readers.jobflow import JOB_FLOW, FlowManifest, read_job_flow
 from muster.manifests.readers.native import TOO_LARGE, finish, read_native
 from muster.manifests.readers.podgroup import group_name, merge_group
 from muster.models import dependencies
@@ -28,6 +29,18 @@ class Bundle:
     objects: list[Json] = field(default_factory=list)
     """Known kinds that are not jobs, such as queues and nodes."""
     warnings: list[str] = field(default_factory=list)
+    flows: list[FlowManifest] = field(default_factory=list)
+
+    @property
+    def unused(self) -> list[Json]:
+        """The objects that submitting the input would leave out."""
+        used = {(flow.namespace, name) for flow in self.flows for name in flow.templates}
+        return [each for each in self.objects if _template_key(each) not in used]
+
+    @property
+    def documents(self) -> list[Job | Json]:
+        """What a client sends to submit it."""
+        return [*self.jobs, *(document for flow in self.flows for document in flow.documents)]
 
 
 def read_job(
@@ -47,6 +60,8 @@ def read_job(
         raise InvalidJob(printable(f"the job could not be read: {error!r}")) from error
     if bundle.objects:
         raise InvalidJob(f"kind: expected a job, not a {bundle.objects[0]['kind']}")
+    if bundle.flows:
+        raise InvalidJob("kind: expected a job; submit a JobFlow with the command line or the API")
     if len(bundle.jobs) != 1:
         raise InvalidJob(f"expected one job, not {len(bundle.jobs)}")
     return bundle.jobs[0], bundle.warnings
@@ -72,9 +87,12 @@ def read_documents(
             if kind is None or kind in JOB_READERS:
                 reader = JOB_READERS[kind] if kind else read_native
                 drafts.append((reader(document, reading), kind == ("batch/v1", "Job"), reading))
+            elif kind == JOB_FLOW:
+                bundle.flows.append(read_job_flow(document, reading))
             else:
                 bundle.objects.append(read_object(document, *kind, reading))
     _finish_jobs(bundle, drafts)
+    _finish_flows(bundle)
     _check_cycles(bundle.jobs)
     return bundle
 
@@ -124,6 +142,24 @@ def _finish_jobs(bundle: Bundle, drafts: list[tuple[Job, bool, Reading]]) -> Non
     for (_, name), group in groups.items():
         if id(group) not in members:
             bundle.warnings.append(printable(f"PodGroup {name}: no batch/v1 Job here names it"))
+
+
+def _finish_flows(bundle: Bundle) -> None:
+    specs = {_template_key(each): each.get("spec") or {} for each in bundle.objects}
+    taken = {job.key for job in bundle.jobs if not job.schedule}
+    for flow in bundle.flows:
+        known = (name for name in flow.missing if (flow.namespace, name) in specs)
+        flow.templates = {name: specs[flow.namespace, name] for name in known}
+        for job in flow.jobs(bundle.warnings).values():
+            if job.key in taken:
+                raise InvalidJob(f"JobFlow {flow.name}: its job {job.key} is in this input twice")
+            taken.add(job.key)
+
+
+def _template_key(obj: Json) -> tuple[str, str] | None:
+    if obj["kind"] != "JobTemplate":
+        return None
+    return obj["metadata"].get("namespace") or "default", obj["metadata"]["name"]
 
 
 def _check_cycles(jobs: list[Job]) -> None:

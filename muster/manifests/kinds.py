@@ -1,6 +1,7 @@
 """Every kind that Muster recognises: jobs with their readers, other objects, and refusals."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 from muster.manifests.checks.conform import conform_fields
@@ -8,6 +9,8 @@ from muster.manifests.checks.shapes import parse_fields
 from muster.manifests.parsing.problems import FieldError, Reading, nearest
 from muster.manifests.parsing.values import resolve
 from muster.manifests.readers.batch import read_batch_job
+from muster.manifests.readers.cronjob import read_cron_job
+from muster.manifests.readers.jobflow import JOB_FLOW, plain_spec
 from muster.manifests.readers.jobset import read_jobset
 from muster.manifests.readers.kubeflow.jax import read_jax_job
 from muster.manifests.readers.kubeflow.mpi import read_mpi_job
@@ -24,7 +27,9 @@ Reader = Callable[[Json, Reading], Job]
 
 JOB_READERS: dict[tuple[str, str], Reader] = {
     ("batch.volcano.sh/v1alpha1", "Job"): read_volcano_job,
+    ("batch.volcano.sh/v1alpha1", "CronJob"): partial(read_cron_job, read_volcano_job),
     ("batch/v1", "Job"): read_batch_job,
+    ("batch/v1", "CronJob"): partial(read_cron_job, read_batch_job),
     ("jobset.x-k8s.io/v1alpha2", "JobSet"): read_jobset,
     ("kubeflow.org/v1", "JAXJob"): read_jax_job,
     ("kubeflow.org/v1", "MPIJob"): read_mpi_job,
@@ -65,6 +70,7 @@ _OBJECTS = {
     ("scheduling.x-k8s.io", "PodGroup"): _Object(True, "spec:{any}"),
     ("topology.volcano.sh", "HyperNode"): _CLUSTER,
     ("muster.sh", "Reservation"): _CLUSTER,
+    ("flow.volcano.sh", "JobTemplate"): _Object(True, "spec:{any}"),
     ("muster.sh", "Profile"): _NAMESPACED,
     ("policy", "PodDisruptionBudget"): _NAMESPACED,
     ("storage.k8s.io", "StorageClass"): _CLUSTER,
@@ -81,9 +87,6 @@ _OBJECTS = {
 }
 _ENVELOPE = "apiVersion kind metadata:Metadata status:any "
 _ALTERNATIVES = {
-    "CronJob": "start the job from a Temporal Schedule",
-    "JobFlow": "submit each job with a dependsOn",
-    "JobTemplate": "submit it as a Job, or make it a Profile",
     "Deployment": "Muster runs jobs that end",
     "StatefulSet": "Muster runs jobs that end",
     "ClusterQueue": "define a Volcano Queue",
@@ -120,6 +123,8 @@ def read_object(document: Json, version: str, kind: str, reading: Reading) -> Js
         raise FieldError("kind", _refusal(version, kind))
     if kind == "Queue":
         _nest_guarantee(document.get("spec"))
+    if kind == "JobTemplate" and isinstance(spec := document.get("spec"), dict):
+        document["spec"] = plain_spec(spec, "spec", reading)
     unchecked = {} if known.fields else dict.fromkeys(document, "any")
     fields = unchecked | parse_fields(_ENVELOPE + known.fields)
     result: Json = resolve(conform_fields(document, fields, "", reading))
@@ -147,7 +152,11 @@ def _refusal(version: str, kind: str) -> str:
     refusal = f"{kind[:60]} ({version[:60]}) is not supported"
     if kind in _ALTERNATIVES:
         return f"{refusal}; {_ALTERNATIVES[kind]}"
-    known = [*JOB_READERS, *((f"{group or 'core'} group", name) for group, name in _OBJECTS)]
+    known = [
+        *JOB_READERS,
+        JOB_FLOW,
+        *((f"{group or 'core'} group", name) for group, name in _OBJECTS),
+    ]
     if versions := [each for each, name in known if name == kind]:
         return f"{refusal}; its apiVersion must be {' or '.join(versions)}"
     if close := nearest(kind, (name for _, name in known), 0.8):

@@ -7,6 +7,7 @@ from pydantic import AwareDatetime, Field, model_validator
 
 from muster.models.controls import Hook, Notify, Preemption, Sweep, Topology, Volume
 from muster.models.policies import Action, Policy, SuccessRule
+from muster.models.schedules import Recurrence
 from muster.values.base import Json, Spec
 from muster.values.duration import Duration
 from muster.values.scalars import Count, Integer, Positive, Text
@@ -123,6 +124,7 @@ class Job(Spec):
         default=None, description="Run again after losing a node. Default true."
     )
 
+    schedule: Recurrence | None = None
     hold: bool | None = None
     depends_on: str | None = Field(
         default=None, description="Such as `done(prepare) && !exit(check)`."

@@ -1,6 +1,7 @@
 """The bodies of the HTTP API that are not a job, a status or a report, and its errors."""
 
 from collections import Counter
+from typing import Literal
 
 from pydantic import Field
 
@@ -64,6 +65,9 @@ class SubmittedJob(JobStatus):
     """The status of a job that has just been submitted."""
 
     created: bool = Field(description="False for a repeated request, or if the job was active.")
+    kind: Literal["Schedule", "JobFlow"] | None = Field(
+        default=None, description="Set if it is no job, but starts jobs later."
+    )
 
 
 class SubmittedJobs(Model):

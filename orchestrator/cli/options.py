@@ -53,6 +53,9 @@ Namespace = Annotated[
         help="The namespace of jobs that name none.",
     ),
 ]
+AllNamespaces = Annotated[
+    bool, typer.Option("--all-namespaces", "-A", help="Every namespace that you may see.")
+]
 JobName = Annotated[str, typer.Argument(metavar="JOB", help="A name, or namespace/name.")]
 JobNames = Annotated[list[str], typer.Argument(metavar="JOB", help="Names, or namespace/name.")]
 Files = Annotated[

@@ -17,7 +17,13 @@ from muster.models.status import Phase
 from muster.values.base import Json
 from orchestrator.backend.jobs import Jobs
 from orchestrator.controllers.volcano_detector import VolcanoDetector
-from orchestrator.controllers.volcano_status import FINAL_PHASES, in_state, volcano_status
+from orchestrator.controllers.volcano_status import (
+    FINAL_PHASES,
+    in_state,
+    replacing,
+    task_status_count,
+    volcano_status,
+)
 from scheduler.kube import kinds
 from scheduler.kube.client import key_of
 from scheduler.kube.errors import ApiError
@@ -71,6 +77,10 @@ class VolcanoJobs(Observer):
         record = new or old
         if record and _source_of(record) and not self._context.store.volcano_installed:
             self._nudge(record.key)
+
+    def pod_changed(self, job: str, newsworthy: bool) -> None:
+        if job in self._manifests:
+            self.job_changed(None, self._context.view.jobs.get(job))
 
     def _on_manifest(self, manifest: Json, deleted: bool) -> None:
         metadata = manifest["metadata"]
@@ -178,7 +188,10 @@ class VolcanoJobs(Observer):
         note = "" if version == generation else "A change to its spec is ignored; recreate the Job."
         wanted = volcano_status(stored, status, record.gang.minimum, note)
         wanted |= {"controlledResources": {_SUBMITTED: record.name}, "version": version}
-        if not wanted.items() <= stored.items():
+        tasks = task_status_count(record, self._context.view.pods_of(record.key).values())
+        stored_tasks = stored.get("taskStatusCount") or {}
+        if not wanted.items() <= stored.items() or tasks != stored_tasks:
+            wanted["taskStatusCount"] = replacing(stored_tasks, tasks)
             if record.finished:
                 await self._take_claims(manifest, record)
             await self._write(manifest, wanted)

@@ -1,9 +1,13 @@
 """A job's status in the words of a Volcano Job."""
 
+from collections import Counter
+from collections.abc import Iterable
 from datetime import UTC, datetime
 
 from muster.models.status import JobStatus, Phase
 from muster.values.base import Json
+from scheduler.records.pods import JobPod
+from scheduler.records.record import JobRecord
 
 FINAL_PHASES = ("Completed", "Failed", "Terminated")
 
@@ -37,6 +41,19 @@ def volcano_status(stored: Json, status: JobStatus, minimum: int, note: str = ""
     return fields | in_state(stored, phase, status.reason, " ".join(message.split()))
 
 
+def task_status_count(record: JobRecord, pods: Iterable[JobPod]) -> Json:
+    """Each task's pods by phase. TorchX finds a job's roles here."""
+    counts: dict[str, Counter[str]] = {task.name: Counter() for task in record.gang.tasks}
+    for pod in pods:
+        task = pod.raw["metadata"]["labels"].get("muster.sh/task")
+        if record.owns(pod) and task in counts:
+            counts[task][pod.raw.get("status", {}).get("phase") or "Pending"] += 1
+    if not record.finished:  # Its members wait as Volcano's pods would, though they do not exist.
+        for task in record.gang.tasks:
+            counts[task.name] = counts[task.name] or Counter(Pending=task.replicas)
+    return {task: {"phase": dict(phases)} for task, phases in counts.items() if phases.total()}
+
+
 def in_state(stored: Json, phase: str, reason: str, message: str) -> Json:
     """The `state` and `conditions` that follow the stored ones."""
     before, conditions = stored.get("state") or {}, stored.get("conditions") or []
@@ -51,3 +68,12 @@ def in_state(stored: Json, phase: str, reason: str, message: str) -> Json:
         "lastTransitionTime": since,
     }
     return {"state": state, "conditions": conditions[-_CONDITIONS_KEPT:]}
+
+
+def replacing(stored: object, wanted: object) -> object:
+    """The merge patch that leaves exactly `wanted`."""
+    if not (isinstance(stored, dict) and isinstance(wanted, dict)):
+        return wanted
+    return dict.fromkeys(stored) | {
+        key: replacing(stored.get(key), new) for key, new in wanted.items()
+    }

@@ -52,5 +52,6 @@ POD_GROUP = Kind("scheduling.volcano.sh/v1beta1", "PodGroup", "podgroups", custo
 QUEUE = Kind("scheduling.volcano.sh/v1beta1", "Queue", "queues", custom=True)
 NAMESPACE_QUEUE = Kind("scheduling.x-k8s.io/v1alpha1", "Queue", "queues", custom=True)
 VOLCANO_JOB = Kind("batch.volcano.sh/v1alpha1", "Job", "jobs", custom=True)
+JOB_TEMPLATE = Kind("flow.volcano.sh/v1alpha1", "JobTemplate", "jobtemplates", custom=True)
 PROFILE = Kind("muster.sh/v1alpha1", "Profile", "profiles", custom=True)
 RESERVATION = Kind("muster.sh/v1alpha1", "Reservation", "reservations", custom=True)

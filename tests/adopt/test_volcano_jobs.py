@@ -24,7 +24,8 @@ def kubectl(sandbox, namespace, tmp_path):
 
 def test_apply_runs_a_job_get_shows_it_and_delete_cancels_it(batch, owners, kubectl, gate):
     kubectl("apply", "-f", "-", manifest=volcano_job("train", replicas=2))
-    state_of(owners, "train", "Running", running=2, minAvailable=2)
+    by_task = {"main": {"phase": {"Running": 2}}}
+    state_of(owners, "train", "Running", running=2, minAvailable=2, taskStatusCount=by_task)
     assert kubectl("get", "vcjob").splitlines()[1].split()[:5] == [
         "train",
         "Running",
@@ -36,7 +37,8 @@ def test_apply_runs_a_job_get_shows_it_and_delete_cancels_it(batch, owners, kube
     assert "It needs 3 pods with 4 cpu" in state_of(owners, "next", "Pending")["message"]
 
     kubectl("delete", "vcjob", "train")
-    state_of(owners, "next", "Completed", succeeded=3)
+    by_task = {"main": {"phase": {"Succeeded": 3}}}
+    state_of(owners, "next", "Completed", succeeded=3, taskStatusCount=by_task)
     owners.until(lambda: not (batch.pods("train") or owners.get("PodGroup", "train")))
 
     # The name is free at once, and the TTL removes the Job and all that it made.

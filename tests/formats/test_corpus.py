@@ -19,13 +19,6 @@ FILES = [
 ]
 
 REFUSED = {
-    "CronJob": ["sample-cronjob", "cronjob"],
-    "JobFlow": ["JobFlow", "README.L261"],
-    "JobTemplate": [
-        "JobTemplate",
-        "job-template-parameter-overriding.L120",
-        "job-template-parameter-overriding.L175",
-    ],
     "not valid YAML": [
         "job-api.L275",
         "job-api.L307",
@@ -54,6 +47,10 @@ CAUSES = {stem: cause for cause, stems in REFUSED.items() for stem in stems}
 def written_roles(document):
     """`{role: (pods, template)}`, taken from the manifest with no help from the readers."""
     spec = document.get("spec", {})
+    if document["kind"] == "JobTemplate":
+        return {}
+    if document["kind"] == "CronJob":
+        return written_roles({"kind": "Job", **spec["jobTemplate"]})
     if "tasks" in spec:
         return {task["name"]: (task["replicas"], task["template"]) for task in spec["tasks"]}
     if document["kind"] == "Job":
@@ -89,7 +86,7 @@ def test_each_file_is_read_rightly_or_refused_with_its_cause(path):
     bundle = read_paths([path])
     documents = list(filter(None, yaml.safe_load_all(path.read_text())))
     written = [document for document in documents if written_roles(document)]
-    assert len(bundle.objects) == len(documents) - len(written)
+    assert len(bundle.objects) + len(bundle.flows) == len(documents) - len(written)
     for job, document in zip(bundle.jobs, written, strict=True):
         roles = written_roles(document)
         assert {task.name: task.replicas for task in job.tasks} == {

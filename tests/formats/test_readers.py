@@ -208,7 +208,7 @@ REFUSED = [
     (batch(successPolicy={"rules": [{"succeededIndexes": "1"}]}), "rules[0]: the task has no"),
     (together(batch(MEMBER), pod_group(minMember=3)), "spec.minMember: 3 is more than"),
     (pod_group(), "expected a job, not a PodGroup"),
-    (manifest("batch/v1", "CronJob", {}), "Temporal Schedule"),
+    (manifest("batch/v1", "CronJob", {}), "spec.schedule: is required"),
     (jobset(child("a") | {"dependsOn": [{"name": "b", "status": "Complete"}]}), "'Complete'"),
 ]
 

@@ -67,6 +67,8 @@ def test_only_a_list_expands_the_jobs_own_variables():
         ({"command": []}, "^command: must not be empty"),
         ({"command": "true", "tasks": []}, "^command: stands in place of tasks"),
         ({"command": "true", "cpu": "lots"}, "^cpu: "),
+        ({"command": "true", "memory": 4096}, "^memory: .*4096Mi"),
+        ({"command": "true", "cpu": -1}, "cpu.*negative"),
         ({"command": "true", "replicas": 0}, "^replicas: "),
         ({"command": "true", "gpus": 1}, "^gpus: unknown field; did you mean 'gpu'"),
         ({"command": "true", "env": ["A=1"]}, "^env: expected a mapping"),

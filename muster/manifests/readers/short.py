@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Collection
+from functools import partial
 from typing import Annotated, Any
 
 from pydantic import AfterValidator, Field, field_validator
@@ -9,7 +10,7 @@ from pydantic import AfterValidator, Field, field_validator
 from muster.manifests.parsing.problems import FieldError, Reading, suggest, validate
 from muster.models.job import Job
 from muster.values.base import Json, Spec
-from muster.values.quantity import parse_quantity
+from muster.values.quantity import check_unit
 from muster.values.scalars import Count, Positive, Text, literal
 
 DEFAULT_IMAGE = "python:3.11-slim"
@@ -22,12 +23,6 @@ _JOB_FIELDS = sorted(
 _REFERENCE = re.compile(r"\$(?:\((\w+)\))?")
 
 
-def _amount(text: str) -> str:
-    if parse_quantity(text) < 0:
-        raise ValueError(f"{text} is negative")
-    return text
-
-
 class ShortJob(Spec):
     """The fields that may stand in place of `tasks`."""
 
@@ -36,10 +31,10 @@ class ShortJob(Spec):
     )
     image: str | None = Field(default=None, description=f"Default: {DEFAULT_IMAGE}.")
     replicas: Positive | None = Field(default=None, description="Pods, which start together.")
-    cpu: Annotated[Text, AfterValidator(_amount)] | None = Field(
+    cpu: Annotated[Text, AfterValidator(partial(check_unit, "cpu"))] | None = Field(
         default=None, description=f"For each pod. Default {DEFAULT_CPU}."
     )
-    memory: Annotated[Text, AfterValidator(_amount)] | None = None
+    memory: Annotated[Text, AfterValidator(partial(check_unit, "memory"))] | None = None
     gpu: Count | None = None
     env: dict[str, Text] | None = None
 

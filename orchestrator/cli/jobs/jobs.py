@@ -7,7 +7,15 @@ import typer
 
 from muster.models.status import Failure, JobStatus, Phase
 from muster.values.duration import format_duration
-from orchestrator.cli.options import Format, JobName, Namespace, Output, Queue, connect
+from orchestrator.cli.options import (
+    AllNamespaces,
+    Format,
+    JobName,
+    Namespace,
+    Output,
+    Queue,
+    connect,
+)
 from orchestrator.cli.terminal import (
     Styled,
     local_time,
@@ -21,9 +29,7 @@ from orchestrator.cli.terminal import (
 
 def jobs(
     namespace: Namespace = "default",
-    all_namespaces: Annotated[
-        bool, typer.Option("--all-namespaces", "-A", help="Every namespace that you may see.")
-    ] = False,
+    all_namespaces: AllNamespaces = False,
     phase: Annotated[
         list[Phase] | None, typer.Option(case_sensitive=False, help="Only this phase. Repeatable.")
     ] = None,

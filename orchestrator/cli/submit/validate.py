@@ -10,8 +10,13 @@ def validate(files: Files, namespace: Namespace = "default", output: Output = Fo
 
     bundle = read_paths(files, namespace=namespace)
     print_warnings(bundle.warnings)
+    jobs = [*bundle.jobs, *(job for flow in bundle.flows for job in flow.jobs([]).values())]
+    missing = (name for flow in bundle.flows for name in flow.missing)
+    print_warnings(
+        f"the JobTemplate {name} is not in the input, so it is not checked" for name in missing
+    )
     if output is Format.JSON:
-        print_json(bundle.jobs)
+        print_json(jobs)
         return
     rows = [
         (
@@ -21,9 +26,9 @@ def validate(files: Files, namespace: Namespace = "default", output: Output = Fo
             job.minimum,
             sum(len(job.indexes(task)) for task in job.tasks),
         )
-        for job in bundle.jobs
+        for job in jobs
     ]
     if rows:
         print_table(("JOB", "QUEUE", "TASKS", "MINIMUM", "COMPLETIONS"), rows)
     others = f" and {counted(len(bundle.objects), 'other object')}" if bundle.objects else ""
-    say(f"Valid: {counted(len(bundle.jobs), 'job')}{others}.")
+    say(f"Valid: {counted(len(jobs), 'job')}{others}.")

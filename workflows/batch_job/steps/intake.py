@@ -40,6 +40,8 @@ def read_argument(arguments: tuple[object, ...], name: str = "") -> tuple[Job, l
         # The suffix is long enough that two runs of a schedule never get the same name. If they
         # did, the second would follow the first and run nothing.
         job, warnings = _read(arguments[0], suffix=(name or workflow.uuid4().hex[:8])[-8:])
+        if job.schedule:
+            raise InvalidJob("schedule: a workflow is one run; submit it with the CLI or the API")
     except InvalidJob as error:
         raise ApplicationError(str(error), type="InvalidJob", non_retryable=True) from None
     earlier = workflow.memo_value(WARNINGS_MEMO, None)
