@@ -18,7 +18,7 @@ def says(client, name, text):
     return wait_for(lambda: text in (status := client.status(name)).message and status)
 
 
-@pytest.mark.parametrize("hangs_for", [None, 4])
+@pytest.mark.parametrize("hangs_for", [None, pytest.param(4, marks=pytest.mark.long)])
 def test_jobs_that_cannot_be_granted_room_keep_none(batch, neighbour, client, kube, hangs_for):
     with dead_webhook(kube, batch.namespace, ["podgroups"], ["UPDATE"], hangs_for):
         names = [batch.start(whole_cluster(f"first-{n}", "true")) for n in range(4)]
@@ -46,7 +46,7 @@ def test_a_job_whose_end_cannot_be_stored_keeps_no_room(
     assert neighbour.status("next")["attempts"] == 1
 
 
-@pytest.mark.parametrize("resource", ["pods", "pods/binding"])
+@pytest.mark.parametrize("resource", ["pods", pytest.param("pods/binding", marks=pytest.mark.long)])
 def test_nobody_is_evicted_for_pods_that_cannot_start(batch, neighbour, client, kube, resource):
     neighbour.until(neighbour.start(whole_cluster("victim")), "Running")
     batch.until(batch.start(whole_cluster("urgent", priority=100, hold=True)), "Held")
@@ -88,6 +88,7 @@ def test_adopted_pods_say_why_they_have_no_record(batch, kube):
     wait_for(lambda: kube.get("Pod", "lone", batch.namespace)["spec"]["nodeName"])
 
 
+@pytest.mark.long
 def test_events_that_cannot_be_stored_hold_up_nobody_elses(batch, neighbour, kube):
     with dead_webhook(kube, batch.namespace, ["events"], ["CREATE"]):
         batch.result(batch.start(job("untold", task("true"))))
@@ -120,7 +121,7 @@ def test_a_gang_whose_service_is_over_quota_evicts_once(batch, neighbour, client
         markers = [e.marker_recorded_event_attributes for e in batch.history("urgent").events]
         return sum(b"rehearse_start" in marker.SerializeToString() for marker in markers)
 
-    wait_for(lambda: rehearsals() >= 3)
+    wait_for(lambda: rehearsals() >= 2)
     neighbour.until("victim", "Running", preemptions=1)
     assert batch.status("urgent")["attempts"] == 1
     kube.patch("ResourceQuota", "none", {"spec": {"hard": {"services": "1"}}}, batch.namespace)

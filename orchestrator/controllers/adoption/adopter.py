@@ -19,7 +19,7 @@ from muster.values.base import Json
 from orchestrator.controllers.adoption.records import open_record
 from scheduler.adoption.members import GangMembers, controller_of
 from scheduler.adoption.spec import gives_size, marks
-from scheduler.concurrency import map_concurrently
+from scheduler.concurrency import Bulkhead, map_concurrently
 from scheduler.kube import kinds
 from scheduler.kube.errors import ApiError
 from scheduler.live.view import Observer
@@ -51,6 +51,8 @@ class Adopter(Observer):
         """Why pods that wait have no record."""
         self._missing_since: dict[str, float] = {}
         self._due: set[str] = set()
+        self._adopting: dict[str, asyncio.Task[None]] = {}
+        self._turns = Bulkhead(16)
         self._vanished: list[JobRecord] = []
         self._recheck_at = 0.0
         self._changed = asyncio.Event()
@@ -62,8 +64,9 @@ class Adopter(Observer):
         try:
             while True:
                 self._changed.clear()
-                keys, self._due = sorted(self._due), set()
-                await map_concurrently(self._try_to_adopt, keys, limit=16)
+                for key in sorted(self._due - self._adopting.keys()):
+                    self._due.remove(key)
+                    self._adopting[key] = asyncio.create_task(self._adopt_in_turn(key))
                 if time.monotonic() >= self._recheck_at:
                     await self._recheck()
                 with suppress(TimeoutError):
@@ -72,6 +75,8 @@ class Adopter(Observer):
         finally:
             for timer in self._timers.values():
                 timer.cancel()
+            for task in self._adopting.values():
+                task.cancel()
 
     def job_changed(self, old: JobRecord | None, new: JobRecord | None) -> None:
         if old and new is None and old.adopted and old.owner.workflow_id and not old.finished:
@@ -128,6 +133,15 @@ class Adopter(Observer):
                     log.exception("cannot reconcile %s", record.key)
                     continue
                 self.waker.pod_changed(record.key, behind)
+
+    async def _adopt_in_turn(self, key: str) -> None:
+        try:
+            async with self._turns.place(key.partition("/")[0]):
+                await self._try_to_adopt(key)
+        finally:
+            del self._adopting[key]
+            if key in self._due:
+                self._changed.set()
 
     async def _try_to_adopt(self, key: str) -> None:
         try:
