@@ -24,6 +24,7 @@ from orchestrator.controllers.volcano_status import (
     task_status_count,
     volcano_status,
 )
+from scheduler.concurrency import Bulkhead
 from scheduler.kube import kinds
 from scheduler.kube.client import key_of
 from scheduler.kube.errors import ApiError
@@ -60,7 +61,7 @@ class VolcanoJobs(Observer):
         """By the key of the job that each becomes."""
         self._nudges: dict[str, asyncio.Event] = {}
         self._tasks: set[asyncio.Task[None]] = set()
-        self._turns = asyncio.Semaphore(_AT_ONCE)
+        self._turns = Bulkhead(_AT_ONCE)
 
     async def run(self) -> None:
         if self._context.store.volcano_installed:
@@ -116,7 +117,7 @@ class VolcanoJobs(Observer):
             return None
         """Returns how soon to look again, even if nothing happens."""
         try:
-            async with self._turns:
+            async with self._turns.place(key.partition("/")[0]):
                 return await self._reconcile(key)
         except (Unavailable, JobNotFound) as error:
             log.debug("cannot serve Volcano Job %s yet: %s", key, error)
@@ -175,6 +176,11 @@ class VolcanoJobs(Observer):
             state = in_state(stored, "Failed", type(error).__name__, str(error))
             await self._write(manifest, state | {"version": metadata["generation"]})
             return None
+        except Unavailable as error:
+            stored = manifest.get("status") or {}
+            if (stored.get("state") or {}).get("reason") != "Unavailable":
+                await self._write(manifest, in_state(stored, "Pending", "Unavailable", str(error)))
+            raise
         marker = {"controlledResources": {_SUBMITTED: job.name}, "version": metadata["generation"]}
         await self._write(manifest, marker)
         return None

@@ -71,12 +71,24 @@ def test_a_job_that_cannot_be_stopped_is_not_the_victim(
 
 
 def test_a_new_job_says_what_keeps_it_from_being_stored(batch, client, kube):
+    def volcano_state():
+        return kube.get("Job.batch.volcano.sh", "by-kubectl", batch.namespace)["status"]["state"]
+
     with dead_webhook(kube, batch.namespace, ["pods"], ["CREATE"]):
         with pytest.raises(Unavailable, match=FAILED):
             client.submit(job("by-http", task("true")))
-        batch.start(job("by-temporal", task("true")))
+        manifest = {"apiVersion": "batch.volcano.sh/v1alpha1", "kind": "Job"}
+        manifest |= {"metadata": {"name": "by-kubectl"}, "spec": {"tasks": [task("true")]}}
+        kube.create(manifest, batch.namespace)
+        wait_for(lambda: FAILED in volcano_state()["message"])
+        for name in ("by-temporal", "given-up"):
+            batch.start(job(name, task("true")))
+        wait_for(lambda: FAILED in batch.call("given-up", "query", "status")["message"])
+        batch.call("given-up", "signal", "cancel")
+        assert batch.result("given-up")["phase"] == "Cancelled"
         wait_for(lambda: FAILED in batch.call("by-temporal", "query", "status")["message"])
     assert batch.result("by-temporal")["phase"] == "Succeeded"
+    wait_for(lambda: volcano_state()["phase"] == "Completed")
 
 
 def test_adopted_pods_say_why_they_have_no_record(batch, kube):
