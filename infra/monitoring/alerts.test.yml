@@ -163,6 +163,20 @@ tests:
               summary: Kubernetes refuses writes for jobs in namespace lab
               runbook: docs/runbooks.md#musterwritesrefused
 
+  - name: an empty Temporal
+    interval: 1m
+    input_series:
+      - {series: 'muster_stranded_jobs', values: 0 12x4}
+    alert_rule_test:
+      - {alertname: MusterJobsStranded, eval_time: 1m}
+      - alertname: MusterJobsStranded
+        eval_time: 2m
+        exp_alerts:
+          - exp_labels: {severity: critical}
+            exp_annotations:
+              summary: No workflow serves 12 jobs
+              runbook: docs/runbooks.md#musterjobsstranded
+
   - name: a spoilt queue
     interval: 1m
     input_series:

@@ -85,6 +85,15 @@ groups:
           summary: "Muster cannot read a {{ $labels.kind }}"
           runbook: docs/runbooks.md#musterunreadableobjects
 
+      - alert: MusterJobsStranded
+        expr: max(muster_stranded_jobs) > 0
+        for: 1m
+        labels:
+          severity: critical
+        annotations:
+          summary: "No workflow serves {{ $value }} jobs"
+          runbook: docs/runbooks.md#musterjobsstranded
+
       - alert: MusterDutyFailing
         expr: sum by (duty) (increase(muster_leader_duty_failures_total[5m])) > 3
         for: 2m

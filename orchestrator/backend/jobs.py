@@ -11,8 +11,9 @@ from temporalio.client import (
 )
 
 from activities.context import Context
-from activities.podgroups.cleanup import purge
-from activities.podgroups.owners import RPC_TIMEOUT
+from activities.podgroups.cleanup import abandon, purge
+from activities.podgroups.owners import RPC_TIMEOUT, find_owner
+from activities.podgroups.specs import read_spec
 from activities.pods.claims import release_claims
 from activities.pods.secret_env import SecretData, store_secret
 from activities.validation.validator import JobValidator
@@ -24,6 +25,7 @@ from muster.models.reasons import Reader, word
 from muster.models.reports import NodeReport, QueueReport
 from muster.models.status import JobStatus, Phase
 from muster.values.base import Json
+from orchestrator.backend.recovery import why_stranded
 from orchestrator.backend.submission import Submissions
 from orchestrator.backend.temporal_calls import Handle, as_deleted, raise_refusal, temporal_errors
 from scheduler.core import Scheduler
@@ -49,6 +51,7 @@ class Jobs:
         self._view = context.view
         self._submissions = Submissions(context, validator, task_queue)
         self._election = election
+        self._task_queue = task_queue
 
     async def check(self, job: Job, origin: Origin) -> None:
         """Raise whatever would refuse the job. Changes nothing."""
@@ -91,6 +94,8 @@ class Jobs:
 
     async def spec(self, namespace: str, name: str) -> Job:
         record = await self._own_record(namespace, name)
+        if job := await read_spec(self._context.kube, record):
+            return job
         with temporal_errors(f"Temporal no longer has the spec of job {record.key}"):
             return Job.model_validate(
                 await self._handle(record).query("spec", rpc_timeout=RPC_TIMEOUT)
@@ -103,7 +108,7 @@ class Jobs:
             return record.status
         # If its workflow has closed, the sweeper clears the job.
         with suppress(JobConflict), temporal_errors(""):
-            await self._handle(record).cancel(rpc_timeout=RPC_TIMEOUT)
+            await self._ask_to_stop(record)
         with suppress(TimeoutError):
             async with asyncio.timeout(5):
                 await self._view.until(record.key, lambda now: not now or _winding_up(now))
@@ -195,6 +200,15 @@ class Jobs:
                 return await self._view.until(record.key, final)
         return None
 
+    async def _ask_to_stop(self, record: JobRecord) -> None:
+        state, run = await find_owner(self._context.temporal, record.owner)
+        if not why_stranded(state, run, self._task_queue):
+            return await self._handle(record).cancel(rpc_timeout=RPC_TIMEOUT)
+        await abandon(self._context, record, "it was cancelled while no workflow served it")
+        if run:
+            await self._handle(record).terminate(reason="Cancelled", rpc_timeout=RPC_TIMEOUT)
+        return None
+
     async def _update(
         self, namespace: str, name: str, update: str, *arguments: object
     ) -> JobStatus:
@@ -202,6 +216,8 @@ class Jobs:
         ended = f"job {record.key} has ended, so it is too late to {update} it"
         if record.finished:
             raise JobConflict(ended)
+        if record.stranded:
+            raise Unavailable(f"job {record.key} is stranded. {record.stranded}")
         try:
             with temporal_errors(ended):
                 async with asyncio.timeout(_PATIENCE_SECONDS):

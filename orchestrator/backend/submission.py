@@ -17,7 +17,7 @@ from temporalio.service import RPCError
 from activities.context import Context
 from activities.payloads import VOUCHER_MEMO
 from activities.podgroups.names import attach, has_answered, name_conflict
-from activities.podgroups.owners import RPC_TIMEOUT, owner_has_closed
+from activities.podgroups.owners import RPC_TIMEOUT, OwnerState, owner_state
 from activities.podgroups.vouchers import Vouchers, voucher_of
 from activities.validation.validator import JobValidator, spec_hash
 from muster.errors import JobConflict, Unavailable
@@ -77,8 +77,11 @@ class Submissions:
             return True
         if not (holder.finished or holder.adopted):
             with temporal_errors(f"Temporal has no namespace {holder.owner.namespace}"):
-                if await owner_has_closed(self._context.temporal, holder.owner):
-                    return False  # It has just finished, or else the new workflow will clear it.
+                state = await owner_state(self._context.temporal, holder.owner)
+            if state is OwnerState.CLOSED:
+                return False  # It has just finished, or else the new workflow will clear it.
+            if state is OwnerState.LOST and not name_conflict(job, holder):
+                return False  # The new workflow takes it up.
             if holder.deleting or holder.status.reason == "Cancelled":
                 raise JobConflict(
                     f"name: job {job.key} is being cancelled; wait until it has ended"

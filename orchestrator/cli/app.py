@@ -8,7 +8,7 @@ from typing import Annotated
 
 import typer
 
-from orchestrator.cli.admin import dev, doctor, servers
+from orchestrator.cli.admin import dev, doctor, recover, servers
 from orchestrator.cli.cluster import cluster, gpus, simulate, snapshot
 from orchestrator.cli.jobs import control, jobs, logs, wait, why
 from orchestrator.cli.submit import apply, bsub, dryrun, rerun, schema, submit, validate
@@ -75,3 +75,4 @@ app.command()(servers.serve)
 app.command()(servers.mcp)
 app.command()(gpus.annotate_gpus)
 app.command()(doctor.doctor)
+app.command()(recover.recover)

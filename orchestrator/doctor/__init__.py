@@ -6,14 +6,14 @@ from collections.abc import Awaitable
 from temporalio.service import RPCError
 
 from muster.errors import MusterError
-from orchestrator.doctor import cluster, permissions, services
+from orchestrator.doctor import cluster, permissions, services, workflows
 from orchestrator.doctor.finding import Finding, Status
 from orchestrator.settings import Settings, replica_url
 from scheduler.kube.client import KubeClient
 from scheduler.kube.errors import ApiError
 
 _PATIENCE_SECONDS = 60
-_OF_THE_CLUSTER = ("crds", "admission", "tenancy", "permissions", "leader", "queues")
+_OF_THE_CLUSTER = ("crds", "admission", "tenancy", "permissions", "leader", "queues", "workflows")
 
 
 async def examine(
@@ -57,6 +57,7 @@ async def _examine_cluster(settings: Settings, account: str | None) -> list[Find
         permissions.permissions(kube, settings, account),
         cluster.leader(kube, settings),
         cluster.queues(kube),
+        workflows.workflows(kube, settings),
     )
     try:
         parts = await asyncio.gather(*map(_guarded, _OF_THE_CLUSTER, checks))

@@ -125,6 +125,9 @@ def _fault_gauges(view: ClusterView) -> Iterator[Metric]:
     unreadable["PodGroup"] = sum(bool(record.fault) for record in view.jobs.values())
     text = "Objects that Muster cannot read, and has set aside."
     yield _family("muster_unreadable_objects", text, "kind", unreadable)
+    stranded = sum(bool(record.stranded) and not record.finished for record in view.jobs.values())
+    text = "Unfinished jobs that no workflow serves, as when Temporal has lost its data."
+    yield GaugeMetricFamily("muster_stranded_jobs", text, stranded)
     obstacles = ((record.namespace, view.obstacle(record)) for record in view.jobs.values())
     refused = Counter(name for name, found in obstacles if found and found.reason == WRITE_REFUSED)
     text = "Jobs that wait because Kubernetes refuses a write, as behind a dead webhook."

@@ -28,9 +28,9 @@ def test_a_replica_can_check_itself_with_the_charts_rights(sandbox, service):
     command = [sys.executable, "-m", "orchestrator", "doctor", "-o", "json"]
     run = subprocess.run(command, env=env, capture_output=True, text=True)
     assert run.returncode == 0, run.stdout + run.stderr
-    checks = "kubernetes crds admission tenancy permissions leader queues temporal workers api"
+    checks = "kubernetes crds admission tenancy permissions leader queues workflows temporal"
     assert [(each["check"], each["status"]) for each in json.loads(run.stdout)] == [
-        (check, "ok") for check in [*checks.split(), "metrics"]
+        (check, "ok") for check in [*checks.split(), "workers", "api", "metrics"]
     ]
 
 

@@ -4,10 +4,9 @@ import os
 import signal
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
 
 from orchestrator.sandbox.components import COMPONENTS
-from orchestrator.sandbox.errors import SandboxError
 from tests.reliability.proxy import Proxy
 from tests.reliability.watcher import Watcher
 from tests.support.batch import Temporal
@@ -50,17 +49,7 @@ class Rig:
     def start(self, name):
         """In the background, as a Deployment would."""
         self._running.add(name)
-        self._starting[name] = self._starter.submit(self._keep_starting, name)
-
-    def _keep_starting(self, name):
-        """A replica that cannot reach Temporal or Kubernetes at its start says so and exits."""
-        for tries_left in reversed(range(10)):
-            try:
-                return self.replicas[name].start()
-            except SandboxError:
-                if not (tries_left and "error: " in self.sandbox.component(name).log_tail(3)):
-                    raise
-        return None
+        self._starting[name] = self._starter.submit(self.replicas[name].start)
 
     def check(self):
         """Raises if a program has died by itself."""
@@ -96,6 +85,25 @@ class Rig:
             wait_for(replica.ready, explain=self.log_tail)
         leader = self.leader()
         return leader, self.other(leader)
+
+    @contextmanager
+    def in_native_mode(self):
+        """kube-scheduler knows neither gangs nor queues, so the watcher expects neither."""
+
+        def restart(enabled):
+            for name in list(self._running):
+                self.stop(name)
+            for replica in self.replicas.values():
+                replica.env["ENABLE_VOLCANO_SCHEDULER"] = str(enabled).lower()
+            self.watcher.gangs_start_together = enabled
+
+        restart(False)
+        del self.watcher.limits[CAPPED_QUEUE]
+        try:
+            yield
+        finally:
+            self.watcher.limits[CAPPED_QUEUE] = CAPPED_CPUS
+            restart(True)
 
     def leader(self):
         """Waits for a replica to renew the Lease."""

@@ -55,25 +55,39 @@ class Story:
     def check(self, batch, watcher):
         assert batch.call(self.name, "describe").status is self.closes, self._status(batch)
         status = self._status(batch)
-        history = batch.history(self.name)
-        failures = (e.workflow_task_failed_event_attributes.failure for e in history.events)
-        raised = [failure.message for failure in failures if failure.stack_trace]
-        # The SDK takes 2 s without CPU, or a pause, for a deadlock, and runs the task again.
-        assert [message for message in raised if "TMPRL1101" not in message] == [], self.name
-        if self.closes is not Closed.TERMINATED:
-            batch.temporal.run(replay(history))
+        check_histories(batch, [batch.history(self.name)])
+        if self.closes in (Closed.FAILED, Closed.COMPLETED):
+            self.check_status(status, watcher)
+
+    def check_status(self, status, watcher):
         if self.closes is Closed.FAILED:
             assert (status["reason"], status["failure"]["exitCode"]) == ("PodFailed", 3), status
         elif self.closes is Closed.COMPLETED:
-            assert status["phase"] == "Succeeded" and status["retries"] <= self.retries, status
+            assert status["phase"] == "Succeeded" and status.get("retries", 0) <= self.retries, (
+                status
+            )
             attempt = None if "sweep" in self.job else status["attempts"]
             assert len(watcher.ran_to_the_end(self.name, attempt)) == self.members, status
+        else:
+            assert status["phase"] == "Cancelled", status
 
     def _status(self, batch):
         try:
             return batch.result(self.name)
         except WorkflowFailureError as error:
             return next(iter(error.cause.details), error.cause)
+
+
+def check_histories(batch, histories):
+    """No workflow task has raised, and today's code replays each run that it ended itself."""
+    for history in histories:
+        failures = (e.workflow_task_failed_event_attributes.failure for e in history.events)
+        raised = [failure.message for failure in failures if failure.stack_trace]
+        # The SDK takes 2 s without CPU, or a pause, for a deadlock, and runs the task again.
+        assert [text for text in raised if "TMPRL1101" not in text] == [], history.workflow_id
+    terminated = "workflow_execution_terminated_event_attributes"
+    whole = [each for each in histories if not each.events[-1].HasField(terminated)]
+    batch.temporal.run(replay(*whole), timeout=600)
 
 
 def tell(kind, name, watcher, size=2, seconds=0.2, cpus=1, **fields):

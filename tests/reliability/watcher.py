@@ -47,7 +47,8 @@ class Member:
 class Watcher:
     def __init__(self, api_url, ca_file, token, limits):
         """`limits` has the CPUs of each node, and of each queue with a capability."""
-        self._limits = limits
+        self.limits = limits
+        self.gangs_start_together = True
         self.violations = []
         self.processes = []
         self.pods_seen = set()
@@ -99,6 +100,16 @@ class Watcher:
             for connection, process in self._connections.items():
                 if process.job == job:
                     _let_end(connection)
+
+    def release_one(self, job):
+        with self._lock:
+            mine = (pair for pair in self._connections.items() if pair[1].job == job)
+            _let_end(min(mine, key=lambda pair: pair[1].place)[0])
+
+    def etcd_restored(self):
+        """Nodes kill the pods that etcd no longer has, but each only when it has caught up."""
+        with self._lock:
+            self._written_off |= self._connections.keys()
 
     def node_removed(self, node):
         """Deleting a Node declares its machine dead, so its processes no longer count."""
@@ -172,7 +183,7 @@ class Watcher:
         version, wanted = None, {"labelSelector": "watched"}
         with self._http:
             while not self._closed:
-                with suppress(httpx.HTTPError):
+                try:
                     version = version or self._list_pods(wanted)
                     watch = {"watch": "true", "resourceVersion": version, "timeoutSeconds": 20}
                     with self._http.stream("GET", "/api/v1/pods", params=wanted | watch) as events:
@@ -184,6 +195,8 @@ class Watcher:
                             with self._lock:
                                 self._meet_pod(event["object"], event["type"] == "DELETED")
                                 self._judge("pods", self._live_pods.values())
+                except httpx.HTTPError:
+                    version = None  # etcd may come back older.
                 time.sleep(0.1)
 
     def _list_pods(self, wanted):
@@ -219,7 +232,7 @@ class Watcher:
             used.update({member.node: member.cpus, member.queue: member.cpus})
             attempts[member.job].add(member.attempt)
             copies[member.job, member.attempt, member.place] += 1
-        for name, limit in self._limits.items():
+        for name, limit in self.limits.items():
             if used[name] > limit:
                 self._violation(f"{what} overcommit {name}: {used[name]} of {limit} CPUs")
         for job, alive in attempts.items():
@@ -236,7 +249,7 @@ class Watcher:
         self._partial_since = {gang: self._partial_since.get(gang, now) for gang in partial}
         for (job, attempt), since in self._partial_since.items():
             self.longest_partial_gang = max(self.longest_partial_gang, now - since)
-            if now - since > PARTIAL_GANG_SECONDS:
+            if now - since > PARTIAL_GANG_SECONDS and self.gangs_start_together:
                 self._violation(f"attempt {attempt} of {job} stays partly bound")
 
     def _violation(self, text):

@@ -43,6 +43,19 @@ class Temporal:
     def run(self, awaitable, timeout=120):
         return asyncio.run_coroutine_threadsafe(awaitable, self._loop).result(timeout)
 
+    def workflows(self, namespace, condition):
+        """The runs of a namespace's jobs that Temporal lists for a condition."""
+
+        async def listed():
+            found = self.client.list_workflows(f"WorkflowType = 'BatchJob' AND {condition}")
+            return [run async for run in found if run.id.startswith(f"{namespace}/")]
+
+        return self.run(listed())
+
+    def open_workflows(self, namespace):
+        runs = self.workflows(namespace, "ExecutionStatus = 'Running'")
+        return {run.id.partition("/")[2] for run in runs}
+
 
 class Batch:
     """Jobs in one namespace, by name."""

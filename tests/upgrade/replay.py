@@ -6,11 +6,15 @@ from orchestrator.temporal.converter import DATA_CONVERTER
 from orchestrator.worker import WORKFLOWS, workflow_runner
 
 
-async def replay(history):
+async def replay(*histories):
+    async def each():
+        for history in histories:
+            yield history
+
     replayer = Replayer(
         workflows=WORKFLOWS,
         data_converter=DATA_CONVERTER,
         workflow_runner=workflow_runner(),
         build_id="replay",  # The default is a hash of every loaded module, which is slow.
     )
-    await replayer.replay_workflow(history)
+    await replayer.replay_workflows(each())
