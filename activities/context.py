@@ -88,6 +88,8 @@ def reported(record: JobRecord, report: Report) -> Edit:
     if request.round < record.request.round:  # It is running a step again after a crash.
         request = record.request
     edit = Edit(request=request, status=report.status, checkpoint=report.checkpoint)
+    if report.result_pages != record.results:
+        edit.results = report.result_pages
     edit.stranded = "" if record.stranded else None
     return edit
 

@@ -62,17 +62,14 @@ class Monitoring:
             order=allocation.order,
             deleted=record.deleting,
         )
-        size = 0
         for name, known in watched.pods.items():
-            observation = observe(pods[name]) if name in pods else self._vanished(record, name)
-            if observation == known:
+            observation = observe(pods[name]) if name in pods else _GONE
+            if observation.without_message() == known:
                 continue
-            size += (
-                200 + len(name) + len((observation.problem + (observation.message or "")).encode())
-            )
-            if size > _LARGEST_RESULT_BYTES:
+            if seen.size > _LARGEST_RESULT_BYTES:
                 seen.more = True
                 break
+            seen.size += len(name) + len(observation.model_dump_json().encode())
             seen.changes[name] = observation
         return seen
 
@@ -169,7 +166,7 @@ def _dependency(record: JobRecord | None) -> Dependency:
     status = record.status
     return Dependency(
         progress=record.progress,
-        uid=record.uid,
+        uid=record.uid[:8],
         phase=status.phase,
         started=status.started_at is not None,
         exit_code=status.failure.exit_code if status.failure else None,

@@ -6,7 +6,17 @@ from pydantic import Field
 
 from muster.models.status import JobStatus, Phase, PodResult
 from muster.values.base import Json, Model
-from scheduler.protocol import Fate, Indexes, Mode, Owner, SchedulingRequest, Slots, Step, StopOrder
+from scheduler.protocol import (
+    Fate,
+    Indexes,
+    Mode,
+    Owner,
+    ResultIndex,
+    SchedulingRequest,
+    Slots,
+    Step,
+    StopOrder,
+)
 
 EDITION = 1
 """Raise it in each release that changes which commands a job's workflow issues."""
@@ -74,6 +84,7 @@ class Report(Model):
     request: SchedulingRequest
     status: JobStatus
     release: Slots = Field(default_factory=dict)
+    result_pages: ResultIndex | None = None
     pods_version: int = 0
     checkpoint: str | None = None
 
@@ -163,6 +174,9 @@ class PodObservation(Model):
     disrupted: bool = False
     """It has ended, with Kubernetes' DisruptionTarget condition."""
 
+    def without_message(self) -> "PodObservation":
+        return self.model_copy(update={"message": None}) if self.message else self
+
 
 class MonitorInput(Model):
     """The argument of `monitor`: what the workflow last knew of its pods."""
@@ -179,6 +193,8 @@ class Seen(Model):
     """The result of `monitor`: changes to the job's pods, and the scheduler's orders."""
 
     changes: dict[str, PodObservation] = Field(default_factory=dict)
+    size: int = 0
+    """About how many bytes the changes take."""
     more: bool = False
     """The changes were cut short to keep the result small."""
     lingering: int = 0
@@ -200,6 +216,14 @@ class PreemptInput(Model):
     """None stops the whole round."""
     keep_ended: bool = True
     """Leave pods that have ended, for their logs."""
+
+
+class ResultsInput(Model):
+    """The argument of `store_results`: one page."""
+
+    ticket: Ticket
+    number: int
+    rows: list[PodResult]
 
 
 class LogInput(Model):
@@ -256,6 +280,8 @@ class TaskCheckpoint(Model):
     failed: Indexes = Field(default_factory=set)
     active: Indexes = Field(default_factory=set)
     """Those with a pod that the workflow was following."""
+    unstored: Indexes = Field(default_factory=set)
+    """Those of `listed` whose results are on no page yet."""
     listed: Indexes = Field(default_factory=set)
     """Those with a result that the workflow was holding."""
     launches: dict[int, Indexes] = Field(default_factory=dict)

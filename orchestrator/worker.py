@@ -16,6 +16,7 @@ from activities.isolation import NamespaceIsolation
 from activities.monitoring import Monitoring
 from activities.notifications import Notifications
 from activities.queueing import Queueing
+from activities.results import Results
 from activities.resuming import Resuming
 from activities.teardown import Teardown
 from activities.validation.validator import JobValidator
@@ -49,6 +50,7 @@ def build_worker(
         Teardown(context),
     )
     binding, resuming = Binding(context), Resuming(context)
+    results = Results(context)
     return Worker(
         context.temporal,
         task_queue=settings.task_queue,
@@ -70,6 +72,8 @@ def build_worker(
             monitoring.report,
             monitoring.read_log_tail,
             monitoring.read_dependencies,
+            results.store_results,
+            results.job_results,
             Notifications(context).notify,
             *AdoptedSteps(context).activities,
             _ping,

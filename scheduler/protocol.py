@@ -87,7 +87,7 @@ class SchedulingRequest(Model):
     awaits: dict[str, str] = Field(default_factory=dict)
     """The jobs that it depends on, each with the progress that the workflow last saw."""
     outlasted: dict[str, str] = Field(default_factory=dict)
-    """Those of them that have ended, each with its UID: the name may yet run again."""
+    """Those of them that have ended, each with the start of its UID: the name may run again."""
 
 
 class ResultIndex(Model):

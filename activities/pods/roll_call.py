@@ -33,7 +33,9 @@ class RollCall:
         """Work that was done stays done, although a restored record does not know of it."""
         for name in self._work_lists & (newer.tasks or {}).keys():
             task, done = self.tasks[name], (newer.tasks or {})[name]
-            task.listed |= done.listed - task.succeeded - task.failed
+            news = done.listed - task.succeeded - task.failed
+            task.listed |= news
+            task.unstored |= news
             task.succeeded |= done.succeeded - task.failed
             task.failed |= done.failed - task.succeeded
 

@@ -17,7 +17,7 @@ from muster.errors import MusterError, Unavailable
 from muster.models.job import Job
 from muster.models.reports import NodeReport, QueueReport
 from muster.models.secret_env import values_document
-from muster.models.status import JobStatus, Phase
+from muster.models.status import JobStatus, Phase, PodResult, ResultPage, with_results
 from muster.models.wire import (
     API_ROOT,
     IDEMPOTENCY_KEY,
@@ -157,9 +157,27 @@ def jobs(
             return found
 
 
-def status(scope: Scope, name: str) -> Steps[JobStatus]:
-    """A job's status. Here and elsewhere, `name` may be `namespace/name`."""
-    return parse(JobStatus, (yield HttpRequest("GET", job_path(scope, name))))
+def status(scope: Scope, name: str, *, all_results: bool = True) -> Steps[JobStatus]:
+    """A job's status. Here and elsewhere, `name` may be `namespace/name`.
+
+    A finished job's has every result, unless `all_results` is false.
+    """
+    found = parse(JobStatus, (yield HttpRequest("GET", job_path(scope, name))))
+    return (yield from _completed(scope, found)) if all_results else found
+
+
+def _completed(scope: Scope, job: JobStatus) -> Steps[JobStatus]:
+    if not (job.phase.final and job.results_omitted):
+        return job
+    path = job_path(scope, f"{job.namespace}/{job.name}", "results")
+    rows: list[PodResult] = []
+    number: int | None = 0
+    while number is not None:
+        request = HttpRequest("GET", path, {"page": number, "uid": job.uid})
+        page = parse(ResultPage, (yield from _repeating(request)))
+        rows += page.items
+        number = page.next
+    return with_results(job, rows)
 
 
 def spec(scope: Scope, name: str) -> Steps[Job]:
@@ -167,10 +185,12 @@ def spec(scope: Scope, name: str) -> Steps[Job]:
     return parse(Job, (yield HttpRequest("GET", job_path(scope, name, "spec"))))
 
 
-def wait(scope: Scope, name: str, timeout: float | None = None) -> Steps[JobStatus]:
+def wait(
+    scope: Scope, name: str, timeout: float | None = None, *, all_results: bool = True
+) -> Steps[JobStatus]:
     """Return the final status, whatever it is, or raise WaitTimeout. Rides out a restart."""
     deadline = time.monotonic() + (float("inf") if timeout is None else timeout)
-    latest = yield from status(scope, name)
+    latest = yield from status(scope, name, all_results=False)
     answered, delay = time.monotonic(), 0.0
     while not latest.phase.final:
         seconds = round(min(deadline - time.monotonic(), _POLL_SECONDS), 3)
@@ -185,7 +205,7 @@ def wait(scope: Scope, name: str, timeout: float | None = None) -> Steps[JobStat
             delay = min(1.0, seconds)
         else:
             latest, answered, delay = parse(JobStatus, reply), time.monotonic(), 0.0
-    return latest
+    return (yield from _completed(scope, latest)) if all_results else latest
 
 
 def logs(

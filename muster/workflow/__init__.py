@@ -19,6 +19,7 @@ from muster.workflow.errors import (
     JobFailed,
     NotAllowed,
     NotServed,
+    ResultsIncomplete,
 )
 from muster.workflow.handle import JobHandle
 
@@ -35,6 +36,7 @@ __all__ = [
     "JobHandle",
     "NotAllowed",
     "NotServed",
+    "ResultsIncomplete",
     "run_job",
     "start_job",
 ]
@@ -74,9 +76,10 @@ async def run_job(
     task_queue: str = "muster",
     endpoint: str | None = None,
     start_timeout: timedelta | None = _START_TIMEOUT,
+    all_results: bool = True,
 ) -> JobStatus:
     """`start_job`, then `result`."""
     started = await start_job(
         job, id=id, task_queue=task_queue, endpoint=endpoint, start_timeout=start_timeout
     )
-    return await started.result()
+    return await started.result(all_results=all_results)

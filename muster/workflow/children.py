@@ -21,8 +21,9 @@ _SCHEDULED_TIME_ATTRIBUTE = "TemporalScheduledStartTime"
 
 
 class _Child:
-    def __init__(self, child: workflow.ChildWorkflowHandle[Any, Any]) -> None:
+    def __init__(self, child: workflow.ChildWorkflowHandle[Any, Any], task_queue: str) -> None:
         self._child = child
+        self._task_queue = task_queue
         self.workflow_id = child.id
         self.outcome: asyncio.Future[Any] = child
 
@@ -34,6 +35,14 @@ class _Child:
             await self._child.signal(action, args=[] if change is None else [change])
         except exceptions.ApplicationError as error:
             raise JobConflict(f"the job has ended, so it is too late to {action} it") from error
+
+    async def results(self, query: Json) -> Any:
+        return await workflow.execute_activity(
+            "job_results",
+            query,
+            task_queue=self._task_queue,
+            start_to_close_timeout=timedelta(seconds=30),
+        )
 
 
 async def start_child(
@@ -53,7 +62,7 @@ async def start_child(
         cancellation_type=workflow.ChildWorkflowCancellationType.WAIT_CANCELLATION_COMPLETED,
         memo={**(memo or {}), **({SCHEDULED_TIME_MEMO: due} if due else {})},
     )
-    return JobHandle(_Child(child))
+    return JobHandle(_Child(child, task_queue))
 
 
 def scheduled_time() -> str | None:

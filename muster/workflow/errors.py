@@ -35,6 +35,12 @@ class JobConflict(JobError, errors.JobConflict):
     """Another job has its name, or it has ended and can no longer be steered."""
 
 
+class ResultsIncomplete(JobError):
+    """It succeeded, but some results have gone or are too large for the caller's history."""
+
+    status: JobStatus
+
+
 class NotServed(JobError):
     """No Muster took up the call in time, so no job was started."""
 

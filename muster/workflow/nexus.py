@@ -38,6 +38,9 @@ class _Operation:
         except exceptions.NexusOperationError as error:
             raise job_error(error) from None
 
+    async def results(self, query: Json) -> Any:
+        return await self._client.execute_operation("results", query)
+
 
 async def start_operation(job: Json, endpoint: str, timeout: timedelta | None) -> JobHandle:
     client: workflow.NexusClient[Any] = workflow.create_nexus_client(

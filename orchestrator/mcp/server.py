@@ -63,7 +63,7 @@ class _Tools:
         """A job's phase and reason, and its failure or results once it has any."""
         async with self._client() as client:
             try:
-                status = await client.wait(name, wait_seconds)
+                status = await client.wait(name, wait_seconds, all_results=False)
             except WaitTimeout as waited:
                 status = waited.status
         return bounded(status_answer(status))

@@ -11,12 +11,14 @@ from scheduler.kube.kinds import POD_GROUP
 from scheduler.live.view import ClusterView
 from scheduler.protocol import Mode
 from scheduler.records.reading import read_record, readable
-from scheduler.records.record import FINALIZER, Edit, JobRecord, group_status, is_job
+from scheduler.records.record import CHECKPOINT, FINALIZER, Edit, JobRecord, group_status, is_job
 
 Change = Callable[[JobRecord], Edit | None]
 """Returns what to write, given the stored record. It may be called several times."""
 
 _CONFLICT_TRIES = 20
+_ANNOTATIONS_BYTES = 256 * 1024
+"""All that Kubernetes allows an object."""
 
 
 class JobStore:
@@ -94,6 +96,9 @@ class JobStore:
             for name, text in edit.annotations().items()
             if record.annotations.get(name) != text
         }
+        merged = record.annotations | annotations
+        if sum(len(f"{name}{text}".encode()) for name, text in merged.items()) > _ANNOTATIONS_BYTES:
+            annotations[CHECKPOINT] = ""  # The pods can stand in for it.
         metadata: Json = {"resourceVersion": str(record.version), "annotations": annotations}
         patch: Json = {"metadata": metadata}
         if not record.adopted:

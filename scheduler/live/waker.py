@@ -139,7 +139,7 @@ class Waker(Observer):
         if record.deleting and not allocation.stopping:
             return True
         for key, uid in record.request.outlasted.items():
-            if (latest := self._view.jobs.get(key)) and latest.uid != uid:
+            if (latest := self._view.jobs.get(key)) and not latest.uid.startswith(uid):
                 return True
         awaits = record.request.awaits.items()
         return any(dependency_progress(self._view, key) != seen for key, seen in awaits)

@@ -40,6 +40,8 @@ CHECKPOINT = "muster.sh/checkpoint"
 STRANDED = "muster.sh/stranded"
 FINALIZER = "muster.sh/job"
 """Keeps an unfinished job's name locked and its room charged until its pods are gone."""
+_SECONDS_TO_READ_PAGES = 120
+"""A caller fetches pages of results only once the job has ended."""
 
 
 def is_job(pod_group: Json) -> bool:
@@ -176,7 +178,8 @@ class JobRecord:
     def expires_at(self) -> float | None:
         if not self.status.finished_at or self.adoption.borrowed or self.fault:
             return None
-        return self.status.finished_at.timestamp() + int(self.annotations[TTL])
+        least = _SECONDS_TO_READ_PAGES if self.results.pages else 0
+        return self.status.finished_at.timestamp() + max(int(self.annotations[TTL]), least)
 
     @property
     def progress(self) -> str:

@@ -81,7 +81,7 @@ PATHS = """muster/schemas orchestrator/crds orchestrator/rbac scheduler/core/act
     tests/core/test_promises.py tests/support/stack.py tests/upgrade/fixtures/0.1.0"""
 ACTIVITIES = """queue admit_gang bind monitor preempt requeue finish modify follow report notify
     read_log_tail read_dependencies monitor_adopted admit_adopted bind_adopted preempt_adopted
-    launch-volcano-session-job"""
+    store_results job_results launch-volcano-session-job"""
 HANDLERS = {
     "BatchJob": {
         "signals": "wake hold release requeue cancel modify",

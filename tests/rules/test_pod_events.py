@@ -4,12 +4,10 @@ import pytest
 
 from activities.payloads import PodObservation, Setback
 from muster.errors import InvalidJob
-from scheduler.compression import pack, unpack
 from scheduler.protocol import Fate, StopOrder
 from tests.rules.builders import DONE, EVICTED, GONE, RUNNING, Admitted, failed
 from tests.support.batch import task
 from workflows.batch_job.pod_events import PodEventHandler
-from workflows.batch_job.state import Tally
 
 
 def test_losing_a_member_outranks_the_crash_of_its_peers():
@@ -130,9 +128,8 @@ def test_a_big_sweeps_table_and_state_stay_small_and_keep_the_failures():
     while names:
         run.see({name: failed() if name == "main-2999" else talkative for name in names})
         names = run.launch()
-    assert len(run.tally.results) + run.tally.results_omitted == 3000
-    assert run.tally.results[-1].index == 2999 and len(run.tally.model_dump_json()) < 80_000
-    assert Tally.model_validate_json(unpack(pack(run.tally))) == run.tally
+    assert [row.index for row in run.tally.unstored] == list(range(3000))
+    assert run.tally.results[-1].index == 2999 and len(run.tally.results) < 1000
 
 
 def test_a_task_that_waits_for_failed_pods_fails_the_job():

@@ -19,7 +19,7 @@ _LEFT_OUT: dict[str, Any] = {
     **dict.fromkeys(("requeue_asked", "held_at", "recheck_asked", "cluster_restored"), True),
     "round": {"pods", "slots"},
     "tally": {
-        **dict.fromkeys(("retries", "failure", "results"), True),
+        **dict.fromkeys(("retries", "failure", "results", "unstored"), True),
         "tasks": {"__all__": {"succeeded", "failed", "launches"}},
     },
 }
@@ -35,8 +35,10 @@ def checkpoint_of(state: WorkflowState) -> str:
     for run in state.round.pods.values():
         if not (run.stopping or run.launch.hook):
             tasks[run.launch.task].active.add(run.launch.index)
-    for row in state.tally.results:
+    for row in (*state.tally.results, *state.tally.unstored):
         tasks[row.task].listed.add(row.index)
+    for row in state.tally.unstored:
+        tasks[row.task].unstored.add(row.index)
 
     def packed(left_out: dict[str, Any], tasks: dict[str, TaskCheckpoint] | None) -> str:
         kept = state.model_dump(mode="json", exclude=left_out, exclude_defaults=True)
@@ -57,6 +59,8 @@ def restored_state(job: Job, recorded: Recorded, mode: Mode) -> WorkflowState:
     state.tally.results = recorded.results
     for name, task in (recorded.checkpoint.tasks or {}).items():
         progress = state.tally.tasks.setdefault(name, TaskProgress())
+        rows = (row for row in recorded.results if row.task == name)
+        state.tally.unstored += (row for row in rows if row.index in task.unstored)
         progress.succeeded, progress.failed = task.succeeded, task.failed
         progress.launches = {i: n for n, indexes in task.launches.items() for i in sorted(indexes)}
     if status.reason == ABANDONED:  # The leader has begun to clear it.

@@ -5,9 +5,18 @@ from types import NoneType
 
 from temporalio import workflow
 
-from activities.payloads import MonitorInput, PreemptInput, RecheckInput, Report, Seen, Ticket
+from activities.payloads import (
+    MonitorInput,
+    PreemptInput,
+    RecheckInput,
+    Report,
+    ResultsInput,
+    Seen,
+    Ticket,
+)
 from muster.models.job import Job
 from muster.models.status import Phase
+from scheduler.protocol import ResultIndex
 from workflows.batch_job.checkpoint import checkpoint_of
 from workflows.batch_job.deadlines import time_limits
 from workflows.batch_job.reporter import Reporter
@@ -19,6 +28,7 @@ from workflows.common.visibility import show
 
 DELETED = "Its PodGroup was deleted."
 SAFETY_SECONDS = 600.0
+_BYTES_PER_TASK = 500_000
 
 
 class ContinueAsNew(Exception):
@@ -41,6 +51,7 @@ class JobContext:
         self.paused = False
         self.ticket.serial = self.ticket.serial or 0
         self._timer = WakeTimer()
+        self._bytes_seen = 0
         self.checked_at = workflow.time()
         self._looked_at = workflow.time()
 
@@ -98,8 +109,23 @@ class JobContext:
         self.gang.surrendered, self.ticket.serial = {}, report.request.serial
         self.reporter.stored(report.request, report.status)
 
+    async def store_results(self, last: bool) -> None:
+        tally, results = self.state.tally, self.gang.indexes.results
+        while rows := results.next_page(last):
+            # Without pages, results are read from the pods for as long as those last.
+            if not (self.ticket.legacy or tally.pages_refused):
+                page = ResultsInput(ticket=self.ticket, number=tally.result_pages.pages, rows=rows)
+                summary = f"Store {len(rows)} results"
+                if refusal := await calls.ordinary("store_results", page, str, summary):
+                    tally.result_pages, tally.pages_refused = ResultIndex(), True
+                    self.reporter.warn(f"results: most will go with their pods: {refusal}"[:400])
+                else:
+                    tally.result_pages.pages += 1
+            results.forget(len(rows))
+
     async def sleep(self, *times: float) -> None:
         """Until a signal, the first of `times` that is still ahead, or a time limit."""
+        await self.store_results(last=False)
         info = workflow.info()
         long = info.get_current_history_length() > calls.LONGEST_HISTORY
         if (long or info.is_continue_as_new_suggested()) and not self.state.cancelled:
@@ -126,6 +152,10 @@ class JobContext:
             state.pods_version, state.cluster_restored = pods_version, False
 
     async def monitor(self) -> Seen:
+        if self._bytes_seen > _BYTES_PER_TASK:
+            # The results of local steps go to Temporal in one message, until the task ends.
+            self._bytes_seen = 0
+            await workflow.sleep(0.001, summary="Save what has been seen")
         state, now = self.state, workflow.time()
         if state.step != "waiting":
             self.woken = False
@@ -135,12 +165,13 @@ class JobContext:
         watched = MonitorInput(
             ticket=self.ticket,
             round=state.round_number,
-            pods={name: run.seen for name, run in state.round.pods.items()},
+            pods={name: run.seen.without_message() for name, run in state.round.pods.items()},
             pods_version=state.pods_version,
             thorough=thorough,
         )
         seen = await calls.local("monitor", watched, Seen)
         self.woken = self.woken or seen.more
+        self._bytes_seen += seen.size
         return seen
 
     async def call_preempt(self, order: PreemptInput, what: str) -> None:

@@ -8,10 +8,8 @@ from muster.models.job import Job, Task
 from muster.models.status import Counts, PodResult
 from muster.values.ranges import format_ranges
 from scheduler.protocol import TaskDemand
+from workflows.batch_job.results import ResultTable
 from workflows.batch_job.state import Tally, TaskProgress
-
-_RESULTS_BYTES = 64 * 1024
-_RESULT_OVERHEAD_BYTES = 80
 
 
 class IndexTracker:
@@ -21,7 +19,7 @@ class IndexTracker:
         self._job = job
         self._tally = tally
         self._sizes = {task.name: len(job.indexes(task)) for task in job.tasks}
-        self._results_bytes = sum(map(_size, tally.results))
+        self.results = ResultTable(tally)
         self._child_sizes = {task.name: pods_per_job(job, task) for task in job.tasks}
         self._waiting: dict[str, list[int]] = {}
         busy = set(running)
@@ -106,17 +104,7 @@ class IndexTracker:
             counts.pop(result.index, None)
         if result.succeeded and self._job.task(result.task).work_queue:
             progress.drained.add(self.child(result.task, result.index))
-        self.keep_result(result)
-
-    def keep_result(self, result: PodResult) -> None:
-        """Keep the table within its size. A failure displaces successes, the latest first."""
-        results = self._tally.results
-        results.append(result)
-        self._results_bytes += _size(result)
-        while self._results_bytes > _RESULTS_BYTES:
-            successes = (at for at in reversed(range(len(results))) if results[at].succeeded)
-            self._results_bytes -= _size(results.pop(next(successes, -1)))
-            self._tally.results_omitted += 1
+        self.results.add(result)
 
     def abandon(self, result: PodResult) -> None:
         """End an index that waits to run again."""
@@ -129,8 +117,7 @@ class IndexTracker:
         self.of(task).failed.discard(index)
         self.of(task).last_failed = None
         self.put_back(task, index)
-        kept = (row for row in self._tally.results if (row.task, row.index) != (task, index))
-        self._tally.results = list(kept)
+        self.results.drop(task, index)
 
     def restart(self, task: Task) -> None:
         """Run a task's finished indexes again, unless it works through a list of them."""
@@ -143,8 +130,7 @@ class IndexTracker:
             self.put_back(task.name, index)
         progress.succeeded, progress.failed, progress.last_failed = set(), set(), None
         progress.failures, progress.child_streaks, progress.drained = {}, {}, set()
-        self._tally.results = [row for row in self._tally.results if row.task != task.name]
-        self._results_bytes = sum(map(_size, self._tally.results))
+        self.results.drop(task.name)
 
     def demand(self, task: Task, busy: set[int], held: set[int]) -> TaskDemand:
         """The slots that a task could use. A pool prefers those that it has."""
@@ -164,8 +150,3 @@ class IndexTracker:
         """The gang's minimum, less the members that have finished and need no room."""
         wanted = sum(min(task.replicas, self.unfinished(task.name)) for task in self._job.tasks)
         return min(max(self._job.minimum - (self._job.size - wanted), 1), wanted)
-
-
-def _size(result: PodResult) -> int:
-    text = result.task + result.pod + (result.message or "")
-    return _RESULT_OVERHEAD_BYTES + len(text.encode())

@@ -19,6 +19,8 @@ from workflows.batch_job.state import WorkflowState
 from workflows.common.calls import EVENTS_PER_RUN
 
 _FAILED_INDEXES_LENGTH = 40_000
+_MOST_WARNINGS = 50
+"""Each refused `modify` signal adds one. Past this many, only the latest is kept."""
 
 
 class Reporter:
@@ -36,8 +38,10 @@ class Reporter:
         timeline.note(self._state.status, workflow.now(), reason, message)
 
     def warn(self, warning: str) -> None:
-        if warning not in self._state.status.warnings:
-            self._state.status.warnings.append(warning)
+        warnings = self._state.status.warnings
+        if warning not in warnings:
+            warnings.append(warning)
+            del warnings[_MOST_WARNINGS:-1]
 
     def status(self, gang: RoundPods) -> JobStatus:
         status, tally = self._state.status, self._state.tally
@@ -46,7 +50,7 @@ class Reporter:
         status.pods = gang.indexes.counts(gang.running)
         status.retries, status.failure = tally.retries, tally.failure
         status.results = sorted(tally.results, key=lambda row: (row.task, row.index))
-        status.results_omitted = tally.results_omitted
+        status.results_omitted = status.pods.succeeded + status.pods.failed - len(status.results)
         failed = gang.indexes.failed_indexes()
         if len(failed) > _FAILED_INDEXES_LENGTH:
             failed = failed[: failed.rindex(",", 0, _FAILED_INDEXES_LENGTH)]
@@ -91,6 +95,7 @@ class Reporter:
             request=request,
             status=status,
             release=gang.surrendered,
+            result_pages=self._state.tally.result_pages,
             pods_version=self._state.pods_version,
         )
 

@@ -9,7 +9,7 @@ from muster.models.job import Job
 from muster.models.policies import Action, Event
 from muster.models.status import Failure, JobStatus, Phase, PodResult
 from muster.values.base import Model
-from scheduler.protocol import Fate, Indexes, Slots
+from scheduler.protocol import Fate, Indexes, ResultIndex, Slots
 
 
 class Outcome(Model):
@@ -146,7 +146,11 @@ class Tally(Model):
     not_before: float = 0.0
     failure: Failure | None = None
     results: list[PodResult] = Field(default_factory=list)
-    results_omitted: int = 0
+    """Those that the status shows."""
+    unstored: list[PodResult] = Field(default_factory=list)
+    """The results that are on no page yet."""
+    result_pages: ResultIndex = Field(default_factory=ResultIndex)
+    pages_refused: bool = False
 
     def forget_round(self) -> None:
         for progress in self.tasks.values():

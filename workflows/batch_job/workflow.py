@@ -16,9 +16,10 @@ from muster.models.changes import JobChange
 from muster.models.job import Job
 from muster.models.status import JobStatus, Phase
 from muster.values.base import Json
-from scheduler.compression import pack, unpack
+from scheduler.compression import unpack
 from scheduler.protocol import WAKE_SIGNAL, Wake
 from workflows.batch_job.context import ContinueAsNew, JobContext
+from workflows.batch_job.handover import handed_over
 from workflows.batch_job.lifecycle import live
 from workflows.batch_job.reporter import Reporter
 from workflows.batch_job.state import WorkflowState
@@ -74,7 +75,7 @@ class BatchJob:
             raise CancelledError("stopped following the job")
         status = living.result()
         if status is None:
-            workflow.continue_as_new(args=[self.spec(), pack(self._state)])
+            workflow.continue_as_new(args=[self.spec(), handed_over(self._state)])
         if status.phase is Phase.FAILED:
             raise ApplicationError(
                 failure_text(status), status, type="JobFailed", non_retryable=True

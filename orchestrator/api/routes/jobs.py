@@ -7,9 +7,10 @@ from typing import Annotated, Literal
 
 from fastapi import Query
 
+from activities.results import read_results
 from muster.models.changes import JobChange
 from muster.models.job import Job
-from muster.models.status import JobStatus, Phase
+from muster.models.status import JobStatus, Phase, ResultPage, ResultQuery
 from muster.models.wire import MAX_PAGE, MAX_WAIT_SECONDS, BadRequest, JobPage
 from orchestrator.api.access import JOBS, Caller
 from orchestrator.api.context import (
@@ -81,6 +82,18 @@ async def get_spec(job: JobToRead, service: TheService) -> Job:
     return await service.jobs.spec(*job)
 
 
+@router.get(f"{_JOB}/results")
+async def get_results(
+    job: JobToRead,
+    service: TheService,
+    page: Annotated[int, Query(ge=0, description="`next` of the page before.")] = 0,
+    uid: Annotated[str | None, Query(description="Refuse any other run of the name.")] = None,
+) -> ResultPage:
+    """Every result of a finished job, those that its status omits included."""
+    query = ResultQuery(namespace=job.namespace, name=job.name, uid=uid, page=page)
+    return await read_results(service.context, query)
+
+
 @router.get(f"{_JOB}/wait")
 async def wait(
     job: JobToRead,
@@ -100,7 +113,7 @@ async def cancel(job: JobToDelete, caller: TheCaller, service: TheService) -> Jo
 
 @router.post(f"{_JOB}/purge", status_code=204)
 async def purge(job: JobToDelete, service: TheService) -> None:
-    """Cancels the job if need be, then removes it and its pods, which frees its name."""
+    """Cancels the job if need be, then removes it, its pods and the volumes that it created."""
     await service.jobs.delete(*job)
 
 

@@ -30,11 +30,14 @@ def wait(
     """
     with connect(namespace) as client:
         for name in names[1:]:
-            client.status(name)  # A misspelt name should not show only hours later.
-        report_and_exit(wait_for_all(client, names, timeout), output)
+            # A misspelt name should not show only hours later.
+            client.status(name, all_results=False)
+        report_and_exit(wait_for_all(client, names, timeout, output), output)
 
 
-def wait_for_all(client: "Client", names: Sequence[str], timeout: float | None) -> list[JobStatus]:
+def wait_for_all(
+    client: "Client", names: Sequence[str], timeout: float | None, output: Format
+) -> list[JobStatus]:
     """Each job's final status, or its latest if the timeout came first."""
     from muster.client import WaitTimeout
 
@@ -43,7 +46,7 @@ def wait_for_all(client: "Client", names: Sequence[str], timeout: float | None) 
     for name in names:
         left = None if timeout is None else timeout - (time.monotonic() - started)
         try:
-            ends.append(client.wait(name, left))
+            ends.append(client.wait(name, left, all_results=output is Format.JSON))
         except WaitTimeout as error:
             print_error(str(error))
             ends.append(error.status)

@@ -50,7 +50,7 @@ def launch(
             _follow(client, key, len(keys) > 1, output, printing) for key in keys if follow
         ]
         try:
-            ends = wait_for_all(client, keys, timeout)
+            ends = wait_for_all(client, keys, timeout, output)
             for follower, end in zip(followers, ends, strict=False):
                 if end.phase.final:
                     follower.join()

@@ -10,6 +10,7 @@ from muster.errors import JobConflict
 from muster.models.job import Job
 from muster.models.status import JobStatus
 from muster.values.base import Json
+from muster.values.ranges import format_ranges, parse_ranges
 from orchestrator.cli.options import (
     Follow,
     Format,
@@ -45,7 +46,7 @@ def rerun(
 ) -> None:
     """Run a finished job again, as a new job."""
     with connect(namespace) as client:
-        spec, status = client.spec(job), client.status(job)
+        spec, status = client.spec(job), client.status(job, all_results=failed)
     if not status.phase.final:
         raise JobConflict(
             f"{spec.key} is still {status.phase}; wait for it, or use `muster requeue`"
@@ -85,4 +86,9 @@ def _failures(spec: Job, status: JobStatus) -> Json:
         raise JobConflict(f"no element of {spec.key} failed")
     if (unfinished := status.pods.total - status.pods.succeeded - status.pods.failed) > 0:
         print_warnings([f"left out: {counted(unfinished, 'element')} that never finished"])
-    return spec.sweep.to_json() | {"indexes": status.failed_indexes}
+    # Either list may be incomplete in a large sweep.
+    indexes = {row.index for row in status.results if not row.succeeded}
+    indexes.update(parse_ranges(status.failed_indexes))
+    if len(indexes) < status.pods.failed:
+        raise JobConflict(f"only {len(indexes):,} of the failed elements of {spec.key} are known")
+    return spec.sweep.to_json() | {"indexes": format_ranges(indexes)}

@@ -56,6 +56,17 @@ class Parent:
 
 
 @workflow.defn
+class Tuner:
+    """Picks the best of a sweep."""
+
+    @workflow.run
+    async def run(self, job: dict) -> dict:
+        status = await run_job(job)
+        best = max(status.results, key=lambda row: row.index)
+        return {"count": len(status.results), "best": best.message, "warnings": status.warnings}
+
+
+@workflow.defn
 class Steering:
     """Calls the handle's methods as it is told, and reports the error that it caught."""
 

@@ -59,11 +59,12 @@ def _adopt(context: JobContext, recorded: Recorded) -> None:
     fresh.generation = max(fresh.generation, state.generation)
     fresh.ticket, ticket.serial = ticket, recorded.request.serial
     # A pod may have gone since this workflow noted its result.
-    noted = {(row.task, row.index, row.succeeded): row for row in state.tally.results}
-    fresh.tally.results = [
-        row if row.pod else noted.get((row.task, row.index, row.succeeded), row)
-        for row in fresh.tally.results
-    ]
+    known = (*state.tally.results, *state.tally.unstored)
+    noted = {(row.task, row.index, row.succeeded): row for row in known}
+    for rows in (fresh.tally.results, fresh.tally.unstored):
+        rows[:] = [
+            row if row.pod else noted.get((row.task, row.index, row.succeeded), row) for row in rows
+        ]
     unannounced = fresh.status.started_at and not state.status.started_at
     vars(state).update(vars(fresh))
     context.reporter.stored(recorded.request, recorded.status)

@@ -5,7 +5,7 @@ from types import NoneType
 from temporalio import workflow
 
 from activities.payloads import LogInput, PreemptInput
-from muster.models.status import Phase
+from muster.models.status import RESULTS_CUT, Phase
 from scheduler.protocol import EVICTION_REASONS
 from workflows.batch_job.context import SAFETY_SECONDS, JobContext
 from workflows.batch_job.state import Outcome, Round
@@ -105,6 +105,11 @@ async def requeue(context: JobContext, outcome: Outcome) -> None:
 
 async def finish(context: JobContext, outcome: Outcome) -> None:
     state = context.state
+    omitted = context.reporter.status(context.gang).results_omitted
+    if omitted or state.tally.result_pages.pages:
+        await context.store_results(last=True)
+    if omitted:
+        context.reporter.warn(f"{RESULTS_CUT}: the other {omitted:,} are in the job's result pages")
     if state.ending and outcome.phase is not Phase.CANCELLED:
         if outcome.phase is Phase.FAILED:
             context.reporter.warn(f"postExec: {outcome.message}")
