@@ -7,6 +7,7 @@ from contextlib import suppress
 
 from muster.errors import Unavailable
 from muster.models.status import Phase
+from scheduler.concurrency import Bulkhead
 from scheduler.kube import kinds
 from scheduler.live.view import ClusterView, Observer
 from scheduler.protocol import Fate, Mode, SchedulingRequest, Wake
@@ -44,7 +45,7 @@ class Waker(Observer):
     def __init__(self, view: ClusterView, signal: Signal) -> None:
         self._view = view
         self._signal = signal
-        self._in_flight = asyncio.Semaphore(_SIGNALS_IN_FLIGHT)
+        self._in_flight = Bulkhead(_SIGNALS_IN_FLIGHT)
         self._tasks: dict[str, asyncio.Task[None]] = {}
         self._nudges: dict[str, asyncio.Event] = {}
         self._pod_news: set[str] = set()
@@ -208,7 +209,7 @@ class Waker(Observer):
                 await self._view.until(told.key, lambda now: not now or now.request != told.request)
 
     async def _send(self, record: JobRecord) -> bool:
-        async with self._in_flight:
+        async with self._in_flight.place(record.namespace):
             try:
                 await self._signal(record, Wake(pods_version=self._view.watches[kinds.POD].newest))
             except Unavailable as error:

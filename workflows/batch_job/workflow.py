@@ -248,7 +248,8 @@ class BatchJob:
         finally:
             context.paused = False
         self._job = context.job = context.gang.job = job
-        self._state.status.queue, self._state.status.priority = stored.queue, stored.priority
+        for field in ("queue", "priority", "run_limit"):
+            setattr(self._state.status, field, getattr(stored, field))
         context.ticket.serial = report.request.serial
         return self.status()
 
