@@ -113,9 +113,9 @@ class VolcanoJobs(Observer):
             del self._nudges[key]
 
     async def _try_to_reconcile(self, key: str) -> float | None:
+        """Returns how soon to look again, even if nothing happens."""
         if self._context.store.volcano_installed:
             return None
-        """Returns how soon to look again, even if nothing happens."""
         try:
             async with self._turns.place(key.partition("/")[0]):
                 return await self._reconcile(key)

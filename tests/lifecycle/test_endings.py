@@ -2,6 +2,9 @@
 
 from datetime import datetime
 
+import pytest
+from temporalio.client import WorkflowUpdateFailedError
+
 from tests.formats import builders
 from tests.support.batch import FOREVER, job, story, task
 from tests.support.waiting import wait_for
@@ -19,6 +22,12 @@ def start(batch, name, manifest):
 
 def pod_template(script=FOREVER, **spec):
     return task(script, spec=spec)["template"]
+
+
+def limit_pod_count(kube, namespace, most):
+    quota = {"apiVersion": "v1", "kind": "ResourceQuota", "metadata": {"name": "pods"}}
+    kube.apply(quota | {"spec": {"hard": {"count/pods": str(most)}}}, namespace)
+    wait_for(lambda: kube.get("ResourceQuota", "pods", namespace)["status"]["used"])
 
 
 def test_a_volcano_job_counts_runs_and_needs_each_tasks_minimum(batch, tmp_path):
@@ -152,9 +161,7 @@ def test_a_time_limit_does_not_blame_the_pod_of_an_earlier_attempt(batch):
 
 
 def test_ended_pods_make_way_under_a_quota_that_counts_them(batch, kube, tmp_path):
-    quota = {"apiVersion": "v1", "kind": "ResourceQuota", "metadata": {"name": "pods"}}
-    kube.apply(quota | {"spec": {"hard": {"count/pods": "4"}}}, batch.namespace)
-    wait_for(lambda: kube.get("ResourceQuota", "pods", batch.namespace)["status"]["used"])
+    limit_pod_count(kube, batch.namespace, 4)
     hooks = {"preExec": {"command": ["true"]}, "postExec": {"command": ["true"]}}
     batch.start(job("hooked", task("true", 4), **hooks))
     status = batch.result("hooked")
@@ -183,3 +190,25 @@ def test_names_that_collide_run_or_are_refused_at_once(batch, kube):
     batch.start(job("web", task("true", 2), hold=True))
     error = batch.error("web")
     assert error.type == "InvalidJob" and "Service named web" in error.message
+
+
+def test_an_explicit_zero_beats_the_profile_and_a_change_needs_a_unit(batch, kube):
+    kube.create(builders.profile(defaults={"maxRetry": 1}), batch.namespace)
+    batch.start(job("unsaid", task("false"), profile="p"))
+    batch.start(job("zero", task("false"), profile="p", maxRetry=0, hold=True))
+    batch.until("zero", "Held")
+    with pytest.raises(WorkflowUpdateFailedError) as refusal:
+        change = {"resources": {"main": {"requests": {"memory": 4096}}}}
+        batch.call("zero", "execute_update", "modify", change)
+    assert "4096Mi" in refusal.value.cause.message
+    batch.call("zero", "signal", "release")
+    assert [batch.failure(name)["attempts"] for name in ("zero", "unsaid")] == [1, 2]
+
+
+@pytest.mark.long
+def test_a_sweep_finishes_under_that_quota_in_native_mode_too(batch, kube, service):
+    limit_pod_count(kube, batch.namespace, 4)
+    with service.reconfigured(ENABLE_VOLCANO_SCHEDULER="false"):
+        batch.start(job("sweep", task("true"), sweep={"count": 10}))
+        status = batch.result("sweep")
+    assert (status["mode"], status["pods"]["succeeded"]) == ("native", 10)

@@ -255,7 +255,7 @@ class PodEventHandler:
         elif action is Action.COMPLETE_JOB:
             self._end(Phase.SUCCEEDED, "Completed", cause)
         elif action is Action.TERMINATE_JOB:
-            self._end(Phase.FAILED, event.value, cause, blames_pod=run.crashed(event))
+            self._end(Phase.FAILED, event.value, cause, blames_pod=run.crashed(self._job, event))
         elif action is Action.ABORT_JOB:
             self._end(
                 Phase.HELD, "Aborted", f"{cause} A policy holds the job until it is released."
@@ -280,14 +280,16 @@ class PodEventHandler:
         reason = "PreExecFailed" if run.launch.hook else event.value
         if (pause := 0.0 if free else self._retries.use_retry()) is None:
             spent = " No retry is left." if job.retries else ""
-            self._end(Phase.FAILED, reason, cause + spent, blames_pod=run.crashed(event))
+            self._end(Phase.FAILED, reason, cause + spent, blames_pod=run.crashed(self._job, event))
             if self.outcome and event is Event.POD_FAILED and not run.launch.hook:
                 self._finish(run, succeeded=False)
                 self.outcome.failed_pod = run.launch
             return None
         if action is Action.RESTART_JOB:
             message = cause if free else cause + self._retry_note()
-            return self._restart_job(reason, message, pause, run.crashed(event), not free)
+            return self._restart_job(
+                reason, message, pause, run.crashed(self._job, event), not free
+            )
         if action is Action.RESTART_POD:
             return self._replace(run, pause)
         self._indexes.restart(task)

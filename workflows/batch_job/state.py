@@ -39,9 +39,10 @@ class PodRun(Model):
     def exit_code(self) -> int | None:
         return next(iter((self.seen.exit_codes or {}).values()), None)
 
-    def crashed(self, event: Event) -> bool:
-        """Whether the event is its own failure, and not its loss."""
-        return event is Event.POD_FAILED and self.seen.fate is Fate.FAILED
+    def crashed(self, job: Job, event: Event) -> bool:
+        """Whether the event is its own failure. A lost independent pod raises the same one."""
+        lost = job.independent_pods and self.seen.fate is Fate.EVICTED
+        return event is Event.POD_FAILED and not lost
 
     def result(self, job: Job, succeeded: bool) -> PodResult:
         return PodResult(

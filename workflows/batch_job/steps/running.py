@@ -141,6 +141,9 @@ def _note_progress(context: JobContext) -> None:
         ended = counts.succeeded + counts.failed
         message = f"{counts.running} of {counts.total} pods are running"
         message += f", and {ended} have ended." if ended else "."
+        paused = sum(len(task.not_before) for task in state.tally.tasks.values())
+        if paused and context.job.independent_pods:
+            message += f" {paused} failed, and will be replaced after a back-off."
         context.reporter.enter(phase, "Running", message)
     elif state.status.reason == "PreExec":
         context.reporter.enter(phase, "Admitted", "Its pods are starting.")
