@@ -132,7 +132,7 @@ class Monitoring:
         return False
 
     async def _pods(self, record: JobRecord, watched: MonitorInput) -> dict[str, JobPod]:
-        """A pod is taken for gone only by a view that has met it, or by a list that succeeded."""
+        """A pod is left out only if the cache saw it go, or if a fresh list lacks it."""
         view = self._context.view
         watch = view.watches[kinds.POD]
         if (

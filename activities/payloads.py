@@ -78,7 +78,7 @@ class Queued(Model):
 
 
 class Report(Model):
-    """The workflow's side of the record."""
+    """What a workflow writes to its job's record: its request to the scheduler, and its status."""
 
     ticket: Ticket
     request: SchedulingRequest

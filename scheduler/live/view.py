@@ -45,7 +45,7 @@ _MOST_VANISHED = 2048
 
 
 class Observer:
-    """Override what you need. Calls come on the event loop and must not block."""
+    """Is told of changes in the view. Calls come on the event loop and must not block."""
 
     def job_changed(self, old: JobRecord | None, new: JobRecord | None) -> None:
         """A PodGroup was created, changed or deleted."""
@@ -92,7 +92,7 @@ class ClusterView:
         }
         self.ready = asyncio.Event()
         self.fenced = False
-        """A job's change cannot reach the core until the watch of pods has caught up."""
+        """True while a job's change is kept from the core, until the watch of pods catches up."""
         self._pods: dict[str, dict[str, JobPod]] = {}
         self._live_pods: dict[str, dict[str, JobPod]] = {}
         self.vanished: TTLCache[tuple[str, str], JobPod] = TTLCache(_MOST_VANISHED, 600)
@@ -109,7 +109,8 @@ class ClusterView:
 
     async def run(self) -> None:
         async with asyncio.TaskGroup() as tasks:
-            # PodGroups come first: any pod that one of them has let go is then in the pod list.
+            # List PodGroups before pods, so that the list of pods has every pod whose slot a
+            # PodGroup has released.
             tasks.create_task(self.watches[kinds.POD_GROUP].run())
             await self.watches[kinds.POD_GROUP].listed.wait()
             for kind, watch in self.watches.items():
@@ -228,7 +229,7 @@ class ClusterView:
             record = self.jobs.get(key)
             fence = max(record.allocation.fence if record else 0, self._last_fences.get(key, 0))
             if fence > pods_version and key in self.mirror.records:
-                continue  # It let go of pods that this view has not met yet.
+                continue  # It has released slots whose pods this replica has not seen yet.
             self._last_fences.pop(key, None)
             self._changed_jobs.remove(key)
             restrictions = self.quarantine.restrictions(key, bool(record and record.fault))

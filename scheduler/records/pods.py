@@ -21,7 +21,7 @@ GATE = "muster.sh/gang"
 """Keeps other schedulers off a pod until its whole gang exists."""
 SCHEDULER_NAME = "muster"
 ADOPTED = "muster.sh/adopted"
-"""`<PodGroup>/<pod UID>`, set by the binding. The UID voids a copy made from a bound pod."""
+"""`<PodGroup>/<pod UID>`, set by the binding. A copy of the pod has another UID, so no claim."""
 ORPHANED = "orphaned"
 """Stands for the PodGroup's UID once a pod has lost its owner, as by `--cascade=orphan`."""
 NO_SLOT = Slot("", -1)

@@ -33,7 +33,7 @@ class PodRun(Model):
     since: float
     seen: PodObservation = Field(default_factory=PodObservation)
     stopping: bool = False
-    """Its end no longer counts: its index runs again once it has gone."""
+    """It is being deleted, so its exit is ignored. Its index runs again once it has gone."""
 
     @property
     def exit_code(self) -> int | None:
@@ -130,7 +130,7 @@ class Round(Model):
 
 
 class Tally(Model):
-    """What outlasts a round."""
+    """A job's finished indexes, retries and failures, which are kept from one round to the next."""
 
     tasks: dict[str, TaskProgress] = Field(default_factory=dict)
     retries: int = 0
