@@ -14,7 +14,7 @@ from activities.podgroups.volcano import prepare_group
 from activities.pods.bind import bind_to_node
 from activities.pods.companions import NAME_TAKEN, create_companions, create_owned
 from activities.pods.gpus import mask_gpus
-from activities.pods.members import member_pod, slot_of, template_of
+from activities.pods.members import add_lineage, member_pod, slot_of, template_of
 from activities.pods.pre_bind import PreBind, needs_pre_bind
 from activities.pods.quota import delete_ended_pods
 from activities.pods.rehearsal import start_obstacle
@@ -211,6 +211,7 @@ class _Bind:
     async def _create(self, position: int, record: JobRecord) -> Json:
         launch = self._launches[position]
         wanted = member_pod(self._job, launch, self._wanted.attempt, record)
+        add_lineage(wanted, self._wanted.variables or {})
         place = record.allocation.active[slot_of(launch)] if record.mode is Mode.MUSTER else None
         await mask_gpus(self._context, wanted, place)
         # The policy may have changed while the job waited, and a webhook may single out one pod.

@@ -128,6 +128,8 @@ class BindInput(Model):
     """The slots of the other pods that the workflow still follows."""
     revision: int | None = None
     """Of the workflow's request, so that a bind that runs late can tell."""
+    variables: dict[str, str] | None = None
+    """For every container, from how the workflow was started."""
 
 
 class Setback(Model):

@@ -89,6 +89,13 @@ def _result_of(index: int, pod: JobPod) -> PodResult:
     )
 
 
+async def answer_query(context: Context, query: ResultQuery) -> ResultPage | str:
+    page = await read_results(context, query)
+    if not query.compressed:
+        return page
+    return base64.b64encode(zlib.compress(page.model_dump_json().encode())).decode()
+
+
 class Results:
     """The activities that write a page for a job's workflow, and read one for its caller."""
 
@@ -114,12 +121,9 @@ class Results:
     async def job_results(self, query: ResultQuery) -> ResultPage | str:
         """For callers' workflows."""
         try:
-            page = await read_results(self._context, query)
+            return await answer_query(self._context, query)
         except (JobNotFound, BadRequest) as error:
             raise expected(type(error).__name__, str(error)) from None
-        if not query.compressed:
-            return page
-        return base64.b64encode(zlib.compress(page.model_dump_json().encode())).decode()
 
     async def _write(self, record: JobRecord, page: ResultsInput) -> None:
         kube, name = self._context.kube, _name(record, page.number)

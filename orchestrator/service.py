@@ -16,7 +16,9 @@ from activities.context import Context
 from activities.validation.validator import JobValidator
 from muster.errors import MusterError
 from orchestrator.backend.advice.advisor import Advisor
+from orchestrator.backend.flows import Flows
 from orchestrator.backend.jobs import Jobs
+from orchestrator.backend.schedules import Schedules
 from orchestrator.controllers.volcano_detector import VolcanoDetector
 from orchestrator.health import (
     Problems,
@@ -27,6 +29,7 @@ from orchestrator.health import (
     outlast_outage,
 )
 from orchestrator.integrations.hub.launcher import Launcher
+from orchestrator.integrations.nexus.service import NexusService
 from orchestrator.leader import lead
 from orchestrator.settings import Settings
 from orchestrator.setup import missing_search_attributes
@@ -55,6 +58,8 @@ class Service:
     jobs: Jobs
     tracing: Tracing | None
     advisor: Advisor
+    schedules: Schedules
+    flows: Flows
     _tasks: list[asyncio.Task[None]]
 
     @property
@@ -105,9 +110,15 @@ async def running(settings: Settings, waiting_for: Problems) -> AsyncIterator[Se
         )  # Listing can take long, and a worker gives up.
         jobs = Jobs(context, validator, election, settings.task_queue)
         advisor = Advisor(context, validator, election)
-        service = Service(settings, context, election, jobs, tracing, advisor, tasks)
+        schedules = Schedules(context, validator, settings.task_queue)
+        flows = Flows(context, settings.task_queue)
+        service = Service(
+            settings, context, election, jobs, tracing, advisor, schedules, flows, tasks
+        )
         launcher = Launcher(jobs, context, settings)
-        worker = build_worker(settings, context, validator, launcher.launch)
+        worker = build_worker(
+            settings, context, validator, NexusService(jobs, advisor, context), launcher.launch
+        )
         tasks.append(asyncio.create_task(worker.run()))
         stack.push_async_callback(_shut_down, worker, tasks[-1])
         start(asyncio.create_task(election.run(lambda: lead(context, election, settings, jobs))))

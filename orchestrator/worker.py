@@ -21,11 +21,14 @@ from activities.resuming import Resuming
 from activities.teardown import Teardown
 from activities.validation.validator import JobValidator
 from muster.workflow.children import PING
+from orchestrator.integrations.nexus.service import NexusService
 from orchestrator.settings import Settings
 from workflows.batch_job.workflow import BatchJob
+from workflows.job_flow import JobFlow
 from workflows.pod_gang import PodGang
+from workflows.refused_call import RefusedCall
 
-WORKFLOWS = [PodGang, BatchJob]
+WORKFLOWS = [PodGang, BatchJob, JobFlow, RefusedCall]
 
 
 def workflow_runner() -> SandboxedWorkflowRunner:
@@ -42,6 +45,7 @@ def build_worker(
     settings: Settings,
     context: Context,
     validator: JobValidator,
+    nexus: NexusService,
     *more_activities: Callable[..., Any],
 ) -> Worker:
     queueing, monitoring, teardown = (
@@ -55,6 +59,7 @@ def build_worker(
         context.temporal,
         task_queue=settings.task_queue,
         workflows=WORKFLOWS,
+        nexus_service_handlers=[nexus],
         interceptors=[NamespaceIsolation(context.kube)],
         activities=[
             queueing.queue,

@@ -1,16 +1,22 @@
 """Marks a rendered pod as one round's member, for the scheduler that the job's mode names."""
 
+from collections.abc import Mapping
+
+from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
+
 from activities.payloads import Launch
 from activities.rendering import build_hook_pod, build_pod
 from muster.manifests.checks.names import is_label_value
 from muster.models.job import Job
 from muster.values.base import Json
+from muster.values.scalars import literal
 from scheduler.core.model.plan import Slot
 from scheduler.protocol import Mode
 from scheduler.records.pods import GATE, ROUND, SCHEDULER_NAME, SLOT
 from scheduler.records.record import JobRecord
 
 _QUEUE = "volcano.sh/queue-name"
+_PROPAGATOR = TraceContextTextMapPropagator()
 SCHEDULERS = {
     Mode.MUSTER: SCHEDULER_NAME,
     Mode.NATIVE: "default-scheduler",
@@ -58,6 +64,19 @@ def member_pod(job: Job, launch: Launch, attempt: int, record: JobRecord) -> Jso
     elif not spec.get("nodeName"):
         spec["schedulingGates"] = [*spec.get("schedulingGates", ()), {"name": GATE}]
     return pod
+
+
+def add_lineage(pod: Json, variables: Mapping[str, str]) -> None:
+    """Tell each container the run's time and trace, unless its template sets those variables."""
+    own_span: dict[str, str] = {}
+    _PROPAGATOR.inject(own_span)  # Empty unless Muster itself traces.
+    variables = {**variables, **{key.upper(): value for key, value in own_span.items()}}
+    for part in ("initContainers", "containers") if variables else ():
+        for container in pod["spec"].get(part, ()):
+            added = variables.keys() - {each["name"] for each in container["env"]}
+            container["env"][:0] = [
+                {"name": n, "value": literal(variables[n])} for n in sorted(added)
+            ]
 
 
 def template_of(pod: Json) -> Json:

@@ -9,7 +9,7 @@ from typing import Any, Concatenate, ParamSpec, Self, TypeVar
 
 import httpx
 
-from muster.client import advice, operations
+from muster.client import advice, operations, pipelines
 from muster.client.connection import Connection
 from muster.client.logs import LogStream, stream_logs
 from muster.client.operations import HttpRequest, Scope, Steps
@@ -167,6 +167,16 @@ class Client(_Base):
     dry_run = _blocking(advice.dry_run)
     why = _blocking(advice.why)
     snapshot = _blocking(advice.snapshot)
+    schedules = _blocking(pipelines.schedules)
+    schedule = _blocking(pipelines.schedule)
+    pause_schedule = _blocking(pipelines.pause_schedule)
+    resume_schedule = _blocking(pipelines.resume_schedule)
+    backfill = _blocking(pipelines.backfill)
+    delete_schedule = _blocking(pipelines.delete_schedule)
+    flows = _blocking(pipelines.flows)
+    flow = _blocking(pipelines.flow)
+    wait_for_flow = _blocking(pipelines.wait_for_flow)
+    cancel_flow = _blocking(pipelines.cancel_flow)
 
     def __enter__(self) -> Self:
         return self
@@ -211,6 +221,16 @@ class AsyncClient(_Base):
     dry_run = _awaitable(advice.dry_run)
     why = _awaitable(advice.why)
     snapshot = _awaitable(advice.snapshot)
+    schedules = _awaitable(pipelines.schedules)
+    schedule = _awaitable(pipelines.schedule)
+    pause_schedule = _awaitable(pipelines.pause_schedule)
+    resume_schedule = _awaitable(pipelines.resume_schedule)
+    backfill = _awaitable(pipelines.backfill)
+    delete_schedule = _awaitable(pipelines.delete_schedule)
+    flows = _awaitable(pipelines.flows)
+    flow = _awaitable(pipelines.flow)
+    wait_for_flow = _awaitable(pipelines.wait_for_flow)
+    cancel_flow = _awaitable(pipelines.cancel_flow)
 
     async def __aenter__(self) -> Self:
         return self

@@ -38,6 +38,7 @@ OUTAGE_PATIENCE_SECONDS = 300
 
 T = TypeVar("T")
 M = TypeVar("M", bound=Model)
+S = TypeVar("S", bound=JobStatus)
 
 
 class WaitTimeout(MusterError):
@@ -189,23 +190,30 @@ def wait(
     scope: Scope, name: str, timeout: float | None = None, *, all_results: bool = True
 ) -> Steps[JobStatus]:
     """Return the final status, whatever it is, or raise WaitTimeout. Rides out a restart."""
+    ended = yield from wait_at(job_path(scope, name), JobStatus, timeout)
+    return (yield from _completed(scope, ended)) if all_results else ended
+
+
+def wait_at(path: str, model: type[S], timeout: float | None) -> Steps[S]:
     deadline = time.monotonic() + (float("inf") if timeout is None else timeout)
-    latest = yield from status(scope, name, all_results=False)
+    latest = parse(model, (yield HttpRequest("GET", path)))
     answered, delay = time.monotonic(), 0.0
     while not latest.phase.final:
         seconds = round(min(deadline - time.monotonic(), _POLL_SECONDS), 3)
         if seconds <= 0:
             raise WaitTimeout(latest)
-        path, params = job_path(scope, name, "wait"), {"timeout": seconds}
+        params = {"timeout": seconds}
         try:
-            reply = yield HttpRequest("GET", path, params, extra_seconds=seconds, delay=delay)
+            reply = yield HttpRequest(
+                "GET", f"{path}/wait", params, extra_seconds=seconds, delay=delay
+            )
         except Unavailable:
             if time.monotonic() - answered > OUTAGE_PATIENCE_SECONDS:
                 raise
             delay = min(1.0, seconds)
         else:
-            latest, answered, delay = parse(JobStatus, reply), time.monotonic(), 0.0
-    return (yield from _completed(scope, latest)) if all_results else latest
+            latest, answered, delay = parse(model, reply), time.monotonic(), 0.0
+    return latest
 
 
 def logs(
@@ -272,12 +280,12 @@ def nodes(scope: Scope) -> Steps[list[NodeReport]]:
     return parse(NodeList, (yield HttpRequest("GET", f"{API_ROOT}/nodes"))).items
 
 
-def job_path(scope: Scope, name: str, *rest: str) -> str:
+def job_path(scope: Scope, name: str, *rest: str, kind: str = "jobs") -> str:
     parts = name.split("/") if "/" in name else [scope.namespace, name]
     if len(parts) != 2 or any(part in ("", ".", "..") or "/" in part for part in parts):
         raise BadRequest(f"{'/'.join(parts)!r} is not a job's name or namespace/name")
     quoted = (quote(part, safe="", errors="replace") for part in parts)
-    return "/".join([API_ROOT, "jobs", *quoted, *rest])
+    return "/".join([API_ROOT, kind, *quoted, *rest])
 
 
 def parse(model: type[M], reply: bytes) -> M:

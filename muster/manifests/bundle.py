@@ -19,6 +19,7 @@ from muster.values.base import Json
 
 _MAX_DOCUMENT = 4 * limits.MAX_JOB_BYTES
 """Generous, since `kubectl get` adds much that a job does not keep."""
+_MOST_STEPS = 1000
 
 
 @dataclass
@@ -145,6 +146,8 @@ def _finish_jobs(bundle: Bundle, drafts: list[tuple[Job, bool, Reading]]) -> Non
 
 
 def _finish_flows(bundle: Bundle) -> None:
+    if (steps := sum(len(flow.steps) for flow in bundle.flows)) > _MOST_STEPS:
+        raise InvalidJob(f"the flows have {steps:,} steps in all, and the limit is {_MOST_STEPS:,}")
     specs = {_template_key(each): each.get("spec") or {} for each in bundle.objects}
     taken = {job.key for job in bundle.jobs if not job.schedule}
     for flow in bundle.flows:

@@ -7,9 +7,11 @@ from orchestrator.api.access import Access
 from orchestrator.api.limits import BodyLimit
 from orchestrator.api.routes import (
     cluster,
+    flows,
     health,
     jobs,
     logs,
+    schedules,
     scheduling,
     schemas,
     submission,
@@ -24,6 +26,8 @@ _ROUTERS = (
     submission.router,
     jobs.router,
     logs.router,
+    schedules.router,
+    flows.router,
     cluster.router,
     schemas.router,
     scheduling.router,

@@ -66,7 +66,9 @@ class RequestBody:
                     await _run(partial(read, [named[namespace]]), self._small)  # It says why not.
                 await caller.require("create", JOBS, namespace)
         bundle = await _run(partial(read, self.documents), self._small)
-        for namespace in sorted({job.namespace for job in bundle.jobs}):
+        for namespace in sorted(
+            {job.namespace for job in bundle.jobs} | {f.namespace for f in bundle.flows}
+        ):
             await caller.require("create", JOBS, namespace)
         return bundle
 

@@ -3,7 +3,7 @@
 from collections.abc import Awaitable, Callable, Sequence
 from typing import Annotated, Any, NamedTuple, TypeVar
 
-from fastapi import APIRouter, Depends, Path, Request
+from fastapi import APIRouter, Depends, Path, Query, Request
 from fastapi.routing import APIRoute
 from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
 
@@ -16,6 +16,7 @@ from orchestrator.service import Service
 NAME_PATTERN = r"^[a-z0-9]([-a-z0-9.]{0,251}[a-z0-9])?$"
 _BEARER = HTTPBearer(auto_error=False, description="A Kubernetes token.")
 
+T = TypeVar("T")
 Status = TypeVar("Status", bound=JobStatus)
 
 
@@ -77,6 +78,30 @@ def _job_for(verb: str) -> Callable[..., Awaitable[JobKey]]:
 JobToRead = Annotated[JobKey, Depends(_job_for("get"))]
 JobToUpdate = Annotated[JobKey, Depends(_job_for("update"))]
 JobToDelete = Annotated[JobKey, Depends(_job_for("delete"))]
+
+
+async def _listed_namespace(
+    caller: TheCaller,
+    namespace: Annotated[
+        str | None, Query(pattern=NAME_PATTERN, description="Default: all that the caller may see.")
+    ] = None,
+) -> str | None:
+    if namespace:
+        await caller.require("list", JOBS, namespace)
+    return namespace
+
+
+ListedNamespace = Annotated[str | None, Depends(_listed_namespace)]
+
+
+async def visible(caller: Caller, items: list[T], namespace_of: Callable[[T], str]) -> list[T]:
+    """Those in namespaces whose jobs the caller may list."""
+    permitted = await caller.permitted("list", JOBS, map(namespace_of, items))
+    return [item for item in items if namespace_of(item) in permitted]
+
+
+async def shown(caller: Caller, status: Status) -> Status:
+    return (await as_seen_by(caller, [status]))[0]
 
 
 async def as_seen_by(caller: Caller, statuses: Sequence[Status]) -> list[Status]:

@@ -49,13 +49,13 @@ class Jobs:
     ) -> None:
         self._context = context
         self._view = context.view
-        self._submissions = Submissions(context, validator, task_queue)
+        self.submissions = Submissions(context, validator, task_queue)
         self._election = election
         self._task_queue = task_queue
 
     async def check(self, job: Job, origin: Origin) -> None:
         """Raise whatever would refuse the job. Changes nothing."""
-        await self._submissions.check(job, origin)
+        await self.submissions.check(job, origin)
 
     async def submit(
         self,
@@ -65,13 +65,13 @@ class Jobs:
         secret: SecretData | None = None,
     ) -> tuple[JobStatus, bool]:
         """Returns the status, and whether this call started the job."""
-        found, created = await self._submissions.submit(job, origin, warnings)
+        found, created = await self.submissions.submit(job, origin, warnings)
         if secret and isinstance(found, JobRecord) and not found.finished:
             await self._store_secret(found, secret)
         return await self._live_status(found) if isinstance(found, JobRecord) else found, created
 
     async def status(self, namespace: str, name: str) -> JobStatus:
-        return await self._live_status(await self._record(namespace, name))
+        return await self._live_status(await self.record(namespace, name))
 
     def list(self, namespace: str | None = None) -> list[JobRecord]:
         return [
@@ -87,7 +87,7 @@ class Jobs:
         return [r.status.model_copy(update=brief | reasons.get(r.key, {})) for r in records]
 
     async def wait(self, namespace: str, name: str, timeout: float) -> JobStatus:
-        record = await self._record(namespace, name)
+        record = await self.record(namespace, name)
         if ended := await self._ended(record, timeout):
             return ended
         return await self.status(namespace, name)
@@ -124,7 +124,7 @@ class Jobs:
             and await release_claims(self._context.kube, namespace, name, doomed=None)
         ):
             return None
-        record = await self._record(namespace, name)
+        record = await self.record(namespace, name)
         if record.fault and not record.adoption.borrowed:
             return await self._context.store.discard(record)
         record = await self._own_record(namespace, name)
@@ -151,7 +151,7 @@ class Jobs:
         return await self._update(namespace, name, "modify", change)
 
     async def pods(self, namespace: str, name: str) -> builtins.list[JobPod]:
-        record = await self._record(namespace, name)
+        record = await self.record(namespace, name)
         pods = [pod for pod in self._view.pods_of(record.key).values() if record.owns(pod)]
         return sorted(pods, key=lambda pod: (pod.round, pod.slot, pod.name))
 
@@ -172,14 +172,14 @@ class Jobs:
         if not same:
             raise JobConflict(f"name: job {record.key} is active, with other values of secretEnv")
 
-    async def _record(self, namespace: str, name: str) -> JobRecord:
+    async def record(self, namespace: str, name: str) -> JobRecord:
         legal = all(part.strip(".") and not {"/", "%"} & set(part) for part in (namespace, name))
         if legal and (record := await self._context.store.inspect(f"{namespace}/{name}")):
             return record
         raise JobNotFound(f"no job named {name!r} in namespace {namespace!r}")
 
     async def _own_record(self, namespace: str, name: str) -> JobRecord:
-        record = readable(await self._record(namespace, name))
+        record = readable(await self.record(namespace, name))
         if record.adopted:
             raise JobConflict(
                 f"job {record.key} is made of another controller's pods, which Muster only "

@@ -23,6 +23,7 @@ from activities.validation.validator import JobValidator, spec_hash
 from muster.errors import JobConflict, Unavailable
 from muster.models.job import Job
 from muster.models.status import JobStatus
+from muster.values.base import Json
 from orchestrator.backend.temporal_calls import Handle, as_deleted, raise_refusal, temporal_errors
 from scheduler.protocol import WRITE_REFUSED
 from scheduler.records.origin import Origin, Receipt
@@ -66,6 +67,15 @@ class Submissions:
             await self._wait_for_rival(job, handle, holder)
         raise Unavailable(f"other requests keep taking the name {job.key}")
 
+    async def memo(
+        self, job: Job, origin: Origin, warnings: Sequence[str], workflow_id: str
+    ) -> Json:
+        """What a job's workflow is told beside the job."""
+        return {
+            VOUCHER_MEMO: await self._vouchers.issue(origin, workflow_id, spec_hash(job)),
+            **({WARNINGS_MEMO: [text[:400] for text in warnings[:50]]} if warnings else {}),
+        }
+
     async def _holder(self, job: Job) -> JobRecord | None:
         # A record that the view lacks is met by the workflow.
         known = job.key in self._context.view.jobs
@@ -95,10 +105,7 @@ class Submissions:
     ) -> tuple[Handle, str | None]:
         """Also returns the id of the request that started the workflow, unless this call did."""
         temporal = self._context.temporal
-        memo = {
-            VOUCHER_MEMO: await self._vouchers.issue(origin, job.key, spec_hash(job)),
-            **({WARNINGS_MEMO: [text[:400] for text in warnings[:50]]} if warnings else {}),
-        }
+        memo = await self.memo(job, origin, warnings, job.key)
         # The id's last run is looked at first: it may be this request's, with its record gone.
         reuse = WorkflowIDReusePolicy.REJECT_DUPLICATE
         with temporal_errors(f"Temporal has no namespace {temporal.namespace}"):

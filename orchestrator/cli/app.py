@@ -10,7 +10,7 @@ import typer
 
 from orchestrator.cli.admin import dev, doctor, recover, servers
 from orchestrator.cli.cluster import cluster, gpus, simulate, snapshot
-from orchestrator.cli.jobs import control, jobs, logs, wait, why
+from orchestrator.cli.jobs import control, flows, jobs, logs, schedules, wait, why
 from orchestrator.cli.submit import apply, bsub, dryrun, rerun, schema, submit, validate
 
 app = typer.Typer(
@@ -66,6 +66,8 @@ app.command()(control.release)
 app.command()(control.requeue)
 app.command()(control.modify)
 app.command()(rerun.rerun)
+app.add_typer(schedules.app, name="schedules")
+app.add_typer(flows.app, name="flows")
 app.command()(cluster.queues)
 app.command()(cluster.nodes)
 app.command()(snapshot.snapshot)

@@ -19,25 +19,19 @@ from temporalio.exceptions import ApplicationError, CancelledError, FailureError
 
 from muster.models.status import JobStatus
 from orchestrator.telemetry.tracing import Tracing, read_context, write_context
-
-_HEADER = "_tracer-data"
-"""The one that Temporal's SDKs use, so a caller's own trace goes on through Muster."""
+from workflows.common.lineage import TRACE_HEADER, trace_fields
 
 Headers = Mapping[str, Payload]
 
 
 def context_in(headers: Headers) -> Context:
-    try:
-        fields = PayloadConverter.default.from_payload(headers[_HEADER], dict[str, str])
-    except (KeyError, RuntimeError, TypeError, ValueError):
-        return Context()
-    return read_context(fields) if isinstance(fields, dict) else Context()
+    return read_context(trace_fields(headers))
 
 
 def _with_context(headers: Headers, span: SpanContext) -> Headers:
     if not span.is_valid:
         return headers
-    return {**headers, _HEADER: PayloadConverter.default.to_payload(write_context(span))}
+    return {**headers, TRACE_HEADER: PayloadConverter.default.to_payload(write_context(span))}
 
 
 class WorkflowSpans(client.Interceptor, worker.Interceptor):

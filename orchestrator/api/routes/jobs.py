@@ -12,16 +12,17 @@ from muster.models.changes import JobChange
 from muster.models.job import Job
 from muster.models.status import JobStatus, Phase, ResultPage, ResultQuery
 from muster.models.wire import MAX_PAGE, MAX_WAIT_SECONDS, BadRequest, JobPage
-from orchestrator.api.access import JOBS, Caller
 from orchestrator.api.context import (
-    NAME_PATTERN,
     JobToDelete,
     JobToRead,
     JobToUpdate,
+    ListedNamespace,
     TheCaller,
     TheService,
     as_seen_by,
     new_router,
+    shown,
+    visible,
 )
 from scheduler.records.record import JobRecord
 
@@ -34,9 +35,7 @@ router = new_router("jobs")
 async def list_jobs(
     caller: TheCaller,
     service: TheService,
-    namespace: Annotated[
-        str | None, Query(pattern=NAME_PATTERN, description="Default: all that the caller may see.")
-    ] = None,
+    namespace: ListedNamespace,
     phase: Annotated[list[Phase] | None, Query()] = None,
     queue: str | None = None,
     search: Annotated[str, Query(description="Part of the name.")] = "",
@@ -47,16 +46,13 @@ async def list_jobs(
     ] = "oldest",
 ) -> JobPage:
     """A job that has just changed may show its earlier state for a moment."""
-    if namespace:
-        await caller.require("list", JOBS, namespace)
     found = [
         job
         for job in service.jobs.list(namespace)
         if search in job.name and queue in (None, job.status.queue)
     ]
     if not namespace:
-        visible = await caller.permitted("list", JOBS, (job.namespace for job in found))
-        found = [job for job in found if job.namespace in visible]
+        found = await visible(caller, found, lambda job: job.namespace)
     phases = Counter(job.status.phase for job in found)
     found = rest = [job for job in found if not phase or job.status.phase in phase]
     if cursor:
@@ -73,7 +69,7 @@ async def list_jobs(
 
 @router.get(_JOB)
 async def get_status(job: JobToRead, caller: TheCaller, service: TheService) -> JobStatus:
-    return await _shown(caller, await service.jobs.status(*job))
+    return await shown(caller, await service.jobs.status(*job))
 
 
 @router.get(f"{_JOB}/spec")
@@ -102,13 +98,13 @@ async def wait(
     timeout: Annotated[float, Query(ge=0, le=MAX_WAIT_SECONDS, description="Seconds.")] = 30,
 ) -> JobStatus:
     """Answers when the job has ended, or after the timeout with its status then."""
-    return await _shown(caller, await service.jobs.wait(*job, timeout))
+    return await shown(caller, await service.jobs.wait(*job, timeout))
 
 
 @router.delete(_JOB)
 async def cancel(job: JobToDelete, caller: TheCaller, service: TheService) -> JobStatus:
     """Stops the job and keeps its status."""
-    return await _shown(caller, await service.jobs.cancel(*job))
+    return await shown(caller, await service.jobs.cancel(*job))
 
 
 @router.post(f"{_JOB}/purge", status_code=204)
@@ -119,18 +115,18 @@ async def purge(job: JobToDelete, service: TheService) -> None:
 
 @router.post(f"{_JOB}/hold")
 async def hold(job: JobToUpdate, caller: TheCaller, service: TheService) -> JobStatus:
-    return await _shown(caller, await service.jobs.hold(*job))
+    return await shown(caller, await service.jobs.hold(*job))
 
 
 @router.post(f"{_JOB}/release")
 async def release(job: JobToUpdate, caller: TheCaller, service: TheService) -> JobStatus:
-    return await _shown(caller, await service.jobs.release(*job))
+    return await shown(caller, await service.jobs.release(*job))
 
 
 @router.post(f"{_JOB}/requeue")
 async def requeue(job: JobToUpdate, caller: TheCaller, service: TheService) -> JobStatus:
     """Stops the job's pods and returns it to its queue."""
-    return await _shown(caller, await service.jobs.requeue(*job))
+    return await shown(caller, await service.jobs.requeue(*job))
 
 
 @router.patch(_JOB)
@@ -140,11 +136,7 @@ async def modify(
     """Changes a waiting job's queue, priority or resources."""
     if not change.to_json():
         raise BadRequest("nothing to change: give queue, priority or resources")
-    return await _shown(caller, await service.jobs.modify(*job, change))
-
-
-async def _shown(caller: Caller, status: JobStatus) -> JobStatus:
-    return (await as_seen_by(caller, [status]))[0]
+    return await shown(caller, await service.jobs.modify(*job, change))
 
 
 def _position(job: JobRecord) -> tuple[float, str]:

@@ -20,6 +20,7 @@ from muster.models.wire import (
 )
 from orchestrator.api.bodies import ADVICE, MAX_JOBS, RequestBody
 from orchestrator.api.context import NAME_PATTERN, TheCaller, TheService, as_seen_by, new_router
+from orchestrator.api.deferred import Deferred
 from orchestrator.backend.jobs import Jobs
 from orchestrator.backend.secret_values import take_secrets
 from scheduler.concurrency import map_concurrently
@@ -71,11 +72,13 @@ async def submit(
     if (count := len(body.jobs)) > MAX_JOBS:
         raise TooLarge(f"the request holds {count:,} jobs, and the limit is {MAX_JOBS:,}; {ADVICE}")
     bundle = await body.read(caller, seed=origin.request_id)
-    if not bundle.jobs:
+    if not (bundle.jobs or bundle.flows):
         raise InvalidJob("; ".join(["the request holds no job", *skipped_objects(bundle.objects)]))
-    caller.access.writes.charge(caller.name, len(bundle.jobs) - 1)
+    caller.access.writes.charge(caller.name, len(bundle.jobs) + len(bundle.flows) - 1)
+    deferred = Deferred(service, origin)
+    await deferred.take(bundle, caller)
     secrets = await take_secrets(service.context, bundle)
-    warnings = [*bundle.warnings, *skipped_objects(bundle.objects)]
+    warnings = list(dict.fromkeys([*bundle.warnings, *skipped_objects(bundle.unused)]))
     if len(bundle.jobs) == 1:
         (job,) = bundle.jobs
         status, created = await service.jobs.submit(job, origin, warnings, secrets.get(job.key))
@@ -83,7 +86,7 @@ async def submit(
         items[0].warnings = list(dict.fromkeys([*warnings, *status.warnings]))
     else:
         items = await _submit_several(service.jobs, bundle.jobs, origin, secrets)
-    items = await as_seen_by(caller, items)
+    items = await as_seen_by(caller, [*items, *await deferred.submit()])
     if not any(item.created for item in items):
         response.status_code = 200
     if len(items) == 1 and not as_list:

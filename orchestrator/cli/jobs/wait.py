@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Sequence
+from functools import partial
 from typing import TYPE_CHECKING, NoReturn
 
 import typer
@@ -36,17 +37,23 @@ def wait(
 
 
 def wait_for_all(
-    client: "Client", names: Sequence[str], timeout: float | None, output: Format
+    client: "Client",
+    names: Sequence[str],
+    timeout: float | None,
+    output: Format,
+    flows: Sequence[str] = (),
 ) -> list[JobStatus]:
     """Each job's final status, or its latest if the timeout came first."""
     from muster.client import WaitTimeout
 
     started = time.monotonic()
     ends = []
-    for name in names:
+    wait_for_job = partial(client.wait, all_results=output is Format.JSON)
+    for position, name in enumerate([*names, *flows]):
+        wait_for = wait_for_job if position < len(names) else client.wait_for_flow
         left = None if timeout is None else timeout - (time.monotonic() - started)
         try:
-            ends.append(client.wait(name, left, all_results=output is Format.JSON))
+            ends.append(wait_for(name, left))
         except WaitTimeout as error:
             print_error(str(error))
             ends.append(error.status)

@@ -34,10 +34,10 @@ def apply(
         raise typer.BadParameter("give a file with -f")
     bundle = read_paths(paths, namespace=namespace)
     print_warnings(bundle.warnings)
-    if not (bundle.jobs or bundle.objects):
+    if not (bundle.documents or bundle.objects):
         raise InvalidJob(f"there is nothing to apply in {', '.join(paths)}")
     # Found first, so that no object is changed for jobs that have nowhere to go.
-    client = connect(namespace) if bundle.jobs else None
+    client = connect(namespace) if bundle.documents else None
     applied = []
     if bundle.objects:
         from orchestrator.cli.submit.objects import apply_objects
@@ -52,7 +52,7 @@ def apply(
     submitted = []
     if client:
         with client:
-            submitted = send(client, bundle.jobs)
+            submitted = send(client, bundle.documents)
     if output is Format.JSON:
         print_json({"objects": applied, "jobs": submitted})
     else:

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 from muster.errors import InvalidJob, JobNotFound, MusterError
 from muster.models.job import Job
 from muster.models.wire import SubmittedJob
+from muster.values.base import Json
 from orchestrator.cli.jobs.jobs import print_headline
 from orchestrator.cli.jobs.wait import print_statuses, report_and_exit, wait_for_all
 from orchestrator.cli.options import Format, connect
@@ -18,7 +19,7 @@ if TYPE_CHECKING:
 
 
 def launch(
-    jobs: Sequence[Job],
+    jobs: Sequence[Job | Json],
     *,
     copied: Collection[str] = (),
     rerun_of: str | None = None,
@@ -36,6 +37,8 @@ def launch(
         raise InvalidJob(f"--env: {unset[0]!r} is not set here; write {unset[0]}=VALUE")
     values = {name: os.environ[name] for name in copied}
     wait = wait or follow or timeout is not None
+    if wait and any(isinstance(job, Job) and job.schedule for job in jobs):
+        raise InvalidJob("a schedule has no end to wait for")
     with connect() as client:
         submitted = send(client, jobs, values, rerun_of)
         if output is Format.TEXT:
@@ -44,18 +47,20 @@ def launch(
             print_statuses(submitted)
         if not wait:
             return
-        keys = [job.key for job in jobs]
+        keys = [f"{job.namespace}/{job.name}" for job in submitted if not job.kind]
+        flows = [f"{flow.namespace}/{flow.name}" for flow in submitted if flow.kind]
         printing = threading.Lock()
         followers = [
             _follow(client, key, len(keys) > 1, output, printing) for key in keys if follow
         ]
         try:
-            ends = wait_for_all(client, keys, timeout, output)
+            ends = wait_for_all(client, keys, timeout, output, flows)
             for follower, end in zip(followers, ends, strict=False):
                 if end.phase.final:
                     follower.join()
         except KeyboardInterrupt:
-            say(f"\nStopped waiting. To stop the job too: muster cancel {' '.join(keys)}", err=True)
+            stop = f"cancel {' '.join(keys)}" if keys else f"flows cancel {flows[0]}"
+            say(f"\nStopped waiting. To stop the job too: muster {stop}", err=True)
             raise
         finally:
             # Never released: Python aborts if a thread is in the middle of printing when it exits.
@@ -65,7 +70,7 @@ def launch(
 
 def send(
     client: "Client",
-    jobs: Sequence[Job],
+    jobs: Sequence[Job | Json],
     values: Mapping[str, str] | None = None,
     rerun_of: str | None = None,
 ) -> list[SubmittedJob]:
@@ -76,7 +81,10 @@ def send(
 
 def announce(submitted: Sequence[SubmittedJob], *, err: bool = False) -> None:
     for job in submitted:
-        if job.created:
+        if job.kind == "Schedule":
+            done = "created" if job.created else "updated"
+            say(f"Schedule {job.namespace}/{job.name} {done}. {job.message}", err=err)
+        elif job.created:
             print_headline(job, err=err)
         else:
             say(f"{job.namespace}/{job.name} was already submitted and is ", job.phase, err=err)

@@ -70,6 +70,9 @@ def submit(
         str | None, _option("CONDITION", "Such as 'done(a) && !exit(b)'.")
     ] = None,
     hold: Annotated[bool, typer.Option("--hold", help="Start only once released.")] = False,
+    schedule: Annotated[
+        str | None, _option("CRON", "Run it again and again, such as '30 2 * * *' (in UTC).")
+    ] = None,
     replicas: Annotated[
         int | None, _option("COUNT", "Pods in the gang.", "--replicas", "-r")
     ] = None,
@@ -102,7 +105,7 @@ def submit(
 ) -> None:
     """Submit the jobs in files, or run a command as a job.
 
-    Nothing is submitted unless the whole input is valid. With files, the options down to --hold
+    Nothing is submitted unless the whole input is valid. With files, the options down to --schedule
     replace what the files say. A command gets 1 CPU unless --cpu says otherwise.
     """
     from orchestrator.cli.submit.command_job import (
@@ -129,6 +132,7 @@ def submit(
         "maxRetry": retries,
         "dependsOn": " && ".join(conditions) or None,
         "hold": hold or None,
+        "schedule": None if schedule is None else {"cron": schedule},
         "secretEnv": copied or None,
     }
     fields = {key: value for key, value in given.items() if value is not None}
@@ -148,7 +152,7 @@ def submit(
             "sweep": elements,
             "tasks": [{"name": "worker", "replicas": replicas, "template": template}],
         }
-        jobs = [checked(document | fields, namespace)]
+        jobs: list[Job | Json] = [checked(document | fields, namespace)]
     else:
         for option in _ONLY_WITH_A_COMMAND:
             if ctx.params[option] not in (None, (), []):
@@ -171,16 +175,18 @@ def checked(document: Json, namespace: str) -> Job:
     return job
 
 
-def _read_jobs(files: list[str], namespace: str, fields: Json) -> list[Job]:
+def _read_jobs(files: list[str], namespace: str, fields: Json) -> list[Job | Json]:
     from muster.manifests import read_paths
 
     bundle = read_paths(files, namespace=namespace)
-    print_warnings([*bundle.warnings, *skipped_objects(bundle.objects)])
-    if not bundle.jobs:
+    print_warnings([*bundle.warnings, *skipped_objects(bundle.unused)])
+    if not bundle.documents:
         raise InvalidJob(f"there is no job in {', '.join(files)}")
     if "name" in fields and len(bundle.jobs) > 1:
         raise InvalidJob(f"--name is for one job, and the files hold {len(bundle.jobs)}")
-    return [_with_fields(job, fields) if fields else job for job in bundle.jobs]
+    if fields and bundle.flows:
+        raise InvalidJob("options do not change a JobFlow's jobs; use a step's patch")
+    return [_with_fields(job, fields) for job in bundle.jobs] if fields else bundle.documents
 
 
 def _with_fields(job: Job, fields: Json) -> Job:

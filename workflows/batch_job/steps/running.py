@@ -14,6 +14,7 @@ from workflows.batch_job.policies import pending_timeouts
 from workflows.batch_job.state import Outcome
 from workflows.batch_job.steps.waiting import admit_gang
 from workflows.common import calls
+from workflows.common.lineage import pod_variables
 
 _LARGEST_LOCAL_BIND = 64
 
@@ -61,6 +62,7 @@ async def _bind(context: JobContext) -> Outcome | None:
         launches=launches,
         first=not state.round.launched,
         busy=busy,
+        variables=pod_variables(),
         revision=context.reporter.revision(),
     )
     state.round.launched = True

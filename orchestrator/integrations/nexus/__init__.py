@@ -1,0 +1,1 @@
+"""The Nexus service `muster`, through which other Temporal namespaces run jobs."""
