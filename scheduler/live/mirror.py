@@ -153,6 +153,8 @@ def _restricted(
     if allowed.frozen or allowed.stuck:
         for slot in leaving.keys() - {pod.slot for pod in pods if pod.deleting}:
             members[slot] = leaving.pop(slot)
+    if allowed.only_slow:
+        members |= standing.hold
     since = standing.leaving_since
     if pending := allowed.pending:
         leaving, since = leaving | pending.draining, pending.draining_since or since

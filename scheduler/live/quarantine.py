@@ -43,6 +43,8 @@ class Restrictions(NamedTuple):
     """Pods that have been ordered out cannot be deleted."""
     frozen: bool = False
     """Its record cannot follow its pods, so it is charged for those alone, and starts none."""
+    only_slow: bool = False
+    """Nothing has been refused yet, so the room that was cleared for it stays its own."""
     pending: Allocation | None = None
     """A write that has had no answer. It may still land, so its room is nobody else's."""
 
@@ -116,6 +118,7 @@ class Quarantine:
             may_stop=not (frozen or unanswered or Operation.STOP in refused),
             stuck=Operation.STOP in refused,
             frozen=frozen,
+            only_slow=not (frozen or Operation.START in refused) and bool(unanswered),
             pending=unanswered.get(job),
         )
 

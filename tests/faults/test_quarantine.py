@@ -50,3 +50,14 @@ def test_an_offer_that_may_still_land_keeps_its_room():
     quarantine.refuse("default/late", Operation.RECORD, "no")
     tell(core, job("late", cpu=4), Allocation(), quarantine.restrictions("default/late"))
     assert core.grants() == {"next": ["n1"]}
+
+
+def test_a_hold_outlasts_a_slow_write_but_not_a_refusal():
+    core, quarantine = Core(*nodes(1), job("next", cpu=4, at=1)), Quarantine(len)
+    holder, held = job("holder", cpu=4), Allocation().with_hold(WHOLE_NODE, 0)
+    quarantine.await_answer("default/other", None)
+    tell(core, holder, held, quarantine.restrictions("default/holder"))
+    assert core.grants() == {}
+    quarantine.refuse("default/holder", Operation.START, "no")
+    tell(core, holder, held, quarantine.restrictions("default/holder"))
+    assert core.grants() == {"next": ["n1"]}

@@ -1,8 +1,8 @@
 """An admission webhook that is dead in one namespace holds up that namespace alone."""
 
+import httpx
 import pytest
 
-from muster import Unavailable
 from tests.support.batch import job, task
 from tests.support.waiting import wait_for
 from tests.support.webhooks import dead_webhook
@@ -70,13 +70,19 @@ def test_a_job_that_cannot_be_stopped_is_not_the_victim(
     assert len(batch.running("cheapest")) == 1
 
 
-def test_a_new_job_says_what_keeps_it_from_being_stored(batch, client, kube):
+def test_a_new_job_says_what_keeps_it_from_being_stored(batch, service, kube):
     def volcano_state():
         return kube.get("Job.batch.volcano.sh", "by-kubectl", batch.namespace)["status"]["state"]
 
     with dead_webhook(kube, batch.namespace, ["pods"], ["CREATE"]):
-        with pytest.raises(Unavailable, match=FAILED):
-            client.submit(job("by-http", task("true")))
+        reply = httpx.post(
+            f"{service.url}/api/v1/jobs",
+            json=job("by-http", namespace=batch.namespace),
+            headers={"Authorization": f"Bearer {service.token}"},
+            trust_env=False,
+            timeout=90,
+        )
+        assert reply.status_code == 503 and FAILED in reply.text
         manifest = {"apiVersion": "batch.volcano.sh/v1alpha1", "kind": "Job"}
         manifest |= {"metadata": {"name": "by-kubectl"}, "spec": {"tasks": [task("true")]}}
         kube.create(manifest, batch.namespace)
