@@ -133,7 +133,9 @@ RESULTS_CUT = "results: not all are here"
 
 def with_results(status: JobStatus, rows: Iterable[PodResult]) -> JobStatus:
     """The status with the rows of its result pages. Of two for one index, the later counts."""
-    by_index = {(row.task, row.index): row for row in chain(rows, status.results)}
+    # A row whose pod had gone when its workflow was restored lacks the details.
+    in_order = sorted(chain(rows, status.results), key=lambda row: bool(row.pod))
+    by_index = {(row.task, row.index): row for row in in_order}
     omitted = max(len(status.results) + status.results_omitted - len(by_index), 0)
     warnings = [text for text in status.warnings if omitted or not text.startswith(RESULTS_CUT)]
     results = [by_index[key] for key in sorted(by_index)]

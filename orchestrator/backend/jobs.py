@@ -82,9 +82,9 @@ class Jobs:
         """Statuses for a list. Only the first few hundred waiting jobs get a live reason."""
         waiting = [record for record in records if _awaits_core(record)][:_EXPLAINED_IN_A_LIST]
         reasons = await self._reasons(waiting)
-        brief: dict[str, object] = {"timeline": [], "results": []}
         reasons |= {r.key: found for r in records if (found := self._outside_reason(r))}
-        return [r.status.model_copy(update=brief | reasons.get(r.key, {})) for r in records]
+        brief: dict[str, object] = {"timeline": [], "results": []}
+        return [_status_of(r, brief | reasons.get(r.key, {})) for r in records]
 
     async def wait(self, namespace: str, name: str, timeout: float) -> JobStatus:
         record = await self.record(namespace, name)
@@ -191,10 +191,10 @@ class Jobs:
         def final(now: JobRecord | None) -> JobStatus | None:
             if now is None or now.uid != record.uid:
                 return as_deleted(record.status)
-            return now.status if now.finished else None
+            return _status_of(now, {}) if now.finished else None
 
         if record.finished:
-            return record.status
+            return final(record)
         with suppress(TimeoutError):
             async with asyncio.timeout(timeout):
                 return await self._view.until(record.key, final)
@@ -237,8 +237,8 @@ class Jobs:
 
     async def _live_status(self, record: JobRecord) -> JobStatus:
         if (outside := self._outside_reason(record)) or not _awaits_core(record):
-            return record.status.model_copy(update=outside)
-        return record.status.model_copy(update=(await self._reasons([record]))[record.key])
+            return _status_of(record, outside)
+        return _status_of(record, (await self._reasons([record]))[record.key])
 
     async def _reasons(self, waiting: Sequence[JobRecord]) -> dict[str, dict[str, object]]:
         def explain(core: Scheduler) -> dict[str, dict[str, object]]:
@@ -288,6 +288,13 @@ class Jobs:
         if record.status.reason == WAITING[0]:
             return {"reason": reason, "message": message}
         return {"message": f"{record.status.message} {message}"}
+
+
+def _status_of(record: JobRecord, changes: dict[str, object]) -> JobStatus:
+    """A record has no results until the job ends, nor has a list, and neither must seem whole."""
+    status = record.status.model_copy(update=changes)
+    status.results_omitted = max(record.ended_pods - len(status.results), 0)
+    return status
 
 
 def _awaits_core(record: JobRecord) -> bool:

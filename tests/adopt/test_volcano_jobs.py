@@ -6,7 +6,7 @@ import subprocess
 import pytest
 
 from tests.adopt.conftest import VOLCANO_JOB, state_of, volcano_job
-from tests.support.batch import job
+from tests.support.batch import job, task
 
 
 @pytest.fixture
@@ -71,3 +71,27 @@ def test_a_refusal_is_in_the_status_and_a_job_never_runs_twice(batch, owners):
     assert "there is no queue 'nowhere'" in state_of(owners, "lost", "Failed")["message"]
     assert not owners.get("PodGroup", "typo")
     assert batch.status("taken")["phase"] == "Held"
+
+
+def test_a_job_takes_a_finished_name_and_its_volume_goes_with_it(batch, owners):
+    claim = {"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Gi"}}}
+    volumes = [{"mountPath": "/data", "volumeClaim": claim}]
+    batch.result(batch.start(job("kept", task("true"))))
+    owners.kube.create(volcano_job("kept", volumes=volumes), batch.namespace)
+    batch.until("kept", submitter=f"namespace:{batch.namespace}")
+    owners.until(lambda: owners.get("PersistentVolumeClaim", "kept-pvc-0"))
+    owners.api(f"jobs/{batch.namespace}/kept", "DELETE").raise_for_status()
+    state_of(owners, "kept", "Terminated")
+    assert (
+        "muster.sh/expiring-claims" not in owners.get("PodGroup", "kept")["metadata"]["annotations"]
+    )
+    owners.kube.delete("PodGroup", "kept", batch.namespace)
+    (owner,) = owners.get("PersistentVolumeClaim", "kept-pvc-0")["metadata"]["ownerReferences"]
+    assert owner["uid"] == owners.get(VOLCANO_JOB, "kept")["metadata"]["uid"]
+    owners.kube.delete(VOLCANO_JOB, "kept", batch.namespace)
+
+    def going():
+        left = owners.get("PersistentVolumeClaim", "kept-pvc-0")
+        return not left or "deletionTimestamp" in left["metadata"]
+
+    owners.until(going)

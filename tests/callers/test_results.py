@@ -48,6 +48,7 @@ def test_every_caller_gets_every_result(caller, client, service, kube, namespace
     short = client.status("tune", all_results=False)
     assert len(short.results) + short.results_omitted == 80
     assert short.warnings[0].startswith("results: not all are here")
+    assert client.jobs()[0].results_omitted == 80
     status = client.wait("tune")
     assert ([row.message for row in status.results], status.results_omitted) == (expected, 0)
     command = [sys.executable, "-m", "orchestrator", "status", "-n", namespace, "tune", "-ojson"]

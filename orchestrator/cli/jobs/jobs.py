@@ -155,7 +155,7 @@ def _print_status(job: JobStatus) -> None:
         ]
         print_table(("TASK", "INDEX", "POD", "RESULT", "EXIT", "MESSAGE"), results, indent="  ")
         if job.results_omitted:
-            say(f"  and {job.results_omitted:,} more")
+            say(f"  and {job.results_omitted:,} more, which were not kept")
     if job.timeline:
         _heading("Timeline")
         steps = [(local_time(at.time), at.phase, at.reason, at.message) for at in job.timeline]
