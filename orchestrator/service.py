@@ -13,11 +13,13 @@ from temporalio.service import RPCError
 from temporalio.worker import Worker
 
 from activities.context import Context
+from activities.podgroups.marks import Marks
 from activities.validation.validator import JobValidator
 from muster.errors import MusterError
 from orchestrator.backend.advice.advisor import Advisor
 from orchestrator.backend.flows import Flows
 from orchestrator.backend.jobs import Jobs
+from orchestrator.backend.recovery import require_task_queue
 from orchestrator.backend.schedules import Schedules
 from orchestrator.controllers.volcano_detector import VolcanoDetector
 from orchestrator.health import (
@@ -35,6 +37,7 @@ from orchestrator.settings import Settings
 from orchestrator.setup import missing_search_attributes
 from orchestrator.telemetry.activity_calls import interceptors
 from orchestrator.telemetry.tracing import Tracing, exporting
+from orchestrator.temporal.cache import evict_at_outages
 from orchestrator.temporal.client import connect
 from orchestrator.worker import build_worker
 from scheduler.core import Scheduler
@@ -105,9 +108,11 @@ async def running(settings: Settings, waiting_for: Problems) -> AsyncIterator[Se
         start(asyncio.create_task(context.view.run()))
         start(asyncio.create_task(VolcanoDetector(context, settings).run()))
         await context.view.ready.wait()
-        await patiently(
-            lambda: ask_temporal(client)
-        )  # Listing can take long, and a worker gives up.
+        # Last before the worker, which gives up if Temporal has gone down during the listing.
+        marks = Marks(kube, client, settings.system_namespace, settings.task_queue)
+        records = context.view.jobs.values()
+        await patiently(lambda: require_task_queue(client, records, settings.task_queue))
+        await patiently(marks.claim)
         jobs = Jobs(context, validator, election, settings.task_queue)
         advisor = Advisor(context, validator, election)
         schedules = Schedules(context, validator, settings.task_queue)
@@ -121,6 +126,7 @@ async def running(settings: Settings, waiting_for: Problems) -> AsyncIterator[Se
         )
         tasks.append(asyncio.create_task(worker.run()))
         stack.push_async_callback(_shut_down, worker, tasks[-1])
+        start(asyncio.create_task(evict_at_outages(worker, marks.workflow_id)))
         start(asyncio.create_task(election.run(lambda: lead(context, election, settings, jobs))))
         yield service
 

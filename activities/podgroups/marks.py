@@ -53,8 +53,8 @@ class Marks:
         self._kube = kube
         self._temporal = temporal
         self._namespace = system_namespace
-        self.task_queue = task_queue
-        self._workflow_id = f"muster-mark:{task_queue}"
+        self._task_queue = task_queue
+        self.workflow_id = f"muster-mark:{task_queue}"
         self._installation = ""
 
     async def claim(self) -> ProgressMark:
@@ -72,8 +72,8 @@ class Marks:
             with suppress(WorkflowAlreadyStartedError):
                 await self._temporal.start_workflow(
                     "MusterMark",
-                    id=self._workflow_id,
-                    task_queue=self._workflow_id,
+                    id=self.workflow_id,
+                    task_queue=self.workflow_id,
                     memo={_MEMO: mark.to_json()},
                     static_summary="Shows Muster a restore of its data. No worker runs it.",
                     rpc_timeout=RPC_TIMEOUT,
@@ -108,11 +108,11 @@ class Marks:
     async def advance(self, mark: ProgressMark) -> None:
         """Cut short, it looks like a restore of Temporal, which costs only a look at each job."""
         await self.store_in_cluster(mark.model_copy(update={"count": mark.count + 1}))
-        handle = self._temporal.get_workflow_handle(self._workflow_id)
+        handle = self._temporal.get_workflow_handle(self.workflow_id)
         await handle.signal("advance", rpc_timeout=RPC_TIMEOUT)
 
     def open_jobs_query(self) -> str:
-        queue = self.task_queue.replace("\\", "\\\\").replace("'", "\\'")
+        queue = self._task_queue.replace("\\", "\\\\").replace("'", "\\'")
         return (
             "WorkflowType IN ('BatchJob', 'PodGang') AND ExecutionStatus = 'Running' "
             f"AND TaskQueue = '{queue}'"
@@ -126,7 +126,7 @@ class Marks:
         return self._installation
 
     async def _read_run(self) -> tuple[WorkflowExecutionDescription | None, ProgressMark | None]:
-        run = await describe(self._temporal, self._workflow_id)
+        run = await describe(self._temporal, self.workflow_id)
         if run is None:
             return None, None
         try:
@@ -144,16 +144,16 @@ class Marks:
         if run.start_time > datetime.now(UTC) - _FIRST_POLL_WITHIN or await self._is_in_use():
             raise TaskQueueTaken(
                 f"another installation of Muster (namespace {mark.installation}) uses task queue "
-                f"{self.task_queue} in Temporal namespace {self._temporal.namespace}, and the two "
+                f"{self._task_queue} in Temporal namespace {self._temporal.namespace}, and the two "
                 "would end each other's jobs. Give this one its own TEMPORAL_NAMESPACE, or else "
                 "its own MUSTER_TASK_QUEUE. If the other is gone for good, run `temporal workflow "
-                f"terminate -n {self._temporal.namespace} -w {self._workflow_id}`."
+                f"terminate -n {self._temporal.namespace} -w {self.workflow_id}`."
             )
 
     async def _is_in_use(self) -> bool:
         request = DescribeTaskQueueRequest(
             namespace=self._temporal.namespace,
-            task_queue=TaskQueue(name=self.task_queue),
+            task_queue=TaskQueue(name=self._task_queue),
             task_queue_type=TaskQueueType.TASK_QUEUE_TYPE_WORKFLOW,
         )
         service = self._temporal.workflow_service

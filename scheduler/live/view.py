@@ -186,6 +186,8 @@ class ClusterView:
         """Why a job is stuck, where neither its record nor the core can say."""
         if record.finished or record.fault:
             return None
+        if record.stranded:
+            return StopOrder(reason="Stranded", message=record.stranded)
         operations = {Phase.QUEUED: [Operation.START], Phase.STOPPING: [Operation.STOP]}
         due = operations.get(record.status.phase, [])
         return self.quarantine.reason(record.key, Operation.RECORD, *due)
