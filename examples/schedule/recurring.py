@@ -15,7 +15,7 @@ from temporalio.envconfig import ClientConfig
 
 CONTAINER = {"name": "main", "image": "busybox", "command": ["date"]}
 JOB = {
-    # A finished job keeps its name. With a fixed one, later runs would only repeat its result.
+    # With a fixed name, each run would replace the last one and its logs.
     "generateName": "report-",
     "ttlSecondsAfterFinished": 3600,
     "tasks": [{"name": "main", "template": {"spec": {"containers": [CONTAINER]}}}],
