@@ -111,6 +111,15 @@ def test_restarts_in_place_fail_it_when_those_of_live_pods_reach_the_limit():
     assert run.see({"main-2": restarted(2)}) == ("Failed", "RestartLimitExceeded")
 
 
+@pytest.mark.parametrize(("completions", "phase"), [(3, "Succeeded"), (2, "Failed")])
+def test_a_success_policy_comes_too_late_with_the_last_index(completions, phase):
+    spec = {"completionMode": "Indexed", "backoffLimitPerIndex": 0, "parallelism": 2}
+    policy = {"rules": [{"succeededIndexes": "1"}]}
+    run = Admitted.of(batch(completions=completions, successPolicy=policy, **spec))
+    assert run.see({"main-0": failed()}) is None
+    assert run.see({"main-1": DONE})[0] == phase
+
+
 def test_a_work_queue_is_done_once_a_pod_has_succeeded_and_the_others_have_ended():
     run = Admitted.of(batch(parallelism=3))
     assert run.see({"main-0": failed()}) is None

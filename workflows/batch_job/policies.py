@@ -119,9 +119,13 @@ def judge(gang: RoundPods) -> Outcome | None:
 
 def succeeds_early(gang: RoundPods) -> bool:
     """Whether `minSuccess` or a success rule is met, whatever becomes of the other pods."""
-    if gang.indexes.counts(0).succeeded >= (gang.job.min_success or math.inf):
+    job, counts = gang.job, gang.indexes.counts(0)
+    all_ended = counts.succeeded + counts.failed == counts.total
+    if job.independent_pods and retries_per_index(job) and counts.failed and all_ended:
+        return False  # The Job controller looks at failed indexes before its successPolicy.
+    if counts.succeeded >= (job.min_success or math.inf):
         return True
-    return any(_meets_a_rule(task, gang.indexes) for task in gang.job.tasks)
+    return any(_meets_a_rule(task, gang.indexes) for task in job.tasks)
 
 
 def culprit(gang: RoundPods) -> PodRun | None:
