@@ -54,6 +54,11 @@ STATUS_CODES: dict[type[MusterError], int] = {
 """A class comes before its bases."""
 
 
+def published_kind(error: MusterError) -> type[MusterError]:
+    """The class by whose name callers know the error."""
+    return next((kind for kind in STATUS_CODES if isinstance(error, kind)), MusterError)
+
+
 class Problem(Model):
     """The body of every error."""
 

@@ -9,7 +9,7 @@ from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 
 from muster.errors import MusterError
-from muster.models.wire import STATUS_CODES, BadRequest, Problem, TooManyRequests
+from muster.models.wire import STATUS_CODES, BadRequest, Problem, TooManyRequests, published_kind
 
 DOCUMENTED: dict[int | str, dict[str, Any]] = {
     "4XX": {"model": Problem, "description": "The request was refused."},
@@ -25,13 +25,12 @@ def install(app: FastAPI) -> None:
 
 
 def problem_response(error: MusterError) -> Response:
-    for kind, code in STATUS_CODES.items():
-        if isinstance(error, kind):
-            response = _response(code, kind.__name__, str(error))
-            if isinstance(error, TooManyRequests):
-                response.headers["Retry-After"] = str(error.retry_after)
-            return response
-    return _response(500, "InternalError", str(error))
+    if (kind := published_kind(error)) not in STATUS_CODES:
+        return _response(500, "InternalError", str(error))
+    response = _response(STATUS_CODES[kind], kind.__name__, str(error))
+    if isinstance(error, TooManyRequests):
+        response.headers["Retry-After"] = str(error.retry_after)
+    return response
 
 
 async def _handle(request: Request, error: Exception) -> Response:

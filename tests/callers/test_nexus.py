@@ -9,7 +9,8 @@ from pathlib import Path
 from urllib.parse import quote
 
 import pytest
-from temporalio.client import Client, WorkflowFailureError
+from temporalio.client import Client, Interceptor, OutboundInterceptor, WorkflowFailureError
+from temporalio.converter import PayloadConverter
 from temporalio.exceptions import CancelledError
 
 from muster.testing.nexus import create_endpoint
@@ -139,3 +140,22 @@ def test_a_typescript_workflow_does_the_same(team, batch, sandbox, tmp_path, mon
     command = "npm", "run", "--silent", "nexus", "--", TEAM, "muster", batch.namespace
     printed = subprocess.check_output(command, cwd=folder, text=True)
     assert printed.endswith("rank 0\nrank 1\nThe other job is Cancelled.\n")
+
+
+def test_pods_get_the_callers_trace(batch):
+    traceparent = f"00-{'a' * 32}-{'b' * 16}-01"
+
+    class Traced(OutboundInterceptor):
+        async def start_workflow(self, input):
+            fields = PayloadConverter.default.to_payload({"traceparent": traceparent})
+            input.headers = {"_tracer-data": fields}
+            return await super().start_workflow(input)
+
+    class Tracing(Interceptor):
+        intercept_client = Traced
+
+    client = Client(**batch.temporal.client.config() | {"interceptors": [Tracing()]})
+    command = 'printf $TRACEPARENT > "$MUSTER_TERMINATION_LOG"'
+    job = {"name": "traced", "namespace": batch.namespace, "command": command}
+    running = client.execute_workflow("BatchJob", job, id=batch.namespace, task_queue="muster")
+    assert batch.temporal.run(running)["results"][0]["message"] == traceparent

@@ -128,7 +128,7 @@ def test_paths():
 
 def test_the_workers_activities(monkeypatch):
     monkeypatch.setattr(worker, "Worker", lambda client, activities, **_: activities)
-    activities = worker.build_worker(MagicMock(), MagicMock(), MagicMock(), Launcher.launch)
+    activities = worker.build_worker(*[MagicMock()] * 4, Launcher.launch)
     names = {getattr(each, "__temporal_activity_definition").name for each in activities}
     assert names >= set(ACTIVITIES.split())
 

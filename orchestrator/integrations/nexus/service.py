@@ -22,6 +22,7 @@ from muster.models.changes import JobChange
 from muster.models.job import Job
 from muster.models.reasons import Reader
 from muster.models.status import JobStatus, ResultQuery
+from muster.models.wire import published_kind
 from muster.values.base import Json, Spec
 from orchestrator.backend.advice.advisor import Advisor
 from orchestrator.backend.jobs import Jobs
@@ -71,7 +72,7 @@ class NexusService:
                 raise
             except MusterError as error:
                 # Failing as a workflow gives the caller the same error as BatchJob's own refusals.
-                refusal = [type(error).__name__, str(error)]
+                refusal = [published_kind(error).__name__, str(error)]
                 return await call.start_workflow(RefusedCall.run, args=refusal, id=workflow_id)
             memo = await self._jobs.submissions.memo(read, origin, warnings, workflow_id)
         with trace.use_span(trace.get_current_span(read_context(call.headers))):
@@ -196,5 +197,7 @@ async def _answering() -> AsyncIterator[None]:
     except Unavailable as error:
         raise HandlerError(str(error), type=HandlerErrorType.UNAVAILABLE) from None
     except MusterError as error:
-        cause = ApplicationError(str(error), type=type(error).__name__, non_retryable=True)
+        cause = ApplicationError(
+            str(error), type=published_kind(error).__name__, non_retryable=True
+        )
         raise OperationError(str(error), state=OperationErrorState.FAILED) from cause
