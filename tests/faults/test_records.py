@@ -5,7 +5,7 @@ import json
 import pytest
 
 from muster import JobNotFound, Unavailable
-from tests.support.batch import job, task
+from tests.support.batch import QUEUE, job, task
 from tests.support.waiting import wait_for
 
 
@@ -22,7 +22,7 @@ def annotate(batch, name, **values):
 
 
 def test_spoilt_records_are_set_aside_through_a_restart(
-    batch, neighbour, client, service, queue, gate, metric
+    batch, neighbour, client, service, queue, gate, metric, kube
 ):
     capped = queue(capability={"cpu": "4"})
     running = {"allocation": "{", "gang": "zlib:??", "status": "[]", "format": None}
@@ -37,6 +37,9 @@ def test_spoilt_records_are_set_aside_through_a_restart(
     good = {part: annotate(batch, part, **{part: bad}) for part, bad in (running | waiting).items()}
     annotate(batch, "ended", ttl_seconds="7d")
     service.stop()
+    usage = {"version": 1, "time": "inf", "groups": [["default", "a", "nan"]], "backfilled": {}}
+    damaged = {"metadata": {"name": "muster-usage"}, "data": {"usage": json.dumps(usage)}}
+    kube.apply({"apiVersion": "v1", "kind": "ConfigMap", **damaged}, "muster-system")
     service.start()
 
     assert neighbour.result(neighbour.start(job("free", task("true"))))["phase"] == "Succeeded"
@@ -58,6 +61,29 @@ def test_spoilt_records_are_set_aside_through_a_restart(
     assert [batch.result(part)["attempts"] for part in good] == [1] * len(good)
     wait_for(lambda: batch.kube.get("PodGroup", "ended", batch.namespace) is None)
     assert metric("muster_unreadable_objects") == metric("muster_leader_duty_failures") == 0
+
+
+def test_other_objects_are_reported_until_they_are_mended(
+    batch, kube, queue, cluster_object, metric
+):
+    def mark_node(gpus):
+        kube.patch("Node", "node-0", {"metadata": {"annotations": {"muster.sh/gpus": gpus}}})
+
+    odd_queue = queue(affinity="anywhere")
+    kube.patch(QUEUE, queue(), {"status": {"allocated": 5}}, subresource="status")
+    window = cluster_object("muster.sh/v1alpha1", "Reservation", spec={"nodes": "node-1"})
+    mark_node("many")
+    try:
+        for kind in ("Queue", "Reservation", "Node"):
+            wait_for(lambda kind=kind: metric(f'muster_unreadable_objects{{kind="{kind}"}}') == 1)
+        assert batch.result(batch.start(job("wide", task("true", replicas=3, cpu="3"))))
+    finally:
+        mark_node(None)
+    kube.patch(QUEUE, odd_queue, {"spec": {"affinity": None}})
+    kube.patch("Reservation", window, {"spec": {"nodes": ["elsewhere"]}})
+    assert batch.result(batch.start(job("mended", task("true"), queue=odd_queue)))
+    wait_for(lambda: metric("muster_unreadable_objects") == 0)
+    assert metric("muster_leader_duty_failures") == 0
 
 
 def test_a_record_that_is_past_mending_can_be_deleted(batch, client, kube):
