@@ -236,6 +236,10 @@ def test_one_trace_runs_from_the_request_to_the_activities_through_a_replay(
     [request] = [span for span in receiver.spans if span.span_id == run.parent_span_id]
     assert (request.name, request.parent_span_id.hex()) == ("POST /api/v1/jobs", CALLER)
     assert run.trace_id.hex() == request.trace_id.hex() == TRACE
+    (pod,) = batch.pods("traced").values()
+    (bind,) = [span for span in steps if span.name == "bind"]
+    traceparent = {"name": "TRACEPARENT", "value": f"00-{TRACE}-{bind.span_id.hex()}-01"}
+    assert traceparent in pod["spec"]["containers"][0]["env"]
     assert [event.name for event in run.events][:3] == ["Held", "Queued", "Admitted"]
     assert not [span for span in receiver.spans if span.name.startswith("GET")]
 
