@@ -46,7 +46,10 @@ class RequestBody:
 
     @classmethod
     async def of(cls, request: Request, namespace: str) -> "RequestBody":
-        data = await request.body()
+        return await cls.parse(await request.body(), namespace)
+
+    @classmethod
+    async def parse(cls, data: bytes, namespace: str) -> "RequestBody":
         return await _run(partial(cls, data, namespace), inline=_is_small(data))
 
     @property

@@ -1,15 +1,31 @@
 """The routes that report on queues and nodes."""
 
+from typing import Annotated
+
+from fastapi import Query
+
+from muster.manifests.checks.names import is_name
+from muster.models.reports import QueueReport
 from muster.models.wire import NodeList, QueueList
-from orchestrator.api.access import JOBS, NODES, QUEUES
+from orchestrator.api.access import JOBS, NODES, QUEUES, Caller
 from orchestrator.api.context import TheCaller, TheService, new_router
+from orchestrator.service import Service
+from scheduler.tenancy.pod_security import listed
 
 router = new_router("cluster")
 
 
 @router.get("/queues")
-async def list_queues(caller: TheCaller, service: TheService) -> QueueList:
+async def list_queues(
+    caller: TheCaller,
+    service: TheService,
+    mine: Annotated[
+        bool, Query(description="Only those of the caller's namespaces. It takes no other right.")
+    ] = False,
+) -> QueueList:
     """A queue that belongs to a namespace shows only to those who may list jobs there."""
+    if mine:
+        return QueueList(items=await _own_queues(caller, service))
     await caller.require("list", QUEUES)
     queues = await service.jobs.queues()
     owners = (queue.namespace for queue in queues if queue.namespace)
@@ -28,3 +44,26 @@ async def list_nodes(caller: TheCaller, service: TheService) -> NodeList:
         for node in nodes:
             node.jobs = [key for key in node.jobs if owners[key] in visible]
     return NodeList(items=nodes)
+
+
+async def _own_queues(caller: Caller, service: Service) -> list[QueueReport]:
+    """Those that the caller's namespaces own, have jobs in, or are given by name in the policy."""
+    queues, jobs = await service.jobs.queues(), service.jobs.list()
+    tenancy = service.context.tenancy
+    owned = {(queue.namespace, queue.name) for queue in queues if queue.namespace}
+    known = {job.namespace for job in jobs} | {namespace for namespace, _ in owned}
+    mine = await caller.permitted("list", JOBS, known.union(filter(is_name, tenancy.patterns)))
+    used = {
+        job.status.queue
+        for job in jobs
+        if job.namespace in mine
+        and ((job.namespace, job.status.queue) not in owned or job.gang.queue_scope == "Cluster")
+    }
+    policies = map(tenancy.policy, filter(tenancy.manages, mine))
+    given = {pattern for policy in policies for pattern in policy.queues} - {"*"}
+    return [
+        queue
+        for queue in queues
+        if queue.namespace in mine
+        or (not queue.namespace and (queue.name in used or listed(queue.name, given)))
+    ]

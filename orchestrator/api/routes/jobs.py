@@ -39,6 +39,7 @@ async def list_jobs(
     phase: Annotated[list[Phase] | None, Query()] = None,
     queue: str | None = None,
     search: Annotated[str, Query(description="Part of the name.")] = "",
+    key: Annotated[str, Query(description="Part of `namespace/name`.")] = "",
     limit: Annotated[int, Query(ge=1, le=MAX_PAGE)] = 500,
     cursor: Annotated[str | None, Query(description="`next` of the page before.")] = None,
     order: Annotated[
@@ -49,7 +50,7 @@ async def list_jobs(
     found = [
         job
         for job in service.jobs.list(namespace)
-        if search in job.name and queue in (None, job.status.queue)
+        if search in job.name and key in job.key and queue in (None, job.status.queue)
     ]
     if not namespace:
         found = await visible(caller, found, lambda job: job.namespace)

@@ -18,11 +18,13 @@ from muster.models.wire import (
     TooLarge,
     skipped_objects,
 )
+from orchestrator.api.access import Caller
 from orchestrator.api.bodies import ADVICE, MAX_JOBS, RequestBody
 from orchestrator.api.context import NAME_PATTERN, TheCaller, TheService, as_seen_by, new_router
 from orchestrator.api.deferred import Deferred
 from orchestrator.backend.jobs import Jobs
 from orchestrator.backend.secret_values import take_secrets
+from orchestrator.service import Service
 from scheduler.concurrency import map_concurrently
 from scheduler.records.origin import Origin, digest, user_submitter
 
@@ -35,6 +37,15 @@ _BODY = {
         for media_type in ("application/json", "application/yaml")
     },
 }
+
+RequestKey = Annotated[
+    str,
+    Header(
+        alias=IDEMPOTENCY_KEY,
+        max_length=1024,
+        description="Repeating a request with the same key starts nothing twice.",
+    ),
+]
 
 router = new_router("jobs")
 
@@ -56,19 +67,20 @@ async def submit(
     as_list: Annotated[
         bool, Query(alias="list", description="Answer with a list even for one job.")
     ] = False,
-    key: Annotated[
-        str,
-        Header(
-            alias=IDEMPOTENCY_KEY,
-            max_length=1024,
-            description="Repeating a request with the same key starts nothing twice.",
-        ),
-    ] = "",
+    key: RequestKey = "",
 ) -> SubmittedJob | SubmittedJobs:
     """Every job is checked before any is submitted."""
+    body = await RequestBody.of(request, namespace)
+    submitted = await submit_body(body, response, caller, service, key)
+    return submitted.items[0] if len(submitted.items) == 1 and not as_list else submitted
+
+
+async def submit_body(
+    body: RequestBody, response: Response, caller: Caller, service: Service, key: str
+) -> SubmittedJobs:
+    """Sets the response's code to 200 if nothing was new."""
     submitter = user_submitter(caller.name)
     origin = Origin(submitter=submitter, request_id=digest(submitter, key or uuid.uuid4().hex))
-    body = await RequestBody.of(request, namespace)
     if (count := len(body.jobs)) > MAX_JOBS:
         raise TooLarge(f"the request holds {count:,} jobs, and the limit is {MAX_JOBS:,}; {ADVICE}")
     bundle = await body.read(caller, seed=origin.request_id)
@@ -89,8 +101,6 @@ async def submit(
     items = await as_seen_by(caller, [*items, *await deferred.submit()])
     if not any(item.created for item in items):
         response.status_code = 200
-    if len(items) == 1 and not as_list:
-        return items[0]
     return SubmittedJobs(items=items, warnings=warnings)
 
 

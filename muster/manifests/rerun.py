@@ -1,0 +1,49 @@
+"""Writes the job that runs a finished one again."""
+
+import re
+from datetime import UTC, datetime
+
+from muster.errors import JobConflict
+from muster.models.job import Job
+from muster.models.reasons import counted
+from muster.models.status import JobStatus
+from muster.values.base import Json
+from muster.values.ranges import format_ranges, parse_ranges
+
+
+def rerun_document(spec: Job, status: JobStatus, failed: bool) -> tuple[Json, list[str]]:
+    """The same job without what was about its first run only, and warnings.
+
+    With `failed` it has only a sweep's failed elements, and `status` needs all its results.
+    """
+    if not status.phase.final:
+        raise JobConflict(
+            f"{spec.key} is still {status.phase}; wait for it, or use `muster requeue`"
+        )
+    spent, warnings = {"name", "hold"}, []
+    if status.started_at:
+        spent.add("dependsOn")  # It was met, and the jobs that it names may have expired since.
+    if spec.deadline and spec.deadline < datetime.now(UTC):
+        spent.add("deadline")
+        warnings.append("the job's deadline has passed, so the new job has none")
+    stem = re.sub("-rerun-[a-z0-9]{5,8}$", "", spec.name)[:33].rstrip("-")
+    document = {key: value for key, value in spec.to_json().items() if key not in spent}
+    document["generateName"] = f"{stem}-rerun-"
+    if failed:
+        document["sweep"] = _failures(spec, status)
+        if (unfinished := status.pods.total - status.pods.succeeded - status.pods.failed) > 0:
+            warnings.append(f"left out: {counted(unfinished, 'element')} that never finished")
+    return document, warnings
+
+
+def _failures(spec: Job, status: JobStatus) -> Json:
+    if spec.sweep is None:
+        raise JobConflict(f"{spec.key} is not a sweep; leave out --failed to run all of it again")
+    if not status.failed_indexes:
+        raise JobConflict(f"no element of {spec.key} failed")
+    # Either list may be incomplete in a large sweep.
+    indexes = {row.index for row in status.results if not row.succeeded}
+    indexes.update(parse_ranges(status.failed_indexes))
+    if len(indexes) < status.pods.failed:
+        raise JobConflict(f"only {len(indexes):,} of the failed elements of {spec.key} are known")
+    return spec.sweep.to_json() | {"indexes": format_ranges(indexes)}
