@@ -7,12 +7,13 @@ no workflow to be read, and whatever wants to keep them reads them before the re
 import base64
 import math
 import zlib
+from contextlib import suppress
 
 from temporalio import activity
 
 from activities.context import Context, expected, heartbeating
 from activities.payloads import ResultsInput
-from activities.pods.observations import observe
+from activities.pods.observations import result_of
 from muster.errors import JobNotFound
 from muster.models.status import PodResult, ResultPage, ResultQuery
 from muster.models.wire import BadRequest
@@ -36,7 +37,7 @@ class _StoredPage(Model):
 
 
 async def read_results(context: Context, query: ResultQuery) -> ResultPage:
-    """A page that has been lost is empty, which shows against the total."""
+    """A page that has been lost or spoilt is empty, which shows against the total."""
     key, page = f"{query.namespace}/{query.name}", query.page
     record = await context.store.read(key)
     if record is None or query.uid not in (None, record.uid):
@@ -44,14 +45,15 @@ async def read_results(context: Context, query: ResultQuery) -> ResultPage:
     rows: list[PodResult] = []
     if pages := record.results.pages:
         if stored := await context.kube.get(kinds.CONFIG_MAP, query.namespace, _name(record, page)):
-            found = _StoredPage.model_validate_json(unpack(stored["data"]["results"])).rows
-            rows = [row for row in found if record.results.first_page.get(row.task, 0) <= page]
+            with suppress(KeyError, ValueError, zlib.error):  # Its namespace can replace it.
+                rows = _StoredPage.model_validate_json(unpack(stored["data"]["results"])).rows
+        rows = [row for row in rows if record.results.first_page.get(row.task, 0) <= page]
     else:
         # The first release stored no pages, and a namespace may refuse them.
         pods = _unlisted_pods(context.view, record)
         pages = 1 + math.ceil(len(pods) / _PODS_PER_PAGE)
         on_page = pods[(page - 1) * _PODS_PER_PAGE : page * _PODS_PER_PAGE]
-        rows = [_result_of(*each) for each in on_page] if page else record.status.results
+        rows = [result_of(pod, index) for index, pod in on_page] if page else record.status.results
     if page >= pages:
         raise BadRequest(f"page: the last is {pages - 1}")
     return ResultPage(items=rows, total=record.ended_pods, next=(page + 1) % pages or None)
@@ -75,18 +77,6 @@ def _unlisted_pods(view: ClusterView, record: JobRecord) -> list[tuple[int, JobP
     for row in status.results:
         latest.pop((row.task, row.index), None)
     return [(key[1], latest[key]) for key in sorted(latest)]
-
-
-def _result_of(index: int, pod: JobPod) -> PodResult:
-    seen = observe(pod)
-    return PodResult(
-        task=pod.slot.task,
-        index=index,
-        pod=pod.name,
-        succeeded=pod.fate is Fate.SUCCEEDED,
-        exit_code=next(iter((seen.exit_codes or {}).values()), None),
-        message=seen.message,
-    )
 
 
 async def answer_query(context: Context, query: ResultQuery) -> ResultPage | str:

@@ -1,6 +1,7 @@
 """Reads from a pod what its job's workflow is told of it."""
 
 from activities.payloads import PodObservation
+from muster.models.status import PodResult
 from muster.values.base import Json
 from scheduler.protocol import Fate
 from scheduler.records.pods import JobPod, container_statuses
@@ -26,6 +27,19 @@ def observe(pod: JobPod) -> PodObservation:
             observation.problem = cause.get("reason", "")
             observation.message = observation.message or status.get("message")
     return observation
+
+
+def result_of(pod: JobPod, index: int) -> PodResult:
+    """The row of a pod that has ended."""
+    seen = observe(pod)
+    return PodResult(
+        task=pod.slot.task,
+        index=index,
+        pod=pod.name,
+        succeeded=pod.fate is Fate.SUCCEEDED,
+        exit_code=next(iter((seen.exit_codes or {}).values()), None),
+        message=seen.message,
+    )
 
 
 def _exits(pod: Json) -> list[tuple[str, Json]]:

@@ -4,7 +4,7 @@ import re
 from datetime import datetime
 
 from activities.payloads import Checkpoint, FoundPod, Launch, TaskCheckpoint
-from activities.pods.observations import observe
+from activities.pods.observations import result_of
 from muster.models.job import Job
 from muster.models.status import Phase, PodResult
 from scheduler.protocol import Fate, Mode
@@ -82,9 +82,7 @@ class RollCall:
             for index in sorted(task.listed):
                 row = PodResult(task=name, index=index, pod="", succeeded=index in task.succeeded)
                 if (pod := pods.get((name, index))) and not pod.alive:
-                    seen = observe(pod)
-                    row.pod, row.message = pod.name, seen.message
-                    row.exit_code = next(iter((seen.exit_codes or {}).values()), None)
+                    row = result_of(pod, index).model_copy(update={"succeeded": row.succeeded})
                 rows.append(row)
         return rows
 

@@ -1,6 +1,7 @@
 """Running a name again, repeating a request, who submitted, and the volumes that outlast a run."""
 
 import json
+import time
 import uuid
 from datetime import timedelta
 
@@ -9,6 +10,12 @@ import pytest
 from temporalio.api.common.v1 import WorkflowExecution
 from temporalio.api.enums.v1 import EventType
 from temporalio.api.workflowservice.v1 import ResetWorkflowExecutionRequest
+from temporalio.client import (
+    Schedule,
+    ScheduleActionStartWorkflow,
+    ScheduleOverlapPolicy,
+    ScheduleSpec,
+)
 from temporalio.common import RetryPolicy
 
 from muster import Client, JobConflict, JobNotFound, Phase
@@ -71,12 +78,30 @@ def test_a_finished_name_runs_again_whatever_the_spec(client, batch, counter):
         assert submitted.created and client.wait("again").phase == phase
         uids.add(submitted.uid)
     assert (counter.runs, len(uids)) == (3, 3)
-    for tick in ("tick-1", "tick-2"):  # As a Schedule or a parent starts it.
+    for tick in ("tick-1", "tick-2"):
         assert batch.result(batch.start(job("again", counter.task()), tick))["phase"] == "Succeeded"
     assert counter.runs == 5
     for runs, task_number in ((6, 0), (7, -1)):
         reset(batch, "tick-2", task_number)
         assert (batch.result("tick-2")["phase"], counter.runs) == ("Succeeded", runs)
+
+
+def test_every_tick_of_a_schedule_runs_its_fixed_name(batch, namespace, counter):
+    document = job("nightly", counter.task(), namespace=namespace)
+    action = ScheduleActionStartWorkflow("BatchJob", document, id=namespace, task_queue="muster")
+    run = batch.temporal.run
+    schedule = run(
+        batch.temporal.client.create_schedule(namespace, Schedule(action, ScheduleSpec()))
+    )
+    try:
+        for ticks in (1, 2):
+            # A tick's workflow is named after its second.
+            second = int(time.time())
+            wait_for(lambda second=second: time.time() > second + 1)
+            run(schedule.trigger(overlap=ScheduleOverlapPolicy.BUFFER_ALL))
+            wait_for(lambda ticks=ticks: counter.runs == ticks)
+    finally:
+        run(schedule.delete())
 
 
 def test_a_repeated_request_is_one_job(client, http, namespace, counter, gate):

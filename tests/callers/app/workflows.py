@@ -1,6 +1,5 @@
 """The application's own `workflows`. It runs in the SDK's default sandbox, with no passthrough."""
 
-import asyncio
 from datetime import timedelta
 from typing import Any
 
@@ -87,4 +86,5 @@ class Steering:
     @workflow.signal
     async def steer(self, steps: list) -> None:
         await workflow.wait_condition(lambda: hasattr(self, "job"))
-        await asyncio.gather(*(getattr(self.job, name)(**options) for name, options in steps))
+        for name, options in steps:  # Temporal may reorder signals that are sent together.
+            await getattr(self.job, name)(**options)
