@@ -20,16 +20,20 @@ from muster.models.status import JobStatus, Phase
 from scheduler.protocol import ABANDONED
 from scheduler.records.record import Edit, JobRecord
 
+_CAUSES: dict[WorkflowExecutionStatus | None, str] = {
+    WorkflowExecutionStatus.TERMINATED: "its workflow was terminated",
+    WorkflowExecutionStatus.TIMED_OUT: "its workflow timed out",
+    WorkflowExecutionStatus.CANCELED: "its workflow was cancelled",
+}
+
 
 async def close_after(
     context: Context, record: JobRecord, run: WorkflowExecutionDescription
 ) -> bool:
     """`abandon` for a workflow that has closed. If etcd has forgotten its result, that is kept."""
-    if run.status in (WorkflowExecutionStatus.TERMINATED, WorkflowExecutionStatus.TIMED_OUT):
-        return await abandon(context, record, "its workflow was terminated or timed out")
-    cancelled = run.status is WorkflowExecutionStatus.CANCELED
-    cause = "its workflow was cancelled" if cancelled else "its workflow ended without it"
-    return await abandon(context, record, cause, await _final_status(context, record, run))
+    cause = _CAUSES.get(run.status, "its workflow ended without it")
+    ending = await _final_status(context, record, run)
+    return await abandon(context, record, cause, ending, run.run_id)
 
 
 async def _final_status(
@@ -50,7 +54,11 @@ async def _final_status(
 
 
 async def abandon(
-    context: Context, record: JobRecord, cause: str, ending: JobStatus | None = None
+    context: Context,
+    record: JobRecord,
+    cause: str,
+    ending: JobStatus | None = None,
+    run_id: str | None = None,
 ) -> bool:
     """Take one step in clearing a job that has no workflow. Returns True when it is cleared."""
 
@@ -65,7 +73,7 @@ async def abandon(
         timeline.enter(status, now, phase, ABANDONED, message)
         if not phase.final:
             return Edit(status=status, allocation=current.allocation.stopped(time.time()))
-        status.finished_at, status.pods.running = now, 0
+        status.finished_at, status.pods.running, status.run_id = now, 0, run_id
         return Edit(status=status, allocation=current.allocation.cleared())
 
     stopping = await context.store.update(

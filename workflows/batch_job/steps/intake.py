@@ -135,7 +135,9 @@ def reset_after_the_end(state: WorkflowState, stored: JobStatus | None) -> bool:
     info = workflow.info()
     ended_by_another = stored.run_id != info.run_id if stored else state.step == "finished"
     is_reset = info.run_id != info.original_execution_run_id
-    return is_reset and ended_by_another and not state.cancelled and workflow.patched("reset-again")
+    again = is_reset and ended_by_another and not state.cancelled
+    # A replay may have another run id, so there the marker alone decides.
+    return (again or workflow.unsafe.is_replaying()) and workflow.patched("reset-again")
 
 
 async def follow(state: WorkflowState, queued: Queued) -> JobStatus:
