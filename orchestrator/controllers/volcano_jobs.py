@@ -198,7 +198,7 @@ class VolcanoJobs(Observer):
         stored_tasks = stored.get("taskStatusCount") or {}
         if not wanted.items() <= stored.items() or tasks != stored_tasks:
             wanted["taskStatusCount"] = replacing(stored_tasks, tasks)
-            if record.finished:
+            if status.phase.final:
                 await self._take_claims(manifest, record)
             await self._write(manifest, wanted)
             await asyncio.sleep(0.1)  # A live reason may differ at every look.
