@@ -104,11 +104,11 @@ def test_only_its_start_needs_the_whole_of_a_kubernetes_job():
 
 
 def test_restarts_in_place_fail_it_when_those_of_live_pods_reach_the_limit():
-    run = Admitted.of(batch(template=IN_PLACE, completions=3, backoffLimit=2))
-    for index in (0, 1):
+    run = Admitted.of(batch(template=IN_PLACE, completions=4, backoffLimit=2))
+    for index in (0, 1, 2):
         assert run.see({f"main-{index}": restarted(1)}) is None
         assert run.see({f"main-{index}": DONE}) is None and run.launch()
-    assert run.see({"main-2": restarted(2)}) == ("Failed", "RestartLimitExceeded")
+    assert run.see({"main-3": restarted(2)}) == ("Failed", "RestartLimitExceeded")
 
 
 @pytest.mark.parametrize(("completions", "phase"), [(3, "Succeeded"), (2, "Failed")])
