@@ -129,7 +129,7 @@ class _Bind:
         refusal = await create_missing()
         if refusal and "count/pods" in str(refusal):
             missing = len(self._launches) - len(pods)
-            goal = len(pods) + await delete_ended_pods(self._kube, record, self._wanted, missing)
+            goal = len(pods) + await delete_ended_pods(self._context, record, self._wanted, missing)
             for _ in range(_RECOUNT_TRIES):
                 if len(pods) >= goal:
                     break

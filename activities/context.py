@@ -10,6 +10,7 @@ from temporalio import activity
 from temporalio.client import Client
 from temporalio.exceptions import ApplicationError, ApplicationErrorCategory
 
+from activities.archive.archive import Archive
 from activities.payloads import JOB_ENDED, OUT_OF_STEP, SUPERSEDED, UNKNOWN_SERIAL, Report, Ticket
 from muster.errors import JobNotFound
 from scheduler.kube.client import KubeClient
@@ -37,6 +38,7 @@ class Context:
     search_attributes: bool
     notify_url: str | None
     tenancy: Tenancy
+    archive: Archive
 
     async def read(self, ticket: Ticket) -> JobRecord:
         """Return the live record of a job that has not ended."""

@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from temporalio import activity
 
+from activities.archive.health import ArchiveUnavailable
 from activities.context import Context, reported
 from activities.payloads import (
     Dependencies,
@@ -19,6 +20,7 @@ from activities.payloads import (
 )
 from activities.pods.observations import observe
 from activities.pods.stop import list_pods
+from muster.models.status import JobStatus
 from scheduler.concurrency import map_concurrently
 from scheduler.kube import kinds
 from scheduler.kube.errors import ApiError
@@ -29,7 +31,7 @@ from scheduler.records.allocation import numbers_by_task, slots_of
 from scheduler.records.pods import JOB_LABEL, JobPod
 from scheduler.records.record import Edit, JobRecord
 
-_VIEW_PATIENCE_SECONDS = 2.0
+_VIEW_PATIENCE_SECONDS = _ARCHIVE_PATIENCE_SECONDS = 2.0
 _LARGEST_RESULT_BYTES = 200_000
 LOG_TAIL_LINES, LOG_TAIL_BYTES = 40, 4096
 _GONE = PodObservation(fate=Fate.EVICTED, alive=False, problem="it was deleted", disrupted=True)
@@ -108,11 +110,22 @@ class Monitoring:
     @activity.defn(name="read_dependencies")
     async def read_dependencies(self, wanted: DependencyInput) -> Dependencies:
         await self._context.read(wanted.ticket)
-        records = await map_concurrently(self._context.store.inspect, wanted.jobs)
-        jobs = dict(zip(wanted.jobs, map(_dependency, records), strict=True))
+        found = await map_concurrently(self._dependency, wanted.jobs)
+        jobs = dict(zip(wanted.jobs, found, strict=True))
         unfinished = [key for key, job in jobs.items() if not (job.phase and job.phase.final)]
         cycle = _deadlock(self._context.view, wanted.ticket.key, unfinished)
         return Dependencies(jobs=jobs, cycle=cycle)
+
+    async def _dependency(self, key: str) -> Dependency:
+        """While the archive is down an expired job is missing. The leader says when it is back."""
+        if record := await self._context.store.inspect(key):
+            return _as_dependency(record.status, record.progress)
+        namespace, _, name = key.partition("/")
+        with suppress(ArchiveUnavailable, TimeoutError):
+            async with asyncio.timeout(_ARCHIVE_PATIENCE_SECONDS):
+                if run := await self._context.archive.find(namespace, name):
+                    return _as_dependency(run.status, run.status.phase)
+        return Dependency(progress=MISSING)
 
     def _vanished(self, record: JobRecord, name: str) -> PodObservation:
         """A policy may ask how a deleted pod went, and most are gone within a moment."""
@@ -160,13 +173,10 @@ def _lingers(pod: JobPod, dead_nodes: set[str]) -> bool:
     return (pod.alive and (pod.place is not None or not pod.deleting)) or not stuck
 
 
-def _dependency(record: JobRecord | None) -> Dependency:
-    if record is None:
-        return Dependency(progress=MISSING)
-    status = record.status
+def _as_dependency(status: JobStatus, progress: str) -> Dependency:
     return Dependency(
-        progress=record.progress,
-        uid=record.uid[:8],
+        progress=progress,
+        uid=(status.uid or "")[:8],
         phase=status.phase,
         started=status.started_at is not None,
         exit_code=status.failure.exit_code if status.failure else None,

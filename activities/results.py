@@ -11,6 +11,7 @@ from contextlib import suppress
 
 from temporalio import activity
 
+from activities.archive.history import read_document, results_page
 from activities.context import Context, expected, heartbeating
 from activities.payloads import ResultsInput
 from activities.pods.observations import result_of
@@ -37,14 +38,26 @@ class _StoredPage(Model):
 
 
 async def read_results(context: Context, query: ResultQuery) -> ResultPage:
-    """A page that has been lost or spoilt is empty, which shows against the total."""
-    key, page = f"{query.namespace}/{query.name}", query.page
+    key = f"{query.namespace}/{query.name}"
     record = await context.store.read(key)
-    if record is None or query.uid not in (None, record.uid):
+    if record and query.uid in (None, record.uid):
+        return await results_of(context, record, query.page)
+    if not (run := await context.archive.find(query.namespace, query.name, query.uid)):
         raise JobNotFound(f"job {key} does not exist, or its name has run again")
+    if page := await context.archive.database.read(read_document, run.id, results_page(query.page)):
+        return ResultPage.model_validate_json(page)
+    if query.page:
+        raise BadRequest(f"page: there is no page {query.page}")
+    return ResultPage(items=run.status.results, total=len(run.status.results))
+
+
+async def results_of(context: Context, record: JobRecord, page: int) -> ResultPage:
+    """A page that has been lost or spoilt is empty, which shows against the total."""
     rows: list[PodResult] = []
     if pages := record.results.pages:
-        if stored := await context.kube.get(kinds.CONFIG_MAP, query.namespace, _name(record, page)):
+        if stored := await context.kube.get(
+            kinds.CONFIG_MAP, record.namespace, _name(record, page)
+        ):
             with suppress(KeyError, ValueError, zlib.error):  # Its namespace can replace it.
                 rows = _StoredPage.model_validate_json(unpack(stored["data"]["results"])).rows
         rows = [row for row in rows if record.results.first_page.get(row.task, 0) <= page]

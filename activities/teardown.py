@@ -7,6 +7,7 @@ from temporalio import activity
 from activities.context import Context, heartbeating, reported
 from activities.payloads import PreemptInput, Report
 from activities.pods.stop import delete_pods, list_pods
+from scheduler.protocol import EVICTION_REASONS
 from scheduler.records.allocation import slots_of
 from scheduler.records.record import Edit, JobRecord
 
@@ -45,6 +46,9 @@ class Teardown:
                 and (named is None or pod.name in named or pod.slot in taken)
             ]
             doomed = [pod for pod in pods if pod.alive or not order.keep_ended]
+            # A preemptor must not wait. Its order came early enough to open the streams.
+            evicted = record.allocation.order and record.allocation.order.reason in EVICTION_REASONS
+            await context.archive.collector.secure(doomed, wait=not evicted)
             fence = max(report.pods_version, await delete_pods(context.kube, doomed))
 
             def hand_over(record: JobRecord) -> Edit | None:

@@ -9,8 +9,10 @@ from activities.context import Context
 from activities.podgroups.marks import Marks, TaskQueueTaken
 from orchestrator.backend.jobs import Jobs
 from orchestrator.controllers.adoption import Adopter, GroupGate, PodNotes
+from orchestrator.controllers.archiver import Archiver
 from orchestrator.controllers.auditor import Auditor
 from orchestrator.controllers.janitor import Janitor
+from orchestrator.controllers.retention import Retention
 from orchestrator.controllers.sweeper import Sweeper
 from orchestrator.controllers.volcano_detector import VolcanoDetector
 from orchestrator.controllers.volcano_jobs import VolcanoJobs
@@ -32,7 +34,9 @@ Duty = Callable[[], Coroutine[None, None, None]]
 _RESTART_SECONDS = 2.0
 
 
-async def lead(context: Context, election: Election, settings: Settings, jobs: Jobs) -> None:
+async def lead(
+    context: Context, election: Election, settings: Settings, jobs: Jobs, archiver: Archiver
+) -> None:
     kube, view = context.kube, context.view
     # List again now that this replica leads, to see every offer of an earlier leader that was
     # claimed.
@@ -58,9 +62,12 @@ async def lead(context: Context, election: Election, settings: Settings, jobs: J
         PodNotes(context, adopter),
         GroupGate(context),
         EventRecorder(kube, view, context.store),
-        Janitor(context, waker, settings.force_delete_after),
+        Janitor(context, waker, jobs.keeper, settings),
     )
     duties: dict[str, Duty] = {type(part).__name__: part.run for part in parts}
+    duties["Archiver"] = partial(archiver.lead, waker)
+    duties["LogCollector"] = context.archive.collector.lead
+    duties["Retention"] = Retention(context, settings.log_retention, settings.history_retention).run
     duties["Usage"] = partial(save_usage, kube, view, settings.system_namespace)
     duties["QueueStatus"] = partial(publish_queue_status, kube, view, context.store)
     view.observers.extend(parts)

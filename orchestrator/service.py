@@ -8,10 +8,15 @@ from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass
 from functools import partial
 
+from sqlalchemy import URL
 from temporalio.client import Client
 from temporalio.service import RPCError
 from temporalio.worker import Worker
 
+from activities.archive.archive import Archive
+from activities.archive.collector import LogLimits
+from activities.archive.database import Database
+from activities.archive.store import FileStore
 from activities.context import Context
 from activities.podgroups.marks import Marks
 from activities.validation.validator import JobValidator
@@ -21,6 +26,7 @@ from orchestrator.backend.flows import Flows
 from orchestrator.backend.jobs import Jobs
 from orchestrator.backend.recovery import require_task_queue
 from orchestrator.backend.schedules import Schedules
+from orchestrator.controllers.archiver import Archiver
 from orchestrator.controllers.volcano_detector import VolcanoDetector
 from orchestrator.health import (
     Problems,
@@ -35,6 +41,7 @@ from orchestrator.integrations.nexus.service import NexusService
 from orchestrator.leader import lead
 from orchestrator.settings import Settings
 from orchestrator.setup import missing_search_attributes
+from orchestrator.telemetry import metrics
 from orchestrator.telemetry.activity_calls import interceptors
 from orchestrator.telemetry.tracing import Tracing, exporting
 from orchestrator.temporal.cache import evict_at_outages
@@ -63,6 +70,7 @@ class Service:
     advisor: Advisor
     schedules: Schedules
     flows: Flows
+    archiver: Archiver
     _tasks: list[asyncio.Task[None]]
 
     @property
@@ -83,6 +91,9 @@ class Service:
         problems = await dependency_problems(self.kube, self.context.temporal)
         if behind := [w.kind.plural for w in self.view.watches.values() if not w.connected]:
             problems["watches"] = f"not following {', '.join(behind)}"
+        for part, problem in self.context.archive.problems().items():
+            metrics.DEPENDENCY_UP.labels(part).set(not problem)
+            problems |= {part: problem} if problem else {}
         return problems
 
 
@@ -108,17 +119,21 @@ async def running(settings: Settings, waiting_for: Problems) -> AsyncIterator[Se
         start(asyncio.create_task(context.view.run()))
         start(asyncio.create_task(VolcanoDetector(context, settings).run()))
         await context.view.ready.wait()
+        stack.callback(context.archive.database.close)
+        start(asyncio.create_task(context.archive.run()))
         # Last before the worker, which gives up if Temporal has gone down during the listing.
         marks = Marks(kube, client, settings.system_namespace, settings.task_queue)
         records = context.view.jobs.values()
         await patiently(lambda: require_task_queue(client, records, settings.task_queue))
         await patiently(marks.claim)
         jobs = Jobs(context, validator, election, settings.task_queue)
+        context.store.before_removal = jobs.keeper.keep
+        archiver = Archiver(context, jobs.keeper)
         advisor = Advisor(context, validator, election)
         schedules = Schedules(context, validator, settings.task_queue)
         flows = Flows(context, settings.task_queue)
         service = Service(
-            settings, context, election, jobs, tracing, advisor, schedules, flows, tasks
+            settings, context, election, jobs, tracing, advisor, schedules, flows, archiver, tasks
         )
         launcher = Launcher(jobs, context, settings)
         worker = build_worker(
@@ -127,7 +142,11 @@ async def running(settings: Settings, waiting_for: Problems) -> AsyncIterator[Se
         tasks.append(asyncio.create_task(worker.run()))
         stack.push_async_callback(_shut_down, worker, tasks[-1])
         start(asyncio.create_task(evict_at_outages(worker, marks.workflow_id)))
-        start(asyncio.create_task(election.run(lambda: lead(context, election, settings, jobs))))
+        start(
+            asyncio.create_task(
+                election.run(lambda: lead(context, election, settings, jobs, archiver))
+            )
+        )
         yield service
 
 
@@ -177,10 +196,20 @@ async def _context(
         default_ttl=int(settings.default_ttl),
         search_attributes=search_attributes,
         notify_url=settings.notify_url,
+        archive=_archive(settings, kube, view),
         tenancy=Tenancy(settings.system_namespace, settings.tenancy_file),
     )
     await VolcanoDetector(context, settings).check()
     return context
+
+
+def _archive(settings: Settings, kube: KubeClient, view: ClusterView) -> Archive:
+    folder = settings.state_dir.absolute()
+    url = settings.database_url and settings.database_url.get_secret_value()
+    database = Database(url or URL.create("sqlite", database=str(folder / "archive.db")))
+    store = FileStore(settings.store_url or str(folder / "store"))
+    limits = LogLimits(settings.max_log_size, settings.max_job_log_size, settings.log_streams)
+    return Archive(kube, view, database, store, limits)
 
 
 async def _stop(task: asyncio.Task[None]) -> None:

@@ -3,12 +3,13 @@
 from pathlib import Path
 from typing import Annotated, Literal
 
+from platformdirs import user_state_path
 from pydantic import Field, SecretStr, ValidationError, ValidationInfo, field_validator
 from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
 from muster.errors import MusterError
 from muster.values.duration import Duration
-from muster.values.quantity import check_unit
+from muster.values.quantity import check_unit, parse_quantity
 from scheduler.protocol import Mode
 
 
@@ -53,6 +54,18 @@ class Settings(BaseSettings):
     volcano_installed: bool | None = None
     lease_seconds: int = Field(default=15, ge=2)
     default_ttl: Duration = 86400
+    max_finished_objects: int = Field(default=20_000, ge=0)
+    state_dir: Path = Field(
+        default_factory=lambda: user_state_path("muster") / "archive",
+        validation_alias="MUSTER_STATE_DIR",
+    )
+    database_url: SecretStr | None = None
+    store_url: str | None = None
+    history_retention: Duration = 400 * 86400
+    log_retention: Duration = 30 * 86400
+    max_log_size: int = Field(default=2**30, ge=1024)
+    max_job_log_size: int = Field(default=20 * 2**30, ge=1024)
+    log_streams: int = Field(default=256, ge=0)
     force_delete_after: Duration | None = None
     reserve_after: Duration = 600
     score: str | None = None
@@ -79,6 +92,11 @@ class Settings(BaseSettings):
     @classmethod
     def _quantity(cls, value: str, field: ValidationInfo) -> str:
         return check_unit(str(field.field_name).removeprefix("hub_"), value)
+
+    @field_validator("max_log_size", "max_job_log_size", mode="before")
+    @classmethod
+    def _bytes(cls, value: str) -> int:
+        return int(parse_quantity(value))
 
     @field_validator("scheduler_names", "topology_levels", "plugins", mode="before")
     @classmethod

@@ -82,6 +82,7 @@ async def abandon(
     if stopping.finished:
         return True
     pods = await list_pods(context.kube, record)
+    await context.archive.collector.secure(pods)
     await delete_pods(context.kube, pods)
     if any(pod.alive for pod in pods):
         return False

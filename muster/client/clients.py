@@ -9,7 +9,7 @@ from typing import Any, Concatenate, ParamSpec, Self, TypeVar
 
 import httpx
 
-from muster.client import advice, operations, pipelines
+from muster.client import advice, history, operations, pipelines
 from muster.client.connection import Connection
 from muster.client.logs import LogStream, stream_logs
 from muster.client.operations import HttpRequest, Scope, Steps
@@ -167,6 +167,9 @@ class Client(_Base):
     dry_run = _blocking(advice.dry_run)
     why = _blocking(advice.why)
     snapshot = _blocking(advice.snapshot)
+    pods = _blocking(history.pods)
+    usage = _blocking(history.usage)
+    history = _blocking(history.history)
     schedules = _blocking(pipelines.schedules)
     schedule = _blocking(pipelines.schedule)
     pause_schedule = _blocking(pipelines.pause_schedule)
@@ -221,6 +224,9 @@ class AsyncClient(_Base):
     dry_run = _awaitable(advice.dry_run)
     why = _awaitable(advice.why)
     snapshot = _awaitable(advice.snapshot)
+    pods = _awaitable(history.pods)
+    usage = _awaitable(history.usage)
+    history = _awaitable(history.history)
     schedules = _awaitable(pipelines.schedules)
     schedule = _awaitable(pipelines.schedule)
     pause_schedule = _awaitable(pipelines.pause_schedule)

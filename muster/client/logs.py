@@ -51,9 +51,15 @@ def stream_logs(
     follow: bool = True,
     pod: str | None = None,
     container: str | None = None,
+    attempt: int | None = None,
+    task: str | None = None,
+    rank: int | None = None,
+    index: int | None = None,
+    uid: str | None = None,
     tail: int | None = None,
     prefix: bool | None = None,
 ) -> LogStream:
     """The job's logs in pieces as they come, by default until the job ends. Rides out a restart."""
     params = {"follow": follow, "pod": pod, "container": container, "tail": tail, "prefix": prefix}
+    params |= {"attempt": attempt, "task": task, "rank": rank, "index": index, "uid": uid}
     return LogStream(HttpRequest("POST", job_path(scope, name, "logs"), params))

@@ -14,6 +14,7 @@ import httpx
 from pydantic import ValidationError
 
 from muster.errors import MusterError, Unavailable
+from muster.models.history import ListedJob
 from muster.models.job import Job
 from muster.models.reports import NodeReport, QueueReport
 from muster.models.secret_env import values_document
@@ -139,7 +140,7 @@ def jobs(
     phases: Iterable[Phase] = (),
     queue: str | None = None,
     search: str | None = None,
-) -> Steps[list[JobStatus]]:
+) -> Steps[list[ListedJob]]:
     """List jobs, oldest first, without their timelines and results."""
     filters = {
         "namespace": None if all_namespaces else namespace or scope.namespace,
@@ -148,7 +149,7 @@ def jobs(
         "search": search,
         "limit": MAX_PAGE,
     }
-    found: list[JobStatus] = []
+    found: list[ListedJob] = []
     cursor = None
     while True:
         reply = yield HttpRequest("GET", f"{API_ROOT}/jobs", {**filters, "cursor": cursor})
@@ -158,12 +159,14 @@ def jobs(
             return found
 
 
-def status(scope: Scope, name: str, *, all_results: bool = True) -> Steps[JobStatus]:
+def status(
+    scope: Scope, name: str, *, all_results: bool = True, uid: str | None = None
+) -> Steps[JobStatus]:
     """A job's status. Here and elsewhere, `name` may be `namespace/name`.
 
-    A finished job's has every result, unless `all_results` is false.
+    A finished job's has every result, unless `all_results` is false. `uid` names an earlier run.
     """
-    found = parse(JobStatus, (yield HttpRequest("GET", job_path(scope, name))))
+    found = parse(JobStatus, (yield HttpRequest("GET", job_path(scope, name), {"uid": uid})))
     return (yield from _completed(scope, found)) if all_results else found
 
 
@@ -181,9 +184,9 @@ def _completed(scope: Scope, job: JobStatus) -> Steps[JobStatus]:
     return with_results(job, rows)
 
 
-def spec(scope: Scope, name: str) -> Steps[Job]:
+def spec(scope: Scope, name: str, *, uid: str | None = None) -> Steps[Job]:
     """The job in its native form."""
-    return parse(Job, (yield HttpRequest("GET", job_path(scope, name, "spec"))))
+    return parse(Job, (yield HttpRequest("GET", job_path(scope, name, "spec"), {"uid": uid})))
 
 
 def wait(
@@ -222,11 +225,17 @@ def logs(
     *,
     pod: str | None = None,
     container: str | None = None,
+    attempt: int | None = None,
+    task: str | None = None,
+    rank: int | None = None,
+    index: int | None = None,
+    uid: str | None = None,
     tail: int | None = None,
     prefix: bool | None = None,
 ) -> Steps[str]:
     """What the job's pods have written so far."""
     params = {"pod": pod, "container": container, "tail": tail, "prefix": prefix}
+    params |= {"attempt": attempt, "task": task, "rank": rank, "index": index, "uid": uid}
     reply = yield HttpRequest("GET", job_path(scope, name, "logs"), params, extra_seconds=60)
     return reply.decode(errors="replace")
 

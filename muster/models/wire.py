@@ -6,6 +6,7 @@ from typing import Literal
 from pydantic import Field
 
 from muster.errors import InvalidJob, JobConflict, JobNotFound, MusterError, Unavailable
+from muster.models.history import ListedJob
 from muster.models.reports import NodeReport, QueueReport
 from muster.models.status import JobStatus, Phase
 from muster.values.base import Json, Model
@@ -85,7 +86,7 @@ class SubmittedJobs(Model):
 class JobPage(Model):
     """Jobs, without their timelines and results."""
 
-    items: list[JobStatus]
+    items: list[ListedJob]
     total: int = Field(description="How many jobs match, on all pages.")
     phases: dict[Phase, int] = Field(
         default_factory=dict, description="How many match every filter but `phase`, by phase."
@@ -115,6 +116,7 @@ class LogFrame(LogProgress):
     """Some lines of a log, and the progress that they make. Empty ones show that it is alive."""
 
     text: str = ""
+    attempt: int | None = Field(default=None, description="That all its lines are of.")
     end: bool = Field(default=False, description="A stream that stops without it was cut off.")
 
 

@@ -49,6 +49,12 @@ TheCaller = Annotated[Caller, Depends(_caller)]
 _Name = Annotated[str, Path(pattern=NAME_PATTERN)]
 
 
+RunUid = Annotated[
+    str | None,
+    Query(pattern=r"^[-0-9a-z]{1,64}$", description="One run of the name. Default: the latest."),
+]
+
+
 class _CompactRoute(APIRoute):
     """Leaves out empty fields, as `Model.to_json` does."""
 

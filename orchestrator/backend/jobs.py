@@ -10,21 +10,24 @@ from temporalio.client import (
     WorkflowUpdateFailedError,
 )
 
+from activities.archive.history import mark_deleted
 from activities.context import Context
 from activities.podgroups.cleanup import abandon, purge
 from activities.podgroups.owners import RPC_TIMEOUT, find_owner
-from activities.podgroups.specs import read_spec
 from activities.pods.claims import release_claims
 from activities.pods.secret_env import SecretData, store_secret
 from activities.validation.validator import JobValidator
 from muster.errors import InvalidJob, JobConflict, JobNotFound, Unavailable
 from muster.manifests.checks.names import is_name
 from muster.models.changes import JobChange
+from muster.models.history import ListedJob
 from muster.models.job import Job
 from muster.models.reasons import Reader, word
 from muster.models.reports import NodeReport, QueueReport
 from muster.models.status import JobStatus, Phase
 from muster.values.base import Json
+from orchestrator.backend.archiving import RecordKeeper, full_spec, listed
+from orchestrator.backend.history import archived_spec, find_job, is_legal
 from orchestrator.backend.recovery import why_stranded
 from orchestrator.backend.submission import Submissions
 from orchestrator.backend.temporal_calls import Handle, as_deleted, raise_refusal, temporal_errors
@@ -33,7 +36,6 @@ from scheduler.kube.errors import ApiError, exceeds_quota, is_permanent
 from scheduler.kube.lease import Election
 from scheduler.protocol import WAITING, Mode
 from scheduler.records.origin import Origin
-from scheduler.records.pods import JobPod
 from scheduler.records.reading import readable
 from scheduler.records.record import JobRecord
 
@@ -50,6 +52,7 @@ class Jobs:
         self._context = context
         self._view = context.view
         self.submissions = Submissions(context, validator, task_queue)
+        self.keeper = RecordKeeper(context)
         self._election = election
         self._task_queue = task_queue
 
@@ -70,42 +73,41 @@ class Jobs:
             await self._store_secret(found, secret)
         return await self._live_status(found) if isinstance(found, JobRecord) else found, created
 
-    async def status(self, namespace: str, name: str) -> JobStatus:
-        return await self._live_status(await self.record(namespace, name))
+    async def status(self, namespace: str, name: str, uid: str | None = None) -> JobStatus:
+        run = await find_job(self._context, namespace, name, uid)
+        return await self._live_status(run.record) if run.record else run.status
 
     def list(self, namespace: str | None = None) -> list[JobRecord]:
         return [
             record for record in self._view.jobs.values() if namespace in (None, record.namespace)
         ]
 
-    async def briefs(self, records: Sequence[JobRecord]) -> builtins.list[JobStatus]:
+    async def briefs(self, records: Sequence[JobRecord]) -> builtins.list[ListedJob]:
         """Statuses for a list. Only the first few hundred waiting jobs get a live reason."""
         waiting = [record for record in records if _awaits_core(record)][:_EXPLAINED_IN_A_LIST]
         reasons = await self._reasons(waiting)
         reasons |= {r.key: found for r in records if (found := self._outside_reason(r))}
         brief: dict[str, object] = {"timeline": [], "results": []}
-        return [_status_of(r, brief | reasons.get(r.key, {})) for r in records]
+        return [listed(r, _status_of(r, brief | reasons.get(r.key, {}))) for r in records]
 
     async def wait(self, namespace: str, name: str, timeout: float) -> JobStatus:
-        record = await self.record(namespace, name)
-        if ended := await self._ended(record, timeout):
+        run = await find_job(self._context, namespace, name)
+        if ended := await self._ended(run.record, timeout) if run.record else run.status:
             return ended
         return await self.status(namespace, name)
 
-    async def spec(self, namespace: str, name: str) -> Job:
-        record = await self._own_record(namespace, name)
-        if job := await read_spec(self._context.kube, record):
-            return job
-        with temporal_errors(f"Temporal no longer has the spec of job {record.key}"):
-            return Job.model_validate(
-                await self._handle(record).query("spec", rpc_timeout=RPC_TIMEOUT)
-            )
+    async def spec(self, namespace: str, name: str, uid: str | None = None) -> Job:
+        run = await find_job(self._context, namespace, name, uid)
+        if run.record:
+            with suppress(JobNotFound):
+                return await full_spec(self._context, _own(run.record))
+        return await archived_spec(self._context, run)
 
     async def cancel(self, namespace: str, name: str) -> JobStatus:
         """Returns once the job is stopping, or has ended."""
-        record = await self._own_record(namespace, name)
-        if record.finished:
-            return record.status
+        run = await find_job(self._context, namespace, name)
+        if not (record := run.record and _own(run.record)) or record.finished:
+            return run.status
         # If its workflow has closed, the sweeper clears the job.
         with suppress(JobConflict), temporal_errors(""):
             await self._ask_to_stop(record)
@@ -115,15 +117,16 @@ class Jobs:
         current = self._view.jobs.get(record.key)
         return (current or record).status
 
-    async def delete(self, namespace: str, name: str) -> None:
-        """Also removes the volume claims that any run of the name has left."""
-        key = f"{namespace}/{name}"
-        if (
-            is_name(name)
-            and not await self._context.store.inspect(key)
-            and await release_claims(self._context.kube, namespace, name, doomed=None)
-        ):
-            return None
+    async def delete(self, namespace: str, name: str, *, keep_logs: bool = False) -> None:
+        """Also removes the logs and volume claims of every run of the name. History stays."""
+        context = self._context
+        if is_name(name) and not await context.store.inspect(f"{namespace}/{name}"):
+            had_claims = await release_claims(context.kube, namespace, name, doomed=None)
+            if not keep_logs and await context.archive.find(namespace, name):
+                database = context.archive.database
+                return await database.write(mark_deleted, namespace, name, time.time())
+            if had_claims:
+                return None
         record = await self.record(namespace, name)
         if record.fault and not record.adoption.borrowed:
             return await self._context.store.discard(record)
@@ -132,6 +135,9 @@ class Jobs:
             # The finalizer keeps the PodGroup until its workflow has stopped the pods.
             await self.cancel(namespace, name)
             await self._ended(record, _PATIENCE_SECONDS)
+        if not keep_logs:
+            latest = self._view.jobs.get(record.key, record)
+            await self.keeper.keep(latest if latest.uid == record.uid else record, deleted=True)
         await purge(self._context, record, claims=None)
         with suppress(TimeoutError):
             async with asyncio.timeout(2):
@@ -149,11 +155,6 @@ class Jobs:
 
     async def modify(self, namespace: str, name: str, change: JobChange) -> JobStatus:
         return await self._update(namespace, name, "modify", change)
-
-    async def pods(self, namespace: str, name: str) -> builtins.list[JobPod]:
-        record = await self.record(namespace, name)
-        pods = [pod for pod in self._view.pods_of(record.key).values() if record.owns(pod)]
-        return sorted(pods, key=lambda pod: (pod.round, pod.slot, pod.name))
 
     async def queues(self) -> builtins.list[QueueReport]:
         return await self._view.ask(lambda core: core.queues())
@@ -173,19 +174,14 @@ class Jobs:
             raise JobConflict(f"name: job {record.key} is active, with other values of secretEnv")
 
     async def record(self, namespace: str, name: str) -> JobRecord:
-        legal = all(part.strip(".") and not {"/", "%"} & set(part) for part in (namespace, name))
-        if legal and (record := await self._context.store.inspect(f"{namespace}/{name}")):
+        if is_legal(namespace, name) and (
+            record := await self._context.store.inspect(f"{namespace}/{name}")
+        ):
             return record
         raise JobNotFound(f"no job named {name!r} in namespace {namespace!r}")
 
     async def _own_record(self, namespace: str, name: str) -> JobRecord:
-        record = readable(await self.record(namespace, name))
-        if record.adopted:
-            raise JobConflict(
-                f"job {record.key} is made of another controller's pods, which Muster only "
-                "schedules; use kubectl on them or on their owner"
-            )
-        return record
+        return _own(await self.record(namespace, name))
 
     async def _ended(self, record: JobRecord, timeout: float) -> JobStatus | None:
         def final(now: JobRecord | None) -> JobStatus | None:
@@ -295,6 +291,15 @@ def _status_of(record: JobRecord, changes: dict[str, object]) -> JobStatus:
     status = record.status.model_copy(update=changes)
     status.results_omitted = max(record.ended_pods - len(status.results), 0)
     return status
+
+
+def _own(record: JobRecord) -> JobRecord:
+    if readable(record).adopted:
+        raise JobConflict(
+            f"job {record.key} is made of another controller's pods, which Muster only "
+            "schedules; use kubectl on them or on their owner"
+        )
+    return record
 
 
 def _awaits_core(record: JobRecord) -> bool:

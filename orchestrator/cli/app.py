@@ -9,8 +9,8 @@ from typing import Annotated
 import typer
 
 from orchestrator.cli.admin import dev, doctor, recover, servers
-from orchestrator.cli.cluster import cluster, gpus, simulate, snapshot
-from orchestrator.cli.jobs import control, flows, jobs, logs, schedules, wait, why
+from orchestrator.cli.cluster import cluster, gpus, simulate, snapshot, usage
+from orchestrator.cli.jobs import control, flows, history, jobs, logs, schedules, wait, why
 from orchestrator.cli.submit import apply, bsub, dryrun, rerun, schema, submit, validate
 
 app = typer.Typer(
@@ -55,6 +55,7 @@ app.command()(validate.validate)
 app.command()(schema.schema)
 app.command()(jobs.jobs)
 app.command()(jobs.status)
+app.command()(history.history)
 app.command()(why.why)
 app.command()(dryrun.dryrun)
 app.command()(logs.logs)
@@ -70,6 +71,7 @@ app.add_typer(schedules.app, name="schedules")
 app.add_typer(flows.app, name="flows")
 app.command()(cluster.queues)
 app.command()(cluster.nodes)
+app.command()(usage.usage)
 app.command()(snapshot.snapshot)
 app.command()(simulate.simulate)
 app.command()(servers.setup)

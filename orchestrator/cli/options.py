@@ -1,6 +1,8 @@
 """The arguments and options that several commands share, and their client."""
 
+import re
 from collections.abc import Callable, Mapping
+from datetime import UTC, datetime, timedelta
 from enum import StrEnum
 from typing import TYPE_CHECKING, Annotated
 
@@ -28,6 +30,20 @@ def _seconds(text: str) -> float:
         return parse_duration(text)
     except ValueError as error:
         raise typer.BadParameter(str(error)) from error
+
+
+def _moment(text: str) -> datetime:
+    """A date or time, which is local unless it has a zone, or a duration before now."""
+    try:
+        if "-" in text:
+            return datetime.fromisoformat(text.upper()).astimezone()
+        days = re.fullmatch(r"(\d{1,5})([dw])(.*)", text.lower())
+        whole = int(days[1]) * (7 if days[2] == "w" else 1) if days else 0
+        rest = parse_duration((days[3] or "0") if days else text.lower())
+        return datetime.now(UTC) - timedelta(days=whole, seconds=rest)
+    except (ValueError, OverflowError) as error:
+        message = f"{text!r} is no time such as 2026-03-01T09:00, nor an age such as 12h or 7d"
+        raise typer.BadParameter(message) from error
 
 
 def amount_of(resource: str) -> Callable[[str], str]:
@@ -66,6 +82,17 @@ Follow = Annotated[bool, typer.Option("--follow", "-f", help="Like --wait, print
 Timeout = Annotated[
     float | None,
     typer.Option(parser=_seconds, metavar="DURATION", help="Stop waiting after this, such as 10m."),
+]
+Since = Annotated[
+    datetime | None,
+    typer.Option(parser=_moment, metavar="TIME", help="Such as 2026-03-01, or 7d for a week ago."),
+]
+Until = Annotated[
+    datetime | None, typer.Option(parser=_moment, metavar="TIME", help="Default: now.")
+]
+Uid = Annotated[
+    str | None,
+    typer.Option("--uid", metavar="UID", help="An earlier run of the name, from `muster history`."),
 ]
 Queue = Annotated[str | None, typer.Option("--queue", "-q", metavar="NAME", help="The queue.")]
 Priority = Annotated[int | None, typer.Option("--priority", "-p", help="Higher goes first.")]

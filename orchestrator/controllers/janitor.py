@@ -2,6 +2,7 @@
 
 import asyncio
 import heapq
+import itertools
 import logging
 import math
 import time
@@ -9,6 +10,7 @@ from datetime import datetime
 
 from temporalio.service import RPCError
 
+from activities.archive.identity import archive_id
 from activities.context import Context
 from activities.monitoring import node_is_ready
 from activities.podgroups.cleanup import purge
@@ -16,26 +18,35 @@ from activities.podgroups.owners import OwnerState, owner_state
 from activities.pods.stop import delete_pods
 from muster.errors import Unavailable
 from muster.values.base import Json
+from orchestrator.backend.archiving import RecordKeeper
+from orchestrator.settings import Settings
 from scheduler.concurrency import map_concurrently
 from scheduler.kube import kinds
 from scheduler.live.view import Observer
 from scheduler.live.waker import Waker
 from scheduler.records.pods import ORPHANED, JobPod, read_job_pod
-from scheduler.records.record import EXPIRING_CLAIMS, JobRecord
+from scheduler.records.record import EXPIRING_CLAIMS, TTL, JobRecord
 
 log = logging.getLogger(__name__)
 
 _PERIOD_SECONDS = 1.0
+_TURNS_BETWEEN_COUNTS = 5
+_LEAST_STAY_SECONDS = 60
+_MOST_EARLY_AT_ONCE = 500
 _OUT_OF_SERVICE = "node.kubernetes.io/out-of-service"
 
 
 class Janitor(Observer):
     """The leader's loop that deletes expired jobs and leftover pods."""
 
-    def __init__(self, context: Context, waker: Waker, force_delete_after: float | None) -> None:
+    def __init__(
+        self, context: Context, waker: Waker, keeper: RecordKeeper, settings: Settings
+    ) -> None:
         self._context = context
+        self._keeper = keeper
+        self._most_finished = settings.max_finished_objects
         self._waker = waker
-        self._force_delete_after = force_delete_after
+        self._force_delete_after = settings.force_delete_after
         self._expiries: list[tuple[float, str, str]] = []
         self._untidy: set[str] = set()
 
@@ -43,8 +54,10 @@ class Janitor(Observer):
         for record in self._context.view.jobs.values():
             self.job_changed(None, record)
         self._untidy.update(self._context.view.jobs_with_live_pods())
-        while True:
+        for turn in itertools.count(1):
             await asyncio.sleep(_PERIOD_SECONDS)
+            if turn % _TURNS_BETWEEN_COUNTS == 0:
+                await map_concurrently(self._remove, self._surplus(), limit=4)
             due = []
             while self._expiries and self._expiries[0][0] <= time.time():
                 due.append(heapq.heappop(self._expiries))
@@ -70,18 +83,48 @@ class Janitor(Observer):
         record = self._context.view.jobs.get(key)
         if record is None or record.uid != uid or (record.expires_at or math.inf) > time.time():
             return
-        try:
-            # Its own workflow, and jobs that depend on it, must have read how it ended.
-            if not self._waker.dependents.get(key) and (
-                record.adopted
-                or await owner_state(self._context.temporal, record.owner) is not OwnerState.RUNNING
+        if not await self._remove(record):
+            heapq.heappush(self._expiries, (time.time() + _PERIOD_SECONDS, key, uid))
+
+    def _surplus(self) -> list[JobRecord]:
+        """The oldest finished jobs, beyond as many as etcd is to hold. A TTL of its own counts."""
+        view, default_ttl = self._context.view, str(self._context.default_ttl)
+        finished = [record for record in view.jobs.values() if record.expires_at is not None]
+        excess = sum(1 + len(view.pods_of(each.key)) for each in finished) - self._most_finished
+        latest = time.time() + self._context.default_ttl - _LEAST_STAY_SECONDS
+        surplus: list[JobRecord] = []
+        for record in sorted(finished, key=lambda each: each.expires_at or 0) if excess > 0 else ():
+            if excess <= 0 or len(surplus) == _MOST_EARLY_AT_ONCE:
+                break
+            by_default = record.annotations[TTL] == default_ttl
+            if (
+                by_default
+                and EXPIRING_CLAIMS not in record.annotations
+                and (record.expires_at or 0) < latest
             ):
-                claims = record.annotations.get(EXPIRING_CLAIMS, "").split(",")
-                await purge(self._context, record, claims)
-                return
+                surplus.append(record)
+                excess -= 1 + len(view.pods_of(record.key))
+        return surplus
+
+    async def _remove(self, record: JobRecord) -> bool:
+        """The archive, its own workflow, and jobs that depend on it must know how it ended."""
+        context, job = self._context, archive_id(record)
+        if (
+            job not in self._keeper.kept
+            or context.archive.collector.is_busy_with(job)
+            or self._waker.dependents.get(record.key)
+        ):
+            return False
+        try:
+            if (
+                record.adopted
+                or await owner_state(context.temporal, record.owner) is not OwnerState.RUNNING
+            ):
+                await purge(context, record, record.annotations.get(EXPIRING_CLAIMS, "").split(","))
+                return True
         except (RPCError, Unavailable) as error:
-            log.debug("cannot delete %s yet: %s", key, error)
-        heapq.heappush(self._expiries, (time.time() + _PERIOD_SECONDS, key, uid))
+            log.debug("cannot delete %s yet: %s", record.key, error)
+        return False
 
     async def _tidy(self, key: str) -> None:
         self._untidy.discard(key)

@@ -233,7 +233,7 @@ class VolcanoJobs(Observer):
         if not record.finished and record.status.phase is not Phase.STOPPING:
             await self._jobs.cancel(record.namespace, record.name)
         elif record.finished:
-            await self._jobs.delete(record.namespace, record.name)
+            await self._jobs.delete(record.namespace, record.name, keep_logs=True)
 
     async def _write(self, manifest: Json, status: Json) -> None:
         metadata = manifest["metadata"]

@@ -18,3 +18,8 @@
   resources: [configmaps]
   resourceNames: [muster-usage, muster-mark]
   verbs: [get, patch]
+
+# Records that wait for the archive's database during an outage.
+- apiGroups: [""]
+  resources: [configmaps]
+  verbs: [list, delete]

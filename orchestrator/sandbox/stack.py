@@ -83,6 +83,7 @@ class Sandbox:
             "KUBECONFIG": str(self.kubeconfig),
             "TEMPORAL_HOST": self.temporal_host,
             "TEMPORAL_NAMESPACE": self.temporal_namespace,
+            "MUSTER_STATE_DIR": str(self.directory / "archive"),
         }
 
     def start(self) -> Self:

@@ -35,6 +35,7 @@ PASS_SECONDS = Histogram(
 DUTY_FAILURES = Counter(
     "muster_leader_duty_failures", "Times that a duty of the leader raised an error.", ["duty"]
 )
+ARCHIVE_BACKLOG = Gauge("muster_archive_backlog", "Finished jobs that wait to be archived.")
 
 # Each replica counts its own work.
 DEPENDENCY_UP = Gauge("muster_dependency_up", "1 while it answers this replica.", ["dependency"])

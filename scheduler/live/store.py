@@ -1,6 +1,6 @@
 """Reads and compare-and-swaps job records, and shows the view every version that it meets."""
 
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 
 from muster.errors import JobNotFound
 from muster.models.status import JobStatus, Phase
@@ -28,6 +28,8 @@ class JobStore:
         self._kube = kube
         self._view = view
         self.volcano_installed = volcano_installed
+        self.before_removal: Callable[[JobRecord], Awaitable[None]] = _nothing
+        """Gets each record's last version before it goes, and can stop that by raising."""
 
     def writes_status(self, mode: Mode) -> bool:
         """A real Volcano writes every PodGroup's status itself."""
@@ -53,6 +55,8 @@ class JobStore:
 
     async def take_over(self, pod_group: Json, change: Json) -> JobRecord:
         """Make a record of a PodGroup that exists, unless it has changed since it was read."""
+        if is_job(pod_group):
+            await self.before_removal(read_record(pod_group))
         metadata = pod_group["metadata"]
         guard = {"resourceVersion": metadata["resourceVersion"]}
         patch = change | {"metadata": change["metadata"] | guard}
@@ -61,13 +65,15 @@ class JobStore:
         )
 
     async def delete(self, record: JobRecord) -> None:
+        await self.before_removal(record)
         await self._kube.delete(POD_GROUP, record.namespace, record.name, record.uid)
 
     async def discard(self, record: JobRecord) -> None:
         """Delete a record that no workflow can close. The garbage collector takes what it owns."""
         change = {"metadata": {"uid": record.uid, "finalizers": None}}
+        await self.before_removal(record)
         await self._kube.patch(POD_GROUP, record.namespace, record.name, change)
-        await self.delete(record)
+        await self._kube.delete(POD_GROUP, record.namespace, record.name, record.uid)
 
     async def update(self, key: str, uid: str, change: Change) -> JobRecord:
         """Apply `change` to the stored record and return the result, which is never stale."""
@@ -113,6 +119,9 @@ class JobStore:
         if edit.status and edit.status.phase.final:
             finalizers = record.raw["metadata"].get("finalizers", ())
             metadata["finalizers"] = [name for name in finalizers if name != FINALIZER]
+            if record.deleting:
+                last = record.raw["metadata"] | {"annotations": merged}
+                await self.before_removal(JobRecord(record.raw | {"metadata": last}))
         try:
             stored = await self._kube.patch(POD_GROUP, record.namespace, record.name, patch)
         except ApiError as error:
@@ -125,3 +134,7 @@ class JobStore:
     def _met(self, pod_group: Json) -> JobRecord:
         self._view.watches[POD_GROUP].offer(pod_group)
         return read_record(pod_group, self._view.jobs.get(key_of(pod_group)))
+
+
+async def _nothing(record: JobRecord) -> None:
+    pass

@@ -53,6 +53,9 @@ class Observer:
     def pod_changed(self, job: str, newsworthy: bool) -> None:
         """One of the job's pods changed, in a way its workflow cares about or not."""
 
+    def pod_replaced(self, old: JobPod | None, new: JobPod | None) -> None:
+        """The same, with the pod before and after. `new` is None if it was deleted."""
+
     def group_changed(self, key: str) -> None:
         """A PodGroup that is no job's record was created, changed or deleted."""
 
@@ -289,7 +292,7 @@ class ClusterView:
 
     def _on_job_pod(self, job: str, obj: Json, pod: JobPod | None) -> None:
         name = obj["metadata"]["name"]
-        old = self.pods_of(job).get(name)
+        old, new = self.pods_of(job).get(name), pod
         _put(self._live_pods, job, name, pod if pod and pod.alive else None)
         # How a pod ended still counts if it is deleted before its workflow has looked.
         # Adopted pods are of no round, so they are not remembered.
@@ -308,6 +311,7 @@ class ClusterView:
             self._changed_jobs.add(job)
         newsworthy = pod is None or pod.news != (old.news if old else NO_NEWS)
         self._tell(lambda observer: observer.pod_changed(job, newsworthy))
+        self._tell(lambda observer: observer.pod_replaced(old, new))
         if old and pod and old.place and (old.health, old.size) != (pod.health, pod.size):
             self._tell(lambda observer: observer.object_changed(obj, False))
 

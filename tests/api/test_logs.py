@@ -5,8 +5,8 @@ import socket
 
 import pytest
 
+from activities.archive.log_cursor import LogCursor
 from muster import Phase
-from orchestrator.backend.log_cursor import LogCursor
 from tests.api.jobs import job, reach, shell, until_exists
 from tests.support.waiting import wait_for
 
@@ -14,9 +14,14 @@ from tests.support.waiting import wait_for
 def test_all_pods_are_prefixed_and_one_is_not(client):
     client.submit(job("a", 'echo one; printf "from $MUSTER_INDEX"', replicas=2))
     client.wait("a")
-    assert client.logs("a") == "[a-w-0] one\n[a-w-0] from 0\n[a-w-1] one\n[a-w-1] from 1\n"
+    assert sorted(client.logs("a").splitlines()) == [
+        "[a-w-0] from 0",
+        "[a-w-0] one",
+        "[a-w-1] from 1",
+        "[a-w-1] one",
+    ]
     assert client.logs("a", pod="a-w-1") == "one\nfrom 1\n"
-    assert client.logs("a", tail=1, prefix=False) == "from 0\nfrom 1\n"
+    assert sorted(client.logs("a", tail=1, prefix=False).splitlines()) == ["from 0", "from 1"]
 
 
 def test_following_covers_later_pods_and_attempts(client, http, tmp_path):
@@ -93,10 +98,10 @@ def test_following_waits_for_a_kubelet_that_cannot_be_reached(client, kube, name
         move_port(node, deaf.getsockname()[1])
         try:
             pieces = client.stream_logs("a")
+            assert next(pieces) == "one\n"  # The archive has it.
             assert next(pieces).endswith("still trying\n")
         finally:
             move_port(node, port)
-    assert next(pieces) == "one\n"
     (tmp_path / "go").touch()
     assert list(pieces) == ["two\n"]
 

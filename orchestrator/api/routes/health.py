@@ -4,6 +4,7 @@ from fastapi import APIRouter, Request, Response
 from fastapi.responses import PlainTextResponse
 from prometheus_client.exposition import choose_encoder
 
+from activities.archive.archive import DATABASE, STORE
 from muster.models.wire import Readiness
 from orchestrator.api.context import TheService
 from orchestrator.health import TEMPORAL
@@ -19,9 +20,9 @@ async def healthz() -> str:
 
 @router.get("/readyz", responses={503: {"model": Readiness}})
 async def readyz(service: TheService, response: Response) -> Readiness:
-    """Without Temporal a replica still answers for statuses, reasons and logs, so it is ready."""
+    """Without Temporal or the archive a replica still answers for live jobs, so it is ready."""
     problems = await service.problems()
-    ready = problems.keys() <= {TEMPORAL}
+    ready = problems.keys() <= {TEMPORAL, DATABASE, STORE}
     response.status_code = 200 if ready else 503
     return Readiness(ready=ready, problems=problems)
 

@@ -17,6 +17,7 @@ from orchestrator.api.context import (
     JobToRead,
     JobToUpdate,
     ListedNamespace,
+    RunUid,
     TheCaller,
     TheService,
     as_seen_by,
@@ -69,14 +70,16 @@ async def list_jobs(
 
 
 @router.get(_JOB)
-async def get_status(job: JobToRead, caller: TheCaller, service: TheService) -> JobStatus:
-    return await shown(caller, await service.jobs.status(*job))
+async def get_status(
+    job: JobToRead, caller: TheCaller, service: TheService, uid: RunUid = None
+) -> JobStatus:
+    return await shown(caller, await service.jobs.status(*job, uid))
 
 
 @router.get(f"{_JOB}/spec")
-async def get_spec(job: JobToRead, service: TheService) -> Job:
+async def get_spec(job: JobToRead, service: TheService, uid: RunUid = None) -> Job:
     """The job in its native form."""
-    return await service.jobs.spec(*job)
+    return await service.jobs.spec(*job, uid)
 
 
 @router.get(f"{_JOB}/results")
@@ -84,7 +87,7 @@ async def get_results(
     job: JobToRead,
     service: TheService,
     page: Annotated[int, Query(ge=0, description="`next` of the page before.")] = 0,
-    uid: Annotated[str | None, Query(description="Refuse any other run of the name.")] = None,
+    uid: RunUid = None,
 ) -> ResultPage:
     """Every result of a finished job, those that its status omits included."""
     query = ResultQuery(namespace=job.namespace, name=job.name, uid=uid, page=page)
@@ -110,7 +113,7 @@ async def cancel(job: JobToDelete, caller: TheCaller, service: TheService) -> Jo
 
 @router.post(f"{_JOB}/purge", status_code=204)
 async def purge(job: JobToDelete, service: TheService) -> None:
-    """Cancels the job if need be, then removes it, its pods and the volumes that it created."""
+    """Cancels the job if need be, then removes it with its pods, logs and volumes."""
     await service.jobs.delete(*job)
 
 

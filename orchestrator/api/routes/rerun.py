@@ -6,13 +6,12 @@ import orjson
 from fastapi import Query, Response
 
 from activities.results import read_results
-from muster.errors import JobNotFound
 from muster.manifests.rerun import rerun_document
 from muster.models.secret_env import values_document
 from muster.models.status import JobStatus, PodResult, ResultQuery, with_results
 from muster.models.wire import SubmittedJob
 from orchestrator.api.bodies import RequestBody
-from orchestrator.api.context import JobToRead, TheCaller, TheService, new_router
+from orchestrator.api.context import JobToRead, RunUid, TheCaller, TheService, new_router
 from orchestrator.api.routes.submission import RequestKey, submit_body
 from orchestrator.service import Service
 
@@ -26,13 +25,12 @@ async def rerun(
     caller: TheCaller,
     service: TheService,
     failed: Annotated[bool, Query(description="Only a sweep's failed elements.")] = False,
-    uid: Annotated[str | None, Query(description="Which run of the name.")] = None,
+    uid: RunUid = None,
     key: RequestKey = "",
 ) -> SubmittedJob:
     """Submits a finished job again under a new name, as the caller's."""
-    spec, status = await service.jobs.spec(*job), await service.jobs.status(*job)
-    if uid not in (None, status.uid):
-        raise JobNotFound(f"job {spec.key} has ended, and its name has run again")
+    status = await service.jobs.status(*job, uid)
+    spec = await service.jobs.spec(*job, status.uid)
     if failed and status.phase.final:
         status = await _with_all_results(service, status)
     document, warnings = rerun_document(spec, status, failed)

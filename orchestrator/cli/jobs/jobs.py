@@ -1,12 +1,17 @@
 """`muster jobs` and `muster status`."""
 
 import textwrap
+from contextlib import suppress
 from typing import Annotated
 
 import typer
 
+from muster.errors import JobConflict, JobNotFound, Unavailable
+from muster.models.controls import Sweep
+from muster.models.history import ListedJob, PodSummary
 from muster.models.status import Failure, JobStatus, Phase
 from muster.values.duration import format_duration
+from muster.values.ranges import parse_ranges
 from orchestrator.cli.options import (
     AllNamespaces,
     Format,
@@ -14,6 +19,7 @@ from orchestrator.cli.options import (
     Namespace,
     Output,
     Queue,
+    Uid,
     connect,
 )
 from orchestrator.cli.terminal import (
@@ -25,6 +31,8 @@ from orchestrator.cli.terminal import (
     say,
     span,
 )
+
+_MOST_PODS = 64
 
 
 def jobs(
@@ -53,7 +61,8 @@ def jobs(
     else:
         first = 0 if all_namespaces else 1
         header = "NAMESPACE", "NAME", "PHASE", "QUEUE", "PRIORITY", "RUNNING", "DONE", "ATTEMPTS"
-        print_table((*header[first:], "AGE", "REASON"), [_row(job)[first:] for job in found])
+        rest = "SUBMITTER", "RESOURCES", "ELAPSED", "AGE", "REASON"
+        print_table((*header[first:], *rest), [_row(job)[first:] for job in found])
 
 
 def status(
@@ -62,16 +71,24 @@ def status(
     spec: Annotated[
         bool, typer.Option("--spec", help="Print the job itself, as JSON that can be submitted.")
     ] = False,
+    uid: Uid = None,
     output: Output = Format.TEXT,
 ) -> None:
-    """Show a job: its state, failure, results and timeline."""
+    """Show a job: its state, failure, pods, results and timeline."""
     with connect(namespace) as client:
         if spec:
-            print_json(client.spec(name))
+            print_json(client.spec(name, uid=uid))
         elif output is Format.JSON:
-            print_json(client.status(name))
+            print_json(client.status(name, uid=uid))
         else:
-            _print_status(client.status(name))
+            job = client.status(name, uid=uid)
+            pods, sweep = [], None
+            with suppress(JobNotFound, JobConflict, Unavailable):  # The status alone will do.
+                if not all(result.succeeded for result in job.results) or job.failed_indexes:
+                    sweep = client.spec(name, uid=job.uid).sweep
+            with suppress(JobNotFound, Unavailable):
+                pods = client.pods(name, uid=job.uid) if job.attempts else []
+            _print_status(job, pods, sweep)
 
 
 def print_headline(job: JobStatus, *, err: bool = False) -> None:
@@ -93,7 +110,15 @@ def print_failure(failure: Failure, *, tail: bool = True, err: bool = False) -> 
             say("  | ", line, err=err)
 
 
-def _row(job: JobStatus) -> list[object]:
+def elapsed(job: JobStatus) -> str:
+    return span(job.started_at, job.finished_at)
+
+
+def resources(job: ListedJob) -> str:
+    return ",".join(f"{name}={amount}" for name, amount in (job.resources or {}).items())
+
+
+def _row(job: ListedJob) -> list[object]:
     explained = job.phase not in (Phase.RUNNING, Phase.SUCCEEDED)
     reason = ": ".join(filter(None, (job.reason, job.message))) if explained else ""
     return [
@@ -105,16 +130,20 @@ def _row(job: JobStatus) -> list[object]:
         job.pods.running,
         f"{job.pods.succeeded}/{job.pods.total}",
         job.attempts,
+        job.submitter,
+        resources(job),
+        elapsed(job),
         span(job.submitted_at),
         textwrap.shorten(reason, 110, placeholder=" ..."),
     ]
 
 
-def _print_status(job: JobStatus) -> None:
+def _print_status(job: JobStatus, placed: list[PodSummary], sweep: Sweep | None) -> None:
     print_headline(job)
     pods = job.pods
     facts = {
         "Reason": job.reason,
+        "Submitter": job.submitter,
         "Queue": job.queue,
         "Priority": job.priority,
         "Run limit": job.run_limit and format_duration(job.run_limit),
@@ -138,6 +167,12 @@ def _print_status(job: JobStatus) -> None:
     if job.failure:
         _heading("Failure" if job.phase is Phase.FAILED else "Last failure")
         print_failure(job.failure)
+    if sweep and sweep.parameters and job.failed_indexes:
+        _heading("Failed elements")
+        _print_elements(sweep, parse_ranges(job.failed_indexes))
+    if placed:
+        _heading("Pods")
+        _print_pods(placed)
     if job.results:
         _heading("Results")
         results = [
@@ -160,6 +195,26 @@ def _print_status(job: JobStatus) -> None:
         _heading("Timeline")
         steps = [(local_time(at.time), at.phase, at.reason, at.message) for at in job.timeline]
         print_table((), steps, indent="  ")
+
+
+def _print_elements(sweep: Sweep, indexes: list[int]) -> None:
+    rows = [
+        (index, " ".join(f"{name}={value}" for name, value in sweep.parameters_of(index).items()))
+        for index in indexes
+    ]
+    print_table(("INDEX", "PARAMETERS"), rows, indent="  ")
+
+
+def _print_pods(pods: list[PodSummary]) -> None:
+    """Of many, the latest attempt's first, and successes last."""
+    shown = sorted(pods, key=lambda pod: (-pod.attempt, pod.state == "Succeeded"))[:_MOST_PODS]
+    rows = [
+        (pod.name, pod.attempt, pod.node, pod.state, span(pod.started_at, pod.finished_at))
+        for pod in shown
+    ]
+    print_table(("POD", "ATTEMPT", "NODE", "STATE", "ELAPSED"), rows, indent="  ")
+    if len(pods) > len(shown):
+        say(f"  and {len(pods) - len(shown):,} more")
 
 
 def _heading(title: str) -> None:

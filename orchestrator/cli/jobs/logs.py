@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from orchestrator.cli.options import JobName, Namespace, connect
+from orchestrator.cli.options import JobName, Namespace, Uid, connect
 from orchestrator.cli.terminal import printable_log, write
 
 
@@ -18,6 +18,13 @@ def logs(
     container: Annotated[
         str | None, typer.Option("--container", "-c", metavar="NAME", help="Only this container.")
     ] = None,
+    attempt: Annotated[int | None, typer.Option(min=1, help="Only this attempt.")] = None,
+    task: Annotated[str | None, typer.Option(metavar="NAME", help="Only this task.")] = None,
+    rank: Annotated[int | None, typer.Option(min=0, help="Only this rank of the gang.")] = None,
+    index: Annotated[
+        int | None, typer.Option(min=0, help="Only this index of a sweep or task.")
+    ] = None,
+    uid: Uid = None,
     tail: Annotated[
         int | None, typer.Option(min=0, help="Only this many earlier lines of each container.")
     ] = None,
@@ -29,10 +36,20 @@ def logs(
         bool, typer.Option("--raw", help="Pass colours and control characters through.")
     ] = False,
 ) -> None:
-    """Print what a job's pods have written."""
+    """Print what a job's pods have written in all its attempts, interleaved by time."""
     with connect(namespace) as client:
         pieces = client.stream_logs(
-            name, follow=follow, pod=pod, container=container, tail=tail, prefix=prefix
+            name,
+            follow=follow,
+            pod=pod,
+            container=container,
+            attempt=attempt,
+            task=task,
+            rank=rank,
+            index=index,
+            uid=uid,
+            tail=tail,
+            prefix=prefix,
         )
         for piece in pieces:
             write(piece if raw else printable_log(piece))

@@ -12,9 +12,11 @@ from activities.context import Context, expected
 from activities.podgroups.names import attach
 from muster.errors import InvalidJob, JobConflict, JobNotFound
 from muster.models.status import JobStatus, Phase
+from muster.models.wire import BadRequest
 from muster.values.base import Json, Model
 from orchestrator.backend.jobs import Jobs
-from orchestrator.backend.logs import LogQuery, open_logs
+from orchestrator.backend.log_query import LogQuery
+from orchestrator.backend.logs import open_logs
 from orchestrator.integrations.hub.request import SessionRequest, read_request
 from orchestrator.settings import Settings
 from scheduler.records.origin import CallingActivity, Origin, digest, temporal_submitter
@@ -116,21 +118,19 @@ class Launcher:
 
     async def _logs(self, job: JobStatus) -> str:
         """Whatever is missing is said in a line at the top."""
-        kept, size, pods = bytearray(), 0, 0
-        with suppress(JobNotFound):  # It has succeeded, even if its pods have gone since.
-            query = LogQuery(job.namespace, job.name)
+        kept, size = bytearray(), 0
+        with suppress(JobNotFound, BadRequest):  # It has succeeded, even if its logs have gone.
+            attempt = job.attempts if job.pods.total == 1 and job.attempts > 1 else None
+            query = LogQuery(job.namespace, job.name, attempt=attempt, by_time=False)
             async for piece in await open_logs(self._jobs, self._context, query):
                 kept += piece.text
                 size += len(piece.text)
                 del kept[:-_LOG_BYTES]
-            pods = len(await self._jobs.pods(job.namespace, job.name))
         notices = ""
         if size > len(kept):
             del kept[: kept.find(b"\n", 0, -1) + 1]
             notices += f"muster: this log is truncated: its first {size - len(kept):,} bytes are "
             notices += f"omitted. `muster logs -n {job.namespace} {job.name}` has them.\n"
-        if (gone := job.pods.succeeded - pods) > 0:
-            notices += f"muster: this log is incomplete: {gone} of its pods have been deleted.\n"
         return notices + kept.decode(errors="replace")
 
 

@@ -1,0 +1,1 @@
+"""What people want after the pods have gone: history and usage in a database, logs in a store."""

@@ -1,0 +1,61 @@
+"""The archive's parts together, as one replica has them."""
+
+import asyncio
+import time
+from contextlib import suppress
+
+from activities.archive.collector import LogCollector, LogLimits
+from activities.archive.database import Database
+from activities.archive.health import ArchiveUnavailable
+from activities.archive.history import ArchivedRun, find_run
+from activities.archive.store import FileStore
+from scheduler.concurrency import run_together
+from scheduler.kube import kinds
+from scheduler.kube.client import KubeClient
+from scheduler.live.view import ClusterView
+
+DATABASE, STORE = "database", "store"
+_PROBE_SECONDS = 5.0
+
+
+class Archive:
+    """The database, the store, and what copies logs into them."""
+
+    def __init__(
+        self,
+        kube: KubeClient,
+        view: ClusterView,
+        database: Database,
+        store: FileStore,
+        limits: LogLimits,
+    ) -> None:
+        self._view = view
+        self.database = database
+        self.store = store
+        self.collector = LogCollector(kube, view, database, store, limits)
+
+    async def run(self) -> None:
+        await run_together([self.collector.run(), _probe(self.database), _probe(self.store)])
+
+    def problems(self) -> dict[str, str]:
+        """By part. Empty text for one that works."""
+        return {DATABASE: self.database.health.problem, STORE: self.store.health.problem}
+
+    def namespace_uid(self, name: str) -> str | None:
+        namespace = self._view.objects[kinds.NAMESPACE].get(f"/{name}")
+        return namespace["metadata"]["uid"] if namespace else None
+
+    async def find(self, namespace: str, name: str, uid: str | None = None) -> ArchivedRun | None:
+        """Runs of an earlier namespace of that name are another tenant's, and are not found."""
+        return await self.database.read(
+            find_run, namespace, self.namespace_uid(namespace), name, uid
+        )
+
+
+async def _probe(part: Database | FileStore) -> None:
+    """So that an outage shows, and ends, while there is nothing to write."""
+    while True:
+        if time.monotonic() > part.health.tried_at + _PROBE_SECONDS:
+            with suppress(ArchiveUnavailable):
+                await part.probe()
+        await asyncio.sleep(1)

@@ -1,0 +1,74 @@
+"""Logs outlive their pods."""
+
+import pytest
+
+from muster import Phase
+from muster.models.wire import BadRequest
+from tests.api.jobs import job, reach, shell, until_exists
+from tests.cli.conftest import cluster, no_surroundings  # noqa: F401
+from tests.cli.running import muster
+from tests.support.batch import task
+from tests.support.endings import check_endings_around_a_crash, check_every_ending, until_stopped
+from tests.support.waiting import wait_for
+
+
+def test_the_last_line_is_kept_however_the_pod_ends(batch, service):
+    check_every_ending(batch, service, task)
+
+
+def test_the_last_line_is_kept_though_the_replica_is_killed(batch, service, tmp_path):
+    def waiting(script, **options):
+        return task(f'WAIT="{until_exists(tmp_path / "$MUSTER_JOB")}"; {script}', **options)
+
+    check_endings_around_a_crash(batch, service, waiting, lambda name: (tmp_path / name).touch())
+
+
+def test_a_preempted_attempt_keeps_its_log_and_counts_as_lost(client, kube):
+    pinned = {"nodeSelector": {"kubernetes.io/hostname": "node-0"}}
+    victim = pinned | {"terminationGracePeriodSeconds": 60}
+    client.submit(job("low", until_stopped("sleep 1; echo saved"), cpu="3", pod=victim))
+    wait_for(lambda: client.logs("low") == "first\n")
+    client.submit(job("urgent", cpu="3", pod=pinned, priority=10))
+    assert client.wait("low").preemptions == 1
+    assert client.logs("low", attempt=1) == "first\nsaved\n"
+    assert client.logs("low") == "[low-w-0] first\n[low-w-0] saved\n"
+    first, second = client.pods("low")
+    assert (first.state, second.state, first.node) == ("Preempted", "Succeeded", "node-0")
+    (row,) = client.usage("namespace", namespace=client.namespace)
+    held = (first.finished_at - first.started_at).total_seconds()
+    assert row.lost_cpu_hours == pytest.approx(3 * held / 3600, rel=0.01) and held >= 1
+    assert row.preemptions == 1 and row.cpu_hours > row.lost_cpu_hours
+
+
+@pytest.mark.usefixtures("cluster")
+def test_a_gang_is_interleaved_by_time_and_chosen_by_rank(client, tmp_path):
+    turn = f"{until_exists(tmp_path / '$n')}; echo $n; sleep 0.2; touch {tmp_path}/$((n + 1))"
+    script = f"for n in $MUSTER_RANK $((MUSTER_RANK + 2)); do {turn}; done; "
+    script += f"{until_exists(tmp_path / 'fail')}; [ $MUSTER_RANK = 1 ] || exec sleep 3600; exit 1"
+    (tmp_path / "0").touch()
+    client.submit(job("a", script, replicas=2))
+    expected = "[a-w-0] 0\n[a-w-1] 1\n[a-w-0] 2\n[a-w-1] 3\n"
+    wait_for((tmp_path / "4").exists)
+    assert client.logs("a") == expected
+    (tmp_path / "fail").touch()
+    reach(client, "a", phase=Phase.FAILED)
+    assert muster("logs", "a").out == "".join(client.stream_logs("a")) == expected
+    assert muster("logs", "a", "--rank", 0).out == "0\n2\n"
+    assert muster("logs", "a", "--task", "w", "--index", 1, "--tail", 1).out == "3\n"
+    assert "there is 1" in muster("logs", "a", "--attempt", 2, code=1).err
+
+
+def test_a_cancelled_sweep_keeps_its_finished_elements_and_each_containers_runs(client, tmp_path):
+    again = (
+        f"echo run; [ -e {tmp_path}/$MUSTER_INDEX ] || {{ touch {tmp_path}/$MUSTER_INDEX; false; }}"
+    )
+    pod = {"initContainers": [shell("echo init", name="first")], "restartPolicy": "OnFailure"}
+    script = f"[ $MUSTER_INDEX = 1 ] && exec sleep 3600; {again}"
+    client.submit(job("a", script, pod=pod, sweep={"count": 2}))
+    wait_for(lambda: client.status("a").pods.succeeded)
+    client.cancel("a")
+    client.wait("a")
+    assert client.logs("a", index=0) == "init\nrun\nrun\n"
+    assert client.logs("a", container="first", index=0) == "init\n"
+    with pytest.raises(BadRequest, match="there is 0, 1"):
+        client.logs("a", index=2)
