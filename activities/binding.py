@@ -210,7 +210,9 @@ class _Bind:
 
     async def _create(self, position: int, record: JobRecord) -> Json:
         launch = self._launches[position]
-        wanted = member_pod(self._job, launch, self._wanted.attempt, record)
+        wanted = member_pod(
+            self._job, launch, self._wanted.attempt, record, self._wanted.run_limit_at
+        )
         add_lineage(wanted, self._wanted.variables or {})
         place = record.allocation.active[slot_of(launch)] if record.mode is Mode.MUSTER else None
         await mask_gpus(self._context, wanted, place)

@@ -130,6 +130,8 @@ class BindInput(Model):
     """Of the workflow's request, so that a bind that runs late can tell."""
     variables: dict[str, str] | None = None
     """For every container, from how the workflow was started."""
+    run_limit_at: float | None = None
+    """When these pods reach the run limit, in a job that wants a warning before that."""
 
 
 class Setback(Model):

@@ -222,7 +222,7 @@ class Queueing:
     ) -> JobRecord:
         context = self._context
         status = _placed(queued.status, validated)
-        status.mode = context.mode
+        status.mode, status.number, status.title = context.mode, job.number, job.title
         status.warnings = [
             *status.warnings,
             *validated.warnings,

@@ -28,7 +28,9 @@ def slot_of(launch: Launch) -> Slot:
     return Slot(launch.task, launch.slot)
 
 
-def rendered_pod(job: Job, launch: Launch, attempt: int, mode: Mode) -> Json:
+def rendered_pod(
+    job: Job, launch: Launch, attempt: int, mode: Mode, run_limit_at: float | None = None
+) -> Json:
     """A copy whose `metadata` and `spec` are safe to change at their top level."""
     task = job.task(launch.task)
     if launch.hook:
@@ -36,13 +38,15 @@ def rendered_pod(job: Job, launch: Launch, attempt: int, mode: Mode) -> Json:
         assert hook
         pod = build_hook_pod(job, task, hook, launch.hook, attempt)
     else:
-        pod = build_pod(job, task, launch.index, attempt)
+        pod = build_pod(job, task, launch.index, attempt, run_limit_at)
     metadata = {**pod["metadata"], "name": launch.pod_name(job.name)}
     return {**pod, "metadata": metadata, "spec": {**pod["spec"], "schedulerName": SCHEDULERS[mode]}}
 
 
-def member_pod(job: Job, launch: Launch, attempt: int, record: JobRecord) -> Json:
-    pod = rendered_pod(job, launch, attempt, record.mode)
+def member_pod(
+    job: Job, launch: Launch, attempt: int, record: JobRecord, run_limit_at: float | None = None
+) -> Json:
+    pod = rendered_pod(job, launch, attempt, record.mode, run_limit_at)
     metadata, spec = pod["metadata"], pod["spec"]
     metadata["ownerReferences"] = [record.owner_reference()]
     queue = record.raw["spec"]["queue"]

@@ -5,8 +5,8 @@ import base64
 from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 
-from activities.rendering import peers
-from muster.manifests.checks.plugins import Options, plugin_options
+from activities.rendering import peers, scripts
+from muster.manifests.checks.plugins import Options, plugin_options, script_options
 from muster.models.job import Job, Task
 from muster.values.base import Json
 
@@ -34,6 +34,11 @@ def build_companions(job: Job) -> list[Json]:
     if "ssh" in plugins:
         data = _ssh_files(job, plugins["ssh"])
         objects.append(_object(job, "Secret", f"{job.name}-ssh", data=data))
+    if script_options(job).get("slots"):
+        data = scripts.tool_files(job)
+        objects.append(_object(job, "ConfigMap", f"{job.name}-tools", data=data))
+        if peers.world_size(job) > 1:
+            objects.append(_object(job, "Secret", f"{job.name}-agent", data=scripts.agent_secret()))
     return objects
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from activities.rendering import frameworks, peers
+from activities.rendering import frameworks, peers, scripts
 from activities.rendering.companions import host_key
 from activities.rendering.draft import PodDraft
 from muster.manifests.checks.plugins import Options, pods_per_job
@@ -94,19 +94,6 @@ def _mark(pod: PodDraft, marks: dict[str, object]) -> None:
             pod.labels[key] = text
 
 
-def _lsf(pod: PodDraft, options: Options) -> None:
-    job = pod.job
-    pod.labels |= {k: v for k, v in (job.labels or {}).items() if k.startswith("lsf.ibm.com/")}
-    pod.labels["lsf.ibm.com/jobId"] = job.name
-    pod.export(
-        LSB_JOBID=job.name,
-        LSB_JOBNAME=job.name,
-        LSB_TASKID=peers.rank(job, pod.task, pod.index),
-        LSB_JOBINDEX=pod.index if job.sweep else 0,
-        LSB_DJOB_NUMPROC=peers.world_size(job),
-    )
-
-
 PLUGINS: dict[str, Callable[[PodDraft, Options], None]] = {
     "env": _env,
     "svc": _svc,
@@ -114,7 +101,8 @@ PLUGINS: dict[str, Callable[[PodDraft, Options], None]] = {
     "batch": _batch,
     "jobset": _jobset,
     "kubeflow": _kubeflow,
-    "lsf": _lsf,
+    "lsf": scripts.lsf,
+    "slurm": scripts.slurm,
     "pytorch": frameworks.pytorch,
     "tensorflow": frameworks.tensorflow,
     "mpi": frameworks.mpi,

@@ -6,6 +6,7 @@ from activities.rendering import peers
 from activities.rendering.companions import claim_name
 from activities.rendering.draft import PodDraft
 from activities.rendering.plugins import PLUGINS
+from activities.rendering.supervisor import supervise
 from muster.manifests.checks.plugins import plugin_options
 from muster.models.controls import Hook
 from muster.models.job import Job, Task
@@ -16,7 +17,9 @@ from muster.values.pod_templates import pod_deadline
 _NOT_FOR_HOOKS = ("args", "ports", "lifecycle", "livenessProbe", "readinessProbe", "startupProbe")
 
 
-def build_pod(job: Job, task: Task, index: int, attempt: int) -> Json:
+def build_pod(
+    job: Job, task: Task, index: int, attempt: int, run_limit_at: float | None = None
+) -> Json:
     """The pod for one index of a task, named `<job>-<task>-<index>`."""
     pod = PodDraft(job, task, index)
     _add_basics(pod, task.name, attempt)
@@ -36,6 +39,7 @@ def build_pod(job: Job, task: Task, index: int, attempt: int) -> Json:
             pod.spec["activeDeadlineSeconds"] = pod_deadline(pod.spec, job.run_limit)
     for name, options in plugin_options(job).items():
         PLUGINS[name](pod, options)
+    supervise(pod, run_limit_at)
     return pod.finish(f"{job.name}-{task.name}-{index}")
 
 

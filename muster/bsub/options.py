@@ -3,113 +3,102 @@
 import re
 import shlex
 from collections.abc import Sequence
-from dataclasses import dataclass, field
 
-from muster.errors import InvalidJob
-from muster.manifests.parsing.problems import printable
+from muster.scripts.options import Arguments, Remarks
+from muster.scripts.text import BatchScript, not_an_option
 
-_VALUED = frozenset(
-    """
-    -q -sp -G -P -g -J -Jd -sla -n -M -R -gpu -m -hostfile -W -We -b -t -ptl -eptl -w -Q -pack
-    -env -app -U -E -Ep -u --image --namespace --output
-    """.split()  # noqa: SIM905
-)
-_SWITCHES = frozenset({"-x", "-H", "-K", "-r", "-rn", "-B", "-N", "--dry-run", "-h", "--help"})
+RIVALS = (("-r", "-rn"), ("-o", "-oo"), ("-e", "-eo"), ("-i", "-is"))
+_VALUED = """
+    -q -sp -G -P -g -J -Jd -sla -n -nnodes -M -R -gpu -m -hostfile -W -We -b -t -ptl -eptl -w -Q
+    -pack -env -app -U -E -Ep -u -o -oo -e -eo -i -is -cwd -L -wa -wt --image --namespace --output
+    --volume --grace
+""".split()  # noqa: SIM905
+_SWITCHES = "-x -H -K -r -rn -B -N -Ne -ti -hl -Zs --dry-run -h --help".split()  # noqa: SIM905
+_IGNORED = {
+    "-c": "Muster limits run time (-W), not CPU time",
+    **dict.fromkeys(("-C", "-D", "-F", "-S", "-v", "-p", "-T", "-ul"), "set limits with `ulimit`"),
+    **dict.fromkeys(("-k", "-mig"), "the program saves its own checkpoints, on SIGTERM or -wa"),
+    **dict.fromkeys(
+        ("-alloc_flags", "-core_isolation", "-smt", "-freq", "-step_cgroup", "-cn_cu", "-csm"),
+        "the operator sets nodes up",
+    ),
+    **dict.fromkeys(("-ar", "-rnc", "-s", "-tty", "-clusters", "-network", "-outdir"), ""),
+    "-notify": "use -B and -N",
+}
 _DAEMONS = "it needs LSF's own daemons"
 _ALTERNATIVES = {
     "-Lp": f"{_DAEMONS}; limit a licence as an extended resource in a queue's capability",
     "-a": f"{_DAEMONS}; use a profile (-app) or an admission webhook in place of an esub",
     "-ext": f"{_DAEMONS}; use -R, or a scheduler plugin",
-    "-f": f"{_DAEMONS}; mount a volume through a profile (-app), or copy the file with -E",
-    "-stage": f"{_DAEMONS}; stage data with -E and -Ep",
+    "-f": f"{_DAEMONS}; mount a volume (--volume), or copy the file with -E",
+    **dict.fromkeys(("-stage", "-data"), f"{_DAEMONS}; stage data with -E and -Ep"),
     "-jsdl": f"{_DAEMONS}; write the job in YAML for `muster submit`",
-    **dict.fromkeys(
-        ("-o", "-oo", "-e", "-eo"),
-        "read the output with `muster logs`, or redirect it in the command",
-    ),
-    **dict.fromkeys(("-I", "-Is", "-Ip"), "use -K, or `muster logs -f`"),
-    **dict.fromkeys(("-i", "-is"), "redirect the input in the command"),
-    "-cwd": "begin the command with `cd`",
-    "-L": "name the shell on the script's first line",
+    **dict.fromkeys(("-I", "-Is", "-Ip", "-IS", "-IX", "-XF"), "use -K, or `muster logs -f`"),
 }
-_DIRECTIVE = re.compile(r"[ \t]*#[ ]?BSUB[ \t]+(-.*)")
+_NO_VALUE = (*_SWITCHES, "-ul", "-ar", "-tty", "-I", "-Is", "-Ip", "-IS", "-IX", "-XF")
+_REPEATABLE = ("-R", "--volume")
+_DIRECTIVE = re.compile(r"[ \t]*#[ ]?BSUB[ \t\xa0]*([-\u2010-\u2015\u2212].*)")
+_NEAR_MISS = re.compile(r"\s*#?(?i:bsub)\s+-\w+(\s+\S+)?\s*")
 
 
-@dataclass
-class Arguments:
-    """The options and the command of one `bsub` command line, or of one script's `#BSUB` lines."""
-
-    options: dict[str, str] = field(default_factory=dict)
-    """A switch has the empty value."""
-    command: list[str] = field(default_factory=list)
-
-    def over(self, defaults: "Arguments") -> "Arguments":
-        options = defaults.options | self.options
-        if "-r" in self.options or "-rn" in self.options:
-            options.pop("-rn" if "-r" in self.options else "-r", None)
-        return Arguments(options, self.command or defaults.command)
-
-
-def parse_arguments(words: Sequence[str], place: str = "") -> Arguments:
+def parse_arguments(
+    words: Sequence[str], remarks: Remarks, place: str = "", onto: Arguments | None = None
+) -> Arguments:
     """Options end at the first word that is none. `place` says where the words were written."""
-    result = Arguments()
+    result = onto or Arguments()
     remaining = list(reversed(words))
     while remaining and remaining[-1].startswith("-"):
         name = remaining.pop()
         if name == "--":
             break
-        if joined := re.fullmatch(r"(-[nMW])([0-9].*)|(--[a-z]+)=(.*)", name):
-            name = joined[1] or joined[3]
-            remaining.append(joined[2] or joined[4])
+        joined = re.fullmatch(r"(-[nMW])([0-9].*)|(-[RqJP])(.{2,})|(--[a-z]+)=(.*)", name)
+        if joined:
+            name, value = (part for part in joined.groups() if part is not None)
+            remaining.append(value)
         if name == "-o" and remaining[-1:] == ["json"] and not place:
             name = "--output"
-        if name in _SWITCHES:
-            result.options[name] = ""
-        elif name not in _VALUED:
+        known = name in (*_VALUED, *_SWITCHES, *_IGNORED)
+        takes_value = name not in _NO_VALUE and (known or "".join(remaining[-1:])[:1] != "-")
+        value = remaining.pop() if takes_value and remaining else None
+        if not known:
             alternative = _ALTERNATIVES.get(name, "see `muster bsub --help` for those that are")
-            raise refusal(place, f"{name[:60]} is not supported: {alternative}")
-        elif not remaining:
-            raise refusal(place, f"{name} needs a value")
-        elif name == "-R" and name in result.options:
-            result.options[name] += f"\n{remaining.pop()}"
+            remarks.refuse(place, f"{name[:60]} is not supported: {alternative}")
+        elif takes_value and value is None:
+            remarks.refuse(place, f"{name} needs a value")
+        elif name in _IGNORED:
+            remarks.warn(
+                place, f"{name} is ignored: {_IGNORED[name] or 'Muster has no such thing'}"
+            )
+        elif name in _REPEATABLE and name in result.options:
+            result.options[name] += f"\n{value}"
         else:
-            result.options[name] = remaining.pop()
+            result.add(name, value or "", place, next((g for g in RIVALS if name in g), ()))
     result.command = remaining[::-1]
     return result
 
 
-def split_line(line: str, place: str) -> list[str]:
+def split_line(line: str) -> list[str]:
     """Split as a shell does, where a comment starts only at the start of a word."""
     lexer = shlex.shlex(line, posix=True)
     lexer.whitespace_split, lexer.commenters = True, ""
+    lexer.whitespace += "\xa0"
     words = []
-    try:
-        while not line[lexer.instream.tell() :].lstrip().startswith("#"):  # type: ignore[attr-defined]
-            if (word := lexer.get_token()) is None:
-                break
-            words.append(word)
-    except ValueError as error:
-        raise refusal(place, str(error).lower()) from None
+    while not line[lexer.instream.tell() :].lstrip().startswith("#"):  # type: ignore[attr-defined]
+        if (word := lexer.get_token()) is None:
+            break
+        words.append(word)
     return words
 
 
-def has_directives(script: str) -> bool:
-    return any(map(_DIRECTIVE.fullmatch, script.split("\n")))
-
-
-def parse_directives(script: str, source: str) -> Arguments:
-    words = []
-    for number, line in enumerate(script.split("\n"), 1):
+def parse_directives(script: BatchScript, remarks: Remarks) -> Arguments:
+    result = Arguments()
+    for number, line in enumerate(script.text.split("\n"), 1):
+        place = f"{script.source}, line {number}"
         if match := _DIRECTIVE.fullmatch(line):
-            place = f"{source}, line {number}"
-            own = split_line(match[1], place)
-            if stray := parse_arguments(own, place).command:
-                raise refusal(
-                    place, f"{stray[0][:60]!r} is not an option; quote a value with spaces"
-                )
-            words += own
-    return parse_arguments(words, source)
-
-
-def refusal(place: str, cause: str) -> InvalidJob:
-    return InvalidJob(printable(f"{place}: {cause}" if place else cause))
+            with remarks.reading(place):
+                if stray := parse_arguments(split_line(match[1]), remarks, place, result).command:
+                    raise ValueError(not_an_option(stray[0]))
+        elif _NEAR_MISS.fullmatch(line) and not line.lstrip().startswith("bsub"):
+            remarks.warn(place, "is ignored, as in LSF: a directive begins with #BSUB")
+    result.command = []
+    return result

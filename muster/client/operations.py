@@ -29,6 +29,7 @@ from muster.models.wire import (
     QueueList,
     SubmittedJob,
     SubmittedJobs,
+    TakenNumbers,
     TooManyRequests,
 )
 from muster.values.base import Json, Model
@@ -116,6 +117,13 @@ def submit_all(
         "POST", f"{API_ROOT}/jobs", params, body, media_type, 300, headers={IDEMPOTENCY_KEY: key}
     )
     return parse(SubmittedJobs, (yield from _repeating(request)))
+
+
+def take_job_numbers(scope: Scope, count: int = 1) -> Steps[int]:
+    """The first of `count` numbers in a row that no other job has."""
+    params = {"namespace": scope.namespace, "count": count}
+    reply = yield from _repeating(HttpRequest("POST", f"{API_ROOT}/job-numbers", params))
+    return parse(TakenNumbers, reply).first
 
 
 def _repeating(request: HttpRequest) -> Steps[bytes]:

@@ -3,8 +3,8 @@
 from collections.abc import Callable
 
 from muster.lsf import units
-from muster.lsf.gpus import request_gpus
-from muster.lsf.request import LsfRequest, exit_codes, shell
+from muster.lsf.gpus import request_gpus, request_job_gpus
+from muster.lsf.request import LsfRequest, exit_codes, pre_exec, shell
 from muster.lsf.requirements import require
 from muster.values.pod_templates import section, set_resource
 
@@ -24,7 +24,7 @@ _FIELDS: dict[str, tuple[str, Callable[[str], object]]] = {
     "REQUEUE_EXIT_VALUES": ("requeueExitCodes", exit_codes),
     "MAX_JOB_REQUEUE": ("maxRequeue", units.whole),
     "RERUNNABLE": ("rerunnable", _yes),
-    "PRE_EXEC": ("preExec.command", shell),
+    "PRE_EXEC": ("preExec", pre_exec),
     "POST_EXEC": ("postExec.command", shell),
     "NO_PREEMPT_INTERVAL": ("preemption.protectFirst", units.minutes),
     "NO_PREEMPT_RUN_TIME": ("preemption.protectAfter", units.minutes),
@@ -52,6 +52,7 @@ def read_parameter(request: LsfRequest, name: str, value: str) -> None:
         section(request.fields, *parents)[field] = read(value)
     elif name == "RES_REQ":
         require(request, value)
+        request_job_gpus(request.template, request.gpus)
         if request.per_node:
             raise ValueError("span[ptile] depends on the job's size; give it to bsub -R")
     elif name == "GPU_REQ":

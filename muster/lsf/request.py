@@ -4,6 +4,7 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
+from muster.lsf import units
 from muster.values.base import Json
 from muster.values.pod_templates import first_container
 from muster.values.scalars import literal
@@ -11,6 +12,9 @@ from muster.values.scalars import literal
 _VARIABLE = re.compile(
     r"""\s*([A-Za-z_]\w*)\s*(?:=\s*(?:'([^']*)'|"([^"]*)"|([^,]*)))?\s*(?:,|$)""", re.ASCII
 )
+_LIKELY_MEGABYTES = (100, 2_000_000)
+_PRE_EXEC_REQUEUES = 5
+"""LSF's default for MAX_PREEXEC_RETRY."""
 
 
 @dataclass
@@ -23,7 +27,27 @@ class LsfRequest:
     sizes: list[int] | None = None
     per_node: int | None = None
     """From `span[ptile=N]`."""
+    unit: str = "MB"
+    """LSF_UNIT_FOR_LIMITS. Empty if the caller has not set it."""
+    scopes: dict[str, str] = field(default_factory=dict)
+    """By resource, whether its amount is for each `task`, each `host` or the whole `job`."""
+    gpus: dict[str, str] = field(default_factory=dict)
+    """The parts of a GPU requirement, such as `num`."""
     warnings: list[str] = field(default_factory=list)
+
+    def size(self, text: str) -> str:
+        """A quantity. A bare number is in the site's unit, which is MB unless that is absurd."""
+        if not re.fullmatch("|[KMGTP]B?", unit := self.unit.strip().upper()):
+            raise ValueError(f"LSF_UNIT_FOR_LIMITS must be KB, MB, GB or TB, not {unit[:20]!r}")
+        result = units.memory(text, unit[:1] or "M")
+        least, most = _LIKELY_MEGABYTES
+        if not unit and re.fullmatch("[0-9.]+", text.strip()) and not least <= float(text) < most:
+            likely = "GB" if float(text) < least else "KB"
+            raise ValueError(
+                f"{text} MB is hardly meant, and the unit is a site's setting: write {text}{likely}"
+                f", or set LSF_UNIT_FOR_LIMITS={likely}"
+            )
+        return result
 
     def export(self, text: str, environment: Mapping[str, str]) -> None:
         """Read `A=1, B='x,y', C`. A bare name must be in `environment`, and goes in `secretEnv`."""
@@ -56,6 +80,10 @@ class LsfRequest:
 def shell(command: str) -> list[str]:
     """A container's command that hands `command` to a shell unchanged."""
     return ["/bin/sh", "-c", literal(command)]
+
+
+def pre_exec(command: str) -> Json:
+    return {"command": shell(command), "maxRequeue": _PRE_EXEC_REQUEUES}
 
 
 def exit_codes(text: str) -> list[int]:

@@ -22,15 +22,23 @@ def minutes(text: str) -> int:
     return (int(match[1] or 0) * 60 + int(match[2])) * 60
 
 
-def memory(text: str) -> str:
-    """A quantity for `4000` (megabytes), `4G` or `4GB`. LSF's units are powers of 1024."""
+def memory(text: str, bare_unit: str = "M") -> str:
+    """A quantity for `4000`, `4G` or `4GB`. LSF's units are powers of 1024."""
     match = _MEMORY.fullmatch(text.strip())
     if not match or not Fraction(match[1]):
         raise ValueError(f"expected a size such as 4000 (MB) or 4GB, not {text[:60]!r}")
-    unit = (match[2] or "M").upper()
+    unit = (match[2] or bare_unit).upper()
     if "." not in match[1]:
         return f"{int(match[1])}{unit}i"
     return f"{math.ceil(Fraction(match[1]) * 1024 ** 'KMGTP'.index(unit))}Ki"
+
+
+def quantity(size: float) -> str:
+    """Bytes, rounded up to whole kibibytes, in the largest unit that divides them."""
+    count, unit = math.ceil(size / 1024), 0
+    while count % 1024 == 0 and unit < 3:
+        count, unit = count // 1024, unit + 1
+    return f"{count}{'KMGT'[unit]}i"
 
 
 def moment(text: str, now: datetime) -> datetime:

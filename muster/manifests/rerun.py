@@ -20,7 +20,7 @@ def rerun_document(spec: Job, status: JobStatus, failed: bool) -> tuple[Json, li
         raise JobConflict(
             f"{spec.key} is still {status.phase}; wait for it, or use `muster requeue`"
         )
-    spent, warnings = {"name", "hold"}, []
+    spent, warnings = {"name", "hold", "number"}, []
     if status.started_at:
         spent.add("dependsOn")  # It was met, and the jobs that it names may have expired since.
     if spec.deadline and spec.deadline < datetime.now(UTC):

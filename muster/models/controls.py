@@ -1,13 +1,38 @@
 """The parts of a job that are objects of their own: sweeps, hooks, volumes and protections."""
 
 import math
+from typing import Annotated
 
-from pydantic import Field
+from pydantic import AfterValidator, Field
 
 from muster.values.base import Json, Spec
 from muster.values.duration import Duration
 from muster.values.ranges import parse_ranges
 from muster.values.scalars import Count, Percent, Positive, Text
+
+SIGNALS = {
+    "HUP": 1,
+    "INT": 2,
+    "QUIT": 3,
+    "ABRT": 6,
+    "USR1": 10,
+    "USR2": 12,
+    "ALRM": 14,
+    "TERM": 15,
+    "CONT": 18,
+    "TSTP": 20,
+    "URG": 23,
+    "XCPU": 24,
+}
+"""Those that a program can take as a warning, with their numbers on Linux."""
+
+
+def signal_name(text: str) -> str:
+    """`SIGUSR1`, `usr1` and `10` are USR1."""
+    word = text.strip().upper().removeprefix("SIG")
+    if name := next((n for n, number in SIGNALS.items() if word in (n, str(number))), None):
+        return name
+    raise ValueError(f"expected one of the signals {', '.join(SIGNALS)}, not {text[:60]!r}")
 
 
 class Sweep(Spec):
@@ -45,6 +70,28 @@ class Hook(Spec):
 
     command: list[Text] = Field(min_length=1)
     image: str | None = None
+    max_requeue: Count | None = Field(
+        default=None,
+        description="How often a failed preExec requeues the job, unless it exits 99.",
+    )
+
+
+class WarningSignal(Spec):
+    """A signal before the run limit, for each process that has a handler for it."""
+
+    signal: Annotated[Text, AfterValidator(signal_name)] = Field(description="Such as USR1.")
+    before: Duration
+    shell_first: bool | None = Field(
+        default=None, description="If the command's own process has a handler, signal no other."
+    )
+
+
+class OutputFiles(Spec):
+    """Files that get a copy of the command's output. `%j` is the job's number, `%a` the index."""
+
+    stdout: str | None = Field(default=None, description="Also gets stderr, if that has no file.")
+    stderr: str | None = None
+    append: bool | None = None
 
 
 class Volume(Spec):

@@ -3,7 +3,7 @@
 import operator
 import re
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import Enum
 
 from muster.models.status import Phase
@@ -55,6 +55,10 @@ class Condition:
         """The expression as text, with each job's name passed through `rename`."""
         raise NotImplementedError
 
+    def expand(self, meant: Callable[[str], list[str]]) -> "Condition":
+        """The condition with each test made of every job that its name stands for."""
+        raise NotImplementedError
+
     def _tests(self) -> Iterator["_Test"]:
         raise NotImplementedError
 
@@ -94,6 +98,10 @@ class _Test(Condition):
         code = f", {self.code[0]} {self.code[1]}" if self.code else ""
         return f"{self.test}({rename(self.job)}{code})"
 
+    def expand(self, meant: Callable[[str], list[str]]) -> Condition:
+        tests = tuple(replace(self, job=job) for job in meant(self.job))
+        return tests[0] if len(tests) == 1 else _Operation("&&", tests)
+
     def _tests(self) -> Iterator["_Test"]:
         yield self
 
@@ -116,16 +124,19 @@ class _Operation(Condition):
         ]
         return f"!{parts[0]}" if self.symbol == "!" else f" {self.symbol} ".join(parts)
 
+    def expand(self, meant: Callable[[str], list[str]]) -> Condition:
+        return _Operation(self.symbol, tuple(part.expand(meant) for part in self.parts))
+
     def _tests(self) -> Iterator[_Test]:
         for part in self.parts:
             yield from part._tests()
 
 
-def parse(expression: str) -> Condition:
-    """Raise ValueError with the cause if `expression` is malformed."""
+def parse(expression: str, patterns: bool = False) -> Condition:
+    """Raise ValueError with the cause if it is malformed. With `patterns`, any text is a name."""
     if len(expression) > _MAX_LENGTH:
         raise ValueError(f"is longer than {_MAX_LENGTH:,} characters")
-    parser = _Parser(expression.strip())
+    parser = _Parser(expression.strip(), patterns)
     condition = parser.either(0)
     if parser.tokens:
         raise ValueError(f"expected && or || before {parser.tokens[-1]!r}")
@@ -133,7 +144,8 @@ def parse(expression: str) -> Condition:
 
 
 class _Parser:
-    def __init__(self, text: str) -> None:
+    def __init__(self, text: str, patterns: bool) -> None:
+        self._patterns = patterns
         self.tokens: list[str] = []
         position = 0
         while position < len(text):
@@ -175,6 +187,8 @@ class _Parser:
 
     def _name(self) -> str:
         name = self._next("a job's name").strip("\"'")
+        if self._patterns and re.search(r"[\w*]", name):
+            return name
         if "*" in name or "[" in name:
             raise ValueError(f"{name!r}: name a whole job, with no wildcard or array index")
         if not _NAME.fullmatch(name):

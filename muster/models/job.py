@@ -5,7 +5,16 @@ from typing import Annotated, Literal, Self
 
 from pydantic import AwareDatetime, Field, model_validator
 
-from muster.models.controls import Hook, Notify, Preemption, Sweep, Topology, Volume
+from muster.models.controls import (
+    Hook,
+    Notify,
+    OutputFiles,
+    Preemption,
+    Sweep,
+    Topology,
+    Volume,
+    WarningSignal,
+)
 from muster.models.policies import Action, Policy, SuccessRule
 from muster.models.schedules import Recurrence
 from muster.values.base import Json, Spec
@@ -14,7 +23,7 @@ from muster.values.scalars import Count, Integer, Positive, Text
 
 SecretName = Annotated[str, Field(pattern=r"^[A-Za-z_][-.A-Za-z0-9_]{0,252}$")]
 QueueScope = Literal["Cluster", "Namespaced"]
-_LOCAL_PLUGINS = frozenset({"env", "batch", "jobset", "kubeflow", "lsf"})
+_LOCAL_PLUGINS = frozenset({"env", "batch", "jobset", "kubeflow", "lsf", "slurm"})
 
 
 class TaskDependency(Spec):
@@ -137,6 +146,10 @@ class Job(Spec):
     run_limit: Duration | None = Field(
         default=None, description="Limit on each attempt, or on each element of a sweep."
     )
+    warning_signal: WarningSignal | None = None
+    relay_signals: bool | None = Field(
+        default=None, description="SIGTERM goes to all of the command's processes. Needs /bin/sh."
+    )
     running_estimate: Duration | None = None
     pending_limit: Duration | None = None
     eligible_pending_limit: Duration | None = Field(
@@ -147,6 +160,7 @@ class Job(Spec):
     sweep: Sweep | None = None
     pre_exec: Hook | None = None
     post_exec: Hook | None = None
+    output_files: OutputFiles | None = None
     notify: Notify | None = None
     profile: str | None = None
     plugins: dict[str, list[str]] | None = None
@@ -168,6 +182,10 @@ class Job(Spec):
     candidate_nodes: list[str] | None = None
 
     group: str | None = Field(default=None, description="The fair-share group.")
+    number: Positive | None = Field(default=None, description="Given by `bsub` and `sbatch`.")
+    title: str | None = Field(
+        default=None, max_length=256, description="Its name in a script, which jobs may share."
+    )
     description: str | None = None
     labels: dict[str, Text] | None = None
     annotations: dict[str, Text] | None = None

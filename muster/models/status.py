@@ -87,6 +87,8 @@ class JobStatus(Model):
     workflow_id: str | None = None
     run_id: str | None = Field(default=None, description="The workflow's run that ended the job.")
     uid: str | None = Field(default=None, description="Tells this run of the name from others.")
+    number: int | None = Field(default=None, description="Of a job from `bsub` or `sbatch`.")
+    title: str | None = Field(default=None, description="Its name in its script.")
     submitter: str | None = Field(
         default=None,
         description="A Kubernetes user, else `temporal:NAMESPACE` or `namespace:NAMESPACE`.",

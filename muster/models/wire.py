@@ -83,6 +83,12 @@ class SubmittedJobs(Model):
     warnings: list[str] = Field(default_factory=list)
 
 
+class TakenNumbers(Model):
+    """Job numbers that no other request gets."""
+
+    first: int
+
+
 class JobPage(Model):
     """Jobs, without their timelines and results."""
 

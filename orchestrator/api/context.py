@@ -11,6 +11,7 @@ from muster.models.status import JobStatus
 from muster.models.wire import API_ROOT, Unauthorized
 from orchestrator.api.access import JOBS, LOGS, Access, Caller
 from orchestrator.api.problems import DOCUMENTED
+from orchestrator.backend.job_numbers import job_named
 from orchestrator.service import Service
 
 NAME_PATTERN = r"^[a-z0-9]([-a-z0-9.]{0,251}[a-z0-9])?$"
@@ -74,9 +75,11 @@ def new_router(tag: str) -> APIRouter:
 
 
 def _job_for(verb: str) -> Callable[..., Awaitable[JobKey]]:
-    async def authorised(namespace: _Name, name: _Name, caller: TheCaller) -> JobKey:
+    async def authorised(
+        namespace: _Name, name: _Name, caller: TheCaller, service: TheService
+    ) -> JobKey:
         await caller.require(verb, JOBS, namespace)
-        return JobKey(namespace, name)
+        return JobKey(namespace, job_named(service.context.view, namespace, name))
 
     return authorised
 

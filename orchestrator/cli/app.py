@@ -11,7 +11,7 @@ import typer
 from orchestrator.cli.admin import dev, doctor, recover, servers
 from orchestrator.cli.cluster import cluster, gpus, simulate, snapshot, usage
 from orchestrator.cli.jobs import control, flows, history, jobs, logs, schedules, wait, why
-from orchestrator.cli.submit import apply, bsub, dryrun, rerun, schema, submit, validate
+from orchestrator.cli.submit import apply, dryrun, rerun, schema, scripts, submit, validate
 
 app = typer.Typer(
     add_completion=False,
@@ -49,7 +49,8 @@ def muster(
 app.command()(dev.demo)
 app.command()(dev.dev)
 app.command(cls=submit.WithCommandLine)(submit.submit)
-app.command(cls=bsub.WithLsfOptions)(bsub.bsub)
+app.command(cls=scripts.WithOwnParser)(scripts.bsub)
+app.command(cls=scripts.WithOwnParser)(scripts.sbatch)
 app.command()(apply.apply)
 app.command()(validate.validate)
 app.command()(schema.schema)

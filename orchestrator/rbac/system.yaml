@@ -16,7 +16,7 @@
   verbs: [get]
 - apiGroups: [""]
   resources: [configmaps]
-  resourceNames: [muster-usage, muster-mark]
+  resourceNames: [muster-usage, muster-mark, muster-job-numbers]
   verbs: [get, patch]
 
 # Records that wait for the archive's database during an outage.

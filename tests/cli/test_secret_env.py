@@ -30,14 +30,14 @@ def test_a_copied_value_is_in_the_jobs_secret_and_nowhere_else(
     (tmp_path / "saved.json").write_text(planned)
     assert "--env TOKEN" in muster("submit", tmp_path / "saved.json", code=1).err
     muster("submit", "--env=TOKEN", tmp_path / "saved.json")
-    muster("bsub", "-J", "lsf", "-env", "TOKEN", script)
+    lsf = muster("bsub", "-o", "json", "-env", "TOKEN", script).json()["name"]
     monkeypatch.setenv("TOKEN", "changed since")
     muster("rerun", "typed", "--name=again")
     muster("rerun", "typed", "--name=fresh", "--env=TOKEN", "--wait")
     assert (tmp_path / "fresh").read_text() == "changed since"
 
     stored = [planned, sandbox.component(service.name).log.read_text()]
-    for name in ("typed", "saved", "lsf", "again"):
+    for name in ("typed", "saved", lsf, "again"):
         assert client.wait(name, timeout=90).phase is Phase.SUCCEEDED
         assert (tmp_path / name).read_text() == VALUE
         handle = temporal.client.get_workflow_handle(f"{namespace}/{name}")

@@ -1,14 +1,8 @@
 """Small documents for the tests of the readers."""
 
-import shlex
-from datetime import UTC, datetime
-
 import pytest
 
 from activities.rendering import build_pod
-from muster.bsub.options import parse_arguments
-from muster.bsub.submission import read_submission
-from muster.bsub.translation import BsubCaller
 from muster.errors import InvalidJob
 from muster.manifests import read_job
 
@@ -123,15 +117,3 @@ def child(name, replicas=1, pods=1, annotations=None, **spec):
 def jobset(*children, **spec):
     spec["replicatedJobs"] = list(children)
     return manifest("jobset.x-k8s.io/v1alpha2", "JobSet", spec)
-
-
-CALLER = BsubCaller({"TOKEN": "a$(b)", "SECRET": "x"}, datetime(2030, 12, 31, 12, 0, tzinfo=UTC))
-
-
-def submit(line):
-    return read_submission(parse_arguments(shlex.split(line)), CALLER)
-
-
-def bsub(line):
-    [job] = submit(line)[0].jobs
-    return job

@@ -27,7 +27,9 @@ def test_bsub_runs_an_array_in_a_profile(caller, kube, namespace):
     command = f'echo "$FROM $WORD $LSB_JOBID $LSB_JOBINDEX $(echo sub)" {REPORT}'
     options = ("-K", "-o", "json", "-app", "p", "-J", "scan[3-4]", "-env", "WORD=$(FROM)$$")
     status = muster("bsub", *options, command).json()
-    assert messages(status) == [f"profile $(FROM)$$ scan {index} sub" for index in (3, 4)]
+    assert messages(status) == [
+        f"profile $(FROM)$$ {status['number']} {index} sub" for index in (3, 4)
+    ]
 
 
 def test_a_tf_job_ends_with_its_workers(batch):

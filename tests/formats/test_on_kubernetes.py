@@ -6,7 +6,8 @@ from activities.rendering import build_companions, build_hook_pod, build_pod
 from activities.rendering.companions import build_claims
 from muster.manifests.checks.shapes import SHAPES
 from muster.models.controls import Hook
-from tests.formats.builders import batch, bsub, child, jobset, native, read, task, training
+from tests.formats.builders import batch, child, jobset, native, read, task, training
+from tests.scripts.builders import bsub
 
 CLAIM = {"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Gi"}}}
 JOBS = {

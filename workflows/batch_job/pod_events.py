@@ -126,6 +126,8 @@ class PodEventHandler:
         if launch.hook == "post":
             return self._end(Phase.FAILED, "PostExecFailed", cause)
         self._blame(run)
+        if launch.hook and (pause := self._retries.use_pre_exec_requeue(run)) is not None:
+            return self._end(Phase.QUEUED, "PreExecFailed", cause, pause=pause)
         if launch.hook:
             return self._act(Action.RESTART_JOB, Event.POD_FAILED, run)
         if run.exit_code in (job.requeue_exit_codes or ()) and self._retries.use_requeue(run):

@@ -13,6 +13,8 @@ from workflows.batch_job.state import PodRun, Tally
 _NODES_TO_AVOID = 16
 _DEFAULT_MAX_REQUEUE = 100
 _DEFAULT_TASK_RESTARTS = 3
+_NO_REQUEUE = 99
+"""The exit code with which, in LSF, a pre-execution command says that it never will succeed."""
 _STEADY_SECONDS = 600.0
 """A pod that has lasted this long starts its back-off afresh, as a container does."""
 
@@ -54,6 +56,14 @@ class Retries:
             return _increase(self._indexes.of(run.launch.task).requeues, run.launch.index) <= limit
         self._tally.requeues += 1
         return self._tally.requeues <= limit
+
+    def use_pre_exec_requeue(self, run: PodRun) -> float | None:
+        """Count a failed preExec pod, and return the pause. None if it does not requeue the job."""
+        limit = self._job.pre_exec and self._job.pre_exec.max_requeue
+        if not limit or run.exit_code == _NO_REQUEUE or self._tally.pre_exec_requeues >= limit:
+            return None
+        self._tally.pre_exec_requeues += 1
+        return policies.retry_pause(self._job, self._tally.pre_exec_requeues)
 
     def passes_backoff_limit(self, run: PodRun) -> bool:
         """Count a failed pod against its task's `backoffLimit`, if that has one."""

@@ -135,6 +135,7 @@ class Tally(Model):
     tasks: dict[str, TaskProgress] = Field(default_factory=dict)
     retries: int = 0
     requeues: int = 0
+    pre_exec_requeues: int = 0
     setbacks: int = 0
     """Failures to start in a row that were not the job's fault. They lengthen its pause."""
     obstructed: bool = False

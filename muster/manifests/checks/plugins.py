@@ -66,7 +66,8 @@ _DEFAULTS: dict[str, Options] = {
     "batch": {"indexed": "false"},
     "jobset": {"subdomain": "", "pods-per-job": "", "coordinator": ""},
     "kubeflow": {},
-    "lsf": {},
+    "lsf": {"slots": "", "directory": "", "login-shell": ""},
+    "slurm": {"slots": "", "directory": ""},
 }
 _IMPLIED = {
     "mpi": ("ssh", "svc"),
@@ -97,6 +98,12 @@ def plugin_options(job: Job) -> dict[str, Options]:
     return {name: _options(name, tuple(named.get(name, ()))) for name in sorted(every)}
 
 
+def script_options(job: Job) -> Options:
+    """Those of the lsf or slurm plugin. With `slots`, only the first pod runs its command."""
+    plugins = plugin_options(job)
+    return plugins.get("lsf") or plugins.get("slurm") or {}
+
+
 def pods_per_job(job: Job, task: Task) -> int | None:
     """In a JobSet, the size of each of the task's child Jobs."""
     options = plugin_options(job).get("jobset")
@@ -114,10 +121,20 @@ def check_plugins(job: Job, reading: Reading) -> None:
         if roles and not any(options[role] in tasks for role in roles):
             cause = f"no task is named {options[roles[0]]!r}; name one with --{roles[0]}=TASK"
             raise FieldError(path, cause)
+        if name in ("lsf", "slurm") and options["slots"]:
+            _check_slots(job, options["slots"], path)
         if options.get("wait-master-enabled") == "true":
             reading.warn(path, "--wait-master-* is ignored; workers wait for the master themselves")
         if name == "mpi" and options["port"] not in ("22", plugin_options(job)["ssh"]["ssh-port"]):
             reading.warn(path, "--port is ignored; give the ssh plugin --ssh-port instead")
+
+
+def _check_slots(job: Job, slots: str, path: str) -> None:
+    counts = slots.split(",")
+    if len(counts) != len(job.tasks) or not all(re.fullmatch("[1-9][0-9]{0,5}", n) for n in counts):
+        raise FieldError(path, "--slots must have a number up to 999999 for each task, such as 4,2")
+    if not job.sweep and (job.tasks[0].total != 1 or (job.size > 1 and not job.has_peers)):
+        raise FieldError(path, "--slots needs a first task of one pod, and peer names")
 
 
 @lru_cache(maxsize=256)

@@ -35,6 +35,7 @@ def check_job(job: Job) -> None:
     _check_dependencies(job)
     _check_times(job)
     _check_volumes(job)
+    _check_supervision(job)
 
 
 def _check_names(job: Job) -> None:
@@ -233,6 +234,22 @@ def _check_times(job: Job) -> None:
             raise FieldError(path, f"the year {time.year} is out of range")
     if job.begin_time and job.deadline and job.deadline <= job.begin_time:
         raise FieldError("deadline", "must be after beginTime")
+
+
+def _check_supervision(job: Job) -> None:
+    """Muster can put itself in front of a command, but not of an image's own entry point."""
+    if job.post_exec and job.post_exec.max_requeue is not None:
+        raise FieldError("postExec.maxRequeue", "belongs in preExec")
+    asked = {
+        "warningSignal": job.warning_signal,
+        "relaySignals": job.relay_signals,
+        "outputFiles": job.output_files,
+    }
+    for field in (field for field, value in asked.items() if value and not job.profile):
+        for position, task in enumerate(job.tasks):
+            if not (task.template.get("spec", {}).get("containers") or [{}])[0].get("command"):
+                path = f"tasks[{position}].template.spec.containers[0].command"
+                raise FieldError(path, f"is required with {field}")
 
 
 def _check_volumes(job: Job) -> None:

@@ -15,13 +15,15 @@ from muster.models.wire import (
     STATUS_CODES,
     SubmittedJob,
     SubmittedJobs,
+    TakenNumbers,
     TooLarge,
     skipped_objects,
 )
-from orchestrator.api.access import Caller
+from orchestrator.api.access import JOBS, Caller
 from orchestrator.api.bodies import ADVICE, MAX_JOBS, RequestBody
 from orchestrator.api.context import NAME_PATTERN, TheCaller, TheService, as_seen_by, new_router
 from orchestrator.api.deferred import Deferred
+from orchestrator.backend.job_numbers import take_numbers
 from orchestrator.backend.jobs import Jobs
 from orchestrator.backend.secret_values import take_secrets
 from orchestrator.service import Service
@@ -48,6 +50,18 @@ RequestKey = Annotated[
 ]
 
 router = new_router("jobs")
+
+
+@router.post("/job-numbers")
+async def take_job_numbers(
+    caller: TheCaller,
+    service: TheService,
+    namespace: Annotated[str, Query(pattern=NAME_PATTERN)] = "default",
+    count: Annotated[int, Query(ge=1, le=MAX_JOBS)] = 1,
+) -> TakenNumbers:
+    """Numbers in a row, for the `number` of jobs that are about to be submitted."""
+    await caller.require("create", JOBS, namespace)
+    return TakenNumbers(first=await take_numbers(service.context, count))
 
 
 @router.post(

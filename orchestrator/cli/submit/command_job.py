@@ -8,6 +8,7 @@ from pathlib import PurePath
 from muster.errors import InvalidJob
 from muster.manifests.readers.short import DEFAULT_CPU, DEFAULT_IMAGE, protect
 from muster.values.base import Json
+from muster.values.pod_templates import add_volume, set_grace
 from muster.values.scalars import literal
 from orchestrator.cli.options import resource_requirements
 
@@ -26,6 +27,8 @@ def pod_template(
     env: Sequence[str],
     workdir: str | None,
     parameters: Collection[str],
+    volumes: Sequence[str] = (),
+    grace: str | None = None,
 ) -> Json:
     variables = read_variables(env)
     known = {*variables, *parameters}
@@ -41,7 +44,26 @@ def pod_template(
         "workingDir": workdir,
         "resources": resource_requirements({"cpu": DEFAULT_CPU, **amounts}),
     }
-    return {"spec": {"containers": [{key: value for key, value in container.items() if value}]}}
+    template = {"spec": {"containers": [{key: value for key, value in container.items() if value}]}}
+    edits = [("--volume", add_volume, text) for text in volumes]
+    for option, edit, text in edits + ([("--grace", set_grace, grace)] if grace else []):
+        try:
+            edit(template, text)
+        except ValueError as error:
+            raise InvalidJob(f"{option}: {error}") from None
+    return template
+
+
+def is_shell(program: str) -> bool:
+    """A shell would keep SIGTERM from the programs that it runs."""
+    return re.fullmatch(r"(ba|da|k|z|a)?sh|.*\.(ba)?sh", PurePath(program).name) is not None
+
+
+def warning_of(text: str) -> Json:
+    signal, at, before = text.partition("@")
+    if not at:
+        raise InvalidJob(f"--signal: expected NAME@DURATION, such as USR1@5m, not {text!r}")
+    return {"signal": signal, "before": before}
 
 
 def sweep_of(array: str | None, parameters: Sequence[str], max_parallel: int | None) -> Json | None:

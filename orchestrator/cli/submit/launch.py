@@ -2,7 +2,7 @@
 
 import os
 import threading
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import TYPE_CHECKING
 
 from muster.errors import InvalidJob, JobNotFound, MusterError
@@ -27,6 +27,7 @@ def launch(
     follow: bool = False,
     timeout: float | None = None,
     output: Format = Format.TEXT,
+    announce_each: Callable[[SubmittedJob], None] | None = None,
 ) -> None:
     """With `wait`, `follow` or a timeout, exits as the jobs did.
 
@@ -41,7 +42,10 @@ def launch(
         raise InvalidJob("a schedule has no end to wait for")
     with connect() as client:
         submitted = send(client, jobs, values, rerun_of)
-        if output is Format.TEXT:
+        if output is Format.TEXT and announce_each:
+            for job in submitted:
+                announce_each(job)
+        elif output is Format.TEXT:
             announce(submitted, err=follow)
         elif not wait:
             print_statuses(submitted)

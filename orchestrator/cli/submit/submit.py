@@ -28,7 +28,7 @@ from orchestrator.cli.terminal import print_warnings
 
 _COMMAND = "muster.command"
 _ONLY_WITH_A_COMMAND = (
-    *("replicas", "min", "cpu", "memory", "gpu", "image", "workdir"),
+    *("replicas", "min", "cpu", "memory", "gpu", "image", "workdir", "volume", "grace"),
     *("array", "sweep", "max_parallel"),
 )
 
@@ -62,6 +62,9 @@ def submit(
     priority: Priority = None,
     priority_class: Annotated[str | None, _option("NAME", "A PriorityClass.")] = None,
     run_limit: Annotated[str | None, _option("DURATION", "Limit on each attempt.")] = None,
+    signal: Annotated[
+        str | None, _option("NAME@DURATION", "A signal this long before the limit: USR1@5m.")
+    ] = None,
     retries: Annotated[int | None, _option("COUNT", "Retries after a failure.")] = None,
     after: Annotated[
         list[str] | None, _option("JOB", "Start when that job has succeeded. Repeatable.")
@@ -91,6 +94,12 @@ def submit(
         ),
     ] = None,
     workdir: Annotated[str | None, _option("PATH", "The command's directory.")] = None,
+    volume: Annotated[
+        list[str] | None, _option("CLAIM:PATH[:ro]", "Mount a volume claim. Repeatable.")
+    ] = None,
+    grace: Annotated[
+        str | None, _option("DURATION", "From SIGTERM to SIGKILL. Default 30s.")
+    ] = None,
     array: Annotated[
         str | None, _option("INDEXES", "One pod for each index, such as 1-100 or 1-100%10.")
     ] = None,
@@ -109,10 +118,12 @@ def submit(
     replace what the files say. A command gets 1 CPU unless --cpu says otherwise.
     """
     from orchestrator.cli.submit.command_job import (
+        is_shell,
         name_prefix,
         pod_template,
         read_variables,
         sweep_of,
+        warning_of,
     )
 
     command = ctx.meta.get(_COMMAND)
@@ -129,6 +140,7 @@ def submit(
         "priority": priority,
         "priorityClassName": priority_class,
         "runLimit": run_limit,
+        "warningSignal": warning_of(signal) if signal else None,
         "maxRetry": retries,
         "dependsOn": " && ".join(conditions) or None,
         "hold": hold or None,
@@ -144,11 +156,14 @@ def submit(
             amounts=resource_amounts(cpu, memory, gpu),
             env=env or (),
             workdir=workdir,
+            volumes=volume or (),
+            grace=grace,
             parameters=(elements or {}).get("parameters", ()),
         )
         document = {
             "generateName": name_prefix(command[0]),
             "minAvailable": min,
+            "relaySignals": is_shell(command[0]) or None,
             "sweep": elements,
             "tasks": [{"name": "worker", "replicas": replicas, "template": template}],
         }

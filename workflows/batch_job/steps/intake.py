@@ -97,7 +97,8 @@ async def queue(job: Job, state: WorkflowState, reporter: Reporter) -> Queued:
     queued = await _store(wanted, state)
     if queued.owned and queued.ticket.key == job.key:
         # After a crash the record may be ahead of this run, so only what was resolved is taken.
-        for field in ("queue", "priority", "run_limit", "mode", "warnings", "uid", "submitter"):
+        resolved = ("queue", "priority", "run_limit", "mode", "warnings")
+        for field in (*resolved, "uid", "submitter", "number", "title"):
             setattr(state.status, field, getattr(queued.status, field))
         reporter.stored(wanted.request, queued.status)
     return queued

@@ -62,6 +62,7 @@ async def _bind(context: JobContext) -> Outcome | None:
         launches=launches,
         first=not state.round.launched,
         busy=busy,
+        run_limit_at=_run_limit_at(context, now) if context.job.warning_signal else None,
         variables=pod_variables(),
         revision=context.reporter.revision(),
     )
@@ -91,6 +92,15 @@ async def _bind(context: JobContext) -> Outcome | None:
     outcome = handler.to_setback(bound.setback, launches)
     state.tally.obstructed = bool(outcome) and bound.setback.reproducible
     return outcome
+
+
+def _run_limit_at(context: JobContext, now: float) -> float | None:
+    job, state = context.job, context.state
+    limit = job.run_limit or state.status.run_limit
+    start = now if job.sweep else state.round.clock_started_at or now
+    # Under another scheduler the pods may yet wait for long, so they count from their own start.
+    waits = context.ticket.mode is not Mode.MUSTER and job.run_limit
+    return start + limit if limit and not waits else None
 
 
 def _may_wait(job: Job) -> bool:

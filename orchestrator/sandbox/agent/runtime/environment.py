@@ -24,6 +24,8 @@ def base_environment(hostname: str, home: Path) -> dict[str, str]:
     """What an image and a runtime would provide. The host's other variables stay out."""
     path = [str(Path(sys.executable).parent), os.environ.get("PATH", os.defpath)]
     inherited = {name: os.environ[name] for name in _INHERITED if name in os.environ}
+    # Open MPI names its shared memory by the machine, which here is the same for every pod.
+    inherited["OMPI_MCA_btl_vader_backing_directory"] = str(home)
     return {**inherited, "PATH": os.pathsep.join(path), "HOME": str(home), "HOSTNAME": hostname}
 
 

@@ -7,13 +7,10 @@ import sys
 import pytest
 
 from muster.errors import InvalidJob
-from tests.formats.builders import batch, bsub, env_of, read, submit
+from tests.formats.builders import batch, env_of, read
+from tests.scripts.builders import bsub, container, per_pod, submit
 
 HOSTNAME = "kubernetes.io/hostname"
-
-
-def container(job):
-    return job.tasks[0].template["spec"]["containers"][0]
 
 
 def node_terms(task):
@@ -37,7 +34,16 @@ def output_of(job):
         ("-g /a/b", {"annotations": {"lsf.ibm.com/jobGroup": "/a/b"}}),
         ("-J sim -Jd 'first try'", {"name": "sim", "description": "first try"}),
         ("-J 'sim[1-100:2]%10'", {"sweep": {"indexes": "1-100:2", "maxParallel": 10}}),
-        ("-n8", {"minAvailable": 8}),
+        ("-q 'Night_A day'", {"queue": "night-a"}),
+        (
+            "-o a.%J.%I -e logs/",
+            {"outputFiles": {"stdout": "a.%j.%a", "stderr": "logs/%j.err", "append": True}},
+        ),
+        ("-oo 100%.log", {"outputFiles": {"stdout": "100%%.log"}}),
+        ("-wa SIGUSR2 -wt 1:05", {"warningSignal": {"signal": "USR2", "before": "1h5m"}}),
+        ("-wa USR2", {"warningSignal": None}),
+        ("-nnodes 2", {"minAvailable": 2, "exclusive": True}),
+        ("-app kube -n8", {"minAvailable": 8}),
         ("-m 'n1 n2' -x", {"candidateNodes": ["n1", "n2"], "exclusive": True}),
         ("-W 1:30 -We 45", {"runLimit": "1h30m", "runningEstimate": "45m"}),
         ("-ptl 60 -eptl 0:05", {"pendingLimit": "1h", "eligiblePendingLimit": "5m"}),
@@ -50,10 +56,10 @@ def output_of(job):
         ("-Q '75 3'", {"requeueExitCodes": [3, 75], "rerunnable": False}),
         ("-Q 'all ~1' -r", {"requeueExitCodes": list(range(2, 256)), "rerunnable": True}),
         ("-app kube -U maint", {"profile": "kube", "reservation": "maint"}),
-        ("-E 'df /data'", {"preExec": {"command": ["/bin/sh", "-c", "df /data"]}}),
+        ("-E 'df /data'", {"preExec": {"command": ["/bin/sh", "-c", "df /data"], "maxRequeue": 5}}),
         ("-Ep 'echo $$'", {"postExec": {"command": ["/bin/sh", "-c", "echo $$$$"]}}),
         ("-B -N -u ada", {"notify": {"onStart": True, "onEnd": True, "recipient": "ada"}}),
-        ("-n 4 -R 'span[hosts=1]'", {"topology": {"required": HOSTNAME}}),
+        ("-app p -n 4 -R 'span[hosts=1]'", {"topology": {"required": HOSTNAME}}),
     ],
 )
 def test_options_become_native_fields(options, fields):
@@ -63,9 +69,9 @@ def test_options_become_native_fields(options, fields):
 
 def test_resources():
     job = bsub("-n 2,4 -M 8GB -R 'rusage[mem=4000:tmp=1.5G]' -gpu num=2 run")
-    assert (job.min_available, job.size) == (2, 4)
+    assert job.size == 1
     assert container(job)["resources"] == {
-        "requests": {"cpu": "1", "memory": "4000Mi", "ephemeral-storage": "1572864Ki"},
+        "requests": {"cpu": "2", "memory": "4000Mi", "ephemeral-storage": "1572864Ki"},
         "limits": {"memory": "8Gi", "nvidia.com/gpu": "2"},
     }
 
@@ -98,10 +104,11 @@ def test_select_is_node_affinity():
     assert container(job)["resources"]["requests"]["memory"] == "2Gi"
 
 
-def test_ptile():
-    assert bsub("-n 8 -R span[ptile=4] run").tasks[0].topology.partition.size == 4
+def test_with_a_profile_every_pod_runs_the_command():
+    assert bsub("-app p -n 8 -R span[ptile=4] run").tasks[0].topology.partition.size == 4
     assert (
-        "podAntiAffinity" in bsub("-n 2 -R span[ptile=1] run").tasks[0].template["spec"]["affinity"]
+        "podAntiAffinity"
+        in bsub("-app p -n 2 -R span[ptile=1] run").tasks[0].template["spec"]["affinity"]
     )
 
 
@@ -111,8 +118,7 @@ def test_a_hostfile_pins_each_pod(tmp_path):
     pinned = [
         (node_terms(task)[0]["matchFields"][0]["values"], task.replicas) for task in job.tasks
     ]
-    assert pinned == [(["n1"], 3), (["n2"], 1)]
-    assert env_of(job, "host1")["LSB_TASKID"] == "3"
+    assert (pinned, per_pod(job, "cpu")) == ([(["n1"], 1), (["n2"], 1)], "3 1")
 
 
 def test_only_named_variables_travel():
@@ -123,9 +129,54 @@ def test_only_named_variables_travel():
     assert (env["LSB_JOBID"], env["LSB_JOBINDEX"], "SECRET" in env) == ("a", "7", False)
 
 
-def test_an_illegal_name_maps_alike_in_dependencies():
-    name = bsub("-J My_Job run").name
-    assert bsub("-w 'done(My_Job)' run").depends_on == f"done({name})"
+@pytest.mark.parametrize(
+    ("options", "cpus", "memory", "gpus"),
+    [
+        ("-n 8 -gpu num=1", "8", "0", "1"),
+        ("-n 10 -R 'span[ptile=4] rusage[mem=1GB]' -gpu num=2", "4 4 2", "1Gi 1Gi 1Gi", "2 2 2"),
+        (
+            "-n 3 -R 'span[ptile=2] rusage[mem=500/task]' -gpu num=1/task",
+            "2 1",
+            "1000Mi 500Mi",
+            "2 1",
+        ),
+        ("-n 4 -R 'span[ptile=2] rusage[mem=4G/job]'", "2 2", "2Gi 2Gi", "0 0"),
+        ("-n 2 -R 'affinity[core(3):cpubind=core]'", "6", "0", "0"),
+        ("-n 4 -R span[ptile=2] -R span[hosts=1]", "4", "0", "0"),
+        ("-R 'select[ngpus>0] rusage[ngpus_excl_p=2]'", "1", "0", "2"),
+        ("-J 'a[1-9]' -n 4 -R span[ptile=2] -gpu -", "4", "0", "2"),
+    ],
+)
+def test_slots_are_laid_over_hosts(options, cpus, memory, gpus):
+    job = bsub(f"{options} run")
+    amounts = [per_pod(job, name) for name in ("cpu", "memory", "nvidia.com/gpu")]
+    assert amounts == [cpus, memory, gpus]
+
+
+def test_the_sites_unit():
+    assert per_pod(bsub("-R rusage[mem=16] run", LSF_UNIT_FOR_LIMITS="GB"), "memory") == "16Gi"
+
+
+@pytest.mark.parametrize("model", ["V100-32G", "TeslaV100_SXM2_32GB"])
+def test_a_model_with_its_memory_is_a_whole_gpu(model):
+    written = bsub(f"-gpu num=1:gmodel={model} run").tasks[0].template["metadata"]["annotations"]
+    wanted = {"gpu": "1", "gpu-model": "V100", "gpu-memory": "29491Mi"}
+    assert written == {f"muster.sh/{key}": value for key, value in wanted.items()}
+
+
+def test_harmless_options_warn():
+    warnings = submit("-c 2:00 -C 0 -gpu mps=yes -R 'select[ut<0.5] same[model]' run").warnings
+    assert len(warnings) == 5 and all("ignored" in each for each in warnings)
+
+
+def test_all_refusals_come_in_one_message(tmp_path):
+    (tmp_path / "a").write_text(
+        "#BSUB -a openmpi -W soon\n#BSUB -R rusage[lic=1]\n#BSUB \u2013n 2\nrun"
+    )
+    with pytest.raises(InvalidJob) as caught:
+        submit(f"-XF {tmp_path}/a")
+    for part in ("5 things", "-XF", "line 1: -a", "line 1: -W", "line 2: -R", "plain hyphen"):
+        assert part in str(caught.value)
 
 
 @pytest.mark.stack
@@ -148,9 +199,9 @@ echo "$LSB_JOBINDEX:$1"
 def test_a_script_on_standard_input(monkeypatch):
     data = SCRIPT.replace("\n", "\r\n").encode("utf-8-sig")
     monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(data)))
-    bundle, waits = submit("-q day")
-    [job] = bundle.jobs
-    assert (job.name, job.queue, job.size, job.description) == ("sim", "day", 2, "run #1")
+    submission = submit("-q day")
+    job, waits = submission.jobs[0].job, "-K" in submission.options
+    assert (job.name, job.queue, job.size, job.description) == ("sim", "day", 1, "run #1")
     assert waits and not job.exclusive
     assert output_of(job) == "7:\n"
 
@@ -166,7 +217,7 @@ def test_a_script_file_travels_with_its_arguments_and_interpreter(tmp_path):
 def test_a_pack_is_checked_whole(tmp_path):
     pack = tmp_path / "pack"
     pack.write_text("# two jobs\n-J a run\n\n-J b -q day -w a run\n")
-    jobs = submit(f"-q night -pack {pack}")[0].jobs
+    jobs = [each.job for each in submit(f"-q night -pack {pack}").jobs]
     assert [(job.name, job.queue) for job in jobs] == [("a", "night"), ("b", "day")]
     pack.write_text("-J a run\n-W soon run\n")
     with pytest.raises(InvalidJob, match="pack, line 2: -W: expected"):
@@ -180,20 +231,23 @@ def test_a_pack_is_checked_whole(tmp_path):
             (f"{name} x run", f"{name} is not supported: it needs LSF's own daemons; ")
             for name in ("-Lp", "-a", "-ext", "-f", "-jsdl", "-stage")
         ),
-        ("-o out.%J run", "-o is not supported: read the output with `muster logs`"),
+        ("-M 16 run", "write 16GB, or set LSF_UNIT_FOR_LIMITS=GB"),
+        ("-M 8000000 run", "LSF_UNIT_FOR_LIMITS=KB"),
+        ("-wa KILL -wt 1 run", "expected one of the signals"),
+        ("-n 5000 -R span[ptile=2] run", "at most 1,000 hosts"),
+        ("-gpu num=x run", "expected a whole number"),
         ("-XF run", "-XF is not supported"),
         ("-q", "-q needs a value"),
         ("-env all run", "all your secrets"),
         ("-env ABSENT run", "ABSENT is not set"),
         ("-n 4,2 run", "-n: expected a whole number from 4 up"),
-        ("-n 2 -J a[1-3] run", "takes no -n"),
+        ("-app p -n 2 -J a[1-3] run", "no -n"),
         ("-b 25:00 run", "-b: hour must be in 0..23"),
         ("-t 2:30:9:00 run", "is not a date"),
-        ("-R affinity[core] run", "affinity[] is not supported"),
-        ("-R select[r15s<1] run", "r15s is a load index"),
+        ("-R affinity[socket] run", "affinity[socket] is not supported"),
         ("-R 'select[a && (b || c)]' run", "cannot read"),
         ("-R 'rusage[mem=1' run", "cannot read"),
-        ("-gpu mps=yes run", "'mps=yes' is not supported"),
+        ("-gpu mig=3/2 run", "'mig=3/2' is not supported"),
         ("-Q 'EXCLUDE(3)' run", "'EXCLUDE(3)' is not supported"),
     ],
 )

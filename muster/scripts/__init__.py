@@ -1,0 +1,1 @@
+"""What `bsub` and `sbatch` share: script files, hosts, and job numbers."""

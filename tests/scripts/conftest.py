@@ -1,0 +1,1 @@
+from tests.cli.conftest import cluster, no_surroundings  # noqa: F401
