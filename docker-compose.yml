@@ -4,13 +4,20 @@ name: muster
 x-muster: &muster
   build: .
   volumes: ["credentials:/credentials:ro"]
-  networks: [default, temporal]
+  networks: [default, temporal, archive]
   environment:
     KUBECONFIG: /credentials/kubeconfig
     TEMPORAL_HOST: temporal:7233
     MUSTER_TEMPORAL_UI_URL: http://localhost:8233
     # Its traffic never leaves this machine.
     MUSTER_PLAIN_HTTP: "true"
+    MUSTER_DATABASE_URL: postgresql://muster:muster@database/muster
+    MUSTER_STORE_URL: s3://muster
+    AWS_ENDPOINT_URL: http://store:8333
+    AWS_ALLOW_HTTP: "true"
+    AWS_REGION: us-east-1
+    AWS_ACCESS_KEY_ID: muster
+    AWS_SECRET_ACCESS_KEY: muster-compose
 
 services:
   postgres:
@@ -63,6 +70,29 @@ services:
     depends_on:
       temporal: {condition: service_healthy}
 
+  database:
+    image: postgres:18
+    networks: [archive]
+    environment:
+      POSTGRES_USER: muster
+      POSTGRES_PASSWORD: muster
+    volumes: ["database:/var/lib/postgresql"]
+
+  store:
+    image: chrislusf/seaweedfs:4.18
+    networks: [archive]
+    entrypoint: [weed, server, -s3, -dir=/data]
+    command:
+      - -ip=127.0.0.1
+      - -ip.bind=127.0.0.1
+      - -s3.ip.bind=0.0.0.0
+      - -master.volumeSizeLimitMB=1024
+      - -volume.max=0
+    environment:
+      AWS_ACCESS_KEY_ID: muster
+      AWS_SECRET_ACCESS_KEY: muster-compose
+    volumes: ["store:/data"]
+
   cluster:
     image: rancher/k3s:v1.34.3-k3s1
     command: [server, --tls-san=cluster, --disable=traefik, --disable=metrics-server]
@@ -111,6 +141,8 @@ services:
       retries: 30
     depends_on:
       setup: {condition: service_completed_successfully}
+      database: {condition: service_started}
+      store: {condition: service_started}
 
   prometheus:
     image: prom/prometheus:v3.5.0
@@ -136,9 +168,15 @@ networks:
   temporal:
     internal: true
     driver_opts: {com.docker.network.bridge.inhibit_ipv4: "true"}
+  # The same for the archive, whose passwords are in this file.
+  archive:
+    internal: true
+    driver_opts: {com.docker.network.bridge.inhibit_ipv4: "true"}
 
 volumes:
   postgres:
+  database:
+  store:
   cluster:
   cluster-config:
   credentials:

@@ -138,6 +138,35 @@ def test_probes_and_ports_follow_tls(helm, tls, scheme, secret):
 
 
 @pytest.mark.parametrize(
+    ("archive", "servers", "secret"),
+    [
+        ({}, {"database", "store"}, {"PGPASSWORD", "AWS_SECRET_ACCESS_KEY"}),
+        ({"storeUrl": "gs://logs"}, {"database"}, {"PGPASSWORD"}),
+        ({"storeUrl": "s3://logs", "databaseUrl": "postgresql://db/muster"}, set(), set()),
+    ],
+)
+def test_the_archive_has_a_server_for_each_url_that_is_not_given(helm, archive, servers, secret):
+    objects = render(helm, {"archive": archive})
+    settings = objects["ConfigMap", "muster-archive"]["data"]
+    assert {name for kind, name in objects if kind == "StatefulSet"} == {
+        f"muster-{part}" for part in servers
+    }
+    assert objects.get(("Secret", "muster-archive"), {"data": {}})["data"].keys() == secret
+    (container,) = objects["Deployment", "muster"]["spec"]["template"]["spec"]["containers"]
+    assert len(container["envFrom"]) == 1 + bool(secret)
+    assert settings["MUSTER_STORE_URL"] == archive.get("storeUrl", "s3://muster")
+    replicas = objects["Deployment", "muster"]["spec"]["selector"]
+    for part in servers:
+        name = f"muster-{part}"
+        assert f"{name}.muster-system" in str(settings)
+        labels = objects["StatefulSet", name]["spec"]["template"]["metadata"]["labels"]
+        assert objects["Service", name]["spec"]["selector"] == labels != replicas["matchLabels"]
+        assert objects["NetworkPolicy", name]["spec"]["ingress"][0]["from"] == [
+            {"podSelector": replicas}
+        ]
+
+
+@pytest.mark.parametrize(
     ("values", "cause"),
     [
         ({"image": {}}, "image.digest"),
@@ -160,8 +189,9 @@ def test_the_api_server_accepts_every_object_and_the_pods_are_restricted(helm, k
     for (kind, _), each in render(helm, EVERYTHING, namespace=namespace).items():
         path = kube.path(f"{kind}.{each['apiVersion']}", None, namespace)
         kube.request("POST", path, json=each, params=options)
-        if kind in ("Deployment", "Job"):
+        if kind in ("Deployment", "Job", "StatefulSet"):
             spec = each["spec"]["template"]["spec"] | {"serviceAccountName": "default"}
+            spec["volumes"] += [{"name": "data", "emptyDir": {}}]
             pod = {"metadata": {"name": "probe"}, "spec": spec}
             kube.request("POST", kube.path("Pod", None, namespace), json=pod, params=options)
 
@@ -187,8 +217,10 @@ def installation(helm, sandbox, kube, service, namespace, tmp_path, monkeypatch)
     try:
         helm("install", "muster", "--no-hooks", values=values, **target)
         keys = kube.get("Secret", "muster-tls", system)["data"]
+        passwords = kube.get("Secret", "muster-archive", system)["data"]
         helm("upgrade", "muster", "--no-hooks", values=values, **target)
         assert kube.get("Secret", "muster-tls", system)["data"] == keys
+        assert kube.get("Secret", "muster-archive", system)["data"] == passwords
         for name in ("tls.crt", "tls.key"):
             (tmp_path / name).write_bytes(base64.b64decode(keys[name]))
         (tmp_path / "ca.crt").write_text(
@@ -282,7 +314,7 @@ def test_operators_values_reach_every_object_and_pod(helm):
             7,
         )
         assert container["securityContext"]["readOnlyRootFilesystem"]
-        assert container["envFrom"] == EVERYTHING["envFrom"]
+        assert container["envFrom"][-1:] == EVERYTHING["envFrom"]
         assert EVERYTHING["extraVolumes"][0] in spec["volumes"]
         assert EVERYTHING["extraVolumeMounts"][0] in container["volumeMounts"]
     service, monitor = objects["Service", "muster"], objects["ServiceMonitor", "muster"]

@@ -31,6 +31,31 @@ temporal:
   clientCertificateSecret: ""
   apiKeySecret: ""
 
+# History, usage and logs: docs/archive.md. For each URL that is empty the chart runs a server.
+archive:
+  databaseUrl: ""
+  storeUrl: ""
+  # A Secret of variables, such as PGPASSWORD and AWS_SECRET_ACCESS_KEY. Without one the chart makes
+  # those two for its own servers.
+  secretName: ""
+  # Default: the cluster's default class.
+  storageClassName: ""
+  database:
+    image: postgres:18
+    size: 20Gi
+    resources: {requests: {cpu: 100m, memory: 256Mi}}
+  store:
+    image: chrislusf/seaweedfs:4.18
+    size: 100Gi
+    resources: {requests: {cpu: 100m, memory: 256Mi}}
+  podSecurityContext:
+    runAsNonRoot: true
+    runAsUser: 999
+    runAsGroup: 999
+    fsGroup: 999
+    fsGroupChangePolicy: OnRootMismatch
+    seccompProfile: {type: RuntimeDefault}
+
 # ENABLE_VOLCANO_SCHEDULER, MUSTER_GANG_SCHEDULER and MUSTER_SCHEDULER_NAMES.
 scheduler:
   enabled: true

@@ -58,7 +58,25 @@ imagePullPolicy: {{ .Values.image.pullPolicy }}
 resources: {{ toJson .Values.resources }}
 terminationMessagePolicy: FallbackToLogsOnError
 securityContext: {{ toJson .Values.securityContext }}
-envFrom: {{ toJson .Values.envFrom }}
+{{- end -}}
+
+{{- define "muster.archiveSettings" -}}
+{{- $host := printf "%s-%%s.%s" (include "muster.name" .) .Release.Namespace -}}
+MUSTER_DATABASE_URL: {{ .Values.archive.databaseUrl | default (printf "postgresql://muster@%s/muster" (printf $host "database")) | quote }}
+MUSTER_STORE_URL: {{ .Values.archive.storeUrl | default "s3://muster" | quote }}
+{{- if not .Values.archive.storeUrl }}
+AWS_ENDPOINT_URL: http://{{ printf $host "store" }}:8333
+AWS_ALLOW_HTTP: "true"
+AWS_REGION: us-east-1
+AWS_ACCESS_KEY_ID: muster
+{{- end }}
+{{- end -}}
+
+{{/* The name of the Secret with the archive's passwords, if it has one. */}}
+{{- define "muster.archiveSecret" -}}
+{{- with .Values.archive -}}
+{{- if .secretName }}{{ .secretName }}{{ else if not (and .databaseUrl .storeUrl) }}{{ include "muster.name" $ }}-archive{{ end -}}
+{{- end -}}
 {{- end -}}
 
 {{- define "muster.env" -}}

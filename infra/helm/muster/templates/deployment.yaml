@@ -11,7 +11,7 @@ spec:
   template:
     metadata:
       labels: {{ merge (include "muster.selector" . | fromYaml) .Values.podLabels .Values.commonLabels | toJson }}
-      annotations: {{ toJson .Values.podAnnotations }}
+      annotations: {{ merge (dict "muster.sh/archive-settings" (include "muster.archiveSettings" . | sha256sum)) .Values.podAnnotations | toJson }}
     spec:
       {{- include "muster.pod" . | nindent 6 }}
       serviceAccountName: {{ include "muster.name" . }}
@@ -28,6 +28,14 @@ spec:
           {{- include "muster.container" . | nindent 10 }}
           ports:
             - {name: {{ $scheme }}, containerPort: 8080}
+          envFrom:
+            - configMapRef: {name: {{ include "muster.name" . }}-archive}
+            {{- with include "muster.archiveSecret" . }}
+            - secretRef: {name: {{ quote . }}}
+            {{- end }}
+            {{- range .Values.envFrom }}
+            - {{ toJson . }}
+            {{- end }}
           env:
             - {name: MUSTER_LISTEN, value: "0.0.0.0:8080"}
             {{- if .Values.tls.enabled }}

@@ -47,6 +47,7 @@ spec:
           # The admission policy is one of the release's own objects.
           args: [setup, --no-admission-policy]
           {{- include "muster.container" . | nindent 10 }}
+          envFrom: {{ toJson .Values.envFrom }}
           env: {{- include "muster.env" . | nindent 12 }}
           volumeMounts: {{- include "muster.mounts" . | nindent 12 }}
       volumes: {{- include "muster.volumes" . | nindent 8 }}
