@@ -9,7 +9,7 @@ from functools import partial
 
 from temporalio.runtime import LoggingConfig, Runtime, TelemetryConfig, TelemetryFilter
 
-from benchmarks import backlog, binding, core_scaling, core_speed, floor, lifecycle
+from benchmarks import archive, backlog, binding, core_scaling, core_speed, floor, lifecycle
 from muster.values.base import Json
 
 Side = Callable[..., Awaitable[Json]]
@@ -32,6 +32,8 @@ ALONE: dict[str, Side] = {
     "backlog": backlog.measure,
     "two-replicas": partial(lifecycle.one_pod_jobs, ours=True, replicas=2),
     "long-sweep": lifecycle.long_sweep,
+    "archive-queries": archive.queries,
+    "large-log": archive.large_log,
 }
 
 
