@@ -11,6 +11,7 @@ import random
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import partial
 
 from activities.archive.database import Database
 from activities.archive.health import ArchiveUnavailable
@@ -43,7 +44,7 @@ _MOST_STREAMS_OF_STOPPING = 1024
 _FOLLOW_SILENCE_SECONDS, _POLL_SILENCE_SECONDS = 300, 20
 _STATUS_LAG_SECONDS = 3.0
 _TRIES_FOR_AN_ENDED_RUN = 8
-_LOOK_UP_SECONDS = 0.25
+_LOOK_UP_SECONDS = 0.1
 _PATIENCE_SECONDS = 3.0
 _LEAST_CAP = 64 << 10
 
@@ -125,11 +126,6 @@ class LogCollector(Observer):
                     if not copy.buffer.urgent:
                         copies.pop(run).task.cancel()
 
-    @property
-    def backlog(self) -> int:
-        """How many logs have lines that wait to be stored."""
-        return len(self._writer.unstored)
-
     def is_busy_with(self, job: str) -> bool:
         return job in self._unfinished or any(each.job == job for each in self._writer.unstored)
 
@@ -209,11 +205,14 @@ class LogCollector(Observer):
             if urgent and not copy.buffer.urgent:
                 copy.buffer.urgent = True
                 copy.stirred.set()
-        looked_up = None if fresh or not new else asyncio.create_task(self._look_up(new))
-        for copy in new:
-            self._unfinished.setdefault(copy.buffer.job, set()).add(copy)
-            copy.task = asyncio.create_task(self._keep_copying(copy, looked_up, at_once=once))
-            copy.task.add_done_callback(lambda _, copy=copy: self._finish(copy))  # type: ignore[misc]
+        # A running container's look-up must be quick, so it waits for no others.
+        for running in (True, False):
+            group = [copy for copy in new if copy.running is running]
+            looked_up = asyncio.create_task(self._look_up(group)) if group and not fresh else None
+            for copy in group:
+                self._unfinished.setdefault(copy.buffer.job, set()).add(copy)
+                copy.task = asyncio.create_task(self._keep_copying(copy, looked_up, once))
+                copy.task.add_done_callback(partial(self._finish, copy))
         return found
 
     def _buffer(self, pod: JobPod, record: JobRecord | None, run: ContainerRun) -> LogBuffer:
@@ -224,9 +223,11 @@ class LogCollector(Observer):
 
     async def _look_up(self, copies: list[_Copy]) -> None:
         """Without an answer they start from the beginning, which costs only time."""
-        hurry = any(copy.buffer.urgent for copy in copies)
+        patience = None
+        if any(copy.buffer.urgent for copy in copies):
+            patience = _LOOK_UP_SECONDS if copies[0].running else _PATIENCE_SECONDS / 2
         with suppress(ArchiveUnavailable, TimeoutError):
-            async with asyncio.timeout(_LOOK_UP_SECONDS if hurry else None):
+            async with asyncio.timeout(patience):
                 ends = await self._database.read(ends_of, [c.buffer.run.id for c in copies])
             for buffer in (copy.buffer for copy in copies if copy.buffer.run.id in ends):
                 (time, offset), buffer.complete = ends[buffer.run.id]
@@ -316,8 +317,8 @@ class LogCollector(Observer):
         with suppress(TimeoutError):
             await asyncio.wait_for(copy.stirred.wait(), seconds)
 
-    def _finish(self, copy: _Copy) -> None:
-        if not copy.task.cancelled() and (error := copy.task.exception()):
+    def _finish(self, copy: _Copy, task: asyncio.Task[None]) -> None:
+        if not task.cancelled() and (error := task.exception()):
             log.error("cannot copy the log of %s", copy.buffer.run.key, exc_info=error)
         copy.reached.set()
         copy.caught_up.set()

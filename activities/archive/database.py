@@ -19,7 +19,7 @@ from muster.errors import MusterError
 P = ParamSpec("P")
 T = TypeVar("T")
 
-_PATIENCE_SECONDS = 20
+_READ_SECONDS, _WRITE_SECONDS = 10, 20
 _POSTGRES = {"connect_timeout": 3, "tcp_user_timeout": 15_000, "keepalives_idle": 10}
 # Writers take turns, as in SQLite. One that dies in its turn loses it.
 _POSTGRES_WRITE = (
@@ -86,7 +86,7 @@ class Database:
 
         threads = self._writer if writing else self._readers
         try:
-            async with asyncio.timeout(_PATIENCE_SECONDS):
+            async with asyncio.timeout(_WRITE_SECONDS if writing else _READ_SECONDS):
                 result = await asyncio.wrap_future(threads.submit(on_its_thread))
         except (SQLAlchemyError, OSError) as error:
             # The driver's own error leaves out the statement, and so users' data.

@@ -20,6 +20,7 @@ LogPlace = tuple[str, int]
 START: LogPlace = ("", 0)
 
 _CHUNKS_AT_ONCE = 64
+_ROTATED = b"muster: lines may be missing here: the kubelet rotated the log before it was read\n"
 
 
 @dataclass(frozen=True)
@@ -47,10 +48,16 @@ class EncodingCursor(LogCursor):
         return chunk
 
     def _new_part(self, line: bytes) -> bytes:
-        text = super()._new_part(line)
+        (time, end), first = self._given, not self._time
+        text, notice = super()._new_part(line), b""
+        # A stream that goes on from a place begins with the line before it, if the kubelet has it.
+        if first and end and self._time > time:
+            notice = self._encoded(_ROTATED, time, end + len(_ROTATED))
         time, end = self._given
-        if not (text and time and end):
-            return b""  # Without a time it is the kubelet's own word that the log has gone.
+        # Without a time it is the kubelet's own word that the log has gone.
+        return notice + self._encoded(text, time, end) if text and time and end else b""
+
+    def _encoded(self, text: bytes, time: bytes, end: int) -> bytes:
         if not self._size:
             self._start = time.decode(), end - len(text)
         self._size += len(text)

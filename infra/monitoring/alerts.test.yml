@@ -89,6 +89,22 @@ tests:
     alert_rule_test:
       - {alertname: MusterSchedulerStalled, eval_time: 3m, exp_alerts: *stalled}
 
+  - name: the archive is down once any replica cannot write to it
+    interval: 1m
+    input_series:
+      - {series: 'muster_dependency_up{dependency="store",instance="a"}', values: 1 0x4}
+      - {series: 'muster_dependency_up{dependency="store",instance="b"}', values: 1x5}
+      - {series: 'muster_dependency_up{dependency="database",instance="a"}', values: 1x5}
+    alert_rule_test:
+      - {alertname: MusterArchiveDown, eval_time: 2m}
+      - alertname: MusterArchiveDown
+        eval_time: 3m
+        exp_alerts:
+          - exp_labels: {severity: warning, dependency: store}
+            exp_annotations:
+              summary: The archive's store takes no writes
+              runbook: docs/runbooks.md#musterarchivedown
+
   - name: Temporal is down once no replica reaches it
     interval: 1m
     input_series:

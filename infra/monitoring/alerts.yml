@@ -49,6 +49,15 @@ groups:
           summary: "No replica of Muster reaches Kubernetes"
           runbook: docs/runbooks.md#musterkubernetesdown
 
+      - alert: MusterArchiveDown
+        expr: min by (dependency) (muster_dependency_up{dependency=~"database|store"}) == 0
+        for: 2m
+        labels:
+          severity: warning
+        annotations:
+          summary: "The archive's {{ $labels.dependency }} takes no writes"
+          runbook: docs/runbooks.md#musterarchivedown
+
       - alert: MusterNoLeader
         expr: absent(muster_leader == 1)
         for: 1m

@@ -1,9 +1,8 @@
 """Makes the archive's entry for a job, and sees that no record goes without leaving one."""
 
 import asyncio
-import logging
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
 
 from temporalio.client import WorkflowQueryFailedError, WorkflowQueryRejectedError
@@ -26,10 +25,9 @@ from orchestrator.backend.temporal_calls import as_deleted, temporal_errors
 from scheduler.compression import pack
 from scheduler.core.model.gpus import read_need
 from scheduler.core.model.resources import Amounts, format_amounts, plus, pod_requests
+from scheduler.kube.errors import ApiError
 from scheduler.records.pods import JOB_LABEL
 from scheduler.records.record import JobRecord
-
-log = logging.getLogger(__name__)
 
 _PROJECT = "lsf.ibm.com/project"
 _PATIENCE_SECONDS = 2.0
@@ -73,19 +71,15 @@ class RecordKeeper:
         job.finished_at = job.finished_at or datetime.now(UTC)
         pods = self._context.view.pods_of(record.key).values()
         job.nodes = list({pod.place.node for pod in pods if pod.place and record.owns(pod)})
-        try:
+        spec, documents = None, {}
+        with _if_readable(last_chance):
             spec = await full_spec(self._context, record)
-        except (JobNotFound, WorkflowQueryFailedError, WorkflowQueryRejectedError):
-            spec = None
-        except Unavailable:
-            if not last_chance:
-                raise
-            spec = None
-        documents = {SPEC: pack(spec)} if spec else {}
-        number: int | None = 0 if status.results_omitted or record.results.pages else None
-        while number is not None:
-            page = await results_of(self._context, record, number)
-            documents[results_page(number)], number = pack(page), page.next
+            documents[SPEC] = pack(spec)
+        with _if_readable(last_chance):
+            number: int | None = 0 if status.results_omitted or record.results.pages else None
+            while number is not None:
+                page = await results_of(self._context, record, number)
+                documents[results_page(number)], number = pack(page), page.next
         labels = record.raw["metadata"].get("labels") or {}
         return ArchiveEntry(
             id=archive_id(record),
@@ -111,6 +105,21 @@ class RecordKeeper:
             async with asyncio.timeout(0 if self._database.health.problem else _PATIENCE_SECONDS):
                 return bool(await self._database.read(known_jobs, [archive_id(record)]))
         return False
+
+
+@contextmanager
+def _if_readable(last_chance: bool) -> Iterator[None]:
+    """An entry goes without a part that is lost, but waits out an outage if it can."""
+    try:
+        yield
+    except ApiError as error:
+        if error.transient:
+            raise
+    except Unavailable:
+        if not last_chance:
+            raise
+    except (JobNotFound, ValueError, WorkflowQueryFailedError, WorkflowQueryRejectedError):
+        return
 
 
 async def full_spec(context: Context, record: JobRecord) -> Job:

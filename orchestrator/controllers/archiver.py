@@ -33,6 +33,8 @@ _PERIOD_SECONDS = 1.0
 _CHARGE_SECONDS = 60.0
 _CATCH_UP_SECONDS = 5.0
 _READERS_PATIENCE_SECONDS = 3.0
+_TEMPORAL_PATIENCE_SECONDS = 86400
+"""How long an entry waits for a spec that only the job's workflow has."""
 _JOBS_AT_ONCE, _PODS_AT_ONCE = 200, 2000
 _MOST_UNSTORED_PODS = 200_000
 _PREEMPTORS = (*EVICTION_REASONS, "PreemptionBy")
@@ -201,8 +203,10 @@ class Archiver(Observer):
 
     async def _entry(self, record: JobRecord) -> ArchiveEntry | None:
         """One job's trouble keeps no other out of the archive."""
+        ended = record.status.finished_at
+        overdue = not ended or time.time() > ended.timestamp() + _TEMPORAL_PATIENCE_SECONDS
         try:
-            return await self._keeper.entry(record)
+            return await self._keeper.entry(record, last_chance=overdue)
         except Unavailable as error:
             log.debug("cannot archive %s yet: %s", record.key, error)
             return None

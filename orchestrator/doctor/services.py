@@ -11,6 +11,7 @@ from temporalio.api.workflowservice.v1 import DescribeNamespaceRequest, Describe
 from temporalio.client import Client
 from temporalio.service import RPCError, RPCStatusCode
 
+from activities.archive.archive import DATABASE, STORE
 from muster.client.connection import Connection
 from muster.errors import MusterError
 from muster.models.wire import Readiness
@@ -23,6 +24,9 @@ _TIMEOUT = timedelta(seconds=10)
 _POLL_LIFE = timedelta(minutes=2)
 """A poll lasts a minute, and Temporal remembers a poller for five."""
 _START = "Start `muster serve`, or give its address with --server."
+_MEND_THE_ARCHIVE = (
+    "Check MUSTER_DATABASE_URL, MUSTER_STORE_URL and their free space. Jobs go on meanwhile."
+)
 
 
 async def temporal_server(settings: Settings) -> list[Finding]:
@@ -48,7 +52,9 @@ async def api(server: str, verify: bool) -> list[Finding]:
         return [Finding.failed("api", f"what answers at {server} is not Muster", _START)]
     fix = "The replica recovers by itself once that is fixed. Its log has the errors."
     return [
-        Finding.failed("api", f"the replica has a problem with {part}: {problem}", fix)
+        Finding.failed("archive", problem, _MEND_THE_ARCHIVE)
+        if part in (DATABASE, STORE)
+        else Finding.failed("api", f"the replica has a problem with {part}: {problem}", fix)
         for part, problem in readiness.problems.items()
     ] or [Finding.ok("api", f"ready at {server}")]
 

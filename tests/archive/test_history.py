@@ -1,5 +1,6 @@
 """Jobs outlive their PodGroups."""
 
+import asyncio
 import csv
 import io
 import sqlite3
@@ -10,6 +11,7 @@ import pytest
 
 from muster import JobNotFound, Phase
 from muster.models.wire import Forbidden
+from orchestrator.doctor import services
 from tests.api.jobs import job, reach
 from tests.cli.conftest import cluster, no_surroundings  # noqa: F401
 from tests.cli.running import muster
@@ -112,7 +114,7 @@ def broken_archive(folder):
             (folder / "away").rename(store)
 
 
-def test_an_outage_stops_no_job_loses_nothing_and_shows(client, http, kube, sandbox):
+def test_an_outage_stops_no_job_loses_nothing_and_shows(client, http, kube, sandbox, service):
     def outbox():
         return kube.list("ConfigMap", "muster-system", labels="muster.sh/outbox")
 
@@ -124,6 +126,8 @@ def test_an_outage_stops_no_job_loses_nothing_and_shows(client, http, kube, sand
         first = client.wait("a")
         wait_for(lambda: http.get("/readyz").json()["problems"].keys() == {"database", "store"})
         assert http.get("/readyz").json()["ready"]
+        findings = asyncio.run(services.api(service.url, verify=False))
+        assert [(each.check, each.status) for each in findings] == [("archive", "failed")] * 2
         wait_for(lambda: "muster_archive_backlog 2.0" in http.get("/metrics").text)
         assert 'muster_dependency_up{dependency="store"} 0.0' in http.get("/metrics").text
         client.submit(job("a", "echo two"))

@@ -16,6 +16,7 @@ def test_the_last_line_is_kept_however_the_pod_ends(batch, service):
     check_every_ending(batch, service, task)
 
 
+@pytest.mark.long
 def test_the_last_line_is_kept_though_the_replica_is_killed(batch, service, tmp_path):
     def waiting(script, **options):
         return task(f'WAIT="{until_exists(tmp_path / "$MUSTER_JOB")}"; {script}', **options)

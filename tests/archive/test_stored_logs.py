@@ -75,3 +75,12 @@ async def test_a_log_that_is_removed_while_it_is_read_says_so(database, store, w
     assert b"no longer in the archive" in await read(database, store)
     await database.write(history.remove_logs, ["job"])
     assert await read(database, store) == b""
+
+
+async def test_a_poll_repeats_nothing_and_notices_a_rotation(database, store, writer):
+    polled = buffer("a")
+    for lines in ([(1, b"one\n")], [(1, b"one\n"), (2, b"two\n")], [], [(9, b"nine\n")]):
+        polled.cursor.begin(at_tail=False)
+        await writer.add(polled, stamped(lines))
+    await writer.flush([polled])
+    assert re.fullmatch(rb"one\ntwo\nmuster: .*rotated.*\nnine\n", await read(database, store))

@@ -1,16 +1,19 @@
 """Jobs under a real kubelet. Only test_containers.py runs these, once it has isolated them."""
 
+import http.server
 import os
 import socketserver
 import subprocess
 import sys
 import threading
+from functools import partial
 
 import pytest
 
 from orchestrator.sandbox import Sandbox
 from tests.containers.node import API_SERVER_FLAGS, IMAGE, NODE, start_node
 from tests.support.batch import job, story, task
+from tests.support.endings import check_endings_around_a_crash, check_every_ending
 from tests.support.stack import Kube
 from tests.support.waiting import wait_for
 
@@ -132,3 +135,19 @@ def test_a_preempted_container_gets_sigterm_and_its_grace(batch, kube, events):
     assert (status["attempts"], status["preemptions"], status["retries"]) == (2, 1, 0)
     assert ("Queued", "Preempted") in story(status)
     assert events == ["attempt 1", "sigterm", "saved", "urgent", "attempt 2"]
+
+
+def test_the_last_line_is_kept_however_the_pod_ends(batch, service):
+    check_every_ending(batch, service, contained)
+
+
+def test_the_last_line_is_kept_though_the_replica_is_killed(batch, service, tmp_path):
+    def waiting(script, **options):
+        fetch = "wget -qO- http://10.88.0.1:9001/$MUSTER_JOB 2>/dev/null"
+        return contained(f'WAIT="until {fetch}; do sleep 0.2; done"; {script}', **options)
+
+    files = partial(http.server.SimpleHTTPRequestHandler, directory=tmp_path)
+    with socketserver.ThreadingTCPServer(("", 9001), files) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        check_endings_around_a_crash(batch, service, waiting, lambda job: (tmp_path / job).touch())
+        server.shutdown()
