@@ -14,6 +14,7 @@ from temporalio.api.taskqueue.v1 import TaskQueue
 from temporalio.api.workflowservice.v1 import DescribeTaskQueueRequest
 from temporalio.client import Client, WorkflowExecutionDescription, WorkflowExecutionStatus
 from temporalio.exceptions import WorkflowAlreadyStartedError
+from temporalio.service import RPCError, RPCStatusCode
 
 from activities.podgroups.owners import RPC_TIMEOUT, describe
 from muster.errors import MusterError
@@ -68,7 +69,11 @@ class Marks:
                 return mark
             if run and _is_open(run):
                 handle = self._temporal.get_workflow_handle(run.id, run_id=run.run_id)
-                await handle.terminate(reason="Renewed", rpc_timeout=RPC_TIMEOUT)
+                try:
+                    await handle.terminate(reason="Renewed", rpc_timeout=RPC_TIMEOUT)
+                except RPCError as error:
+                    if error.status is not RPCStatusCode.NOT_FOUND:  # Another replica came first.
+                        raise
             with suppress(WorkflowAlreadyStartedError):
                 await self._temporal.start_workflow(
                     "MusterMark",

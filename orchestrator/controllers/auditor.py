@@ -15,6 +15,7 @@ from orchestrator.controllers.sweeper import Sweeper
 from orchestrator.setup import add_search_attributes
 from scheduler.concurrency import map_concurrently
 from scheduler.kube import kinds
+from scheduler.kube.errors import ApiError
 from scheduler.live.view import Observer
 from scheduler.live.waker import Waker
 from scheduler.protocol import Wake
@@ -47,7 +48,9 @@ class Auditor(Observer):
                 if time.monotonic() >= self._list_due:
                     await self._wake_those_without_record()
             except (RPCError, Unavailable) as error:
-                log.debug("cannot compare Temporal with Kubernetes yet: %s", error)
+                lasting = isinstance(error, ApiError) and not error.transient
+                level = logging.WARNING if lasting else logging.DEBUG
+                log.log(level, "cannot compare Temporal with Kubernetes: %s", error)
                 if isinstance(error, RPCError) and error.status is RPCStatusCode.NOT_FOUND:
                     self._sweeper.suspect_all()  # The namespace itself may be gone.
             await asyncio.sleep(_PERIOD_SECONDS)

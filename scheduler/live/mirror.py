@@ -82,6 +82,8 @@ class Mirror:
         if record and record.mode is Mode.MUSTER and not record.finished:
             gang = _gang(record, strays)
             standing, strays = _standing(record, gang, strays)
+            if record.stranded:  # No workflow would claim room for it, or stop its pods.
+                restrictions = restrictions._replace(may_start=False, may_stop=False)
             if restrictions != UNRESTRICTED:
                 gang, standing = _restricted(record, gang, standing, live_pods, restrictions)
             self.core.set_job(gang, _without_leavers(standing) if record.adopted else standing)
@@ -201,8 +203,7 @@ def _standing(record: JobRecord, gang: Gang, bound: list[JobPod]) -> tuple[Stand
     }
     standing = Standing(
         submitted_at=request.submitted_at,
-        eligible=request.eligible
-        and not (allocation.stopping or record.deleting or record.stranded),
+        eligible=request.eligible and not allocation.stopping and not record.deleting,
         demand=demand or None,
         minimum=request.minimum,
         members=members,

@@ -112,8 +112,8 @@ class Faults:
             backups.restore_temporal(self._rig.sandbox, backup)
 
     def empty_temporal(self):
+        self._users.check_histories()
         with self._users.losing_temporal():
-            self._users.check_histories()
             backups.restore_temporal(self._rig.sandbox)
             self._last(1, 4)
             recovered = backups.muster(self._rig.sandbox, "recover")

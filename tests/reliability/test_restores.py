@@ -106,6 +106,10 @@ def test_an_empty_temporal_ends_no_job_and_the_right_one_serves_them_again(rig, 
     right = backups.back_up_temporal(rig.sandbox)
     backups.restore_temporal(rig.sandbox)
     wait_for(lambda: scene.stranded() == [3])
+    # Nobody would stop a stranded job's pods, so it is no victim.
+    scene.start("wurgent", "Queued", kind="urgent", size=4, cpus=8)
+    wait_for(lambda: scene.client.status("wurgent").reason != "Queued")
+    scene.client.cancel("wurgent"), batch.until("wurgent", "Cancelled")
     # The same job again takes it up, here in the wrong Temporal.
     scene.client.submit(scene.stories["wtaken"].job)
     wait_for(lambda: scene.stranded() == [2])
