@@ -1,34 +1,27 @@
-// Signs in, and keeps each panel in step with the address.
+// Signs in, and keeps each view in step with the address.
 
-import { Poll, getJson, token } from "./api.js";
-import { byId } from "./dom.js";
-import { jobPoll, logPoll } from "./job.js";
-import { jobsPoll } from "./jobs.js";
-import { drawNodes, forgetNodes, nodesPoll } from "./nodes.js";
-import { chosen, link } from "./place.js";
-import { drawQueues, forgetQueues, queuesPoll } from "./queues.js";
+import { showHistory } from "./archive/history.js";
+import { showUsage } from "./archive/usage.js";
+import { token } from "./common/api.js";
+import { byId, clear, setOptions } from "./common/dom.js";
+import { chosen, closingLink, go, link } from "./common/place.js";
+import { session, showSession } from "./common/session.js";
+import { showJob } from "./job/job.js";
+import { showJobs } from "./overview/jobs.js";
+import { showNodes } from "./overview/nodes.js";
+import { showQueues } from "./overview/queues.js";
 
-const JOB_FILTERS = ["search", "namespace", "queue", "phase", "cursor"];
 const TYPING = 200;
+const VIEWS = {
+  overview: (shown) => [showNodes, showQueues, showJobs].forEach((each) => each(shown)),
+  history: showHistory,
+  usage: showUsage,
+  job: showJob,
+};
 
-const sessionPoll = new Poll(byId("banner"), async (signal) => {
-  const session = await getJson("web/session", {}, signal);
-  byId("user").textContent = session.user;
-  byId("workflows").hidden = !session.workflows;
-  if (session.workflows) byId("workflows").href = session.workflows;
-  if (!session.led) throw new Error("No replica is scheduling at the moment, so no job can start.");
-});
-
-/** The fields of the address that each running poll was started for. */
-const asked = new Map();
-
-function follow(poll, fields, wanted = true) {
-  const question = JSON.stringify(fields.map(chosen));
-  if (asked.get(poll) === question) return;
-  asked.set(poll, question);
-  if (wanted) poll.start();
-  else poll.stop();
-}
+/** Where the reader was in each view that they have left. */
+const left = new Map();
+let current = null;
 
 function show() {
   if (chosen("token")) {
@@ -37,37 +30,42 @@ function show() {
     return signIn(given);
   }
   const signedIn = Boolean(token.get());
-  byId("sign-in").hidden = signedIn;
-  byId("signed-in").hidden = byId("account").hidden = !signedIn;
-  if (!signedIn) return byId("token").focus();
-
-  for (const input of document.querySelectorAll("input[data-filter]")) {
-    const value = chosen(input.dataset.filter);
-    if (input.value.trim() !== value) input.value = value;
-  }
-  showDetail();
-  for (const poll of [sessionPoll, queuesPoll, nodesPoll]) follow(poll, []);
-  follow(jobsPoll, [...JOB_FILTERS, "job"]);
-  for (const poll of [jobPoll, logPoll]) follow(poll, ["job"], Boolean(chosen("job")));
-  drawQueues();
-  drawNodes();
-}
-
-function showDetail() {
-  const detail = byId("detail");
+  const tab = ["history", "usage"].find((name) => name === chosen("view")) ?? "overview";
+  const view = !signedIn ? "sign-in" : chosen("job") ? "job" : tab;
   const subject = chosen("job") || chosen("node");
-  detail.hidden = !subject;
-  byId("logs").hidden = !chosen("job");
-  byId("close").href = link({ job: "", node: "" });
   document.title = subject ? `${subject} · Muster` : "Muster";
-  if (detail.dataset.subject === subject) return;
-  detail.dataset.subject = subject;
-  clear(detail);
-  detail.focus({ preventScroll: true });
+  byId("account").hidden = byId("tabs").hidden = !signedIn;
+  for (const each of byId("tabs").children) {
+    each.href = closingLink({ view: each.dataset.tab, phase: "", cursor: "" });
+    each.ariaCurrent = String((each.dataset.tab || "overview") === tab);
+  }
+  for (const close of document.querySelectorAll(".close")) close.href = closingLink();
+  showSession(signedIn);
+  showFilters();
+  for (const [name, showView] of Object.entries(VIEWS)) showView(name === view);
+  enter(view, subject);
 }
 
-function clear(root) {
-  for (const view of root.querySelectorAll("[data-view]")) view.replaceChildren();
+function showFilters() {
+  const namespaces = (session?.namespaces ?? []).map((name) => [name, name]);
+  for (const control of document.querySelectorAll("[data-filter]")) {
+    const value = chosen(control.dataset.filter);
+    if (control.dataset.filter === "namespace") setOptions(control, "All namespaces", namespaces, value);
+    else if (!control.pending && control.value.trim() !== value) control.value = value;
+  }
+}
+
+/** A list that was left for a job or a node comes back with its scroll position and focus. */
+function enter(view, subject) {
+  if (current?.view === view && current.subject === subject) return;
+  if (current && !current.subject) left.set(current.view, { top: scrollY, focus: document.activeElement });
+  current = { view, subject };
+  for (const name of ["sign-in", ...Object.keys(VIEWS)]) byId(name).hidden = name !== view;
+  byId("node").hidden = !(view === "overview" && subject);
+  const { top = 0, focus } = left.get(view) ?? {};
+  const target = view === "sign-in" ? byId("token") : subject ? byId(view === "job" ? "job" : "node") : focus;
+  target?.focus({ preventScroll: true });
+  scrollTo(0, top);
 }
 
 function signIn(given) {
@@ -79,26 +77,39 @@ function signIn(given) {
 
 function signOut(why) {
   token.forget();
-  for (const poll of asked.keys()) poll.stop();
-  asked.clear();
-  forgetQueues();
-  forgetNodes();
-  clear(document);
   byId("token").value = "";
   byId("refusal").textContent = why;
   show();
+  clear(document);
+  left.clear();
 }
 
 for (const control of document.querySelectorAll("[data-filter]")) {
-  let timer;
+  const { filter, resets = "" } = control.dataset;
+  const typed = control.matches("input");
+  const apply = () => {
+    control.pending = null;
+    const reset = resets.split(" ").map((name) => [name, ""]);
+    go(link({ ...Object.fromEntries(reset), [filter]: control.value.trim() }), typed ? filter : null);
+  };
   control.addEventListener("input", () => {
-    const { filter } = control.dataset;
-    const change = { [filter]: control.value.trim() };
-    if (JOB_FILTERS.includes(filter)) change.cursor = "";
-    clearTimeout(timer);
-    timer = setTimeout(() => location.replace(link(change)), control.type === "search" ? TYPING : 0);
+    clearTimeout(control.pending);
+    if (typed) control.pending = setTimeout(apply, TYPING);
+    else apply();
   });
 }
+addEventListener("click", (event) => {
+  if (event.ctrlKey || event.metaKey || event.shiftKey || event.altKey) return;
+  const row = getSelection().isCollapsed && !event.target.closest("a") && event.target.closest("tbody tr");
+  const anchor = row ? row.querySelector("a") : event.target.closest("a");
+  if (!anchor?.getAttribute("href")?.startsWith("#")) return;
+  event.preventDefault();
+  anchor.focus({ preventScroll: true });
+  go(anchor.getAttribute("href"));
+});
+addEventListener("keydown", ({ key, target }) => {
+  if (key === "Escape" && current.subject && !target.matches("input")) go(closingLink());
+});
 byId("sign-in").addEventListener("submit", (event) => {
   event.preventDefault();
   signIn(byId("token").value.trim());
@@ -106,7 +117,10 @@ byId("sign-in").addEventListener("submit", (event) => {
 byId("sign-out").addEventListener("click", () => signOut(""));
 addEventListener("refused", (event) => signOut(event.detail));
 addEventListener("hashchange", show);
-addEventListener("keydown", (event) => {
-  if (event.key === "Escape" && !byId("detail").hidden) byId("close").click();
-});
+addEventListener("session", show);
+// Whatever sticks to the top of the window stands below the banner.
+new ResizeObserver(([{ target }]) => {
+  document.body.style.setProperty("--banner", `${target.offsetHeight}px`);
+}).observe(byId("banner"));
+history.scrollRestoration = "manual";
 show();

@@ -1,6 +1,7 @@
 """Fixtures for looking at the service from outside: its API, Prometheus and a browser."""
 
 import shutil
+from urllib.parse import urlencode
 
 import pytest
 
@@ -58,3 +59,15 @@ def page(browser):
         page.on("console", lambda line: "Policy" in line.text and faults.append(line.text))
         yield page
     assert not faults
+
+
+@pytest.fixture
+def visit(page, service, namespace):
+    """Opens the page on the test's namespace, or on one of its jobs, and returns the jobs' rows."""
+
+    def go(job=None, token=service.token, **fields):
+        fields = {"token": token, "namespace": namespace, **fields}
+        page.goto(f"{service.url}/#{urlencode(fields)}{f'&job={namespace}/{job}' if job else ''}")
+        return page.locator("#job-rows tr")
+
+    return go

@@ -2,6 +2,8 @@
 
 from tests.support.batch import job, task
 
+MARKUP = "<img src=x onerror=alert(1)><b>bold</b>"
+
 
 def preempt_once(client, batch, queue=None, victim_script="exec sleep 3600"):
     """`victim` fills the cluster, makes way for `urgent`, and runs again."""

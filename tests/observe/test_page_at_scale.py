@@ -119,8 +119,10 @@ def test_the_page_stays_usable(page, sandbox, shared_replica, tmp_path):
     page.screenshot(path=tmp_path / "light.png")
 
     cells.nth(1500).click()
-    page.locator("#story").get_by_role("link", name="default/job-1000").click()
     expect(page.locator("#node-map .chosen")).to_have_attribute("title", "node-1500, 47%")
+    page.locator("#node").get_by_role("link", name="default/job-1000").click()
+    page.get_by_role("link", name="Show on the map").click()
+    expect(cells).to_have_text(["node-1500"])
     page.emulate_media(color_scheme="dark")
     page.screenshot(path=tmp_path / "dark.png")
     page.get_by_label("Filter nodes").fill("rack-007")

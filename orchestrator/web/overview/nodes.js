@@ -1,9 +1,10 @@
 // The map of nodes, and one node's details.
 
-import { Poll, getJson } from "./api.js";
-import { badge, bar, byId, el, facts, render, setOptions, titled } from "./dom.js";
-import { amount, counted, inOrder, number, percent, ratio, resourceName } from "./format.js";
-import { chosen, jobLink, nodeLink } from "./place.js";
+import { Poll, getJson } from "../common/api.js";
+import { badge, bar, byId, el, facts, render, setOptions, titled } from "../common/dom.js";
+import { amount, counted, inOrder, number, percent, ratio, resourceName } from "../common/format.js";
+import { chosen, go, jobLink, nodeLink } from "../common/place.js";
+import { session } from "../common/session.js";
 
 const MOST_TILES = 24;
 const MOST_TOTALS = 4;
@@ -15,7 +16,7 @@ export const capacity = new Map();
 let nodes = null;
 let shown = [];
 
-export const nodesPoll = new Poll(document.querySelector("#nodes .problem"), async (signal) => {
+const poll = new Poll(document.querySelector("#nodes .problem"), async (signal) => {
   nodes = (await getJson("api/v1/nodes", {}, signal)).items;
   nodes.sort((a, b) => BY_NAME.compare(a.name, b.name));
   capacity.clear();
@@ -24,21 +25,27 @@ export const nodesPoll = new Poll(document.querySelector("#nodes .problem"), asy
   drawNodes();
 });
 
-export function forgetNodes() {
-  nodes = null;
-  capacity.clear();
+export function showNodes(visible) {
+  poll.follow(visible && session?.nodes);
+  byId("nodes").hidden = session?.nodes === false;
+  if (!session?.nodes) {
+    nodes = null;
+    capacity.clear();
+    render(byId("node-details"), session && el("p.problem", "You may not list nodes."));
+  }
+  if (visible) drawNodes();
 }
 
-export function drawNodes() {
+function drawNodes() {
   if (!nodes) return;
   const [text, resource] = [chosen("nodes").toLowerCase(), chosen("resource")];
-  shown = nodes.filter((node) => !text || words(node).some((word) => word.includes(text)));
+  shown = nodes.filter((node) => !text || node.jobs.includes(text) || words(node).some((word) => word.includes(text)));
   const options = inOrder(capacity.keys()).map((name) => [name, resourceName(name)]);
   setOptions(document.querySelector("[data-filter=resource]"), "Most used", options, resource);
   drawTotals();
-  drawMap(resource, chosen("job"), chosen("node"));
+  drawMap(resource, chosen("node"));
   drawLegend();
-  if (chosen("node") && !chosen("job")) render(byId("story"), details(chosen("node")));
+  if (chosen("node")) render(byId("node-details"), details(chosen("node")));
 }
 
 function words(node) {
@@ -80,7 +87,7 @@ function drawTotals() {
   );
 }
 
-function drawMap(resource, job, selected) {
+function drawMap(resource, selected) {
   const [map, dense] = [byId("node-map"), shown.length > MOST_TILES];
   const side = Math.floor(Math.sqrt(DENSE_AREA / shown.length)) - 1;
   map.classList.toggle("dense", dense);
@@ -88,7 +95,7 @@ function drawMap(resource, job, selected) {
   const cell = (node) => {
     const used = useOf(node, resource);
     const state = !node.ready ? "down" : node.cordoned ? "cordoned" : "";
-    const marks = `${state} ${node.name === selected || node.jobs.includes(job) ? "chosen" : ""}`;
+    const marks = `${state} ${node.name === selected ? "chosen" : ""}`;
     const title = [node.name, percent(used), trouble(node)].filter(Boolean).join(", ");
     const attributes = { class: marks.trim(), title };
     if (dense) return el("i", { ...attributes, "--use": percent(used) });
@@ -134,6 +141,6 @@ function details(name) {
 // Thousands of links would trap the keyboard, which reaches a node through the filter instead.
 byId("node-map").addEventListener("click", ({ target, currentTarget: map }) => {
   if (target.matches(".dense > i")) {
-    location.hash = nodeLink(shown[[...map.children].indexOf(target)].name);
+    go(nodeLink(shown[[...map.children].indexOf(target)].name));
   }
 });

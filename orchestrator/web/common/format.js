@@ -48,3 +48,11 @@ export function clock(timestamp) {
   const date = today ? {} : { dateStyle: "medium" };
   return time.toLocaleString(undefined, { ...date, timeStyle: "medium", hourCycle: "h23" });
 }
+
+export const between = (start, end) => start && end && duration(new Date(end) - new Date(start));
+
+/** Such as `CPU 4, Memory 8 Gi`. */
+export function resources(quantities = {}) {
+  const part = (name) => `${resourceName(name)} ${ratio(name, amount(quantities[name]))}`;
+  return inOrder(Object.keys(quantities)).filter((name) => name !== "pods").map(part).join(", ");
+}

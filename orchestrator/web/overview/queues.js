@@ -1,25 +1,32 @@
 // Each queue's use against its share.
 
-import { Poll, getJson } from "./api.js";
-import { badge, bar, byId, el, render, setOptions } from "./dom.js";
-import { amount, inOrder, number, percent, ratio, resourceName } from "./format.js";
+import { Poll, getJson } from "../common/api.js";
+import { badge, bar, byId, el, render, setOptions } from "../common/dom.js";
+import { amount, inOrder, number, percent, ratio, resourceName } from "../common/format.js";
+import { chosen, link } from "../common/place.js";
+import { session } from "../common/session.js";
 import { capacity } from "./nodes.js";
-import { chosen, link } from "./place.js";
 
-let queues = [];
+let queues = null;
 
-export const queuesPoll = new Poll(document.querySelector("#queues .problem"), async (signal) => {
-  queues = (await getJson("api/v1/queues", {}, signal)).items;
+const poll = new Poll(document.querySelector("#queues .problem"), async (signal) => {
+  queues = (await getJson("api/v1/queues", { mine: !session.allQueues }, signal)).items;
   drawQueues();
 });
 
 addEventListener("capacity", drawQueues);
 
-export function forgetQueues() {
-  queues = [];
+export function showQueues(shown) {
+  poll.follow(shown && session && [session.allQueues]);
+  if (!session) queues = null;
+  byId("queues-title").textContent = session?.allQueues === false ? "Your queues" : "Queues";
+  drawQueues();
 }
 
-export function drawQueues() {
+function drawQueues() {
+  const names = (queues ?? []).map((queue) => [queue.name, queue.name]);
+  setOptions(document.querySelector("#jobs [data-filter=queue]"), "All queues", names, chosen("queue"));
+  if (!queues) return;
   const depths = new Map(); // A parent comes before its children.
   for (const queue of queues) depths.set(keyOf(queue), (depths.get(queue.parent) ?? -1) + 1);
   const scales = new Map();
@@ -29,9 +36,8 @@ export function drawQueues() {
       scales.set(resource, Math.max(least, amount(quantity)));
     }
   }
-  render(byId("queue-rows"), queues.map((queue) => row(queue, depths.get(keyOf(queue)), scales)));
-  const names = queues.map((queue) => [queue.name, queue.name]);
-  setOptions(document.querySelector("[data-filter=queue]"), "All queues", names, chosen("queue"));
+  const rows = queues.map((queue) => row(queue, depths.get(keyOf(queue)), scales));
+  render(byId("queue-rows"), rows, !rows.length && el("p.quiet", "A queue shows here once a job of yours is in it."));
 }
 
 const keyOf = (queue) => (queue.namespace ? `${queue.namespace}/${queue.name}` : queue.name);
@@ -44,7 +50,7 @@ function row(queue, depth, scales) {
   const href = link({ queue: queue.name, namespace: queue.namespace ?? "", cursor: "" });
   return el(
     "div.queue",
-    { "--depth": depth },
+    { "--depth": depth, "data-key": keyOf(queue) },
     el(
       "header",
       el("a", { href, title: `Weight ${queue.weight}, priority ${queue.priority}` }, keyOf(queue)),

@@ -1,5 +1,7 @@
 // Builds elements. Strings only ever become text nodes or attribute values.
 
+import { number } from "./format.js";
+
 export const byId = (id) => document.getElementById(id);
 
 const present = (children) => children.flat(Infinity).filter((child) => child || child === 0);
@@ -12,7 +14,7 @@ export function el(selector, ...children) {
   const attributes = children[0]?.constructor === Object ? children.shift() : {};
   for (const [name, value] of Object.entries(attributes)) {
     if (name.startsWith("--")) element.style.setProperty(name, value);
-    else if (value || value === "") element.setAttribute(name, value);
+    else if (value || value === "" || value === 0) element.setAttribute(name, value);
   }
   element.append(...present(children));
   return element;
@@ -24,17 +26,34 @@ export function render(parent, ...children) {
   reconcile(parent, present(children).map(asNode));
 }
 
+/** An element with a `data-key` stays the same one wherever it moves. Others pair off in order. */
 function reconcile(parent, wanted) {
-  const existing = [...parent.childNodes];
-  for (const extra of existing.slice(wanted.length)) extra.remove();
-  wanted.forEach((node, index) => {
-    const old = existing[index];
-    if (!old) parent.append(node);
-    else if (old.isEqualNode(node)) return;
-    else if (old instanceof Element && old.cloneNode().isEqualNode(node.cloneNode())) {
-      reconcile(old, [...node.childNodes]);
-    } else old.replaceWith(node);
-  });
+  const keyOf = (node) => node.dataset?.key ?? "";
+  const spare = Map.groupBy([...parent.childNodes].reverse(), keyOf);
+  const nodes = wanted.map((node) => patched(spare.get(keyOf(node))?.pop(), node));
+  const kept = new Set(nodes);
+  for (const old of [...parent.childNodes]) if (!kept.has(old)) old.remove();
+  let next = parent.firstChild;
+  for (const node of nodes) {
+    if (node === next) next = next.nextSibling;
+    else parent.insertBefore(node, next);
+  }
+}
+
+function patched(old, node) {
+  if (old?.isEqualNode(node)) return old;
+  if (!(old instanceof Element) || old.nodeName !== node.nodeName) return node;
+  for (const name of old.getAttributeNames()) if (!node.hasAttribute(name)) old.removeAttribute(name);
+  for (const { name, value } of node.attributes) {
+    if (name === "style") old.style.cssText = value; // The page's policy forbids the attribute.
+    else old.setAttribute(name, value);
+  }
+  reconcile(old, [...node.childNodes]);
+  return old;
+}
+
+export function clear(root) {
+  for (const view of root.querySelectorAll("[data-view]")) view.replaceChildren();
 }
 
 export function setOptions(select, all, options, chosen) {
@@ -55,7 +74,13 @@ export function bar(layers) {
 
 export function facts(rows) {
   const known = rows.filter(([, value]) => value || value === 0);
-  return el("dl", known.map(([name, value]) => [el("dt", name), el("dd", value)]));
+  return el("dl", known.map(([name, value]) => el("div", el("dt", name), el("dd", value))));
 }
 
 export const titled = (title, ...body) => el("section", el("h3", title), body);
+
+/** One of a row of links that filter a table. */
+export function tab(href, current, name, count, phase) {
+  const attributes = { href, "aria-current": current && "true", "data-phase": count > 0 && phase };
+  return el("a", attributes, name, el("b", number(count)));
+}
