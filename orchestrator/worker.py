@@ -22,6 +22,7 @@ from activities.teardown import Teardown
 from activities.validation.validator import JobValidator
 from muster.workflow.children import PING
 from orchestrator.integrations.nexus.service import NexusService
+from orchestrator.integrations.nexus.tokens import CancelGuard
 from orchestrator.settings import Settings
 from workflows.batch_job.workflow import BatchJob
 from workflows.job_flow import JobFlow
@@ -60,7 +61,7 @@ def build_worker(
         task_queue=settings.task_queue,
         workflows=WORKFLOWS,
         nexus_service_handlers=[nexus],
-        interceptors=[NamespaceIsolation(context.kube)],
+        interceptors=[NamespaceIsolation(context.kube), CancelGuard()],
         activities=[
             queueing.queue,
             Admission(context).admit_gang,

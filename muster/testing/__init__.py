@@ -13,6 +13,7 @@ from temporalio.worker import UnsandboxedWorkflowRunner, Worker
 
 from muster.errors import InvalidJob
 from muster.manifests import read_job
+from muster.manifests.checks.workflow_start import check_workflow_start
 from muster.models.job import Job
 from muster.testing.scripted import SCRIPT_FOR, Script, ScriptedJob
 from muster.values.base import Json
@@ -103,6 +104,7 @@ class FakeMuster:
     def _accept(self, document: object) -> Json:
         try:
             job, _ = read_job(document, suffix=uuid.uuid4().hex[:8])
+            check_workflow_start(job)
         except InvalidJob as error:
             return {"refusal": str(error)}
         self.jobs.append(job)

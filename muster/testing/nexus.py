@@ -2,11 +2,13 @@
 
 from typing import Any
 
+from nexusrpc import OperationError, OperationErrorState
 from nexusrpc.handler import StartOperationContext, service_handler, sync_operation
 from temporalio import nexus
 from temporalio.api.nexus.v1 import EndpointSpec, EndpointTarget
 from temporalio.api.operatorservice.v1 import CreateNexusEndpointRequest
 from temporalio.client import Client
+from temporalio.exceptions import ApplicationError
 from temporalio.service import RPCError, RPCStatusCode
 
 from muster.workflow.nexus import SERVICE
@@ -41,7 +43,14 @@ class ScriptedService:
 
 async def _signal(call: StartOperationContext, selector: Any, *arguments: object) -> None:
     job = nexus.WorkflowHandle[Any].from_token(selector["operationToken"])
-    await nexus.client().get_workflow_handle(job.workflow_id).signal(call.operation, args=arguments)
+    handle = nexus.client().get_workflow_handle(job.workflow_id)
+    try:
+        await handle.signal(call.operation, args=arguments)
+    except RPCError as error:
+        if error.status is not RPCStatusCode.NOT_FOUND:
+            raise
+        ended = ApplicationError("the job has ended", type="JobConflict", non_retryable=True)
+        raise OperationError(ended.message, state=OperationErrorState.FAILED) from ended
 
 
 async def create_endpoint(client: Client, name: str, task_queue: str) -> None:

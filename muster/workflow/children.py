@@ -27,7 +27,7 @@ class _Child:
         self.workflow_id = child.id
         self.outcome: asyncio.Future[Any] = child
 
-    def cancel(self) -> None:
+    async def cancel(self) -> None:
         self._child.cancel()
 
     async def steer(self, action: str, change: Json | None = None) -> None:

@@ -32,7 +32,8 @@ class JobLink(Protocol):
     workflow_id: str
     outcome: asyncio.Future[Any]
 
-    def cancel(self) -> None: ...
+    async def cancel(self) -> None:
+        """Returns once the cancel will arrive, even if the caller's run closes."""
 
     async def steer(self, action: str, change: Json | None = None) -> None: ...
 
@@ -60,7 +61,7 @@ class JobHandle:
         try:
             await workflow.wait_condition(outcome.done)
         except asyncio.CancelledError:
-            self._link.cancel()
+            await self._link.cancel()
             await workflow.wait_condition(outcome.done)
             if not outcome.cancelled():
                 outcome.exception()  # Read, or asyncio logs it as lost.
@@ -135,4 +136,4 @@ class JobHandle:
 
     async def cancel(self) -> None:
         """`result` then raises JobCancelled. A job that has ended stays as it is."""
-        self._link.cancel()
+        await self._link.cancel()

@@ -4,18 +4,24 @@ import dataclasses
 import runpy
 import subprocess
 import sys
+from datetime import UTC, datetime
 
 import pytest
 from temporalio.api.common.v1 import Payload
+from temporalio.api.workflowservice.v1 import DescribeScheduleRequest
 from temporalio.client import Client, WorkflowFailureError
 from temporalio.converter import DataConverter
-from temporalio.worker import Replayer
+from temporalio.worker import Replayer, Worker
 
 from muster import Client as HttpClient
 from muster.errors import MusterError
+from muster.testing.nexus import create_endpoint
 from orchestrator.temporal.codec import GuardedCodec, load_codec
 from orchestrator.temporal.converter import with_codec
 from orchestrator.worker import WORKFLOWS, workflow_runner
+from tests.callers.app.calling import Calling, Operation
+from tests.formats.builders import manifest
+from tests.support.batch import task
 from tests.support.service import ROOT
 from tests.support.waiting import wait_for
 
@@ -23,6 +29,7 @@ EXAMPLE = ROOT / "examples/codec/muster_codec.py"
 Encryption = runpy.run_path(str(EXAMPLE))["Encryption"]
 KEY, OTHER_KEY = b"k" * 32, b"o" * 32
 MARKER = "marker-7c1e9"
+FLOW = "flow.volcano.sh/v1alpha1"
 
 
 @pytest.fixture(scope="module")
@@ -70,11 +77,7 @@ def test_no_history_shows_a_jobs_variables_log_or_failure(encrypting, batch, ser
         handle = batch.temporal.client.get_workflow_handle(f"{batch.namespace}/{name}")
         with pytest.raises((WorkflowFailureError, KeyError)):
             batch.temporal.run(handle.result())
-        stored = b"".join(
-            e.SerializeToString() for e in batch.temporal.run(handle.fetch_history()).events
-        )
-        assert b"binary/encrypted" in stored
-        assert MARKER.encode() not in stored
+        assert MARKER.encode() not in readable(batch, handle.id)
 
     command = [sys.executable, EXAMPLE, "--port", str(sandbox.port("codec-server"))]
     with subprocess.Popen(command, env={"CODEC_KEY": KEY.hex()}, stdout=subprocess.PIPE) as server:
@@ -86,6 +89,75 @@ def test_no_history_shows_a_jobs_variables_log_or_failure(encrypting, batch, ser
         finally:
             server.terminate()
     assert MARKER in shown
+
+
+def readable(batch, *workflow_ids):
+    """Everything that Temporal stores of the workflows, each of which must hold ciphertext."""
+    handles = map(batch.temporal.client.get_workflow_handle, workflow_ids)
+    histories = [batch.temporal.run(handle.fetch_history()).events for handle in handles]
+    stored = [b"".join(event.SerializeToString() for event in each) for each in histories]
+    assert all(b"binary/encrypted" in each for each in stored)
+    return b"".join(stored)
+
+
+def test_nor_does_that_of_a_schedule_or_a_flow(encrypting, batch, service):
+    script, day = f"echo {MARKER}; exit 1", datetime(2024, 1, 1, tzinfo=UTC)
+    spec = {"tasks": [task(script)], "maxRetry": 0}
+    with HttpClient(service.url, service.token, namespace=batch.namespace) as http:
+        when = {"cron": "@daily", "suspend": True}
+        http.submit({"name": "daily", "command": script, "schedule": when})
+        submitter = http.backfill("daily", day, day).submitter
+        (run,) = wait_for(http.jobs)
+        run = http.wait(run.name)
+        assert (run.submitter, MARKER in run.failure.log_tail) == (submitter, True)
+        request = DescribeScheduleRequest(
+            namespace="default", schedule_id=f"schedule/{batch.namespace}/daily"
+        )
+        stored = batch.temporal.run(
+            batch.temporal.client.workflow_service.describe_schedule(request)
+        )
+        assert MARKER.encode() not in stored.SerializeToString()
+        assert submitter.encode() not in stored.SerializeToString()
+        http.delete_schedule("daily")
+
+        template = manifest(FLOW, "JobTemplate", spec, {"name": "a"})
+        http.submit_all([template, manifest(FLOW, "JobFlow", {"flows": [{"name": "a"}]})])
+        flow = http.wait_for_flow("train")
+        assert (flow.submitter, MARKER in flow.failure.log_tail) == (submitter, True)
+        assert http.status("train-a").submitter == submitter
+    workflows = run.workflow_id, flow.workflow_id, f"{flow.workflow_id}/a"
+    assert MARKER.encode() not in readable(batch, *workflows)
+
+
+def test_nor_does_that_of_a_nexus_call(encrypting, batch):
+    client, queue = client_with(batch, KEY), batch.namespace
+    job = {"name": "called", "namespace": batch.namespace, "command": f"echo {MARKER}; exit 1"}
+    calls = {
+        "run": (Calling.run, [job, {"endpoint": "sealed"}, []]),
+        "refused": (Calling.run, [job | {MARKER: 1}, {"endpoint": "sealed"}, []]),
+        "status": (Operation.run, ["sealed", "status", f"{batch.namespace}/called", None]),
+        "missing": (Operation.run, ["sealed", "status", f"{batch.namespace}/{MARKER}", None]),
+    }
+
+    async def call_all():
+        await create_endpoint(client, "sealed", "muster")
+        # A caller's own failures hold Muster's messages, so it must encode them too.
+        sealed = Client(**client.config() | {"data_converter": with_codec(Encryption(KEY))})
+        options = {"workflows": [Calling, Operation], "workflow_runner": workflow_runner()}
+        async with Worker(sealed, task_queue=queue, **options):
+            return {
+                name: await sealed.execute_workflow(
+                    run, args=arguments, id=f"{queue}-{name}", task_queue=queue
+                )
+                for name, (run, arguments) in calls.items()
+            }
+
+    answers = batch.temporal.run(call_all())
+    errors = [answer.get("error") for answer in answers.values()]
+    assert errors == ["JobFailed", "InvalidJob", None, "JobNotFound"]
+    assert all(MARKER in str(answer) for answer in answers.values())
+    workflows = [answers["run"]["workflowId"], *(f"{queue}-{name}" for name in calls)]
+    assert MARKER.encode() not in readable(batch, *workflows)
 
 
 def test_another_key_gets_an_error_and_no_signal_is_dropped_in_silence(encrypting, batch):

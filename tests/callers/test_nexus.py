@@ -6,14 +6,21 @@ import subprocess
 import sys
 import uuid
 from pathlib import Path
+from typing import Any
+from unittest.mock import AsyncMock
 from urllib.parse import quote
 
 import pytest
+from nexusrpc import HandlerError
+from nexusrpc.handler import service_handler
+from temporalio import nexus
 from temporalio.client import Client, Interceptor, OutboundInterceptor, WorkflowFailureError
 from temporalio.converter import PayloadConverter
 from temporalio.exceptions import CancelledError
+from temporalio.worker import ExecuteNexusOperationCancelInput, Worker
 
 from muster.testing.nexus import create_endpoint
+from orchestrator.integrations.nexus.tokens import CancelGuard, workflow_id_for
 from tests.cli.running import EXAMPLES
 from tests.support.waiting import wait_for
 
@@ -80,6 +87,70 @@ def test_a_workflow_runs_a_gang_reads_its_results_and_cancels_another(team, batc
         batch.temporal.run(caller.result())
     assert isinstance(failure.value.cause, CancelledError)
     assert (batch.status("long")["phase"], batch.pods("long")) == ("Cancelled", {})
+
+
+def test_a_cancel_arrives_though_the_caller_returns_at_once(team, batch):
+    assert team.run("left", ["cancel", {}], ["return", {}], hold=True) == {}
+    batch.until("left", "Cancelled")
+
+
+def test_a_cancel_reaches_a_job_whose_start_is_under_way(team, batch):
+    client, run = batch.temporal.client, batch.temporal.run
+    run(create_endpoint(client, "slow", "slow"))
+    caller = team.start("early", options={"endpoint": "slow"}, hold=True)
+
+    @service_handler(name="muster")
+    class Slow:
+        """Starts the job, and answers only when its caller has acted on a cancel."""
+
+        @nexus.workflow_run_operation
+        async def run_job(
+            self, call: nexus.WorkflowRunOperationContext, job: Any
+        ) -> nexus.WorkflowHandle[Any]:
+            options = {"id": call.request_id, "task_queue": "muster"}
+            started = await call.start_workflow("BatchJob", job, **options)
+            await caller.cancel()
+            await caller.query("__stack_trace")  # Answered after the cancel's workflow task.
+            return started
+
+    async def serve():
+        async with Worker(client, task_queue="slow", nexus_service_handlers=[Slow()]):
+            with pytest.raises(WorkflowFailureError) as failure:
+                await caller.result()
+        return failure.value.cause
+
+    assert isinstance(run(serve()), CancelledError)
+    batch.until("early", "Cancelled")
+
+
+def test_a_token_steers_only_its_own_job_and_never_hangs(team, batch):
+    for fields in ({"gpus": 1}, {"schedule": {"cron": "@daily"}}, {"secretEnv": ["TOKEN"]}):
+        assert team.run("refused", **fields)["error"] == "InvalidJob"
+    assert team.run("refused", ["release", {}], gpus=1)["error"] == "JobConflict"
+    owner = team.start("taken", hold=True)
+    token = token_of(batch.until("taken", "Held")["workflowId"])
+    assert team.run("taken", ["release", {}], command="true", hold=True)["error"] == "JobConflict"
+    assert team.run("taken", ["release", {}], hold=True)["error"] == "JobConflict"
+    assert team.call("status", {"operationToken": token})["phase"] == "Held"
+    team.call("release", {"operationToken": token})
+    assert batch.temporal.run(owner.result())["phase"] == "Succeeded"
+    assert team.call("status", {"operationToken": token})["phase"] == "Succeeded"
+    assert team.call("hold", {"operationToken": token})["error"] == "JobConflict"
+    assert team.call("results", {"namespace": batch.namespace, "name": ""})["error"] == "InvalidJob"
+
+
+def token_of(workflow_id):
+    return nexus.WorkflowHandle(namespace="default", workflow_id=workflow_id).to_token()
+
+
+async def test_a_cancel_whose_token_names_another_workflow_is_refused():
+    handler = AsyncMock()
+    cancel = CancelGuard().intercept_nexus_operation(handler).execute_nexus_operation_cancel
+    for token in (token_of("team-b/train"), token_of("muster-mark:muster"), "junk"):
+        with pytest.raises(HandlerError, match="not the token"):
+            await cancel(ExecuteNexusOperationCancelInput(None, token))
+    await cancel(ExecuteNexusOperationCancelInput(None, token_of(workflow_id_for("request"))))
+    handler.execute_nexus_operation_cancel.assert_awaited_once()
 
 
 def test_the_short_operations(team, batch):

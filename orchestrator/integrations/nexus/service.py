@@ -9,6 +9,7 @@ from nexusrpc import HandlerError, HandlerErrorType, OperationError, OperationEr
 from nexusrpc.handler import StartOperationContext, service_handler, sync_operation
 from opentelemetry import trace
 from temporalio import nexus
+from temporalio.client import WorkflowQueryFailedError
 from temporalio.exceptions import ApplicationError
 from temporalio.nexus import WorkflowHandle, WorkflowRunOperationContext
 
@@ -17,6 +18,8 @@ from activities.podgroups.owners import RPC_TIMEOUT
 from activities.results import answer_query
 from muster.errors import InvalidJob, JobConflict, JobNotFound, MusterError, Unavailable
 from muster.manifests import read_job
+from muster.manifests.checks.names import check_name
+from muster.manifests.checks.workflow_start import check_workflow_start
 from muster.manifests.parsing.problems import validate
 from muster.models.changes import JobChange
 from muster.models.job import Job
@@ -25,15 +28,16 @@ from muster.models.status import JobStatus, ResultQuery
 from muster.models.wire import published_kind
 from muster.values.base import Json, Spec
 from orchestrator.backend.advice.advisor import Advisor
+from orchestrator.backend.history import find_job
 from orchestrator.backend.jobs import Jobs
 from orchestrator.backend.temporal_calls import temporal_errors
 from orchestrator.integrations.nexus.callers import NexusCaller, identify
+from orchestrator.integrations.nexus.tokens import NOT_A_TOKEN, workflow_id_for, workflow_id_in
 from orchestrator.telemetry.tracing import read_context
 from scheduler.records.origin import Origin, digest
 from scheduler.records.record import JobRecord
 from workflows.refused_call import RefusedCall
 
-_WORKFLOW_PREFIX = "nexus/"
 _SECONDS_TO_QUEUE = 4
 
 
@@ -50,6 +54,8 @@ class _Target(NamedTuple):
     caller: NexusCaller
     key: tuple[str, str]
     selector: _Selector
+    elsewhere: JobStatus | None = None
+    """The status of a `run_job` that has ended, follows another's job, or has no record yet."""
 
 
 @service_handler(name="muster")
@@ -63,8 +69,7 @@ class NexusService:
 
     @nexus.workflow_run_operation
     async def run_job(self, call: WorkflowRunOperationContext, job: Any) -> WorkflowHandle[Any]:
-        # Nobody else can guess this id, and so nobody else can make the token that cancels it.
-        workflow_id = _WORKFLOW_PREFIX + digest(call.request_id)
+        workflow_id = workflow_id_for(call.request_id)
         async with _answering():
             try:
                 _, read, origin, warnings = await self._read(call, job)
@@ -100,13 +105,19 @@ class NexusService:
 
     @sync_operation
     async def status(self, call: StartOperationContext, selector: Any) -> Json:
-        async with self._target(call, selector) as target:
-            return (await self._jobs.status(*target.key)).to_json()
+        async with _answering():
+            target = await self._find(call, selector)
+            if target.elsewhere:
+                return target.elsewhere.to_json()
+            run = await find_job(self._context, *target.key)
+            return (await self._jobs.status(*target.key) if run.record else run.status).to_json()
 
     @sync_operation
     async def results(self, call: StartOperationContext, query: Any) -> Any:
         async with _answering():
             caller, wanted = await self._identify(call, query), validate(ResultQuery, query)
+            check_name(wanted.namespace, "namespace")
+            check_name(wanted.name, "name")
             caller.require(wanted.namespace)
             return await answer_query(self._context, wanted)
 
@@ -146,20 +157,35 @@ class NexusService:
         suffix, namespace = origin.request_id[:8], caller.default_namespace
         job, warnings = read_job(document, suffix=suffix, namespace=namespace)
         caller.require(job.namespace)
+        check_workflow_start(job)
         return caller, job, origin, warnings
 
     @asynccontextmanager
     async def _target(self, call: StartOperationContext, given: object) -> AsyncIterator[_Target]:
+        """The job that the name has now, which for a token must be that operation's own."""
         async with _answering():
-            caller = await self._identify(call, given)
-            selector = validate(_Selector, {"name": given} if isinstance(given, str) else given)
-            if selector.operation_token:
-                namespace, name = await self._job_of(selector.operation_token)
-            else:
-                namespace, _, name = selector.name.rpartition("/")
-                namespace = namespace or selector.namespace or caller.default_namespace
-            caller.require(namespace)
-            yield _Target(caller, (namespace, name), selector)
+            target = await self._find(call, given)
+            if status := target.elsewhere:
+                job = f"job {status.namespace}/{status.name}"
+                if status.phase.final:
+                    raise JobConflict(f"{job} has ended")
+                if status.workflow_id != workflow_id_in(target.selector.operation_token or ""):
+                    raise JobConflict(f"{job}: workflow {status.workflow_id} runs it")
+                raise Unavailable(f"{job} is not queued yet. {status.message}")
+            yield target
+
+    async def _find(self, call: StartOperationContext, given: object) -> _Target:
+        caller, elsewhere = await self._identify(call, given), None
+        selector = validate(_Selector, {"name": given} if isinstance(given, str) else given)
+        if selector.operation_token:
+            status, owns_name = await self._run_of(selector.operation_token)
+            namespace, name = status.namespace, status.name
+            elsewhere = None if owns_name else status
+        else:
+            namespace, _, name = selector.name.rpartition("/")
+            namespace = namespace or selector.namespace or caller.default_namespace
+        caller.require(namespace)
+        return _Target(caller, (namespace, name), selector, elsewhere)
 
     async def _identify(self, call: StartOperationContext, argument: object) -> NexusCaller:
         if isinstance(argument, InvalidJob):  # It could not be decoded.
@@ -167,26 +193,33 @@ class NexusService:
         with temporal_errors("the calling workflow has gone"):
             return await identify(self._context, call)
 
-    async def _job_of(self, token: str) -> tuple[str, str]:
-        try:
-            workflow_id = WorkflowHandle[Any].from_token(token).workflow_id
-        except (TypeError, ValueError):
-            workflow_id = ""
-        if not workflow_id.startswith(_WORKFLOW_PREFIX):
-            raise JobNotFound("operationToken: it is not the token of a run_job")
-        handle = self._context.temporal.get_workflow_handle(workflow_id)
-        with temporal_errors("Temporal no longer has that run_job", JobNotFound):
-            status = await handle.query("status", result_type=JobStatus, rpc_timeout=RPC_TIMEOUT)
-        if status.phase.final:  # Its name may be a later job's by now.
-            raise JobConflict(f"job {status.namespace}/{status.name} has ended")
+    async def _run_of(self, token: str) -> tuple[JobStatus, bool]:
+        """Also returns whether the job is active, and its name's record is this workflow's."""
+        if not (workflow_id := workflow_id_in(token)):
+            raise JobNotFound(NOT_A_TOKEN)
+
+        def is_its_own(record: JobRecord | None) -> bool:
+            return bool(record and record.owner.workflow_id == workflow_id)
+
+        status = await self._status_in(workflow_id)
+        if status.phase.final or status.workflow_id != workflow_id:
+            return status, False
         with suppress(TimeoutError):  # Its caller may be ahead of its record.
             async with asyncio.timeout(_SECONDS_TO_QUEUE):
-                await self._context.view.until(f"{status.namespace}/{status.name}", _is_active)
-        return status.namespace, status.name
+                key = f"{status.namespace}/{status.name}"
+                return status, await self._context.view.until(key, is_its_own)
+        return await self._status_in(workflow_id), False
 
-
-def _is_active(record: JobRecord | None) -> bool:
-    return bool(record and not record.finished)
+    async def _status_in(self, workflow_id: str) -> JobStatus:
+        handle = self._context.temporal.get_workflow_handle(workflow_id)
+        try:
+            with temporal_errors("Temporal no longer has that run_job", JobNotFound):
+                status: JobStatus = await handle.query(
+                    "status", result_type=JobStatus, rpc_timeout=RPC_TIMEOUT
+                )
+        except WorkflowQueryFailedError:  # RefusedCall has no such query.
+            raise JobConflict("that run_job was refused, and its result says why") from None
+        return status
 
 
 @asynccontextmanager

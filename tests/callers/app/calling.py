@@ -24,6 +24,8 @@ class Calling:
         try:
             handle = await start_job(job, **options)
             for name, arguments in steps:
+                if name == "return":
+                    return {}
                 await getattr(handle, name)(**arguments)
             return (await handle.result()).to_json()
         except JobError as error:

@@ -45,6 +45,7 @@ async def main(endpoint):
         low = await run("low")
         assert (low["phase"], low["preemptions"], low["attempts"]) == ("Succeeded", 2, 3)
         assert (await run("misspelt", gpus=1))["error"] == "InvalidJob"
+        assert (await run("daily", schedule={"cron": "@daily"}))["error"] == "InvalidJob"
         held = await run("held", ["modify", {"priority": 5}], ["release", {}], hold=True)
         assert (held["phase"], held["priority"]) == ("Succeeded", 5)
         assert [job.name for job in muster.jobs] == ["sweep", "flaky-a", "flaky-a", "low", "held"]
