@@ -23,6 +23,7 @@ class JobFlow:
     def __init__(self) -> None:
         self._status = FlowStatus(name="", namespace="", phase=Phase.RUNNING)
         self._steps: dict[str, StepStatus] = {}
+        self._cause = ""
 
     @workflow.run
     async def run(self, *arguments: Any) -> FlowStatus:
@@ -70,6 +71,8 @@ class JobFlow:
             ended = error.status if isinstance(error, JobError) else None
             # The error's own message may quote the log, which takes a right of its own.
             own.message = (ended.message if ended else error.message)[:400]
+            how = f"failed: {own.message}" if own.phase is Phase.FAILED else "was cancelled."
+            self._cause = self._cause or f" Job {own.job} {how}"
             self._status.failure = self._status.failure or (ended.failure if ended else None)
         self._count()
 
@@ -77,9 +80,7 @@ class JobFlow:
         status = self._status
         succeeded = sum(step.phase is Phase.SUCCEEDED for step in status.steps)
         status.reason = status.phase.value
-        status.message = f"{succeeded} of its {len(status.steps)} jobs succeeded."
-        if failed := [step for step in status.steps if step.phase is Phase.FAILED]:
-            status.message += f" Job {failed[0].job} failed: {failed[0].message}"
+        status.message = f"{succeeded} of its {len(status.steps)} jobs succeeded.{self._cause}"
 
     def _end(self, phase: Phase) -> None:
         self._status.phase, self._status.finished_at = phase, workflow.now()

@@ -33,6 +33,11 @@ class Bundle:
     flows: list[FlowManifest] = field(default_factory=list)
 
     @property
+    def all_jobs(self) -> list[Job]:
+        """With those of the flows' steps whose templates are in the input."""
+        return [*self.jobs, *(job for flow in self.flows for job in flow.jobs([]).values())]
+
+    @property
     def unused(self) -> list[Json]:
         """The objects that submitting the input would leave out."""
         used = {(flow.namespace, name) for flow in self.flows for name in flow.templates}
@@ -150,7 +155,10 @@ def _finish_flows(bundle: Bundle) -> None:
         raise InvalidJob(f"the flows have {steps:,} steps in all, and the limit is {_MOST_STEPS:,}")
     specs = {_template_key(each): each.get("spec") or {} for each in bundle.objects}
     taken = {job.key for job in bundle.jobs if not job.schedule}
+    flow_keys = [(flow.namespace, flow.name) for flow in bundle.flows]
     for flow in bundle.flows:
+        if flow_keys.count((flow.namespace, flow.name)) > 1:
+            raise InvalidJob(f"JobFlow {flow.name}: it is in this input twice")
         known = (name for name in flow.missing if (flow.namespace, name) in specs)
         flow.templates = {name: specs[flow.namespace, name] for name in known}
         for job in flow.jobs(bundle.warnings).values():

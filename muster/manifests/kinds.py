@@ -10,7 +10,7 @@ from muster.manifests.parsing.problems import FieldError, Reading, nearest
 from muster.manifests.parsing.values import resolve
 from muster.manifests.readers.batch import read_batch_job
 from muster.manifests.readers.cronjob import read_cron_job
-from muster.manifests.readers.jobflow import JOB_FLOW, plain_spec
+from muster.manifests.readers.jobflow import JOB_FLOW, plain_spec, warn_of_annotations
 from muster.manifests.readers.jobset import read_jobset
 from muster.manifests.readers.kubeflow.jax import read_jax_job
 from muster.manifests.readers.kubeflow.mpi import read_mpi_job
@@ -135,6 +135,8 @@ def read_object(document: Json, version: str, kind: str, reading: Reading) -> Js
         metadata["namespace"] = reading.namespace
     if kind == "PriorityClass" and "value" not in result:
         raise FieldError("value", "is required")
+    if kind == "JobTemplate":
+        warn_of_annotations(metadata.get("annotations") or {}, reading)
     if kind == "Profile":
         result["spec"] = parse_profile(document, reading).stored
     return result

@@ -18,7 +18,9 @@ _FIELDS: list[tuple[str, int, int, list[str]]] = [
     ("month", 1, 12, _MONTHS),
     ("day of the week", 0, 7, _DAYS),
 ]
-_SHORTHAND = re.compile(r"@(yearly|annually|monthly|weekly|daily|midnight|hourly|every \d+[smh])")
+_SHORTHAND = re.compile(
+    r"@(yearly|annually|monthly|weekly|daily|midnight|hourly|every (\d{1,6}[smh]){1,3})"
+)
 _RANGE = re.compile(r"(?:[*?]|([a-z0-9]{1,3})(?:-([a-z0-9]{1,3}))?)(?:/[1-9][0-9]?)?")
 _ANY_DAY = ("*", "?", "*/1")
 

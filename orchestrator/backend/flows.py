@@ -15,6 +15,7 @@ from muster.manifests.readers.jobflow import FlowManifest
 from muster.models.flows import Flow, FlowStatus
 from muster.models.job import Job
 from muster.models.status import Phase
+from muster.values.base import Json
 from orchestrator.backend.temporal_calls import Handle, temporal_errors
 from scheduler.kube import kinds
 from scheduler.records.origin import Origin, digest
@@ -54,7 +55,7 @@ class Flows:
                 )
         except JobNotFound:
             return False
-        memo, active = await last.memo_value(_MEMO, {}), _brief(last).phase is Phase.RUNNING
+        memo, active = await _memo(last), _brief(last).phase is Phase.RUNNING
         answers = active or memo.get("request") == origin.request_id
         if answers and memo.get("spec") != _spec_hash(flow):
             raise JobConflict(
@@ -103,9 +104,12 @@ class Flows:
             status: FlowStatus = await handle.query(
                 "status", result_type=FlowStatus, rpc_timeout=RPC_TIMEOUT
             )
-        status.submitter = (await run.memo_value(_MEMO, {})).get("submitter")
+        status.submitter = (await _memo(run)).get("submitter")
         if _brief(run).phase.final and not status.phase.final:
             status.phase, status.reason = Phase.CANCELLED, "Terminated"
+            status.finished_at = run.close_time
+            for step in (step for step in status.steps if not step.phase.final):
+                step.phase, step.message = Phase.CANCELLED, "The flow was terminated."
         return status
 
     async def wait(self, namespace: str, name: str, timeout: float) -> FlowStatus:
@@ -127,6 +131,12 @@ class Flows:
 def _found(namespace: str, name: str) -> Iterator[None]:
     with temporal_errors(f"no flow named {name!r} in namespace {namespace!r}", JobNotFound):
         yield
+
+
+async def _memo(run: WorkflowExecution) -> Json:
+    """Empty if it was written with a codec's key that has gone since."""
+    memo = await run.memo_value(_MEMO, None)
+    return memo if isinstance(memo, dict) else {}
 
 
 def _spec_hash(flow: Flow) -> str:

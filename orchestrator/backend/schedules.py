@@ -8,6 +8,7 @@ from typing import Any
 from zoneinfo import available_timezones
 
 from temporalio import client
+from temporalio.api.workflowservice.v1 import ListScheduleMatchingTimesRequest
 from temporalio.client import ScheduleOverlapPolicy as Overlap
 from temporalio.converter import WorkflowSerializationContext
 from temporalio.service import RPCError, RPCStatusCode
@@ -33,6 +34,8 @@ _OVERLAP = {"Allow": Overlap.ALLOW_ALL, "Forbid": Overlap.SKIP, "Replace": Overl
 _time_zones = cache(available_timezones)
 _SHORTEST_CATCH_UP_SECONDS = 10
 """Temporal's least."""
+_MOST_BACKFILLED = 999
+"""Temporal lists at most 1,000 due times."""
 
 
 class Schedules:
@@ -44,13 +47,15 @@ class Schedules:
         self._task_queue = task_queue
         self._vouchers = Vouchers(context)
 
-    async def check(self, job: Job) -> None:
-        """Raise whatever would refuse one of its runs now."""
+    async def check(self, job: Job) -> Job:
+        """Returns one of its runs. Raises whatever would refuse that now."""
         if job.secret_env:
             raise InvalidJob("secretEnv: a schedule keeps no values; refer to a Secret of your own")
         if job.schedule and (zone := job.schedule.time_zone) and zone not in _time_zones():
             raise InvalidJob(f"timeZone: {zone[:60]!r} is not a zone such as Europe/Paris")
-        await self._validator.validate(_sample_run(job), self._context.mode)
+        run = _sample_run(job)
+        await self._validator.validate(run, self._context.mode)
+        return run
 
     async def exists(self, job: Job) -> bool:
         with suppress(JobNotFound):
@@ -122,6 +127,10 @@ class Schedules:
         status = await self.status(namespace, name)
         overlap = Overlap.ALLOW_ALL if status.concurrency_policy == "Allow" else Overlap.BUFFER_ALL
         with self._calling(namespace, name) as handle:
+            if not (count := await self._runs_due(handle.id, period)):
+                raise BadRequest(f"no run of {status.cron!r} was due in the period")
+            if count > _MOST_BACKFILLED:
+                raise BadRequest(f"a backfill may make {_MOST_BACKFILLED} runs; split the period")
             wanted = client.ScheduleBackfill(period.start, period.end, overlap)
             await handle.backfill(wanted, rpc_timeout=RPC_TIMEOUT)
         return status
@@ -130,6 +139,19 @@ class Schedules:
         """Runs that have started go on."""
         with self._calling(namespace, name) as handle:
             await handle.delete(rpc_timeout=RPC_TIMEOUT)
+
+    async def _runs_due(self, schedule_id: str, period: Backfill) -> int:
+        temporal = self._context.temporal
+        request = ListScheduleMatchingTimesRequest(
+            namespace=temporal.namespace, schedule_id=schedule_id
+        )
+        # Unlike a backfill, the list leaves out its start.
+        request.start_time.FromDatetime(period.start - timedelta(milliseconds=1))
+        request.end_time.FromDatetime(period.end)
+        due = await temporal.workflow_service.list_schedule_matching_times(
+            request, timeout=RPC_TIMEOUT
+        )
+        return len(due.start_time)
 
     async def _schedule(self, job: Job, when: Recurrence, origin: Origin) -> client.Schedule:
         # Temporal adds each run's time to this id.

@@ -19,6 +19,7 @@ from orchestrator.mcp.answers import (
     bounded,
     job_output,
     status_answer,
+    submission_answer,
 )
 
 _INSTRUCTIONS = (
@@ -51,7 +52,7 @@ class _Tools:
     async def submit_job(self, job: _Job) -> Json:
         """Submit a job. It answers at once, and the job starts when the cluster has room."""
         async with self._client() as client:
-            return bounded(status_answer(await client.submit(job)))
+            return bounded(submission_answer(await client.submit_all([job])))
 
     async def job_status(
         self,

@@ -75,6 +75,7 @@ def workload_of(jobs: Sequence[Job], objects: Sequence[Json]) -> Workload:
         name = job.name if uses[job.name] == 1 else job.key
         workload.submissions.append(Submission(name, job, gang, submit, runtime, head_start))
         ignored = {
+            "schedule": job.schedule,
             "deadline": job.deadline,
             "pendingLimit": job.pending_limit,
             "eligiblePendingLimit": job.eligible_pending_limit,

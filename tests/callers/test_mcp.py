@@ -55,6 +55,12 @@ async def test_an_agent_submits_asks_why_and_reads_the_log(service, batch):
         assert [job["name"] for job in (await call("list_jobs"))["newest"]] == ["loud", "big"]
         assert "JobNotFound" in await call("job_logs", name="missing", fails=True)
 
+        daily = big | {"name": "daily", "schedule": {"cron": "@yearly", "suspend": True}}
+        several = {"kind": "List", "items": [big | {"name": "other", "hold": True}, daily]}
+        job, schedule = (await call("submit_job", job=several))["submitted"]
+        assert (job["name"], "muster schedules delete" in schedule["note"]) == ("other", True)
+        await call("cancel_job", name="other")
+
 
 async def test_an_agent_has_only_its_tokens_rights(service, kube, namespace):
     async with agent(service, namespace, kube.token_for("default", namespace)) as call:

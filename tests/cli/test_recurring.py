@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 import pytest
 from temporalio.client import ScheduleOverlapPolicy
 
-from muster import Client, Forbidden
+from muster import Client, Forbidden, InvalidJob
 from tests.cli.running import muster
 from tests.formats.builders import manifest
 from tests.support.batch import FOREVER, task
@@ -53,6 +53,10 @@ def test_a_backfill_of_three_days_runs_three_jobs_with_three_dates(cluster, batc
     assert dates == [f"2024-02-{day}T17:30:00Z" for day in (27, 28, 29)]
     assert {status["submitter"] for status in statuses} == {listed["submitter"]}
     assert not listed["submitter"].startswith("temporal:")
+
+    for period, cause in (("2024-01-01T02:29", "no run"), ("2030-01-01", "split the period")):
+        arguments = "schedules", "backfill", "train", "--from", "2024-01-01", "--to", period
+        assert cause in muster(*arguments, code=1).err
 
     due = muster("schedules", "-o", "json", "resume", "train").json()["nextRun"]
     assert datetime.fromisoformat(due).astimezone(UTC).strftime("%H:%M") == "17:30"
@@ -129,6 +133,42 @@ def test_a_flow_runs_its_jobs_in_order_as_children(cluster, batch, tmp_path):
     ended = muster("flows", "wait", "train", "-o", "json", code=1).json()
     assert [step["phase"] for step in ended["steps"]] == ["Cancelled", "Cancelled"]
     assert (order.read_text(), batch.pods("train-x")) == ("abc", {})
+
+    muster("submit", file)
+    batch.until("train-x", "Running")
+    muster("cancel", "train-x")
+    assert "Job train-x was cancelled." in muster("flows", "wait", "train", code=1).out
+
+    muster("submit", file)
+    batch.until("train-x", "Running")
+    batch.temporal.run(batch.temporal.client.get_workflow_handle(ended["workflowId"]).terminate())
+    ended = muster("flows", "status", "train", "-o", "json").json()
+    assert (ended["reason"], bool(ended["finishedAt"])) == ("Terminated", True)
+    assert [step["phase"] for step in ended["steps"]] == ["Cancelled", "Cancelled"]
+    batch.until("train-x", "Cancelled")
+
+
+def test_a_dry_run_leaves_out_no_flow_and_no_schedule(cluster, batch, service, tmp_path):
+    daily = {"name": "train-a", "command": "true", "schedule": {"cron": "@every 1h30m"}}
+    file = write(tmp_path, "all.json", daily, *templates(a="true", b="true"), flow(a="", b="a"))
+    tried = muster("dryrun", file, "-o", "json")
+    assert [advice["verdict"] for advice in tried.json()] == ["Fits"] * 3
+    assert ("one of its runs" in tried.err, "skipped" in tried.err) == (True, False)
+    assert "JobTemplate a" in muster("dryrun", write(tmp_path, "a.json", flow(a="")), code=1).err
+    with Client(service.url, service.token, namespace=batch.namespace) as client:
+        with pytest.raises(InvalidJob, match="for one job"):
+            client.dry_run(flow(a=""))
+        with pytest.raises(InvalidJob, match="Mars"):
+            client.dry_run(daily | {"schedule": {"cron": "@daily", "timeZone": "Mars/Base"}})
+        assert client.submit(daily).kind == "Schedule"
+        client.delete_schedule("train-a")
+
+
+def test_the_simulator_says_what_it_leaves_out(tmp_path):
+    daily = {"name": "daily", "command": "true", "schedule": {"cron": "@daily"}}
+    told = muster("simulate", write(tmp_path, "all.json", daily, *templates(a="true"), flow(a="")))
+    assert "JobFlow train is not simulated" in told.err
+    assert "schedule is not simulated" in told.err
 
 
 @pytest.mark.long

@@ -111,3 +111,15 @@ def test_unquoted_text_in_a_template_keeps_its_spelling():
 def test_a_bad_flow_is_refused_with_its_cause(steps, message):
     with pytest.raises(InvalidJob, match=message):
         read_flow(steps, job_template("a")).flows[0].resolved({}, [])
+
+
+def test_a_flow_that_is_given_twice_is_refused():
+    with pytest.raises(InvalidJob, match="twice"):
+        read_flow([{"name": "a"}], manifest(FLOW, "JobFlow", {"flows": [{"name": "b"}]}))
+
+
+def test_a_templates_annotation_that_its_job_would_have_read_is_warned_about():
+    template = job_template("a")
+    template["metadata"]["annotations"] = {"muster.sh/run-limit": "1h", "team": "a"}
+    (warning,) = read_flow([{"name": "a"}], template).warnings
+    assert "muster.sh/run-limit]: is ignored" in warning

@@ -23,6 +23,7 @@ JOB_FLOW = ("flow.volcano.sh/v1alpha1", "JobFlow")
 _MOST_STEPS = 200
 _MOST_BYTES = 3 << 19
 """A flow is one workflow argument, and Temporal's limit for that is 2 MiB."""
+_DOMAINS_THAT_JOBS_READ = ("muster.sh", "volcano.sh", "lsf.ibm.com")
 _MERGED_BY = {
     "tasks": ("name",),
     "containers": ("name",),
@@ -130,6 +131,7 @@ def read_job_flow(document: Json, reading: Reading) -> FlowManifest:
     names.check_name(outer.namespace, "metadata.namespace")
     if spec.job_retain_policy == "delete":
         reading.warn("spec.jobRetainPolicy", "is ignored; each job stays until its TTL")
+    warn_of_annotations(outer.annotations or {}, reading)
     known = [step.name for step in spec.flows]
     steps = []
     for position, step in enumerate(spec.flows):
@@ -149,6 +151,14 @@ def read_job_flow(document: Json, reading: Reading) -> FlowManifest:
     if cycle := find_cycle({step.name: step.depends_on.targets for step in spec.flows}):
         raise FieldError("spec.flows", f"the steps form a cycle: {cycle}")
     return FlowManifest(outer.name, outer.namespace, steps)
+
+
+def warn_of_annotations(annotations: Mapping[str, str], reading: Reading) -> None:
+    """As in Volcano, a job takes only the spec of its template, and nothing of its flow."""
+    for key in annotations:
+        if key.partition("/")[0] in _DOMAINS_THAT_JOBS_READ:
+            cause = "is ignored; a flow's jobs take only their template's spec"
+            reading.warn(f"metadata.annotations[{key}]", cause)
 
 
 def plain_spec(spec: Json, path: str, reading: Reading) -> Json:

@@ -1,6 +1,7 @@
 """The routes for recurring jobs. Submitting a job that has a `schedule` creates one."""
 
 from muster.models.schedules import Backfill, ScheduleList, ScheduleStatus
+from orchestrator.api.access import JOBS
 from orchestrator.api.context import (
     JobToDelete,
     JobToRead,
@@ -42,9 +43,10 @@ async def resume_schedule(schedule: JobToUpdate, service: TheService) -> Schedul
 
 @router.post(f"{_SCHEDULE}/backfill")
 async def backfill_schedule(
-    schedule: JobToUpdate, period: Backfill, service: TheService
+    schedule: JobToUpdate, period: Backfill, caller: TheCaller, service: TheService
 ) -> ScheduleStatus:
     """Starts the runs that were due in a past period."""
+    await caller.require("create", JOBS, schedule.namespace)
     return await service.schedules.backfill(*schedule, period)
 
 

@@ -89,8 +89,13 @@ async def dry_run(
         raise InvalidJob(f"a dry run is for one job, and the request holds {count}")
     body.documents = [(source, as_job(document)) for source, document in body.documents]
     bundle = await body.read(caller)
-    warnings = [*bundle.warnings, *skipped_objects(bundle.objects)]
-    advice = await service.advisor.dry_run(bundle.jobs[0])
+    if bundle.flows:
+        raise InvalidJob("kind: a dry run is for one job; `muster dryrun` tries each of a flow's")
+    (job,), warnings = bundle.jobs, [*bundle.warnings, *skipped_objects(bundle.objects)]
+    if job.schedule:
+        job = await service.schedules.check(job)
+        warnings.append("schedule: this answer is for one of its runs, if it were due now")
+    advice = await service.advisor.dry_run(job)
     advice.warnings = list(dict.fromkeys([*warnings, *advice.warnings]))
     return await _reply(caller, advice)
 

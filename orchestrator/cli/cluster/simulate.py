@@ -125,7 +125,8 @@ def _read(files: list[str], swf: Path | None) -> "Workload":
         raise typer.BadParameter("give a FILE, or a trace with --swf")
     bundle = read_paths(files) if files else Bundle()
     workload = workload_of(bundle.jobs, bundle.objects)
-    workload.warnings[:0] = bundle.warnings
+    flows = [f"JobFlow {flow.name} is not simulated, nor are its jobs" for flow in bundle.flows]
+    workload.warnings[:0] = [*bundle.warnings, *flows]
     has_nodes = any(obj["kind"] == "Node" for obj in bundle.objects)
     if swf is not None:
         trace = read_swf(swf)

@@ -81,7 +81,12 @@ def _read(files: list[str], namespace: str) -> dict[str, Json]:
     from muster.manifests import read_paths
 
     bundle = read_paths(files, namespace=namespace)
-    print_warnings([*bundle.warnings, *skipped_objects(bundle.objects)])
-    if not bundle.jobs:
+    print_warnings([*bundle.warnings, *skipped_objects(bundle.unused)])
+    for flow in bundle.flows:
+        if flow.missing:
+            cause = f"to try its jobs, give the JobTemplate {flow.missing[0]} too"
+            raise InvalidJob(f"JobFlow {flow.name}: {cause}")
+    if not bundle.all_jobs:
         raise InvalidJob(f"there is no job in {', '.join(files)}")
-    return {job.key: job.to_json() for job in bundle.jobs}
+    # A schedule and a job may have the same name.
+    return {"A run of " * bool(job.schedule) + job.key: job.to_json() for job in bundle.all_jobs}

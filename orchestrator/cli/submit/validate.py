@@ -10,7 +10,7 @@ def validate(files: Files, namespace: Namespace = "default", output: Output = Fo
 
     bundle = read_paths(files, namespace=namespace)
     print_warnings(bundle.warnings)
-    jobs = [*bundle.jobs, *(job for flow in bundle.flows for job in flow.jobs([]).values())]
+    jobs = bundle.all_jobs
     missing = (name for flow in bundle.flows for name in flow.missing)
     print_warnings(
         f"the JobTemplate {name} is not in the input, so it is not checked" for name in missing
