@@ -68,8 +68,8 @@ class Components:
         }
 
     def _temporal(self) -> Command:
-        purposes = ("temporal", "temporal-ui", "temporal-http", "temporal-metrics")
-        ports = port, ui_port, http_port, metrics_port = [*map(self.ports.port, purposes)]
+        purposes = ("temporal", "temporal-ui", "temporal-metrics")
+        ports = port, ui_port, metrics_port = [*map(self.ports.port, purposes)]
         command = [
             str(self.programs["temporal"]),
             "server",
@@ -77,7 +77,6 @@ class Components:
             "--ip=127.0.0.1",
             f"--port={port}",
             f"--ui-port={ui_port}",
-            f"--http-port={http_port}",
             f"--metrics-port={metrics_port}",
             "--db-filename=temporal.db",
             "--sqlite-pragma=journal_mode=WAL",

@@ -1,15 +1,17 @@
 """Runs a server that has no authentication so that only this user can reach it.
 
-Usage: `python owner_only.py PORT,PORT... PROGRAM ARGUMENT...`
+Usage: `python owner_only.py GRPC_PORT,HTTP_PORT... PROGRAM ARGUMENT...`
 
 The server gets a network namespace of its own, which hides every port that it opens. A forwarder
 listens on the named ports of the machine's loopback, and passes on this user's connections only.
+The user's browser acts for any site, so on the HTTP ports it also drops other sites' requests.
 The server takes this process's id, so signals and its exit code need no relay.
 """
 
 import ctypes
 import fcntl
 import os
+import re
 import resource
 import select
 import signal
@@ -17,12 +19,16 @@ import socket
 import struct
 import sys
 import threading
+from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
+
+import h11
 
 PRIVATE_MACHINE = "MUSTER_PRIVATE_MACHINE"
 
 _LOOPBACK = "127.0.0.1"
+_OWN_HOST = re.compile(rb"(127\.0\.0\.1|localhost|\[::1\])(:\d+)?")
 _CHUNK_BYTES = 1 << 16
 # From Linux's headers. Python 3.11 names none of them.
 _CLONE_NEWUSER, _CLONE_NEWNET = 0x10000000, 0x40000000
@@ -80,7 +86,7 @@ def main(ports: str, *command: str) -> None:
     try:
         while server_ended not in (ready := select.select([server_ended, *listeners], [], [])[0]):
             for listener in ready:
-                _admit(listener, owners, owner)
+                _admit(listener, owners, owner, http=listener is not listeners[0])
     except BaseException:
         os.kill(server, signal.SIGTERM)  # Nobody could reach it, and nobody would know why.
         raise
@@ -108,30 +114,57 @@ def _require_known_owners() -> None:
                 raise OSError("the kernel does not say whose a socket is")
 
 
-def _admit(listener: socket.socket, owners: SocketOwners, owner: int) -> None:
+def _admit(listener: socket.socket, owners: SocketOwners, owner: int, http: bool) -> None:
     with suppress(OSError), listener.accept()[0] as client:
         if owners.of_peer(client) == owner:
-            threading.Thread(target=_forward, args=[client.dup()], daemon=True).start()
+            threading.Thread(target=_forward, args=[client.dup(), http], daemon=True).start()
 
 
-def _forward(client: socket.socket) -> None:
+def _forward(client: socket.socket, http: bool) -> None:
     """Blocking threads cost two system calls for a message, and no pass of an event loop."""
     with suppress(OSError), client, socket.socket() as server:
         server.connect(client.getsockname())
         for each in (client, server):
             each.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-        requests = threading.Thread(target=_copy, args=[client, server], daemon=True)
+        sent = _same_site_only(_received(client)) if http else _received(client)
+        requests = threading.Thread(target=_copy, args=[sent, server], daemon=True)
         requests.start()
-        _copy(server, client)
+        _copy(_received(server), client)
         requests.join()
 
 
-def _copy(source: socket.socket, target: socket.socket) -> None:
+def _received(source: socket.socket) -> Iterator[bytes]:
+    while data := source.recv(_CHUNK_BYTES):
+        yield data
+
+
+def _same_site_only(chunks: Iterator[bytes]) -> Iterator[bytes]:
+    """Ends before the head of a request is complete, if another site's page has sent it."""
+    parser = h11.Connection(h11.SERVER, _CHUNK_BYTES)
+    for data in chunks:
+        parser.receive_data(data)
+        while (event := parser.next_event()) is not h11.NEED_DATA:
+            if isinstance(event, h11.Request) and not _is_same_site(dict(event.headers)):
+                return
+            if isinstance(event, h11.EndOfMessage):
+                rest, parser = parser.trailing_data[0], h11.Connection(h11.SERVER, _CHUNK_BYTES)
+                if rest:
+                    parser.receive_data(rest)
+        yield data
+
+
+def _is_same_site(headers: dict[bytes, bytes]) -> bool:
+    """A name that its site has pointed at loopback shows in Host, and any other page in Origin."""
+    host = headers.get(b"host", b"")
+    return bool(_OWN_HOST.fullmatch(host)) and headers.get(b"origin") in (None, b"http://" + host)
+
+
+def _copy(chunks: Iterator[bytes], target: socket.socket) -> None:
     ending = socket.SHUT_WR
     try:
-        while data := source.recv(_CHUNK_BYTES):
+        for data in chunks:
             target.sendall(data)
-    except OSError:
+    except (OSError, h11.ProtocolError):
         ending = socket.SHUT_RDWR  # This also ends the other direction's wait.
     with suppress(OSError):
         target.shutdown(ending)

@@ -7,6 +7,7 @@ import subprocess
 import sys
 import tempfile
 
+import httpx
 import psutil
 import pytest
 
@@ -29,7 +30,7 @@ for port in sys.argv[2:]:
     with socket.socket() as client:
         try:
             client.connect(("127.0.0.1", int(port)))
-            client.sendall(b"PRI * HTTP/2.0\\r\\n\\r\\nSM\\r\\n\\r\\n")
+            client.sendall(b"GET / HTTP/1.1\\r\\nHost: localhost\\r\\n\\r\\n")
             if client.recv(1):
                 print(port)
         except ConnectionError:
@@ -67,8 +68,22 @@ def test_another_user_gets_no_answer_from_any_port(sandbox):
     assert answering(SOMEONE, published(sandbox)) == set()
 
 
+@pytest.mark.parametrize(
+    "foreign",
+    [{"Host": "site.example"}, {"Origin": "http://site.example"}, {"Origin": "http://127.0.0.1:1"}],
+)
+def test_the_ui_answers_no_other_sites_page_in_the_owners_browser(sandbox, foreign):
+    own = f"http://127.0.0.1:{sandbox.port('temporal-ui')}"
+    with httpx.Client(base_url=own, trust_env=False, timeout=60) as browser:
+        for headers in ({}, {"Origin": own}, {"Host": "localhost:8233"}):
+            assert browser.get("/api/v1/namespaces", headers=headers).status_code == 200
+        assert browser.post("/api/v1/nothing", content=b"x" * 1000).status_code
+        with pytest.raises(httpx.TransportError):  # On the same connection.
+            browser.get("/api/v1/namespaces", headers=foreign)
+
+
 def published(sandbox):
-    return {sandbox.port(f"temporal{part}") for part in ("", "-ui", "-http", "-metrics")}
+    return {sandbox.port(f"temporal{part}") for part in ("", "-ui", "-metrics")}
 
 
 @pytest.fixture
