@@ -17,10 +17,9 @@ from orchestrator.api.rates import RateLimit
 from scheduler.concurrency import map_concurrently
 from scheduler.kube.client import KubeClient
 from scheduler.kube.errors import ApiError
-from scheduler.kube.kinds import Kind
+from scheduler.kube.kinds import ACCESS_REVIEW, Kind
 
 _TOKEN_REVIEW = Kind("authentication.k8s.io/v1", "TokenReview", "tokenreviews")
-_ACCESS_REVIEW = Kind("authorization.k8s.io/v1", "SubjectAccessReview", "subjectaccessreviews")
 _AUDIENCE = "muster"
 """A token for this audience works here, and is worth nothing at the API server."""
 _YES_SECONDS = 15.0
@@ -81,7 +80,7 @@ class Access:
         self.writes = RateLimit(write_rate, "changes or jobs")
         self._kube = kube
         # Unknown tokens must not take the connections that scheduling needs.
-        self._reviewing = {kind: asyncio.Semaphore(16) for kind in (_TOKEN_REVIEW, _ACCESS_REVIEW)}
+        self._reviewing = {kind: asyncio.Semaphore(16) for kind in (_TOKEN_REVIEW, ACCESS_REVIEW)}
         self._users = _Answers[Json | None]()
         self._verdicts = _Answers[bool]()
 
@@ -108,7 +107,7 @@ class Access:
         }
 
         async def ask() -> bool:
-            return bool((await self._review(_ACCESS_REVIEW, spec)).get("allowed"))
+            return bool((await self._review(ACCESS_REVIEW, spec)).get("allowed"))
 
         return await self._verdicts.get(orjson.dumps(spec), ask)
 

@@ -6,16 +6,16 @@ import time
 from contextlib import suppress
 
 from activities.context import Context
+from muster.values.base import Json
 from orchestrator.settings import Settings
 from scheduler.kube import kinds
+from scheduler.kube.client import key_of
 from scheduler.kube.errors import ApiError
 
 log = logging.getLogger(__name__)
 
 _PERIOD_SECONDS = 15.0
 _FRESH_SECONDS = 1.0
-_OWN_API = "bus.volcano.sh/v1alpha1"
-"""Volcano's job controller cannot start without it, and `muster setup` does not install it."""
 _DEPLOYMENTS = {
     "labelSelector": "app in (volcano-controller, volcano-scheduler)",
     "resourceVersion": "0",
@@ -60,15 +60,28 @@ class VolcanoDetector:
             return "MUSTER_GANG_SCHEDULER is volcano"
         if await kube.get(kinds.NAMESPACE, None, "volcano-system"):
             return "namespace volcano-system exists"
-        try:
-            await kube.request("GET", f"/apis/{_OWN_API}")
-            return f"the cluster serves {_OWN_API}"
-        except ApiError as error:
-            if error.code != 404:
-                raise
         page = await kube.request("GET", kinds.DEPLOYMENT.path(), params=_DEPLOYMENTS)
-        for metadata in (each["metadata"] for each in page["items"] or ()):
-            # A tenant's labels must not turn off everybody's Volcano Jobs.
-            if not self._context.tenancy.lists(metadata["namespace"]):
-                return f"Deployment {metadata['namespace']}/{metadata['name']} is Volcano's"
+        for account, each in {_account_of(each): each for each in page["items"] or ()}.items():
+            # Anyone can use the label, so an administrator must have had a hand in it.
+            namespace = each["metadata"]["namespace"]
+            if await self._may_write_groups(account) or not await self._has_tenants(namespace):
+                return f"Deployment {key_of(each)} is Volcano's"
         return None
+
+    async def _has_tenants(self, namespace: str) -> bool:
+        """Where no RoleBinding is, only those with rights over the whole cluster can write."""
+        if self._context.tenancy.lists(namespace):
+            return True
+        path = kinds.ROLE_BINDING.path(namespace)
+        return bool((await self._context.kube.request("GET", path, params={"limit": 1}))["items"])
+
+    async def _may_write_groups(self, account: str) -> bool:
+        everywhere = {"verb": "update", "group": "scheduling.volcano.sh", "resource": "podgroups"}
+        asked = {"metadata": {}, "spec": {"user": account, "resourceAttributes": everywhere}}
+        review = await self._context.kube.create(kinds.ACCESS_REVIEW, asked)
+        return bool(review["status"].get("allowed"))
+
+
+def _account_of(deployment: Json) -> str:
+    name = deployment["spec"]["template"]["spec"].get("serviceAccountName") or "default"
+    return f"system:serviceaccount:{deployment['metadata']['namespace']}:{name}"

@@ -64,6 +64,9 @@
 - apiGroups: [apps]
   resources: [deployments]
   verbs: [list]
+- apiGroups: [rbac.authorization.k8s.io]
+  resources: [rolebindings]
+  verbs: [list]
 
 # `muster doctor` looks for the admission policy.
 - apiGroups: [admissionregistration.k8s.io]

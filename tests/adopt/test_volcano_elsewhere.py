@@ -11,10 +11,21 @@ from scheduler.tenancy.policy import Tenancy
 from tests.adopt.conftest import VOLCANO_JOB, volcano_job
 from tests.support.waiting import async_wait_for, wait_for
 
+RBAC = "rbac.authorization.k8s.io"
+
 
 @pytest.fixture
-def install_controller(kube, namespace):
-    def install():
+def install_controller(kube, namespace, cluster_object):
+    def install(with_rights=False):
+        if with_rights:
+            rule = {"apiGroups": ["scheduling.volcano.sh"], "resources": ["*"], "verbs": ["*"]}
+            role = cluster_object(f"{RBAC}/v1", "ClusterRole", rules=[rule])
+            cluster_object(
+                f"{RBAC}/v1",
+                "ClusterRoleBinding",
+                roleRef={"apiGroup": RBAC, "kind": "ClusterRole", "name": role},
+                subjects=[{"kind": "ServiceAccount", "name": "default", "namespace": namespace}],
+            )
         labels = {"app": "volcano-controller"}
         pod = {
             "metadata": {"labels": labels},
@@ -23,7 +34,7 @@ def install_controller(kube, namespace):
         spec = {"replicas": 0, "selector": {"matchLabels": labels}, "template": pod}
         metadata = {"name": "batch-controllers", "labels": labels}
         body = {"apiVersion": "apps/v1", "kind": "Deployment", "metadata": metadata, "spec": spec}
-        kube.create(body, namespace)
+        kube.apply(body, namespace)
 
     yield install
     kube.delete("Deployment", "batch-controllers", namespace)
@@ -46,16 +57,14 @@ def test_a_job_that_follows_a_new_volcano_is_left_to_it(service, owners, install
     assert "status" not in owners.get(VOLCANO_JOB, "theirs")
 
 
-async def test_its_own_api_is_evidence_and_a_tenants_deployment_is_not(
-    sandbox, kube, namespace, install_controller, tmp_path
+async def test_leftover_crds_and_a_tenants_label_are_no_volcano(
+    sandbox, kube, namespace, install_controller, cluster_object, tmp_path
 ):
     async def noticed(**settings):
         store = SimpleNamespace(volcano_installed=False)
         context = SimpleNamespace(kube=client, store=store, view=SimpleNamespace(), tenancy=tenancy)
         return await VolcanoDetector(context, Settings(**settings)).check()
 
-    (tmp_path / "tenancy.yaml").write_text(f"namespaces: {{{namespace}: {{}}}}")
-    tenancy = Tenancy("muster-system", tmp_path / "tenancy.yaml")
     schema = {"openAPIV3Schema": {"type": "object"}}
     spec = {
         "group": "bus.volcano.sh",
@@ -63,16 +72,30 @@ async def test_its_own_api_is_evidence_and_a_tenants_deployment_is_not(
         "names": {"kind": "Command", "plural": "commands"},
         "versions": [{"name": "v1alpha1", "served": True, "storage": True, "schema": schema}],
     }
-    kind, name = "CustomResourceDefinition", "commands.bus.volcano.sh"
-    header = {"apiVersion": "apiextensions.k8s.io/v1", "kind": kind, "metadata": {"name": name}}
+    crd = "apiextensions.k8s.io/v1", "CustomResourceDefinition", "commands.bus.volcano.sh"
+    tenancy = Tenancy("muster-system")
+    grant = {
+        "apiVersion": f"{RBAC}/v1",
+        "kind": "RoleBinding",
+        "metadata": {"name": "tenant"},
+        "roleRef": {"apiGroup": RBAC, "kind": "ClusterRole", "name": "edit"},
+        "subjects": [{"kind": "ServiceAccount", "name": "default"}],
+    }
     client = await KubeClient.connect(str(sandbox.kubeconfig))
     try:
-        install_controller()
+        cluster_object(*crd, spec=spec)
+        wait_for(lambda: kube.http.get("/apis/bus.volcano.sh/v1alpha1").status_code == 200)
         assert not await noticed()
-        kube.create(header | {"spec": spec})
+        install_controller()
+        assert await noticed()
+        kube.create(grant, namespace)
+        assert not await noticed()
+        kube.delete("RoleBinding", "tenant", namespace)
+        (tmp_path / "tenancy.yaml").write_text(f"namespaces: {{{namespace}: {{}}}}")
+        tenancy = Tenancy("muster-system", tmp_path / "tenancy.yaml")
+        assert not await noticed()
+        install_controller(with_rights=True)
         await async_wait_for(noticed)
         assert not await noticed(volcano_installed=False)
     finally:
-        kube.delete(kind, name)
-        wait_for(lambda: kube.http.get("/apis/bus.volcano.sh/v1alpha1").status_code == 404)
         await client.close()
