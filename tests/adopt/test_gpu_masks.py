@@ -53,3 +53,10 @@ def test_an_adopted_pod_goes_there_only_if_it_hides_them_itself(owners):
     for name in ("unset", "greedy"):
         owners.until(lambda: f"{NAME}=void" in str(owners.get("Pod", name)["status"]))  # noqa: B023
     assert owners.bound() == {"modest", "forger"}
+
+
+def test_one_that_asks_for_some_but_would_see_all_must_take_all(owners):
+    owners.pod("some", annotations={"muster.sh/gpu": "1"})
+    owners.until(lambda: f"into {NAME}" in str(owners.get("Pod", "some")["status"]))
+    owners.pod("all", annotations={"muster.sh/gpu": "2"})
+    assert owners.until(owners.bound) == {"all"}

@@ -224,11 +224,16 @@ def test_gpus_are_named_and_volumes_bound_before_a_pod_starts(
     list_gpus(json.dumps([{"model": "A40", "memory": "48Gi"}] * 4))
     try:
         marks = {"lsf.ibm.com/minConcurrent": "2", "lsf.ibm.com/gpu": "num=2"}
-        owners.job("cuda", 2, template(), marks)
+        field = {"fieldPath": "metadata.annotations['lsf.ibm.com/gpuAlloc']"}
+        masked = template()
+        masked["spec"]["containers"][0]["env"] = [
+            {"name": "NVIDIA_VISIBLE_DEVICES", "valueFrom": {"fieldRef": field}}
+        ]
+        owners.job("cuda", 2, masked, marks)
         pods = owners.running("cuda", 2)
         devices = [pod["metadata"]["annotations"]["lsf.ibm.com/gpuAlloc"] for pod in pods]
         assert sorted(",".join(devices).split(",")) == ["0", "1", "2", "3"]
-        owners.pod("more", annotations={"lsf.ibm.com/gpu": "num=1"})
+        owners.job("more", 1, masked, {"lsf.ibm.com/gpu": "num=1"})
         owners.waiting("more", 1, "InsufficientResources")
     finally:
         list_gpus(None)

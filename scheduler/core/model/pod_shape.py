@@ -57,7 +57,7 @@ class PodShape:
     topology: TopologyConstraint | None = None
     partition: tuple[int, TopologyConstraint] | None = None
     unmasked: bool = False
-    """It asks for no GPU, and nothing would hide a node's GPUs from it."""
+    """Nothing would hide from it the GPUs that are not its own."""
 
     @cached_property
     def amounts(self) -> Amounts:
@@ -118,7 +118,7 @@ def shape_of(job: Job, task: Task) -> PodShape:
             exclusive=bool(job.exclusive),
             topology=_topology_constraint(task.topology),
             partition=(partition.size, levels) if partition and levels else None,
-            unmasked=need is None and gpus.UNMASKED in (metadata.get("annotations") or {}),
+            unmasked=gpus.UNMASKED in (metadata.get("annotations") or {}),
         )
     )
 

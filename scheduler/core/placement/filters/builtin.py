@@ -2,12 +2,15 @@
 
 from collections.abc import Hashable
 
-from scheduler.core.model.gpus import NO_DEVICES, VISIBLE_DEVICES
+from scheduler.core.model.gpus import ASSIGNED, NO_DEVICES, VISIBLE_DEVICES, WHOLE
 from scheduler.core.model.node import Node
 from scheduler.core.model.objection import Objection, has
 from scheduler.core.placement.filters.interface import NodeFilter, Pod
 
 _EXPOSED = has(f"GPUs that it would see unless its containers set {VISIBLE_DEVICES}={NO_DEVICES}")
+_OTHERS_EXPOSED = has(
+    f"other GPUs that it would see unless its containers read {ASSIGNED} into {VISIBLE_DEVICES}"
+)
 
 
 class NodeConstraints(NodeFilter):
@@ -34,10 +37,12 @@ class GpuKind(NodeFilter):
         if not node.gpus:
             return has("no GPUs listed in muster.sh/gpus")
         if any(map(need.suits, node.gpus)):
-            return None
+            takes_all = need.share == WHOLE and need.count >= len(node.gpus)
+            return _OTHERS_EXPOSED if pod.shape.unmasked and not takes_all else None
         if any(map(need._replace(memory=0).suits, node.gpus)):
             return has("no GPU with enough memory")
         return has(f"no GPU of model {' or '.join(need.models)}")
 
     def kind(self, pod: Pod) -> Hashable:
-        return pod.shape.gpus or pod.shape.unmasked or None
+        shape = pod.shape
+        return (shape.gpus, shape.unmasked) if shape.gpus or shape.unmasked else None
