@@ -93,9 +93,10 @@ def test_a_grant_is_not_confirmed_once_its_gpu_is_gone():
     assert core.confirm("default/a", members) == "Node n1 has no suitable GPU 1"
 
 
-def test_a_bad_list_is_reported_and_the_node_stays_current():
+@pytest.mark.parametrize("memory", ["much", 81920, "81920"])
+def test_a_bad_list_is_reported_and_the_node_stays_current(memory):
     core = Core(node("n1", 4, 1), job("a", gpu=1), job("b"))
-    assert "muster.sh/gpus" in core.apply(node("n1", 4, [{"memory": "much"}]))
+    assert "muster.sh/gpus" in core.apply(node("n1", 4, [{"memory": memory}]))
     assert core.grants() == {"b": ["n1"]}
 
 

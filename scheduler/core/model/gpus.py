@@ -6,7 +6,7 @@ import re
 from typing import NamedTuple
 
 from muster.values.base import Json
-from muster.values.quantity import parse_quantity
+from muster.values.quantity import check_unit, parse_quantity
 from scheduler.core.model.resources import GPU, GPU_MEMORY, Amounts
 
 INVENTORY = "muster.sh/gpus"
@@ -74,7 +74,7 @@ def read_inventory(text: str) -> tuple[Gpu, ...]:
         return tuple(
             Gpu(
                 model=str(item.get("model") or ""),
-                memory=_bytes(item.get("memory") or 0),
+                memory=_bytes(check_unit("memory", str(item.get("memory") or 0))),
                 nvlink=None if item.get("nvlink") is None else str(item["nvlink"]),
             )
             for item in items
