@@ -5,7 +5,7 @@ import json
 import pytest
 
 from activities.rendering import build_companions
-from tests.formats.builders import env_of, read, refusal, template, training
+from tests.formats.builders import env_of, read, refusal, template, training, warnings_of
 
 
 def has(env, **expected):
@@ -80,6 +80,16 @@ def test_xgboost_paddle_and_jax_variables():
     has(env_of(paddle, "worker", 1), PADDLE_MASTER="train-worker-0.train:36543")
     env = env_of(read(training("JAXJob", {"Worker": 2})), "worker", 1)
     has(env, COORDINATOR_ADDRESS="train-worker-0.train", NUM_PROCESSES="2", PROCESS_ID="1")
+
+
+@pytest.mark.parametrize(
+    ("kind", "written", "applied"),
+    [("TFJob", "OnFailure", "Never"), ("PyTorchJob", "Never", "OnFailure")],
+)
+def test_a_templates_restart_policy_gives_way_to_the_replicas_default(kind, written, applied):
+    manifest = training(kind, {"Worker": {"template": template({"restartPolicy": written})}})
+    assert read(manifest).tasks[0].template["spec"]["restartPolicy"] == applied
+    assert "restartPolicy: is ignored" in warnings_of(manifest)
 
 
 def test_the_run_policy():

@@ -84,7 +84,11 @@ def read_roles(
         spec, where = replica_specs[written[role]], join(path, written[role])
         template = read_template(spec.template, f"{where}.template", reading)
         pod = section(template, "spec")
-        restart = spec.restart_policy or pod.get("restartPolicy") or restart_defaults[role]
+        own = pod.get("restartPolicy")
+        restart = spec.restart_policy or (reading.legacy and own) or restart_defaults[role]
+        if own not in (None, "Never" if restart == "ExitCode" else restart) and not reading.legacy:
+            cause = f"is ignored, as in Kubeflow; the replica spec's is {restart}"
+            reading.warn(f"{where}.template.spec.restartPolicy", cause)
         pod["restartPolicy"] = "Never" if restart == "ExitCode" else restart
         task = Task(name=role.lower(), replicas=spec.replicas, template=template)
         if restart == "ExitCode":
