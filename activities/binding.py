@@ -12,12 +12,13 @@ from activities.payloads import BindInput, Bound, RehearsalInput, Setback
 from activities.podgroups.offers import require_thawed
 from activities.podgroups.volcano import prepare_group
 from activities.pods.bind import bind_to_node
-from activities.pods.companions import NAME_TAKEN, create_companions, create_owned
+from activities.pods.companions import NAME_TAKEN, create_companions
 from activities.pods.gpus import mask_gpus
 from activities.pods.members import add_lineage, member_pod, slot_of, template_of
 from activities.pods.pre_bind import PreBind, needs_pre_bind
 from activities.pods.quota import delete_ended_pods
 from activities.pods.rehearsal import start_obstacle
+from activities.pods.replace import create_member
 from activities.pods.secret_env import await_secret
 from activities.validation.validator import spec_hash
 from muster.errors import InvalidJob
@@ -30,7 +31,7 @@ from scheduler.kube import kinds
 from scheduler.kube.client import version_of
 from scheduler.kube.errors import ApiError, exceeds_quota, is_permanent
 from scheduler.protocol import Mode
-from scheduler.records.pods import GATE, NO_NEWS, ROUND, read_job_pod
+from scheduler.records.pods import GATE, NO_NEWS, read_job_pod
 from scheduler.records.record import Edit, JobRecord
 
 T = TypeVar("T")
@@ -222,12 +223,8 @@ class _Bind:
         admitted = f"{where}, as admission changed it, "
         if wanted["spec"].get("nodeName"):  # It starts as it is created, so afterwards is too late.
             tenancy.check_pod(record.namespace, await self._dry_run(wanted), admitted)
-        pod = await create_owned(self._kube, kinds.POD, wanted, record)
+        pod = await create_member(self._context, self._wanted.ticket, record, wanted)
         tenancy.check_pod(record.namespace, pod, admitted)
-        metadata = pod["metadata"]
-        if int(metadata["annotations"][ROUND]) < self._wanted.round:
-            await self._kube.delete(kinds.POD, record.namespace, metadata["name"], metadata["uid"])
-            raise ApiError(429, f"pod {metadata['name']} of an earlier round is in the way")
         self.pods_version = max(self.pods_version, version_of(pod))
         self.resumed |= bool((known := read_job_pod(pod)) and known.news != NO_NEWS)
         return pod
@@ -308,7 +305,7 @@ class _Bind:
     async def _creation_setback(self, error: ApiError) -> Setback:
         if exceeds_quota(error):
             return await self._rehearsed(Setback(reason="QuotaExceeded", message=str(error)))
-        if error.reason == NAME_TAKEN:  # The next attempt's pods have other names.
+        if error.reason == NAME_TAKEN:  # The next attempt has other names, or finds this one free.
             return Setback(reason=NAME_TAKEN, message=str(error))
         if is_permanent(error):
             return Setback(reason="Refused", message=str(error), permanent=True)

@@ -65,7 +65,7 @@ class Monitoring:
             deleted=record.deleting,
         )
         for name, known in watched.pods.items():
-            observation = observe(pods[name]) if name in pods else _GONE
+            observation = observe(pods[name]) if name in pods else self._vanished(record, name)
             if observation.without_message() == known:
                 continue
             if seen.size > _LARGEST_RESULT_BYTES:
@@ -155,11 +155,12 @@ class Monitoring:
         ):
             known = view.pods_of(record.key)
             # A sweep keeps thousands of ended pods, which a plain look must not pay for.
-            named = known if not watched.pods else {n: known[n] for n in watched.pods if n in known}
-            pods = [*named.values(), *view.live_pods_of(record.key).values()]
+            by_name = watched.pods and all(name in known for name in watched.pods)
+            named = [known[name] for name in watched.pods] if by_name else known.values()
+            pods = [*named, *view.live_pods_of(record.key).values()]
         else:
             pods = await list_pods(self._context.kube, record)
-        return {p.name: p for p in pods if record.owns(p) and p.round <= watched.round}
+        return {p.unique_name: p for p in pods if record.owns(p) and p.round <= watched.round}
 
 
 def node_is_ready(view: ClusterView, name: str) -> bool:

@@ -106,11 +106,18 @@ class Launch(Model):
     index: int
     slot: int
     suffix: str = ""
+    """Tells it from its index's other pods: `-a2` for its attempt, `-r1` after one earlier pod."""
+    stable_name: bool | None = None
+    """The pod's name lacks the suffix."""
     hook: Literal["pre", "post"] | None = None
     deferred: bool = False
     """Create it, but leave it unbound until the tasks that it depends on are ready."""
 
     def pod_name(self, job: str) -> str:
+        return self.unique_name(job).removesuffix(self.suffix if self.stable_name else "")
+
+    def unique_name(self, job: str) -> str:
+        """What the workflow calls the pod, so that news of an earlier one is never its own."""
         return f"{job}-{self.hook or f'{self.task}-{self.index}'}{self.suffix}"
 
 

@@ -43,7 +43,7 @@ class Teardown:
                 pod
                 for pod in await list_pods(context.kube, record)
                 if pod.round <= this_round
-                and (named is None or pod.name in named or pod.slot in taken)
+                and (named is None or pod.unique_name in named or pod.slot in taken)
             ]
             doomed = [pod for pod in pods if pod.alive or not order.keep_ended]
             # A preemptor must not wait. Its order came early enough to open the streams.

@@ -12,7 +12,7 @@ from muster.values.base import Json
 from muster.values.scalars import literal
 from scheduler.core.model.plan import Slot
 from scheduler.protocol import Mode
-from scheduler.records.pods import GATE, ROUND, SCHEDULER_NAME, SLOT
+from scheduler.records.pods import GATE, NAME_SUFFIX, ROUND, SCHEDULER_NAME, SLOT
 from scheduler.records.record import JobRecord
 
 _QUEUE = "volcano.sh/queue-name"
@@ -61,6 +61,9 @@ def member_pod(
         _QUEUE: queue,
         "volcano.sh/task-spec": f"{launch.hook}-exec" if launch.hook else launch.task,
     }
+    metadata["annotations"].pop(NAME_SUFFIX, None)  # A template may be a copy of such a pod.
+    if launch.stable_name and launch.suffix:
+        metadata["annotations"][NAME_SUFFIX] = launch.suffix
     if record.mode is Mode.MUSTER:
         # The scheduler has placed the pod on the node that it names. Left in the spec, the name
         # would start the pod ahead of its gang.

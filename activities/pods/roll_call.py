@@ -1,6 +1,5 @@
 """Compares a job's pods with its checkpoint, for a workflow that has lost track of them."""
 
-import re
 from datetime import datetime
 
 from activities.payloads import Checkpoint, FoundPod, Launch, TaskCheckpoint
@@ -8,10 +7,8 @@ from activities.pods.observations import result_of
 from muster.models.job import Job
 from muster.models.status import Phase, PodResult
 from scheduler.protocol import Fate, Mode
-from scheduler.records.pods import JobPod
+from scheduler.records.pods import JobPod, read_suffix
 from scheduler.records.record import JobRecord
-
-_SUFFIX = re.compile(r"(-a\d+)?(-r(?P<earlier>\d+))?$")
 
 
 class RollCall:
@@ -105,20 +102,18 @@ class RollCall:
 def _launch(pod: JobPod, record: JobRecord) -> Launch:
     labels = pod.raw["metadata"].get("labels") or {}
     hooks = (hook for hook in ("pre", "post") if labels.get("muster.sh/task") == f"{hook}-exec")
-    index, suffix = labels.get("muster.sh/index", ""), _SUFFIX.search(pod.name)
-    assert suffix
+    index = labels.get("muster.sh/index", "")
     started = pod.place or (record.mode is not Mode.MUSTER and not pod.gated)
     return Launch(
         task=pod.slot.task,
         index=int(index) if index.isdecimal() else pod.slot.number,
         slot=pod.slot.number,
-        suffix=suffix[0],
+        suffix=read_suffix(pod.unique_name)[0],
+        stable_name=pod.name != pod.unique_name or None,
         hook=next(hooks, None) if labels.get("muster.sh/task") != pod.slot.task else None,
         deferred=not started,
     )
 
 
 def _number(launch: Launch) -> int:
-    """Which of its index's pods in the round it is, from 1."""
-    suffix = _SUFFIX.search(launch.suffix)
-    return int((suffix and suffix["earlier"]) or 0) + 1
+    return read_suffix(launch.suffix)[1]

@@ -34,7 +34,12 @@ def claims_of(pod: Json) -> Iterator[str]:
     for volume in pod["spec"].get("volumes") or ():
         if source := volume.get("persistentVolumeClaim"):
             yield source["claimName"]
-        elif volume.get("ephemeral"):
+    yield from _ephemeral_claims(pod)
+
+
+def _ephemeral_claims(pod: Json) -> Iterator[str]:
+    for volume in pod["spec"].get("volumes") or ():
+        if volume.get("ephemeral"):
             yield f"{pod['metadata']['name']}-{volume['name']}"
 
 
@@ -54,7 +59,10 @@ class VolumeBinder:
         """Takes pods, each with its Node."""
         self._kube, self._namespace = kube, namespace
         users: dict[str, dict[str, Json]] = defaultdict(dict)
+        self._owners: dict[str, str] = {}
+        """The UID of each ephemeral claim's pod."""
         for pod, node in placed:
+            self._owners |= dict.fromkeys(_ephemeral_claims(pod), pod["metadata"]["uid"])
             for claim in claims_of(pod):
                 users[claim][node["metadata"]["name"]] = node
         self._pending = {
@@ -80,6 +88,9 @@ class VolumeBinder:
 
     async def _advance(self, obj: Json) -> None:
         name, claim = obj["metadata"]["name"], read_claim(obj)
+        owners = {owner["uid"] for owner in obj["metadata"].get("ownerReferences") or ()}
+        if name in self._owners and self._owners[name] not in owners:
+            return  # It is of an earlier pod of that name, and will be made anew.
         nodes = self._pending[name]
         if claim.volume:
             if (obj.get("status") or {}).get("phase") == "Bound":

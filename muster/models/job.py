@@ -106,6 +106,9 @@ class Job(Spec):
         default=None,
         description="Run pods as a Kubernetes Job does: a lost one has failed, and no other stops.",
     )
+    lost_pods_use_retries: bool | None = Field(
+        default=None, description="A policy's restart on PodEvicted uses a retry, as in Volcano."
+    )
     retry_per_index: bool | None = Field(
         default=None, description="Count retries for each index. Always so in a sweep."
     )
@@ -167,6 +170,9 @@ class Job(Spec):
     volumes: list[Volume] | None = None
     secret_env: list[SecretName] | None = Field(
         default=None, description="Variables whose values come beside the job, into its Secret."
+    )
+    stable_pod_names: bool | None = Field(
+        default=None, description="A pod that runs again has its old name, without -a2 or -r1."
     )
     peers: bool | None = Field(
         default=None, description="Give pods names to reach each other. Default: in a gang."

@@ -278,7 +278,7 @@ class ClusterView:
         elif last := read_job_pod(obj):
             record = self.jobs.get(last.job)
             if record and not (record.finished or record.allocation.stopping):
-                self.vanished[last.group_uid, last.name] = last
+                self.vanished[last.group_uid, last.unique_name] = last
         before = self._job_of_pod.pop(key, None)
         if pod is None or not pod.charged_to_job:
             self._on_object(kinds.POD, obj, deleted)

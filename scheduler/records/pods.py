@@ -16,6 +16,8 @@ from scheduler.protocol import Fate
 JOB_LABEL = "muster.sh/job"
 ROUND = "muster.sh/round"
 SLOT = "muster.sh/slot"
+NAME_SUFFIX = "muster.sh/name-suffix"
+"""What a pod's name would end with, in a job whose pods keep their names."""
 ASSIGNED_GPUS = "muster.sh/assigned-gpus"
 GATE = "muster.sh/gang"
 """Keeps other schedulers off a pod until its whole gang exists."""
@@ -28,6 +30,7 @@ NO_SLOT = Slot("", -1)
 """Of an adopted pod that Muster has not bound."""
 
 _NAME = re.compile(r"[a-z0-9]([-.a-z0-9]{0,251}[a-z0-9])?")
+_SUFFIX = re.compile(r"(-a\d+)?(-r(?P<earlier>\d{1,9}))?$")
 _ORDINARY_WAITS = ("ContainerCreating", "PodInitializing")
 # Volcano calls a pod Schedulable, or Undetermined, while the rest of its gang has no room.
 _SCHEDULERS_WAITS = ("Unschedulable", "Schedulable", "Undetermined", "SchedulerError")
@@ -76,6 +79,11 @@ class JobPod:
     """Set once it is bound."""
     adopted: bool = False
     """Another controller made it. It is of no round, and of whichever PodGroup has the name."""
+
+    @property
+    def unique_name(self) -> str:
+        """As `Launch.unique_name`."""
+        return self.name + str((self.raw["metadata"].get("annotations") or {}).get(NAME_SUFFIX, ""))
 
     @property
     def gated(self) -> bool:
@@ -134,6 +142,13 @@ def read_adopted_pod(pod: Json, scheduler_names: Collection[str]) -> JobPod | No
     if (group := named_group(metadata)) and _is_name(group):
         return _read(pod, group, "", 0, NO_SLOT)
     return None if bound else _read(pod, name_after(metadata), "", 0, NO_SLOT)
+
+
+def read_suffix(unique_name: str) -> tuple[str, int]:
+    """The name's suffix, and which of its index's pods in the round that makes it, from 1."""
+    suffix = _SUFFIX.search(unique_name)
+    assert suffix
+    return suffix[0], int(suffix["earlier"] or 0) + 1
 
 
 def named_group(metadata: Json) -> str:

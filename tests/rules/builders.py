@@ -43,4 +43,4 @@ class Admitted:
 
     def launch(self, after=0):
         self.now += after
-        return [one.pod_name("j")[2:] for one in self.gang.launch(1, self.now)]
+        return [one.unique_name("j")[2:] for one in self.gang.launch(1, self.now)]

@@ -33,6 +33,40 @@ def test_a_task_needs_its_replicas_unless_the_job_needs_less(workers_minimum, jo
     assert phase == "Succeeded" or run.tally.failure.pod == "j-master-0"
 
 
+@pytest.mark.parametrize("form", ["volcano", "native"])
+@pytest.mark.parametrize(
+    ("workers_minimum", "jobs_minimum", "phase"),
+    [
+        (2, None, "Failed"),
+        (2, 3, "Failed"),
+        (2, 4, "Failed"),
+        (None, None, "Failed"),
+        (None, 2, "Succeeded"),  # Below the tasks' sum, Volcano looks at the job's alone.
+        (None, 4, "Succeeded"),
+    ],
+)
+def test_a_failed_master_beside_four_good_workers(form, workers_minimum, jobs_minimum, phase):
+    tasks = builders.task("master"), builders.task("worker", 4, minAvailable=workers_minimum)
+    if form == "volcano":
+        run = Admitted.of(volcano(*tasks, minAvailable=jobs_minimum))
+    else:
+        run = Admitted(*tasks, minAvailable=jobs_minimum, onPodFailure="Continue")
+    assert run.see({"master-0": failed(), **{f"worker-{n}": DONE for n in range(4)}})[0] == phase
+
+
+@pytest.mark.parametrize(
+    ("problem", "ending"),
+    [
+        ("it was deleted", ("Failed", "PodEvicted")),
+        ("Preempted: by Volcano", ("Queued", "PodEvicted")),
+    ],
+)
+def test_a_volcano_jobs_restart_for_a_lost_pod_is_a_run_unless_it_was_preempted(problem, ending):
+    policies = [{"event": "PodEvicted", "action": "RestartJob"}]
+    run = Admitted.of(volcano(builders.task("a"), policies=policies, maxRetry=1))
+    assert run.see({"a-0": GONE.model_copy(update={"problem": problem})}) == ending
+
+
 def test_task_failed_adds_up_the_restarts_of_the_tasks_live_pods():
     policies = [{"event": "TaskFailed", "action": "TerminateJob"}]
     run = Admitted.of(volcano(builders.task("a", 3), builders.task("b"), policies=policies))

@@ -5,45 +5,18 @@ import json
 import ssl
 import threading
 import uuid
-from datetime import timedelta
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
-from temporalio import workflow
 from temporalio.client import WorkflowUpdateFailedError
-from temporalio.worker import UnsandboxedWorkflowRunner, Worker
 
 from muster import Client
 from orchestrator.sandbox.credentials import Credentials
 from tests.support.batch import job, task
+from tests.support.steps import step
 from tests.support.waiting import wait_for
 
 REFUSED = "does not allow this"
-
-
-@workflow.defn
-class OneStep:
-    """A caller's own workflow, which uses one of Muster's activities."""
-
-    @workflow.run
-    async def run(self, name: str, argument: dict):
-        timeout = timedelta(seconds=30)
-        return await workflow.execute_activity(
-            name, argument, task_queue="muster", schedule_to_close_timeout=timeout
-        )
-
-
-def step(batch, name, job_name, **argument):
-    async def run(client, queue):
-        runner = UnsandboxedWorkflowRunner()
-        async with Worker(client, task_queue=queue, workflows=[OneStep], workflow_runner=runner):
-            return await client.execute_workflow(
-                OneStep.run, args=[name, {"ticket": ticket, **argument}], id=queue, task_queue=queue
-            )
-
-    uid = batch.kube.get("PodGroup", job_name, batch.namespace)["metadata"]["uid"]
-    ticket = {"key": f"{batch.namespace}/{job_name}", "uid": uid, "mode": "muster"}
-    return batch.temporal.run(run(batch.temporal.client, uuid.uuid4().hex))
 
 
 def refusal(batch, name):

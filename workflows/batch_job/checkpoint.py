@@ -105,7 +105,7 @@ def _follow_pods(job: Job, state: WorkflowState, recorded: Recorded) -> None:
     for pod in recorded.pods:
         launch, seen = pod.launch, PodObservation(restarts=pod.restarts)
         run = PodRun(launch=launch, since=pod.since, seen=seen, stopping=pod.stopping)
-        this_round.pods[launch.pod_name(job.name)] = run
+        this_round.pods[launch.unique_name(job.name)] = run
         if not launch.hook:
             launches = indexes.of(launch.task).launches
             launches[launch.index] = max(launches.get(launch.index, 0), pod.number)
@@ -117,7 +117,8 @@ def _follow_pods(job: Job, state: WorkflowState, recorded: Recorded) -> None:
             if not indexes.is_pool(task) and (task.name, index) not in found:
                 suffix = pod_suffix(state.status.attempts, progress.launches.get(index, 1) - 1)
                 launch = Launch(task=task.name, index=index, slot=index, suffix=suffix)
-                this_round.pods[launch.pod_name(job.name)] = PodRun(launch=launch, since=0)
+                launch.stable_name = job.stable_pod_names
+                this_round.pods[launch.unique_name(job.name)] = PodRun(launch=launch, since=0)
     this_round.launched = this_round.launched or bool(recorded.pods)
     this_round.restarts = max(this_round.restarts, sum(pod.restarts for pod in recorded.pods))
     if this_round.clock_started_at is None and state.status.mode == Mode.MUSTER:

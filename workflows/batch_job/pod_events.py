@@ -63,7 +63,7 @@ class PodEventHandler:
         if setback.permanent:
             self._end(Phase.FAILED, setback.reason, f"Kubernetes refused it: {setback.message}")
         for position in range(len(launches)) if setback.launches is None else setback.launches:
-            run = self._gang.round.pods[launches[position].pod_name(self._job.name)]
+            run = self._gang.round.pods[launches[position].unique_name(self._job.name)]
             self._gang.stop(run, keep_slot=False)
         pause = self._retries.set_back(setback.nodes)
         if setback.reason == "ShapeCorrected" or self._gang.below_minimum():
@@ -154,7 +154,8 @@ class PodEventHandler:
         pause = self._retries.set_back([run.seen.node] if run.seen.node else [])
         # A hook's pod cannot be made twice in one round, so the round ends.
         if run.launch.hook or self._gang.below_minimum():
-            message = f"Node {run.seen.node} rejected pod {self._name(run)}: {run.seen.problem}"
+            pod = run.launch.pod_name(self._job.name)
+            message = f"Node {run.seen.node} rejected pod {pod}: {run.seen.problem}"
             self._end(Phase.QUEUED, "PodRejected", message, pause=pause)
 
     def _evicted(self, run: PodRun, dead_nodes: list[str]) -> None:
@@ -187,7 +188,7 @@ class PodEventHandler:
     def _loss(self, run: PodRun, dead_nodes: list[str]) -> tuple[str, str]:
         """The reason and message."""
         message = run.describe(self._job, Event.POD_EVICTED)
-        if (cause := run.seen.problem.partition(":")[0]) in EVICTION_REASONS:
+        if cause := run.preempted_for:
             return cause, message
         if dead_nodes:
             return "NodeLost", f"Node {dead_nodes[0]} was lost. {message}"
@@ -270,7 +271,8 @@ class PodEventHandler:
             self._restart(action, event, run, cause)
 
     def _restart(self, action: Action, event: Event, run: PodRun, cause: str) -> None:
-        job, free = self._job, event in (Event.POD_EVICTED, Event.UNKNOWN)
+        job, lost = self._job, event in (Event.POD_EVICTED, Event.UNKNOWN)
+        free = lost and not (job.lost_pods_use_retries and not run.preempted_for)
         task = job.task(run.launch.task)
         if action is Action.RESTART_POD and policies.retries_per_index(job) and not free:
             if (pause := self._retries.use_index_retry(run)) is not None:
@@ -389,4 +391,4 @@ class PodEventHandler:
         )
 
     def _name(self, run: PodRun) -> str:
-        return run.launch.pod_name(self._job.name)
+        return run.launch.unique_name(self._job.name)

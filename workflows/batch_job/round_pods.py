@@ -92,7 +92,7 @@ class RoundPods:
         else:
             launches = self._released() + self._members(attempt, now)
         for launch in launches:
-            self.round.pods[launch.pod_name(self.job.name)] = PodRun(launch=launch, since=now)
+            self.round.pods[launch.unique_name(self.job.name)] = PodRun(launch=launch, since=now)
         return launches
 
     def stop(self, run: PodRun, keep_slot: bool) -> None:
@@ -102,7 +102,7 @@ class RoundPods:
         if not run.stopping:
             run.stopping = True
             if run.seen.alive:
-                self.doomed.append(run.launch.pod_name(self.job.name))
+                self.doomed.append(run.launch.unique_name(self.job.name))
 
     def shrink(self, draining: Slots) -> None:
         for task, slots in draining.items():
@@ -136,8 +136,8 @@ class RoundPods:
 
     def stuck_pod(self) -> tuple[str, PodObservation] | None:
         stuck = (
-            (name, run.seen)
-            for name, run in self.round.pods.items()
+            (run.launch.pod_name(self.job.name), run.seen)
+            for run in self.round.pods.values()
             if run.seen.problem and not (run.stopping or run.seen.fate is Fate.EVICTED)
         )
         return next(stuck, None)
@@ -166,9 +166,9 @@ class RoundPods:
             for index, slot in self.indexes.take(task, free, now):
                 suffix = pod_suffix(attempt, counts.get(index, 0))
                 counts[index] = counts.get(index, 0) + 1
-                launches.append(
-                    Launch(task=task.name, index=index, slot=slot, suffix=suffix, deferred=deferred)
-                )
+                launch = Launch(task=task.name, index=index, slot=slot, suffix=suffix)
+                launch.deferred, launch.stable_name = deferred, self.job.stable_pod_names
+                launches.append(launch)
         return launches
 
     def _released(self) -> list[Launch]:
@@ -201,5 +201,5 @@ def _awaited(task: Task, test: Callable[[str], bool]) -> bool:
 
 
 def pod_suffix(attempt: int, earlier_pods: int) -> str:
-    """Every pod of a job has a name of its own, so a name never stands for two runs."""
+    """Makes a name unique among the job's pods, so that it never stands for two runs."""
     return (f"-a{attempt}" if attempt > 1 else "") + (f"-r{earlier_pods}" if earlier_pods else "")

@@ -9,7 +9,7 @@ from muster.models.job import Job
 from muster.models.policies import Action, Event
 from muster.models.status import Failure, JobStatus, Phase, PodResult
 from muster.values.base import Model
-from scheduler.protocol import Fate, Indexes, ResultIndex, Slots
+from scheduler.protocol import EVICTION_REASONS, Fate, Indexes, ResultIndex, Slots
 
 
 class Outcome(Model):
@@ -38,6 +38,12 @@ class PodRun(Model):
     @property
     def exit_code(self) -> int | None:
         return next(iter((self.seen.exit_codes or {}).values()), None)
+
+    @property
+    def preempted_for(self) -> str | None:
+        """The reason, if the job's scheduler took its room."""
+        cause = self.seen.problem.partition(":")[0]
+        return cause if cause in EVICTION_REASONS else None
 
     def crashed(self, job: Job, event: Event) -> bool:
         """Whether the event is its own failure. A lost independent pod raises the same one."""

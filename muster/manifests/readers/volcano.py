@@ -84,6 +84,7 @@ def read_volcano_job(document: Json, reading: Reading) -> Job:
     job.on_pod_failure = Action.CONTINUE
     if not reading.legacy:  # Volcano's maxRetry counts the first run too, and 0 is unset.
         job.max_retry = (spec.max_retry or _DEFAULT_RUNS) - 1
+        job.stable_pod_names = job.lost_pods_use_retries = True
     if spec.network_topology:
         job.topology = spec.network_topology.read("spec.networkTopology")
     _set_minima(job, spec.min_available, reading)
