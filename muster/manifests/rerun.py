@@ -9,6 +9,7 @@ from muster.models.reasons import counted
 from muster.models.status import JobStatus
 from muster.values.base import Json
 from muster.values.ranges import format_ranges, parse_ranges
+from muster.values.scalars import literal
 
 
 def rerun_document(spec: Job, status: JobStatus, failed: bool) -> tuple[Json, list[str]]:
@@ -29,11 +30,21 @@ def rerun_document(spec: Job, status: JobStatus, failed: bool) -> tuple[Json, li
     stem = re.sub("-rerun-[a-z0-9]{5,8}$", "", spec.name)[:33].rstrip("-")
     document = {key: value for key, value in spec.to_json().items() if key not in spent}
     document["generateName"] = f"{stem}-rerun-"
+    if status.scheduled_time:  # It is to process the same day.
+        _set_default(document["tasks"], "MUSTER_SCHEDULED_TIME", status.scheduled_time)
     if failed:
         document["sweep"] = _failures(spec, status)
         if (unfinished := status.pods.total - status.pods.succeeded - status.pods.failed) > 0:
             warnings.append(f"left out: {counted(unfinished, 'element')} that never finished")
     return document, warnings
+
+
+def _set_default(tasks: list[Json], name: str, value: str) -> None:
+    for pod in (task["template"].get("spec", {}) for task in tasks):
+        for container in (*pod.get("initContainers", ()), *pod.get("containers", ())):
+            variables = container.setdefault("env", [])
+            if all(each["name"] != name for each in variables):
+                variables.insert(0, {"name": name, "value": literal(value)})
 
 
 def _failures(spec: Job, status: JobStatus) -> Json:

@@ -96,6 +96,9 @@ class JobStatus(Model):
     retries: int = Field(default=0, description="Retries used, out of maxRetry.")
     preemptions: int = 0
     pods: Counts = Field(default_factory=Counts)
+    scheduled_time: str | None = Field(
+        default=None, description="What its pods get as MUSTER_SCHEDULED_TIME."
+    )
     submitted_at: datetime | None = None
     started_at: datetime | None = Field(default=None, description="When it first ran.")
     finished_at: datetime | None = None

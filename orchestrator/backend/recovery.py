@@ -13,6 +13,7 @@ from activities.podgroups.owners import RPC_TIMEOUT, OwnerState, find_owner, own
 from activities.podgroups.specs import read_spec
 from muster.errors import MusterError, Unavailable
 from muster.values.base import Model
+from muster.workflow.children import SCHEDULED_TIME_MEMO
 from orchestrator.settings import Settings
 from orchestrator.setup import set_up_temporal
 from orchestrator.temporal.client import connect
@@ -104,7 +105,7 @@ async def take_up(
             job.to_json(),
             id=record.owner.workflow_id,
             task_queue=task_queue,
-            memo={TAKES_UP_MEMO: record.uid},
+            memo={TAKES_UP_MEMO: record.uid, SCHEDULED_TIME_MEMO: record.status.scheduled_time},
             static_summary=f"Taken up from its record in {record.namespace}",
             rpc_timeout=RPC_TIMEOUT,
         )

@@ -54,6 +54,8 @@ def test_a_backfill_of_three_days_runs_three_jobs_with_three_dates(cluster, batc
     assert {status["submitter"] for status in statuses} == {listed["submitter"]}
     assert not listed["submitter"].startswith("temporal:")
 
+    again = muster("rerun", statuses[1]["name"], "--wait", "-o", "json").json()
+    assert again["results"][0]["message"] == statuses[1]["scheduledTime"] == dates[1]
     for period, cause in (("2024-01-01T02:29", "no run"), ("2030-01-01", "split the period")):
         arguments = "schedules", "backfill", "train", "--from", "2024-01-01", "--to", period
         assert cause in muster(*arguments, code=1).err
@@ -67,6 +69,9 @@ def test_a_backfill_of_three_days_runs_three_jobs_with_three_dates(cluster, batc
     handle = batch.temporal.client.get_schedule_handle(f"schedule/{batch.namespace}/train")
     policy = batch.temporal.run(handle.describe()).schedule.policy
     assert policy.overlap is ScheduleOverlapPolicy.CANCEL_OTHER
+    muster("submit", "--schedule", "@yearly", file)
+    updated = muster("schedules", "pause", "train", "-o", "json").json()
+    assert (updated["cron"], updated["timeZone"]) == ("@yearly", "Asia/Tokyo")
     muster("schedules", "delete", "train")
     assert "no schedule named 'train'" in muster("schedules", "pause", "train", code=1).err
 
@@ -160,8 +165,11 @@ def test_a_dry_run_leaves_out_no_flow_and_no_schedule(cluster, batch, service, t
             client.dry_run(flow(a=""))
         with pytest.raises(InvalidJob, match="Mars"):
             client.dry_run(daily | {"schedule": {"cron": "@daily", "timeZone": "Mars/Base"}})
-        assert client.submit(daily).kind == "Schedule"
-        client.delete_schedule("train-a")
+        spec = {"schedule": "@every 1h30m", "failedJobsHistoryLimit": 1}
+        spec["jobTemplate"] = {"spec": {"template": task("true")["template"]}}
+        (warning,) = client.submit(manifest("batch/v1", "CronJob", spec)).warnings
+        assert "failedJobsHistoryLimit" in warning
+        client.delete_schedule("train")
 
 
 def test_the_simulator_says_what_it_leaves_out(tmp_path):

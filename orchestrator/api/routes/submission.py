@@ -109,10 +109,11 @@ async def submit_body(
         (job,) = bundle.jobs
         status, created = await service.jobs.submit(job, origin, warnings, secrets.get(job.key))
         items = [SubmittedJob(**dict(status), created=created)]
-        items[0].warnings = list(dict.fromkeys([*warnings, *status.warnings]))
     else:
         items = await _submit_several(service.jobs, bundle.jobs, origin, secrets)
     items = await as_seen_by(caller, [*items, *await deferred.submit()])
+    if len(items) == 1:  # The answer may then be this item alone.
+        items[0].warnings = list(dict.fromkeys([*warnings, *items[0].warnings]))
     if not any(item.created for item in items):
         response.status_code = 200
     return SubmittedJobs(items=items, warnings=warnings)

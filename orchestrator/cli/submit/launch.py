@@ -53,6 +53,8 @@ def launch(
             return
         keys = [f"{job.namespace}/{job.name}" for job in submitted if not job.kind]
         flows = [f"{flow.namespace}/{flow.name}" for flow in submitted if flow.kind]
+        if follow and flows:
+            print_warnings(["--follow shows no logs of a flow's jobs; use `muster logs -f JOB`"])
         printing = threading.Lock()
         followers = [
             _follow(client, key, len(keys) > 1, output, printing) for key in keys if follow
@@ -69,7 +71,7 @@ def launch(
         finally:
             # Never released: Python aborts if a thread is in the middle of printing when it exits.
             printing.acquire(timeout=1)
-        report_and_exit(ends, output, logs_shown=follow)
+        report_and_exit(ends, output, logs_shown=follow and not flows)
 
 
 def send(

@@ -206,5 +206,7 @@ def _read_jobs(files: list[str], namespace: str, fields: Json) -> list[Job | Jso
 
 def _with_fields(job: Job, fields: Json) -> Job:
     """Options replace what the file says, except that `--env` adds to it."""
+    if job.schedule and "schedule" in fields:  # Its time zone and the like stay.
+        fields = fields | {"schedule": job.schedule.to_json() | fields["schedule"]}
     names = list(dict.fromkeys([*(job.secret_env or ()), *fields.get("secretEnv", ())]))
     return checked(job.to_json() | fields | {"secretEnv": names or None}, job.namespace)

@@ -12,6 +12,7 @@ from muster.errors import InvalidJob
 from muster.manifests import read_job
 from muster.models.job import Job
 from muster.models.status import JobStatus, Phase
+from muster.workflow.children import scheduled_time
 from scheduler.protocol import WAITING, WRITE_REFUSED, Owner
 from workflows.batch_job import holds
 from workflows.batch_job.reporter import Reporter
@@ -80,6 +81,7 @@ def this_owner() -> Owner:
 
 
 async def queue(job: Job, state: WorkflowState, reporter: Reporter) -> Queued:
+    state.status.scheduled_time = scheduled_time()
     hold = holds.current_hold(job, state, workflow.time())
     reporter.enter(Phase.HELD if hold else Phase.QUEUED, *(hold or WAITING))
     gang = RoundPods(job, state.round, state.tally, epilogue=False)
