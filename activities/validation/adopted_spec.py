@@ -31,6 +31,7 @@ _OWNER_KINDS = {
 }
 _REMEMBER_SECONDS = 5.0
 _MOST_OWNERS = 10_000
+_GRACE = "terminationGracePeriodSeconds"
 _PREEMPTABLE = "volcano.sh/preemptable"
 
 
@@ -104,6 +105,7 @@ def _limited(spec: AdoptedSpec, pod: Json | None, limits: list[RunLimits]) -> Ad
 
 def _ranks(pods: list[JobPod]) -> list[Task]:
     """Stand-ins for the pods, with only what the tenancy policy limits."""
+    grace = max((pod.raw["spec"].get(_GRACE) or 0 for pod in pods), default=0)
     ranks = Counter(
         (pod.raw["spec"].get("priorityClassName"), marks(pod.raw).get(_PREEMPTABLE, ""))
         for pod in pods
@@ -114,7 +116,7 @@ def _ranks(pods: list[JobPod]) -> list[Task]:
             replicas=count,
             template={
                 "metadata": {"labels": {_PREEMPTABLE: preemptable}},
-                "spec": {"containers": [{}], "priorityClassName": priority_class},
+                "spec": {"containers": [{}], "priorityClassName": priority_class, _GRACE: grace},
             },
         )
         for position, ((priority_class, preemptable), count) in enumerate(

@@ -25,6 +25,8 @@ from scheduler.tenancy.pod_security import PodRights, listed
 log = logging.getLogger(__name__)
 
 _HIGHEST_USER_PRIORITY = 1_000_000_000
+_LONGEST_GRACE = 3600
+"""Whoever preempts a pod waits that long for it."""
 _KUBERNETES_OWN = ("kube-system", "kube-public", "kube-node-lease")
 
 
@@ -53,6 +55,11 @@ class NamespacePolicy(PodRights):
             yield "slaWaitingTime: moving to the front (queueJumping is false)"
         if not self.preemption_protection and _protects_itself(job):
             yield "preemption: protection from preemption (preemptionProtection is false)"
+        specs = (task.template.get("spec") or {} for task in job.tasks)
+        grace = max((spec.get("terminationGracePeriodSeconds") or 0 for spec in specs), default=0)
+        if not self.preemption_protection and grace > _LONGEST_GRACE:
+            over = f"{grace} is over {_LONGEST_GRACE}"
+            yield f"terminationGracePeriodSeconds: {over} (preemptionProtection is false)"
         yield from self._priority_violations(job, list(classes))
 
     def _priority_violations(self, job: Job, classes: list[Json]) -> Iterator[str]:

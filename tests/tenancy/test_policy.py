@@ -122,6 +122,7 @@ def test_a_tenant_must_be_granted_queue_jumping_and_protection(tmp_path):
     for right, fields in (
         ("queueJumping", {"slaWaitingTime": 0}),
         ("preemptionProtection", {"preemption": {"preemptable": False}}),
+        ("preemptionProtection", {"tasks": [task(grace=10**9)]}),
     ):
         with pytest.raises(InvalidJob, match=f"{right} is false"):
             Tenancy("ours", file).check_job(Job(**job("j", namespace="a", **fields)), [])
