@@ -131,6 +131,16 @@ def find_run(
     return ArchivedRun(row.id, JobStatus.model_validate_json(packed), bool(row.logs_since))
 
 
+def name_meant(connection: Connection, namespace: str, namespace_uid: str | None, word: str) -> str:
+    """The latest job of that name, else of that number, else with that title."""
+    for column in (jobs.c.name, jobs.c.number, jobs.c.title):
+        query = select(jobs).where(jobs.c.namespace == namespace, column == word)
+        row = connection.execute(query.order_by(jobs.c.finished.desc()).limit(1)).first()
+        if row and namespace_uid in (None, row.namespace_uid):
+            return str(row.name)
+    return word
+
+
 def read_document(connection: Connection, job: str, name: str) -> str | bytes | None:
     query = select(documents.c.packed).where(documents.c.job == job, documents.c.name == name)
     return (packed := connection.scalar(query)) and unpack(packed)
@@ -224,6 +234,8 @@ def _row(entry: ArchiveEntry) -> dict[str, object]:
         "namespace_uid": account.namespace_uid,
         "name": status.name,
         "uid": status.uid or "",
+        "number": status.number and str(status.number),
+        "title": status.title,
         "submitter": account.user,
         "queue": account.queue,
         "phase": status.phase.value,

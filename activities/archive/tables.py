@@ -39,6 +39,9 @@ jobs = Table(
     Column("namespace_uid", Text, nullable=False),
     Column("name", Word, nullable=False),
     Column("uid", Word, nullable=False),
+    # What a job from a script also goes by.
+    Column("number", Text),
+    Column("title", Word),
     Column("submitter", Word, nullable=False),
     Column("queue", Word, nullable=False),
     Column("phase", Text, nullable=False),
@@ -47,7 +50,10 @@ jobs = Table(
     # From when the logs' retention counts. Null once they have been removed.
     Column("logs_since", Double),
     Index("jobs_by_time", "finished", "id", "namespace", "name"),
-    Index("jobs_by_name", "namespace", "name", "finished"),
+    *(
+        Index(f"jobs_by_{column}", "namespace", column, "finished")
+        for column in ("name", "number", "title")
+    ),
     Index("jobs_by_logs", "logs_since"),
     *(
         Index(f"jobs_by_{column}", column, "finished", "id")

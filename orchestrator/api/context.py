@@ -79,7 +79,7 @@ def _job_for(verb: str) -> Callable[..., Awaitable[JobKey]]:
         namespace: _Name, name: _Name, caller: TheCaller, service: TheService
     ) -> JobKey:
         await caller.require(verb, JOBS, namespace)
-        return JobKey(namespace, job_named(service.context.view, namespace, name))
+        return JobKey(namespace, await job_named(service.context, namespace, name))
 
     return authorised
 

@@ -2,11 +2,13 @@
 
 import asyncio
 import random
+from contextlib import suppress
 
+from activities.archive.health import ArchiveUnavailable
+from activities.archive.history import name_meant
 from activities.context import Context
 from scheduler.kube import kinds
 from scheduler.kube.errors import ApiError
-from scheduler.live.view import ClusterView
 
 _COUNTER = "muster-job-numbers"
 _LARGEST = 999_999_999
@@ -40,8 +42,9 @@ async def _advance(context: Context, count: int) -> int:
     return last + 1
 
 
-def job_named(view: ClusterView, namespace: str, word: str) -> str:
+async def job_named(context: Context, namespace: str, word: str) -> str:
     """The job of that name, else of that number, else the latest with that title."""
+    view = context.view
     if f"{namespace}/{word}" in view.jobs:
         return word
     matches = [
@@ -49,4 +52,11 @@ def job_named(view: ClusterView, namespace: str, word: str) -> str:
         for job in view.jobs.values()
         if job.namespace == namespace and word in (str(job.status.number), job.status.title)
     ]
-    return max(matches)[-1] if matches else word
+    if matches:
+        return max(matches)[-1]
+    if await context.store.inspect(f"{namespace}/{word}"):  # The view may lag.
+        return word
+    with suppress(ArchiveUnavailable):
+        uid = context.archive.namespace_uid(namespace)
+        return await context.archive.database.read(name_meant, namespace, uid, word)
+    return word

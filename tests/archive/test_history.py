@@ -140,3 +140,15 @@ def test_an_outage_stops_no_job_loses_nothing_and_shows(client, http, kube, sand
     assert client.status("a", uid=first.uid) == first
     wait_for(lambda: client.logs("a", uid=first.uid) == "one\n")
     assert (client.logs("brief"), client.logs("stopped")) == ("brief\n", "stopped\n")
+
+
+@pytest.mark.usefixtures("cluster")
+def test_a_scripts_number_and_title_outlast_its_podgroup(client, kube):
+    said = muster("sbatch", "--parsable", "-J", "prepare", "--wrap", "echo ready").out
+    ended = client.wait(number := said.strip())
+    assert client.history()
+    kube.delete("PodGroup", ended.name, client.namespace)
+    expire(kube, client, ended.name)
+    assert client.status(number) == client.status("prepare") == ended
+    after = muster("sbatch", "--parsable", f"--dependency=afterok:{number}", "--wrap", "true").out
+    assert client.wait(after.strip()).phase is Phase.SUCCEEDED

@@ -1,20 +1,23 @@
 """`muster bsub` and `muster sbatch`."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 import typer
 from typer.core import TyperCommand
 
-from muster.errors import InvalidJob
-from muster.models.wire import SubmittedJob
+from muster.errors import InvalidJob, JobNotFound
+from muster.models.status import JobStatus
+from muster.models.wire import BadRequest, Forbidden, SubmittedJob
 from orchestrator.cli.options import Format, connect
 from orchestrator.cli.submit.launch import launch
 from orchestrator.cli.terminal import print_json, print_warnings, say
 
 if TYPE_CHECKING:
-    from muster.scripts.job import ScriptSubmission
+    from muster.client import Client
+    from muster.scripts.job import ScriptJob, ScriptSubmission
 
 _WORDS = "muster.words"
 
@@ -121,6 +124,20 @@ def _submit(
     waiting = {each.job.namespace for each in submission.jobs if each.condition or each.singleton}
     with connect(submission.jobs[0].job.namespace) as client:
         earlier = [job for namespace in waiting for job in client.jobs(namespace)]
-        jobs = numbered(submission.jobs, client.take_job_numbers(len(submission.jobs)), earlier)
+        known = [*_expired(client, submission.jobs, earlier), *earlier]
+        jobs = numbered(submission.jobs, client.take_job_numbers(len(submission.jobs)), known)
     copied = {name for job in jobs for name in job.secret_env or ()}
     return launch(jobs, copied=copied, wait=wait, output=output, announce_each=announce)
+
+
+def _expired(
+    client: "Client", jobs: "Sequence[ScriptJob]", live: Sequence[JobStatus]
+) -> list[JobStatus]:
+    """The jobs that dependencies name, and that only the archive has."""
+    named = {key for j in jobs if j.condition for key in j.condition.jobs(j.job.namespace)}
+    named -= {f"{j.namespace}/{word}" for j in live for word in (j.name, j.number, j.title)}
+    found = []
+    for key in sorted(named):
+        with suppress(JobNotFound, BadRequest, Forbidden):  # A pattern is no name.
+            found.append(client.status(key, all_results=False))
+    return found

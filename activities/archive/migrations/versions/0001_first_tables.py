@@ -23,6 +23,8 @@ def upgrade() -> None:
         sa.Column("namespace_uid", sa.Text(), nullable=False),
         sa.Column("name", sa.Text(), nullable=False),
         sa.Column("uid", sa.Text(), nullable=False),
+        sa.Column("number", sa.Text(), nullable=True),
+        sa.Column("title", sa.Text(), nullable=True),
         sa.Column("submitter", sa.Text(), nullable=False),
         sa.Column("queue", sa.Text(), nullable=False),
         sa.Column("phase", sa.Text(), nullable=False),
@@ -33,6 +35,8 @@ def upgrade() -> None:
     )
     op.create_index("jobs_by_logs", "jobs", ["logs_since"])
     op.create_index("jobs_by_name", "jobs", ["namespace", "name", "finished"])
+    op.create_index("jobs_by_number", "jobs", ["namespace", "number", "finished"])
+    op.create_index("jobs_by_title", "jobs", ["namespace", "title", "finished"])
     op.create_index("jobs_by_namespace", "jobs", ["namespace", "finished", "id"])
     op.create_index("jobs_by_namespace_uid", "jobs", ["namespace_uid", "finished", "id"])
     op.create_index("jobs_by_phase", "jobs", ["phase", "finished", "id"])
