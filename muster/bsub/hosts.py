@@ -36,7 +36,7 @@ def add_hosts(request: LsfRequest, options: Mapping[str, str]) -> None:
     hosts = [_host(request, part, len(places)) for part in parts]
     if len(hosts) > 1 and (request.per_node == 1 or request.fields.get("exclusive")):
         for host in hosts:
-            keep_apart(host.template, request.fields["name"])
+            keep_apart(host.template)
     request.fields.pop("topology", None)
     lay_out(request.fields, "lsf", hosts, request.warnings)
 
@@ -99,7 +99,7 @@ def add_copies(request: LsfRequest, options: Mapping[str, str]) -> None:
     if replicas == 1:
         fields.pop("topology", None)  # One pod is on one node.
     elif per_node == 1:
-        keep_apart(template, fields["name"])
+        keep_apart(template)
     elif per_node and per_node >= replicas:
         task["topology"] = {"required": HOSTNAME}
     elif per_node and replicas % per_node:

@@ -6,11 +6,12 @@ from itertools import islice
 
 from muster.errors import InvalidJob
 from muster.manifests.checks.rules import find_cycle
-from muster.manifests.kinds import JOB_READERS, kind_of, read_object
+from muster.manifests.kinds import JOB_READERS, KUEUE, kind_of, read_kueue_object, read_object
 from muster.manifests.parsing import limits
 from muster.manifests.parsing.problems import FieldError, Reading, printable
 from muster.manifests.parsing.values import tidy
 from muster.manifests.readers.jobflow import JOB_FLOW, FlowManifest, read_job_flow
+from muster.manifests.readers.kubeflow.trainjob import RUNTIME_KINDS, note_runtime
 from muster.manifests.readers.native import TOO_LARGE, finish, read_native
 from muster.manifests.readers.podgroup import group_name, merge_group
 from muster.models import dependencies
@@ -54,8 +55,8 @@ def read_job(
 ) -> tuple[Job, list[str]]:
     """Read one native job or job manifest, and return it with its warnings.
 
-    A `List` of a Job and its PodGroup counts as one. `suffix` completes a `generateName`, and
-    `namespace` is for a document that names none. Raises InvalidJob and nothing else.
+    A `List` of a job and its PodGroup or runtime counts as one. `suffix` completes a
+    `generateName`, and `namespace` is for a document that names none. Raises only InvalidJob.
     """
     if len(list(islice(unpack("", document), 3))) > 2:
         raise InvalidJob("expected one job, not a list of many")
@@ -82,8 +83,10 @@ def read_documents(
     """Read `(source, document)` pairs as one input, so that nothing is accepted unless all is."""
     bundle = Bundle()
     drafts: list[tuple[Job, bool, Reading]] = []
-    for source, raw in (item for pair in documents for item in unpack(*pair)):
-        reading = Reading(source, suffix(), namespace, bundle.warnings, legacy)
+    runtimes: dict[str, Json] = {}
+    items = (item for pair in documents for item in unpack(*pair))
+    for source, raw in sorted(items, key=lambda item: not _is_runtime(item[1])):
+        reading = Reading(source, suffix(), namespace, bundle.warnings, legacy, runtimes=runtimes)
         with reading.locate():
             if not isinstance(raw, dict):
                 given = "nothing" if raw is None else f"a {type(raw).__name__}"
@@ -93,6 +96,10 @@ def read_documents(
             if kind is None or kind in JOB_READERS:
                 reader = JOB_READERS[kind] if kind else read_native
                 drafts.append((reader(document, reading), kind == ("batch/v1", "Job"), reading))
+            elif kind in RUNTIME_KINDS:
+                note_runtime(document, reading)
+            elif kind[0].startswith(KUEUE):
+                bundle.objects += read_kueue_object(document, kind[1], reading)
             elif kind == JOB_FLOW:
                 bundle.flows.append(read_job_flow(document, reading))
             else:
@@ -101,6 +108,11 @@ def read_documents(
     _finish_flows(bundle)
     _check_cycles(bundle.jobs)
     return bundle
+
+
+def _is_runtime(document: object) -> bool:
+    """These are read first, as a TrainJob may come before its runtime."""
+    return isinstance(document, dict) and str(document.get("kind")).endswith("TrainingRuntime")
 
 
 def unpack(source: str, document: object, depth: int = 0) -> Iterator[tuple[str, object]]:

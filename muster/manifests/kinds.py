@@ -5,8 +5,8 @@ from functools import partial
 from typing import NamedTuple
 
 from muster.manifests.checks.conform import conform_fields
-from muster.manifests.checks.shapes import parse_fields
 from muster.manifests.parsing.problems import FieldError, Reading, nearest
+from muster.manifests.parsing.shapes import parse_fields
 from muster.manifests.parsing.values import resolve
 from muster.manifests.readers.batch import read_batch_job
 from muster.manifests.readers.cronjob import read_cron_job
@@ -17,8 +17,10 @@ from muster.manifests.readers.kubeflow.mpi import read_mpi_job
 from muster.manifests.readers.kubeflow.paddle import read_paddle_job
 from muster.manifests.readers.kubeflow.pytorch import read_pytorch_job
 from muster.manifests.readers.kubeflow.tensorflow import read_tf_job
+from muster.manifests.readers.kubeflow.trainjob import TRAINER, read_train_job
 from muster.manifests.readers.kubeflow.xgboost import read_xgboost_job
 from muster.manifests.readers.profile import parse_profile
+from muster.manifests.readers.ray import read_ray_job
 from muster.manifests.readers.volcano import read_volcano_job
 from muster.models.job import Job
 from muster.values.base import Json
@@ -38,6 +40,9 @@ JOB_READERS: dict[tuple[str, str], Reader] = {
     ("kubeflow.org/v1", "PyTorchJob"): read_pytorch_job,
     ("kubeflow.org/v1", "TFJob"): read_tf_job,
     ("kubeflow.org/v1", "XGBoostJob"): read_xgboost_job,
+    (TRAINER, "TrainJob"): read_train_job,
+    ("ray.io/v1", "RayJob"): read_ray_job,
+    ("ray.io/v1alpha1", "RayJob"): read_ray_job,
 }
 
 
@@ -89,9 +94,8 @@ _ENVELOPE = "apiVersion kind metadata:Metadata status:any "
 _ALTERNATIVES = {
     "Deployment": "Muster runs jobs that end",
     "StatefulSet": "Muster runs jobs that end",
-    "ClusterQueue": "define a Volcano Queue",
-    "LocalQueue": "define a Volcano Queue of that name",
 }
+KUEUE = "kueue.x-k8s.io/"
 
 
 def kind_of(document: Json) -> tuple[str, str] | None:
@@ -114,6 +118,17 @@ def is_other_object(document: object) -> bool:
         str(document.get("apiVersion")).rpartition("/")[0],
         str(document.get("kind")),
     ) in _OBJECTS
+
+
+def read_kueue_object(document: Json, kind: str, reading: Reading) -> list[Json]:
+    """A LocalQueue becomes the namespace's Queue of that name. Kueue's other kinds are left out."""
+    if kind != "LocalQueue":
+        reading.warn("", f"Kueue's {kind[:60]} is ignored; Muster's quotas are on its own Queues")
+        return []
+    reading.warn("", "the LocalQueue is read as a Queue, without its ClusterQueue's quotas")
+    version = "scheduling.x-k8s.io/v1alpha1"
+    queue = {"apiVersion": version, "kind": "Queue", "metadata": document.get("metadata", {})}
+    return [read_object(queue | {"spec": {}}, version, "Queue", reading)]
 
 
 def read_object(document: Json, version: str, kind: str, reading: Reading) -> Json:

@@ -153,6 +153,7 @@ class Partition(Levels):
     """Splits a task into runs of `size` consecutive pods, and keeps each run within one domain."""
 
     size: Positive
+    apart: bool | None = Field(default=None, description="No two runs share a `required` domain.")
 
 
 class Topology(Levels):

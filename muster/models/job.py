@@ -33,6 +33,7 @@ class TaskDependency(Spec):
     iteration: Literal["all", "any"] = Field(
         default="all", description="`all` or `any` of the named tasks."
     )
+    completed: bool | None = Field(default=None, description="Wait for their success instead.")
 
 
 class Task(Spec):

@@ -36,7 +36,7 @@ def add_nodes(request: LsfRequest, demand: NodeDemand) -> int:
     hosts = [_node(request.template, demand, part) for part in parts]
     if len(hosts) > 1 and request.fields.keys() & {"exclusive", "candidateNodes"}:
         for host in hosts:
-            keep_apart(host.template, request.fields["name"])
+            keep_apart(host.template)
     lay_out(request.fields, "slurm", hosts, request.warnings)
     return tasks
 

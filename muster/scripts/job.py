@@ -6,11 +6,11 @@ from itertools import groupby
 from typing import NamedTuple
 
 from muster.lsf.request import LsfRequest
-from muster.lsf.requirements import HOSTNAME
 from muster.manifests import read_job
 from muster.manifests.checks.names import legal_name
 from muster.manifests.files import random_suffix
 from muster.manifests.readers.short import DEFAULT_IMAGE
+from muster.manifests.readers.spreading import ONE_POD_PER_NODE
 from muster.models.dependencies import Condition
 from muster.models.job import Job
 from muster.scripts.options import Remarks, Shell
@@ -20,7 +20,6 @@ from muster.values.pod_templates import add_volume, first_container, section, se
 MAX_HOSTS = 1000
 """Their names must fit in one variable."""
 _LARGE_HOST = 128
-_REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
 
 
 class ScriptHost(NamedTuple):
@@ -93,12 +92,8 @@ def check_host_count(count: int) -> int:
     return count
 
 
-def keep_apart(template: Json, job_name: str) -> None:
-    """No two of the job's pods share a node."""
-    selector = {"matchLabels": {"muster.sh/job": job_name}}
-    section(template, "spec", "affinity")["podAntiAffinity"] = {
-        _REQUIRED: [{"labelSelector": selector, "topologyKey": HOSTNAME}]
-    }
+def keep_apart(template: Json) -> None:
+    section(template, "metadata", "annotations")[ONE_POD_PER_NODE] = "true"
 
 
 def finish(
@@ -119,11 +114,7 @@ def finish(
 def renamed(job: Job, number: int) -> Job:
     """The job under this number, in place of any that it had."""
     stem = name_stem(job.title) if job.title else job.name.rpartition("-")[0]
-    result = job.model_copy(update={"name": f"{stem}-{number}", "number": number}, deep=True)
-    for task in result.tasks:
-        if "podAntiAffinity" in task.template["spec"].get("affinity", ()):
-            keep_apart(task.template, result.name)
-    return result
+    return job.model_copy(update={"name": f"{stem}-{number}", "number": number})
 
 
 def set_directory(request: LsfRequest, system: str, pattern: str) -> None:

@@ -4,7 +4,7 @@ import pytest
 
 from activities.rendering import build_companions, build_hook_pod, build_pod
 from activities.rendering.companions import build_claims
-from muster.manifests.checks.shapes import SHAPES
+from muster.manifests.parsing.shapes import SHAPES
 from muster.models.controls import Hook
 from tests.formats.builders import batch, child, jobset, native, read, task, training
 from tests.scripts.builders import bsub

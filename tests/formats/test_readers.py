@@ -209,7 +209,7 @@ REFUSED = [
     (together(batch(MEMBER), pod_group(minMember=3)), "spec.minMember: 3 is more than"),
     (pod_group(), "expected a job, not a PodGroup"),
     (manifest("batch/v1", "CronJob", {}), "spec.schedule: is required"),
-    (jobset(child("a") | {"dependsOn": [{"name": "b", "status": "Complete"}]}), "'Complete'"),
+    (jobset(child("a") | {"dependsOn": [{"name": "b", "status": "Done"}]}), "'Done'"),
 ]
 
 

@@ -2,11 +2,13 @@
 
 import shlex
 from datetime import UTC, datetime
+from pathlib import Path
 
 from muster.bsub.submission import read_bsub
 from muster.sbatch.submission import read_sbatch
 from muster.scripts.options import Shell
 
+INPUTS = Path(__file__).parent / "inputs"
 NOW = datetime(2030, 12, 31, 12, 0, tzinfo=UTC)
 
 

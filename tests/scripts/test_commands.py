@@ -2,7 +2,6 @@
 
 import io
 import sys
-from pathlib import Path
 
 import pytest
 import yaml
@@ -11,13 +10,12 @@ from muster.models.job import Job
 from muster.models.status import JobStatus, Phase
 from muster.scripts.numbering import numbered
 from tests.cli.running import muster
-from tests.scripts.builders import per_pod, read_sbatch, submit
+from tests.scripts.builders import INPUTS, per_pod, read_sbatch, submit
 
-INPUTS = Path(__file__).parent / "inputs"
 EXPECTED = yaml.safe_load((INPUTS / "expected.yaml").read_text())
 
 
-@pytest.mark.parametrize("name", [name for name in EXPECTED if not name.endswith("yaml")])
+@pytest.mark.parametrize("name", EXPECTED)
 def test_a_sample_input(name, monkeypatch):
     path, expected = INPUTS / name, EXPECTED[name]
     monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(path.read_bytes())))
@@ -30,7 +28,7 @@ def test_a_sample_input(name, monkeypatch):
         assert expected["refused"] in muster(*command, code=1).err
         return
     printed = muster(*command).json()
-    [job] = map(Job.model_validate, printed["jobs"] if path.suffix == ".yaml" else printed)
+    [job] = map(Job.model_validate, printed)
     if "pods" not in expected:
         assert (job.sweep.elements(), job.size, per_pod(job, "cpu")) == ([*range(1, 7)], 3, "4")
     assert [job.size] == expected.get("pods", [job.size])

@@ -177,6 +177,8 @@ class RoundPods:
         return [one.model_copy(update={"deferred": False}) for one in deferred if one.task in free]
 
     def _may_start(self, task: Task) -> bool:
+        if task.depends_on and task.depends_on.completed:
+            return _awaited(task, lambda name: self.indexes.completed(self.job.task(name)))
         return _awaited(task, self._is_ready)
 
     def _is_ready(self, name: str) -> bool:

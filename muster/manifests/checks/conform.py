@@ -4,20 +4,28 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-from muster.manifests.checks.shapes import SHAPES
 from muster.manifests.parsing.problems import FieldError, Reading, join, nearest
+from muster.manifests.parsing.shapes import SHAPES
 from muster.manifests.parsing.values import resolve
 from muster.values.base import Json
 from muster.values.quantity import parse_quantity
 from muster.values.scalars import as_text
 
 _HOMES = {
-    "PodTemplate": {"PodSpec": "under spec", "Metadata": "under metadata"},
+    "PodTemplate": {
+        "PodSpec": "under spec",
+        "Metadata": "under metadata",
+        "Container": "in a container",
+    },
     "Metadata": {"PodTemplate": "beside metadata, not under it"},
     "PodSpec": {"Container": "in a container", "Metadata": "under metadata"},
     "Container": {"PodSpec": "in the pod's spec", "Resources": "under resources"},
 }
 """Where a field belongs that is often indented wrongly."""
+_OF_THE_JOB = (
+    *("backoffLimit", "parallelism", "completions", "completionMode", "ttlSecondsAfterFinished"),
+    *("replicas", "minAvailable", "maxRetry", "queue", "policies"),
+)
 _MISSPELT = 0.78
 """Less like a known field than this, a field may be one that Kubernetes has added since."""
 
@@ -56,10 +64,14 @@ def conform_fields(
             continue
         where = join(path, name)
         home = next((home for shape, home in (homes or {}).items() if name in SHAPES[shape]), None)
+        if reading.legacy and fields is SHAPES["PodTemplate"] and home == "in a container":
+            home = None
         if home and name == "imagePullPolicy":
             reading.warn(where, f"ignored, since it belongs {home}")
         elif home:
             raise FieldError(where, f"unknown field here; it belongs {home}")
+        elif homes and name in _OF_THE_JOB and not reading.legacy:
+            raise FieldError(where, "unknown field here; it belongs outside the pod's template")
         elif close := nearest(name, fields, _MISSPELT) or _one_slip_from(name, fields):
             raise FieldError(where, f"unknown field; did you mean {close!r}?")
         elif not re.fullmatch(r"[a-z][A-Za-z0-9]*", name) or fields is SHAPES["Resources"]:

@@ -11,6 +11,7 @@ from pydantic import BaseModel, ValidationError
 
 from muster.errors import InvalidJob
 from muster.manifests.parsing.limits import MAX_WARNINGS
+from muster.manifests.parsing.shapes import SHAPES
 
 _M = TypeVar("_M", bound=BaseModel)
 _CAUSES = {
@@ -46,6 +47,8 @@ class Reading:
     origins: dict[str, str] = field(default_factory=dict)
     """Where the native job's fields came from, so that messages name what the user wrote."""
 
+    runtimes: dict[str, dict[str, Any]] = field(default_factory=dict)
+    """The specs of the input's training runtimes."""
     warned: int = 0
 
     def warn(self, path: str, cause: str) -> None:
@@ -108,7 +111,9 @@ def validate(model: type[_M], data: object, path: str = "") -> _M:
     fault = next((each for each in faults if each["type"] == "extra_forbidden"), faults[0])
     kind, location, given = fault["type"], fault["loc"], fault["input"]
     if kind == "extra_forbidden":
-        cause = f"unknown field; {suggest(str(location[-1]), _fields_at(model, location[:-1]))}"
+        cause = _unknown(
+            str(location[-1]), _model_at(model, location[:-1]), join(path, *location[:-1])
+        )
     elif kind in ("enum", "literal_error"):
         choices = re.findall(r"'([^']*)'", fault["ctx"]["expected"])
         cause = f"{given!r:.60} is not supported; {suggest(str(given), choices)}"
@@ -133,13 +138,30 @@ def _written_part(location: Sequence[str | int], data: Any) -> tuple[str | int, 
     return tuple(location)
 
 
-def _fields_at(model: type[BaseModel], location: Sequence[str | int]) -> list[str]:
+def _unknown(name: str, model: type[BaseModel], path: str) -> str:
+    """A pod's field that was indented too little is told its place, and is no misspelling."""
+    fields = [info.alias or key for key, info in model.model_fields.items()]
+    of_pod = name in SHAPES["PodSpec"] or (name in SHAPES["Container"] and name != "name")
+    if not (of_pod and _has_template(model)):
+        return f"unknown field; {suggest(name, fields)}"
+    own = "template" in fields and not _model_in(model.model_fields["template"].annotation)
+    home = join(path, "template", "spec") if own else "each template.spec"
+    inside = "" if name in SHAPES["PodSpec"] and name != "resources" else "in a container, "
+    return f"unknown field here; it belongs {inside}under {home}"
+
+
+def _has_template(model: type[BaseModel]) -> bool:
+    parts = (_model_in(info.annotation) for info in model.model_fields.values())
+    return "template" in model.model_fields or any(map(_has_template, filter(None, parts)))
+
+
+def _model_at(model: type[BaseModel], location: Sequence[str | int]) -> type[BaseModel]:
     for part in location:
         for name, info in model.model_fields.items():
             if part in (name, info.alias):
                 model = _model_in(info.annotation) or model
                 break
-    return [info.alias or name for name, info in model.model_fields.items()]
+    return model
 
 
 def _model_in(annotation: object) -> type[BaseModel] | None:

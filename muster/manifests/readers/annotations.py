@@ -73,13 +73,12 @@ _KNOWN = (
     *_LSF_LABELS,
     *(f"lsf.ibm.com/{key}" for key in ("gpu", "gpuAlloc", "jobGroup", "jobId", "pendingReason")),
     *(f"muster.sh/{key}" for key in ("gpu", "gpu-memory", "gpu-model", "gpu-nvlink")),
-    *(f"muster.sh/{key}" for key in ("sim-submit", "sim-runtime", "sim-state")),
+    *(f"muster.sh/{key}" for key in ("sim-submit", "sim-runtime", "sim-state", "one-pod-per-node")),
 )
 _PREFERENCES = ("volcano.sh/resource-strategy-scoring-type", "volcano.sh/resource-strategy-weight")
 _UNSUPPORTED = (
     f"{_PODSET}group-name",
     f"{_PODSET}slice-required-topology-constraints",
-    "alpha.jobset.sigs.k8s.io/exclusive-topology",
     "volcano.sh/jdb-min-available",
     "volcano.sh/jdb-max-unavailable",
 )

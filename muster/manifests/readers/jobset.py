@@ -10,6 +10,7 @@ from muster.manifests.parsing.problems import FieldError, Reading, suggest
 from muster.manifests.readers.annotations import apply_podset, marks_of
 from muster.manifests.readers.batch import DEFAULT_BACKOFF_LIMIT, JobSpec, restarts_in_place
 from muster.manifests.readers.envelope import is_held, open_manifest
+from muster.manifests.readers.spreading import EXCLUSIVE_TOPOLOGY, exclusive_partition
 from muster.models.job import Job, Task, TaskDependency
 from muster.models.policies import Action, Event, Policy
 from muster.values.base import Json, Spec
@@ -26,7 +27,7 @@ class _JobTemplate(Spec):
 
 class _Dependency(Spec):
     name: str
-    status: Literal["Ready"]
+    status: Literal["Ready", "Complete"]
 
 
 class _ReplicatedJob(Spec):
@@ -111,7 +112,9 @@ def read_jobset(document: Json, reading: Reading) -> Job:
         if position and spec.startup_policy.startup_policy_order == "InOrder":
             task.depends_on = TaskDependency(name=[job.tasks[-1].name])
         job.tasks.append(task)
-        apply_podset(task, marks_of(job, [task]), task.replicas)
+        apply_podset(task, marks := marks_of(job, [task]), task.replicas)
+        if (mark := marks.get(EXCLUSIVE_TOPOLOGY)) and task.replicas:
+            exclusive_partition(task, task.replicas, mark)
         if child.replicas > 1:
             sizes.append(f"{task.name}:{task.replicas}")
         task.replicas *= child.replicas
@@ -155,7 +158,10 @@ def _task(child: _ReplicatedJob, path: str, reading: Reading) -> Task:
     for key, value in metadata.get("annotations", {}).items():
         section(task.template, "metadata", "annotations").setdefault(key, value)
     if child.depends_on:
-        task.depends_on = TaskDependency(name=[each.name for each in child.depends_on])
+        if len(statuses := {each.status for each in child.depends_on}) > 1:
+            raise FieldError(f"{path}.dependsOn", "takes Ready or Complete, not both")
+        names = [each.name for each in child.depends_on]
+        task.depends_on = TaskDependency(name=names, completed="Complete" in statuses or None)
     return task
 
 

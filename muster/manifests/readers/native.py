@@ -11,6 +11,7 @@ from muster.manifests.parsing import limits
 from muster.manifests.parsing.problems import FieldError, Reading, validate
 from muster.manifests.readers import short
 from muster.manifests.readers.annotations import apply_annotations
+from muster.manifests.readers.spreading import apply_spreading
 from muster.models.job import Job
 from muster.values.base import Json
 
@@ -58,6 +59,8 @@ def finish(job: Job, reading: Reading) -> Job:
             path = f"volumes[{position}].volumeClaim"
             volume.volume_claim = conform(volume.volume_claim, "ClaimSpec", path, reading)
     apply_annotations(job, reading)
+    if not reading.legacy:
+        apply_spreading(job, reading)
     if job.profile is None:  # With a profile, an empty list is kept: it overrides the profile's.
         job.policies = job.policies or None
     elif "max_retry" not in job.model_fields_set:  # An annotation has named the profile.

@@ -41,6 +41,8 @@ class TopologyConstraint(NamedTuple):
 
     required: str | int | None
     preferred: str | int | None
+    apart: bool = False
+    """No two partitions share a required domain."""
 
 
 @dataclass(frozen=True)
@@ -201,7 +203,8 @@ def _reduce_container(spec: Json, container: Json) -> Json:
 def _topology_constraint(levels: controls.Levels | None) -> TopologyConstraint | None:
     if levels is None or not (levels.required or levels.preferred):
         return None
-    return TopologyConstraint(levels.required, levels.preferred)
+    apart = isinstance(levels, controls.Partition) and bool(levels.apart)
+    return TopologyConstraint(levels.required, levels.preferred, apart)
 
 
 def _sorted(requests: Amounts, need: GpuNeed | None) -> tuple[tuple[str, int], ...]:

@@ -178,7 +178,8 @@ class Cluster:
             if other.shape.inter_pod:
                 keys = keys | {NAMESPACE, *other.shape.inter_pod.keys()}
         read = tuple(sorted((key, labels[key]) for key in keys if key in labels)) if keys else ()
-        beside = tuple(place.node for place in has.values()) if shape.topology else ()
+        matters = shape.topology or (shape.partition and shape.partition[1].apart)
+        beside = tuple(place.node for place in has.values()) if matters else ()
         gaps: tuple[PartitionGap, ...] = ()
         if shape.partition:
             size = shape.partition[0]

@@ -36,7 +36,7 @@ class TaskRequest(NamedTuple):
     targeted: frozenset[AffinityTerm] = frozenset()
     """The affinities of any pod or job that select these pods."""
     beside: tuple[str, ...] = ()
-    """The nodes of the task's present pods, if it has a topology."""
+    """The nodes of the task's present pods, if its topology depends on them."""
     gaps: tuple[PartitionGap, ...] = ()
 
     @property

@@ -10,6 +10,12 @@ from orchestrator.sandbox.agent.objects import Json
 from orchestrator.sandbox.agent.runtime.sources import MissingSourceError, Sources
 
 _INHERITED = ("LANG", "LC_ALL", "LC_CTYPE", "TZ", "TMPDIR")
+_OPEN_MPI = {
+    "OMPI_MCA_btl": "self,tcp",
+    "OMPI_MCA_btl_tcp_if_include": "127.0.0.0/8",
+    "OMPI_MCA_oob_tcp_if_include": "127.0.0.0/8",
+}
+"""It names its shared memory after the machine, which all pods have in common here."""
 _REFERENCE = re.compile(r"\$\$|\$\(([^)]*)\)")
 
 
@@ -24,8 +30,7 @@ def base_environment(hostname: str, home: Path) -> dict[str, str]:
     """What an image and a runtime would provide. The host's other variables stay out."""
     path = [str(Path(sys.executable).parent), os.environ.get("PATH", os.defpath)]
     inherited = {name: os.environ[name] for name in _INHERITED if name in os.environ}
-    # Open MPI names its shared memory by the machine, which here is the same for every pod.
-    inherited["OMPI_MCA_btl_vader_backing_directory"] = str(home)
+    inherited |= _OPEN_MPI
     return {**inherited, "PATH": os.pathsep.join(path), "HOME": str(home), "HOSTNAME": hostname}
 
 

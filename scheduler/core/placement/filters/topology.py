@@ -59,6 +59,18 @@ def required_nodes(
     return allowed
 
 
+def nodes_apart(
+    inventory: NodeInventory,
+    constraint: TopologyConstraint,
+    taken: Collection[str],
+    own: Collection[str],
+) -> Mask:
+    """The nodes outside the required domains of `taken`, or in that of `own`."""
+    domains = domains_of(inventory, label_of(inventory, constraint.required) or HOSTNAME)
+    theirs, ours = ({int(domains[row]) for row in _rows(inventory, each)} for each in (taken, own))
+    return ~np.isin(domains, list(theirs - ours))
+
+
 @dataclass(slots=True)
 class Group:
     """Pods that should be close together. Lists have one item for each of its tasks."""

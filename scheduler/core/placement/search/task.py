@@ -11,7 +11,7 @@ from scheduler.core.model.pod_shape import TopologyConstraint
 from scheduler.core.placement.filters.inter_pod import InterPodFilter, count_fitting
 from scheduler.core.placement.filters.interface import Pod
 from scheduler.core.placement.filters.inventory import NodeInventory
-from scheduler.core.placement.filters.topology import Group
+from scheduler.core.placement.filters.topology import Group, nodes_apart
 from scheduler.core.placement.nodes.capacity import NodeCapacity
 from scheduler.core.placement.nodes.table import Floats, Ints, Mask
 from scheduler.core.placement.request import PlacementRequest, TaskRequest
@@ -153,7 +153,11 @@ class TaskPlacer:
                 def place(nodes: Mask, wanted: int = wanted) -> list[Place]:
                     return self._pods(nodes, wanted)
 
-                run = self._together(constraint, beside, mask, wanted, end - len(found), place)
+                nodes = mask
+                if constraint.apart:
+                    taken = [*self.task.beside, *(place.node for place in found)]
+                    nodes = mask & nodes_apart(self.inventory, constraint, taken, beside)
+                run = self._together(constraint, beside, nodes, wanted, end - len(found), place)
                 if len(run) < wanted:
                     break
                 self.charge(run)
