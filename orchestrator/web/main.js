@@ -58,7 +58,11 @@ function showFilters() {
 /** A list that was left for a job or a node comes back with its scroll position and focus. */
 function enter(view, subject) {
   if (current?.view === view && current.subject === subject) return;
-  if (current && !current.subject) left.set(current.view, { top: scrollY, focus: document.activeElement });
+  if (current && current.view !== "job") {
+    const focused = document.activeElement;
+    const focus = focused.closest("main") && !focused.closest("#node") ? focused : left.get(current.view)?.focus;
+    left.set(current.view, { top: scrollY, focus });
+  }
   current = { view, subject };
   for (const name of ["sign-in", ...Object.keys(VIEWS)]) byId(name).hidden = name !== view;
   byId("node").hidden = !(view === "overview" && subject);

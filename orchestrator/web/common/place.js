@@ -20,7 +20,9 @@ export function link(changes) {
 
 export const closingLink = (changes) => link({ ...UNSELECTED, ...changes });
 export const jobLink = (job, uid) => closingLink({ job, uid });
-export const nodeLink = (node) => closingLink({ node, view: "" });
+/** A cursor from the history would mean another page in the list of jobs. */
+export const overviewLink = (changes) => closingLink({ ...(chosen("view") && { view: "", cursor: "" }), ...changes });
+export const nodeLink = (node) => overviewLink({ node });
 
 /**
  * Unlike a plain link, this never scrolls, and `#` would go to the top.

@@ -2,7 +2,7 @@
 
 import { el, facts, titled } from "../common/dom.js";
 import { between, clock, counted, number } from "../common/format.js";
-import { closingLink, link, nodeLink } from "../common/place.js";
+import { link, nodeLink, overviewLink } from "../common/place.js";
 import { session } from "../common/session.js";
 
 export function story(job, advice) {
@@ -36,7 +36,7 @@ export function story(job, advice) {
 export const timeline = (job) => job.timeline.map(transition);
 
 const onTheMap = ({ namespace, name }) =>
-  el("a", { href: closingLink({ view: "", nodes: `${namespace}/${name}` }) }, "Show on the map");
+  el("a", { href: overviewLink({ nodes: `${namespace}/${name}` }) }, "Show on the map");
 
 const estimate = (start) => start && [start.time && `${clock(start.time)}. `, start.message];
 
