@@ -13,6 +13,7 @@ from temporalio.exceptions import ApplicationError, ApplicationErrorCategory
 from activities.archive.archive import Archive
 from activities.payloads import JOB_ENDED, OUT_OF_STEP, SUPERSEDED, UNKNOWN_SERIAL, Report, Ticket
 from muster.errors import JobNotFound
+from muster.models.status import JobStatus
 from scheduler.kube.client import KubeClient
 from scheduler.kube.lease import Election
 from scheduler.live.store import Change, JobStore
@@ -78,8 +79,11 @@ def _out_of_step() -> ApplicationError:
 def unfinished(record: JobRecord | None) -> JobRecord:
     if record and not record.finished:
         return record
-    details = [record.status] if record else []
-    raise expected(JOB_ENDED, "the job has ended", *details)
+    raise job_ended(record.status if record else None)
+
+
+def job_ended(status: JobStatus | None) -> ApplicationError:
+    return expected(JOB_ENDED, "the job has ended", *([status] if status else []))
 
 
 def reported(record: JobRecord, report: Report) -> Edit:

@@ -14,7 +14,7 @@ from activities.payloads import (
     Ticket,
 )
 from activities.podgroups.build import group_spec, new_pod_group
-from activities.podgroups.cleanup import abandon
+from activities.podgroups.cleanup import abandon, close_after
 from activities.podgroups.names import (
     attach,
     earlier_runs_job,
@@ -24,7 +24,7 @@ from activities.podgroups.names import (
     vacate,
 )
 from activities.podgroups.offers import first_offer_came
-from activities.podgroups.owners import OwnerState, change_of_owner, owner_has_closed, owner_state
+from activities.podgroups.owners import OwnerState, change_of_owner, find_owner, owner_state
 from activities.podgroups.specs import spec_annotation, store_large_spec
 from activities.podgroups.vouchers import Vouchers
 from activities.pods.claims import changed_claim_warnings, create_claims
@@ -34,7 +34,7 @@ from muster.models.job import Job
 from muster.models.status import JobStatus, Phase
 from scheduler.kube import kinds
 from scheduler.kube.errors import ApiError, exceeds_quota, is_permanent
-from scheduler.protocol import ABANDONED, WRITE_REFUSED
+from scheduler.protocol import ABANDONED, WRITE_REFUSED, Owner
 from scheduler.records.origin import Origin, Receipts, temporal_submitter
 from scheduler.records.record import JOB_SPEC, Edit, JobRecord, group_status
 
@@ -203,14 +203,23 @@ class Queueing:
         if not (request and has_answered(holder, request)):
             if holder.finished:
                 return None
-            if same_workflow(holder, me) or await owner_has_closed(context.temporal, holder.owner):
-                await abandon(context, holder, "its workflow ended without it")
-                raise not_yet(f"an abandoned job {job.key} is being cleared")
+            await self._clear_if_abandoned(holder, me)
             if conflict:
                 raise conflict
             if request and not await attach(context, holder, request):
                 raise not_yet(f"job {job.key} has just ended")
         return Queued(ticket=self._ticket(holder), status=holder.status, owned=False)
+
+    async def _clear_if_abandoned(self, holder: JobRecord, me: Owner) -> None:
+        """After a restore of etcd, the name may be held by a job that has in fact ended well."""
+        if same_workflow(holder, me):
+            await abandon(self._context, holder, "its workflow ended without it")
+        else:
+            state, run = await find_owner(self._context.temporal, holder.owner)
+            if not (run and state is OwnerState.CLOSED):
+                return
+            await close_after(self._context, holder, run)
+        raise not_yet(f"an abandoned job {holder.key} is being cleared")
 
     async def _create(
         self,

@@ -4,11 +4,13 @@ The record and the pods are the truth, whichever side was restored, reset, lost 
 """
 
 import zlib
+from contextlib import suppress
 
 from temporalio import activity
 
-from activities.context import Context, reported, unfinished
-from activities.payloads import Checkpoint, RecheckInput, Recorded, Resumed, ResumeInput
+from activities.archive.health import ArchiveUnavailable
+from activities.context import Context, job_ended, reported, unfinished
+from activities.payloads import Checkpoint, RecheckInput, Recorded, Resumed, ResumeInput, Ticket
 from activities.podgroups.marks import Marks
 from activities.podgroups.names import same_workflow
 from activities.podgroups.owners import change_of_owner
@@ -17,6 +19,7 @@ from activities.pods.roll_call import RollCall
 from activities.pods.stop import delete_pods, list_pods
 from activities.validation.validator import spec_hash
 from muster.models.job import Job
+from muster.models.status import JobStatus
 from scheduler.compression import pack, unpack
 from scheduler.kube import kinds
 from scheduler.kube.client import version_of
@@ -67,7 +70,7 @@ class Resuming:
                 asked.cluster_restored or await marks.cluster_is_behind()
             ):
                 return Resumed()
-            record = None
+            raise job_ended(await self._archived_ending(ticket))
         latest = await self._latest_version(unfinished(record))
 
         def take_back(current: JobRecord) -> Edit | None:
@@ -101,6 +104,15 @@ class Resuming:
             results=roll_call.results(),
             pods_version=max(_newest(pods), await delete_pods(kube, strays)),
         )
+
+    async def _archived_ending(self, ticket: Ticket) -> JobStatus | None:
+        """A restored Temporal may have forgotten the end of a job whose record has since gone."""
+        namespace, name = ticket.key.split("/")
+        with suppress(ArchiveUnavailable):
+            run = await self._context.archive.find(namespace, name, ticket.uid)
+            # An entry that names no run was made because someone deleted the record.
+            return run.status if run and run.status.run_id else None
+        return None
 
     async def _latest_version(self, record: JobRecord) -> int:
         path = kinds.POD.path(record.namespace)

@@ -12,6 +12,7 @@ from orchestrator.controllers.adoption import Adopter, GroupGate, PodNotes
 from orchestrator.controllers.archiver import Archiver
 from orchestrator.controllers.auditor import Auditor
 from orchestrator.controllers.janitor import Janitor
+from orchestrator.controllers.pod_janitor import PodJanitor
 from orchestrator.controllers.retention import Retention
 from orchestrator.controllers.sweeper import Sweeper
 from orchestrator.controllers.volcano_detector import VolcanoDetector
@@ -63,6 +64,7 @@ async def lead(
         GroupGate(context),
         EventRecorder(kube, view, context.store),
         Janitor(context, waker, jobs.keeper, settings),
+        PodJanitor(context, settings.force_delete_after),
     )
     duties: dict[str, Duty] = {type(part).__name__: part.run for part in parts}
     duties["Archiver"] = partial(archiver.lead, waker)

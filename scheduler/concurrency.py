@@ -46,6 +46,46 @@ class Bulkhead:
                     self._shared.release()
 
 
+class NamespaceLanes(asyncio.TaskGroup):
+    """Lets a loop over all namespaces go on while a call hangs in one, as behind a webhook.
+
+    The slow call goes on in the background, and its namespace gets no other until it has ended.
+    """
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._late = Counter[str]()
+
+    def is_free(self, key: str) -> bool:
+        """For a `namespace/name`."""
+        return not self._late[key.partition("/")[0]]
+
+    async def run(self, key: str, call: Coroutine[None, None, T]) -> T | None:
+        """Returns None if the call is slow."""
+        task, lane = self.create_task(call), Counter([key.partition("/")[0]])
+        await asyncio.wait([task], timeout=_SLOW_SECONDS)
+        if task.done():
+            return None if task.exception() else task.result()  # The group raises the error.
+
+        def free(_: object) -> None:
+            self._late -= lane
+
+        self._late += lane
+        task.add_done_callback(free)
+        return None
+
+    async def each(
+        self, call: Callable[[str], Coroutine[None, None, None]], keys: Sequence[str], limit: int
+    ) -> None:
+        """Leaves out the keys whose namespace is not free."""
+
+        async def if_free(key: str) -> None:
+            if self.is_free(key):
+                await self.run(key, call(key))
+
+        await map_concurrently(if_free, keys, limit)
+
+
 async def map_concurrently(
     call: Callable[[Item], Awaitable[T]], items: Sequence[Item], limit: int = 32
 ) -> list[T]:

@@ -22,12 +22,8 @@ class OwnerState(Enum):
     """It has never heard of it. That says nothing of the job: it may be the wrong Temporal."""
 
 
-async def owner_has_closed(temporal: Client, owner: Owner) -> bool:
-    """True only on Temporal's own word. An outage raises RPCError."""
-    return await owner_state(temporal, owner) is OwnerState.CLOSED
-
-
 async def owner_state(temporal: Client, owner: Owner) -> OwnerState:
+    """An outage raises RPCError."""
     return (await find_owner(temporal, owner))[0]
 
 

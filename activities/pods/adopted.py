@@ -28,12 +28,12 @@ async def bind_pod(kube: KubeClient, record: JobRecord, slot: Slot, pod: JobPod)
     in_lsf = record.adoption.lsf or uses_lsf(marks(pod.raw))
     if (gpus and in_lsf) or LSF_GPU_ALLOC in marks(pod.raw):
         annotations[LSF_GPU_ALLOC] = gpus
-    seen = await _with_deadline(kube, pod.raw, record.status.run_limit)
+    seen = await with_deadline(kube, pod.raw, record.status.run_limit)
     metadata = {"name": pod.name, "annotations": annotations, **unchanged(seen)}
     await bind_to_node(kube, record.namespace, metadata, place.node)
 
 
-async def _with_deadline(kube: KubeClient, pod: Json, run_limit: float | None) -> Json:
+async def with_deadline(kube: KubeClient, pod: Json, run_limit: float | None) -> Json:
     """The kubelet then ends the pod, and its owner sees an ordinary failure."""
     if run_limit is None:
         return pod

@@ -106,6 +106,10 @@ class Jobs:
     async def cancel(self, namespace: str, name: str) -> JobStatus:
         """Returns once the job is stopping, or has ended."""
         run = await find_job(self._context, namespace, name)
+        if run.record and run.record.fault and not (run.record.finished or run.record.adopted):
+            # No workflow can close it. Its pods go with it, and the archive keeps its logs.
+            await self._context.store.discard(run.record)
+            return as_deleted(run.status)
         if not (record := run.record and _own(run.record)) or record.finished:
             return run.status
         # If its workflow has closed, the sweeper clears the job.
@@ -129,7 +133,10 @@ class Jobs:
                 return None
         record = await self.record(namespace, name)
         if record.fault and not record.adoption.borrowed:
-            return await self._context.store.discard(record)
+            if not keep_logs:
+                await self.keeper.keep(record, deleted=True)
+            await release_claims(context.kube, namespace, name, doomed=None)
+            return await context.store.discard(record)
         record = await self._own_record(namespace, name)
         if not record.finished:
             # The finalizer keeps the PodGroup until its workflow has stopped the pods.

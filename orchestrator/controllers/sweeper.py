@@ -12,7 +12,7 @@ from activities.podgroups.cleanup import abandon, close_after
 from activities.podgroups.owners import RPC_TIMEOUT, OwnerState, find_owner
 from muster.errors import JobNotFound, Unavailable
 from orchestrator.backend.recovery import Recovery, has_workflow, take_up, why_stranded
-from scheduler.concurrency import map_concurrently
+from scheduler.concurrency import NamespaceLanes, map_concurrently
 from scheduler.live.view import Observer
 from scheduler.protocol import ABANDONED, WAKE_SIGNAL, Wake
 from scheduler.records.record import Edit, JobRecord
@@ -51,15 +51,16 @@ class Sweeper(Observer):
             if has_workflow(record):
                 self._since = min(self._since, record.request.submitted_at)
         self._patrol_due = time.monotonic() + 30
-        while True:
-            try:
-                await self._read_closed_workflows()
-                await map_concurrently(self._wake_pending, list(self._to_wake), limit=8)
-            except (RPCError, Unavailable) as error:
-                log.debug("cannot reach Temporal: %s", error)
-            self._advance_patrol()
-            await map_concurrently(self._examine, list(self._suspects), limit=8)
-            await asyncio.sleep(_PERIOD_SECONDS)
+        async with NamespaceLanes() as lanes:
+            while True:
+                try:
+                    await self._read_closed_workflows()
+                    await map_concurrently(self._wake_pending, list(self._to_wake), limit=8)
+                except (RPCError, Unavailable) as error:
+                    log.debug("cannot reach Temporal: %s", error)
+                self._advance_patrol()
+                await lanes.each(self._examine, list(self._suspects), limit=8)
+                await asyncio.sleep(_PERIOD_SECONDS)
 
     def job_changed(self, old: JobRecord | None, new: JobRecord | None) -> None:
         if old and (jobs := self._by_workflow.get(old.owner.workflow_id)):

@@ -16,7 +16,7 @@ from scheduler.core.jobs import Entry, GroupAccount
 from scheduler.core.model.gang import MALFORMED, Gang
 from scheduler.core.model.plan import Checked, Members, Plan, Standing
 from scheduler.core.placement import PlacementRequest, WorkloadMixState
-from scheduler.core.policy.run_limits import RunLimits
+from scheduler.core.policy.run_limits import RunLimits, limits_of_queues
 from scheduler.core.snapshot import Identity, Snapshot, Stored, remember
 
 _USAGE_VERSION = 1
@@ -66,13 +66,10 @@ class Scheduler:
         return Checked(queue.name, priority, "Namespaced" if queue.namespace else "Cluster")
 
     def run_limits(self, gang: Gang) -> list[RunLimits]:
-        """Those of a checked job's queue and its ancestors. Only the nearest default counts."""
+        """Those of a checked job's queue and its ancestors. Raises `InvalidJob`."""
         tree = self._cache.policies.tree
         lineage = tree.queues[tree.resolve(gang.namespace, gang.queue, gang.queue_scope)].lineage
-        specs = [queue.spec for queue in lineage]
-        default = next(filter(None, (spec.default_run_limit for spec in specs)), None)
-        limits = [RunLimits(f"queue {spec.name}", default, spec.max_run_limit) for spec in specs]
-        return [each for each in limits if each.default or each.maximum]
+        return limits_of_queues([queue.spec for queue in lineage])
 
     def confirm(self, key: str, members: Members) -> str | None:
         """Why these granted places no longer suit the job, or None if they do."""

@@ -10,7 +10,7 @@ from itertools import islice
 from muster.models.reasons import Explanation, Reader, sentences, word
 from muster.models.status import Phase, Transition
 from muster.values.base import Json
-from scheduler.concurrency import run_together
+from scheduler.concurrency import NamespaceLanes, run_together
 from scheduler.core import Scheduler
 from scheduler.kube import kinds
 from scheduler.kube.client import KubeClient
@@ -34,6 +34,8 @@ _FIRST_PAUSE, _LONGEST_PAUSE = 2.0, 300.0
 _RECHECK_SECONDS = 60.0
 _RETOLD_SECONDS = 600.0
 """A new leader sends this many seconds' Events again. Fixed names keep duplicates out."""
+_ABOUT_TO_CHANGE = ("Schedulable", "Running")
+"""With these reasons, the job's workflow is about to say more."""
 _WARNINGS = ("Preempted", "Reclaimed", "OutranEstimate", UNREADABLE, WRITE_REFUSED)
 
 
@@ -58,7 +60,8 @@ class EventRecorder(Observer):
         since = time.time() - _RETOLD_SECONDS
         for record in self._view.jobs.values():
             self._note(record, [e for e in record.status.timeline if e.time.timestamp() > since])
-        await run_together([self._send_events(), self._publish_reasons()])
+        async with NamespaceLanes() as lanes:
+            await run_together([self._send_events(lanes), self._publish_reasons(lanes)])
 
     def job_changed(self, old: JobRecord | None, new: JobRecord | None) -> None:
         self._changed, self._stirred_at = True, time.monotonic()
@@ -91,20 +94,23 @@ class EventRecorder(Observer):
             untold += [entry for entry in entries if entry not in untold]
             del untold[: -len(record.status.timeline) - _WRITES_PER_TICK]
 
-    async def _send_events(self) -> None:
+    async def _send_events(self, lanes: NamespaceLanes) -> None:
         while True:
             await asyncio.sleep(_TICK_SECONDS)
             for _ in range(_WRITES_PER_TICK * self._pace):
-                if (key := next(iter(self._untold), None)) is None:
+                if (key := next(filter(lanes.is_free, self._untold), None)) is None:
                     break
-                untold, record = self._untold[key], self._view.jobs.get(key)
-                if record and untold and not await self._send(record, untold[0]):
-                    if self._untold.get(key) is untold:  # It failed: retry it after the other jobs.
-                        self._untold[key] = self._untold.pop(key)
-                    continue
-                del untold[:1]
-                if not untold and self._untold.get(key) is untold:
-                    del self._untold[key]
+                await lanes.run(key, self._send_next(key, self._untold[key]))
+
+    async def _send_next(self, key: str, untold: list[Transition]) -> None:
+        record = self._view.jobs.get(key)
+        if record and untold and not await self._send(record, untold[0]):
+            if self._untold.get(key) is untold:  # It failed: retry it after the other jobs.
+                self._untold[key] = self._untold.pop(key)
+            return
+        del untold[:1]
+        if not untold and self._untold.get(key) is untold:
+            del self._untold[key]
 
     async def _send(self, record: JobRecord, entry: Transition) -> bool:
         """False if it is worth trying again."""
@@ -135,7 +141,7 @@ class EventRecorder(Observer):
             return not error.transient
         return True
 
-    async def _publish_reasons(self) -> None:
+    async def _publish_reasons(self, lanes: NamespaceLanes) -> None:
         checked_at = 0.0
         while True:
             await asyncio.sleep(_TICK_SECONDS)
@@ -144,7 +150,7 @@ class EventRecorder(Observer):
                 self._changed, checked_at = False, now
                 self._unchecked = dict.fromkeys(self._view.jobs)
             if due := self._due(now):
-                await self._publish(due, now)
+                await self._publish(due, now, lanes)
 
     def _due(self, now: float) -> list[JobRecord]:
         """The next waiting jobs to look at, except those whose status was written too recently."""
@@ -162,7 +168,7 @@ class EventRecorder(Observer):
             del self._unchecked[key]
         return due
 
-    async def _publish(self, due: list[JobRecord], now: float) -> None:
+    async def _publish(self, due: list[JobRecord], now: float, lanes: NamespaceLanes) -> None:
         pace, obstacles = self._pace, {record.key: self._view.obstacle(record) for record in due}
 
         def explain(core: Scheduler) -> list[tuple[JobRecord, Explanation]]:
@@ -181,9 +187,10 @@ class EventRecorder(Observer):
         writes = 0
         for record, explanation in await self._view.ask(explain):
             del self._unchecked[record.key]
-            # In these two cases its workflow is about to say more.
-            if explanation.reason not in ("Schedulable", "Running"):
-                writes += await self._write(record, explanation, now)
+            if not lanes.is_free(record.key):
+                self._changed = True
+            elif explanation.reason not in _ABOUT_TO_CHANGE:
+                writes += bool(await lanes.run(record.key, self._write(record, explanation, now)))
             if writes == _WRITES_PER_TICK * pace:
                 break
 

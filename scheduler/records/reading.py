@@ -47,7 +47,7 @@ def readable(record: JobRecord) -> JobRecord:
     if record.fault:
         raise UnreadableRecord(
             f"job {record.key} is set aside until its PodGroup's annotations are mended "
-            f"({record.fault}); `muster delete` removes it"
+            f"({record.fault}); `muster cancel` ends it, and `muster delete` removes it"
         )
     return record
 

@@ -98,6 +98,23 @@ def test_a_record_that_is_past_mending_can_be_deleted(batch, client, kube):
     wait_for(lambda: not batch.pods("lost"))
 
 
+def test_a_job_that_is_set_aside_can_be_cancelled(batch, client):
+    batch.until(batch.start(job("spoilt")), "Running")
+    annotate(batch, "spoilt", allocation="{")
+    assert client.cancel("spoilt").phase == "Cancelled"
+    assert batch.result("spoilt")["phase"] == client.status("spoilt").phase == "Cancelled"
+    wait_for(lambda: not batch.pods("spoilt"))
+
+
+def test_a_job_that_is_set_aside_keeps_its_run_limit(batch):
+    batch.until(batch.start(job("long", task(replicas=2), runLimit="8s", maxRetry=2)), "Running")
+    good = annotate(batch, "long", applied="x")
+    wait_for(lambda: not batch.running("long"))
+    annotate(batch, "long", **good)
+    status = batch.failure("long")
+    assert (status["reason"], status["attempts"]) == ("RunLimitExceeded", 1)
+
+
 def test_an_elastic_job_that_is_shrunk_again_loses_one_pod(batch, neighbour):
     batch.start(job("elastic", task(replicas=12, cpu="1"), minAvailable=1))
     wait_for(lambda: len(batch.running("elastic")) == 12)

@@ -5,7 +5,7 @@ import pytest
 from muster import InvalidJob
 from scheduler.core.policy.run_limits import RunLimits, run_limit_under
 from tests.core import builders
-from tests.support.batch import FOREVER, job, task
+from tests.support.batch import FOREVER, QUEUE, job, task
 from tests.support.waiting import wait_for
 
 DEFAULT, MAXIMUM = "muster.sh/default-run-limit", "muster.sh/max-run-limit"
@@ -83,3 +83,15 @@ def test_a_longer_limit_is_refused_by_name(batch, client, kube, limited, tenancy
     wait_for(lambda: "runLimit: 45m is longer" in marks()["muster.sh/pending-reason"])
     for each in ("long", "silent", "tenant"):
         client.cancel(each)
+
+
+@pytest.mark.parametrize("annotation", [DEFAULT, MAXIMUM])
+def test_a_limit_that_cannot_be_read_lets_no_job_in(client, kube, limited, annotation):
+    parent = limited({annotation: "7d"})
+    child = limited({}, parent=parent)
+    with pytest.raises(InvalidJob, match=f"queue {parent} takes no jobs .* {annotation}: '7d'"):
+        client.submit(job("unlimited", queue=child, hold=True))
+    kube.patch(QUEUE, parent, {"metadata": {"annotations": {annotation: "168h"}}})
+    wait_for(lambda: not any(each.warnings for each in client.queues() if each.name == parent))
+    assert client.submit(job("limited", queue=child, hold=True)).run_limit == 168 * 3600
+    client.cancel("limited")

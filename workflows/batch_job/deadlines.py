@@ -41,5 +41,10 @@ def time_limits(gang: RoundPods, state: WorkflowState) -> list[tuple[float, Outc
     return limits
 
 
+def past_run_limit(gang: RoundPods, state: WorkflowState, now: float) -> bool:
+    limits = time_limits(gang, state)
+    return any(time <= now and ending.reason == "RunLimitExceeded" for time, ending in limits)
+
+
 def _failed(reason: str, message: str) -> Outcome:
     return Outcome(phase=Phase.FAILED, reason=reason, message=message)

@@ -38,10 +38,11 @@ class Reporter:
         timeline.note(self._state.status, workflow.now(), reason, message)
 
     def warn(self, warning: str) -> None:
-        warnings = self._state.status.warnings
+        warnings, ticket = self._state.status.warnings, self._state.ticket
         if warning not in warnings:
             warnings.append(warning)
-            del warnings[_MOST_WARNINGS:-1]
+            if not (ticket and ticket.legacy):  # Its history has a report for each new warning.
+                del warnings[_MOST_WARNINGS:-1]
 
     def status(self, gang: RoundPods) -> JobStatus:
         status, tally = self._state.status, self._state.tally

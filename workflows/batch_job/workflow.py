@@ -28,8 +28,6 @@ from workflows.common import calls
 from workflows.common.undecodable import UndecodablePayload, was_undecodable
 from workflows.common.visibility import show
 
-_MOST_WARNINGS = 50
-
 
 @workflow.defn(name="BatchJob")
 class BatchJob:
@@ -263,8 +261,7 @@ class BatchJob:
 
     def _warn(self, warning: str) -> None:
         """A signal has no answer, so its refusal goes into the stored status."""
-        if len(self._state.status.warnings) < _MOST_WARNINGS:
-            Reporter(self._state).warn(warning[:400])
+        Reporter(self._state).warn(warning[:400])
         if not self._legacy:
             self._nudge()
 

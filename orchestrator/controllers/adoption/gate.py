@@ -10,6 +10,7 @@ from activities.validation.adopted_spec import AdoptedSpecReader
 from muster.values.base import Json
 from scheduler.adoption.gate import group_phase, inqueue_obstacle
 from scheduler.adoption.spec import marks
+from scheduler.concurrency import NamespaceLanes
 from scheduler.kube import kinds
 from scheduler.kube.errors import ApiError
 from scheduler.live.view import Observer
@@ -35,17 +36,19 @@ class GroupGate(Observer):
         self._changed = asyncio.Event()
 
     async def run(self) -> None:
-        while True:
-            self._changed.clear()
-            if not self._context.store.volcano_installed:
-                groups = self._view.other_groups.items()
-                pending = [(g["metadata"]["creationTimestamp"], k) for k, g in groups if _waits(g)]
-                for _, key in sorted(pending):
-                    await self._try_to_admit(key)
-            with suppress(TimeoutError):  # The tenancy policy changes without an event.
-                async with asyncio.timeout(_RECHECK_SECONDS):
-                    await self._changed.wait()
-            await asyncio.sleep(_GATHER_SECONDS)
+        async with NamespaceLanes() as lanes:
+            while True:
+                self._changed.clear()
+                pending = [] if self._context.store.volcano_installed else self._pending()
+                for key in pending:
+                    if lanes.is_free(key):
+                        await lanes.run(key, self._try_to_admit(key))
+                    else:
+                        self._changed.set()
+                with suppress(TimeoutError):  # The tenancy policy changes without an event.
+                    async with asyncio.timeout(_RECHECK_SECONDS):
+                        await self._changed.wait()
+                await asyncio.sleep(_GATHER_SECONDS)
 
     def group_changed(self, key: str) -> None:
         self._changed.set()
@@ -53,6 +56,12 @@ class GroupGate(Observer):
     def object_changed(self, obj: Json, deleted: bool) -> None:
         if obj["kind"] in _RULE_KINDS:
             self._changed.set()
+
+    def _pending(self) -> list[str]:
+        """The oldest first."""
+        groups = self._view.other_groups.items()
+        pending = [(g["metadata"]["creationTimestamp"], k) for k, g in groups if _waits(g)]
+        return [key for _, key in sorted(pending)]
 
     async def _try_to_admit(self, key: str) -> None:
         group, (namespace, name) = self._view.other_groups.get(key), key.split("/")

@@ -10,7 +10,7 @@ from muster.models.reasons import Reader, word
 from muster.values.base import Json
 from orchestrator.controllers.adoption.adopter import Adopter
 from scheduler.adoption.spec import LSF_PENDING_REASON, marks, uses_lsf
-from scheduler.concurrency import map_concurrently
+from scheduler.concurrency import NamespaceLanes, map_concurrently
 from scheduler.core import Scheduler
 from scheduler.kube.errors import ApiError
 from scheduler.live.view import Observer
@@ -39,15 +39,15 @@ class PodNotes(Observer):
     async def run(self) -> None:
         for key in self._view.jobs_with_live_pods():
             self.pod_changed(key, True)
-        while True:
-            await asyncio.sleep(_PERIOD_SECONDS)
-            now = time.monotonic()
-            for key in self._adopter.obstacles.keys() - self._due.keys():
-                self._due[key] = now
-            due = sorted((at, key) for key, at in self._due.items() if at <= now)
-            for _, key in due[:_GANGS_PER_PERIOD]:
-                del self._due[key]
-                await self._write(key)
+        async with NamespaceLanes() as lanes:
+            while True:
+                await asyncio.sleep(_PERIOD_SECONDS)
+                now = time.monotonic()
+                for key in self._adopter.obstacles.keys() - self._due.keys():
+                    self._due[key] = now
+                due = [key for key, at in self._due.items() if at <= now and lanes.is_free(key)]
+                due.sort(key=self._due.__getitem__)
+                await lanes.each(self._write, due[:_GANGS_PER_PERIOD], limit=1)
 
     def job_changed(self, old: JobRecord | None, new: JobRecord | None) -> None:
         if new and new.adopted:
@@ -64,6 +64,7 @@ class PodNotes(Observer):
         self._due[key] = min(self._due.get(key, at), at)
 
     async def _write(self, key: str) -> None:
+        del self._due[key]
         pods = [pod for pod in self._view.live_pods_of(key).values() if pod.adopted]
         waiting = [pod for pod in pods if not (pod.place or pod.deleting or pod.gated)]
         record = self._view.jobs.get(key)

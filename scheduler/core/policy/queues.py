@@ -14,6 +14,7 @@ from scheduler.core.placement import NodeRestrictions, NodeSet
 
 ROOT = "root"
 DEFAULT = "default"
+_RUN_LIMITS = ("muster.sh/default-run-limit", "muster.sh/max-run-limit")
 _NODE_GROUP = "volcano.sh/nodegroup-name"
 
 
@@ -40,6 +41,8 @@ class QueueSpec:
     sla: float | None = None
     default_run_limit: float | None = None
     max_run_limit: float | None = None
+    run_limit_fault: str | None = None
+    """Why one of those two cannot be read."""
     warnings: tuple[str, ...] = ()
 
 
@@ -72,6 +75,7 @@ def read_queue(obj: Json, orders: Collection[str]) -> QueueSpec:
 
     order = choice("muster.sh/order", annotations.get("muster.sh/order"), orders)
     fair_share = annotations.get("muster.sh/fair-share")
+    default_run_limit, max_run_limit = map(seconds, _RUN_LIMITS)
     return QueueSpec(
         name=name,
         namespace=namespace or None,
@@ -89,8 +93,9 @@ def read_queue(obj: Json, orders: Collection[str]) -> QueueSpec:
         fair_share=choice("muster.sh/fair-share", fair_share, ("group", "namespace")),
         half_life=seconds("muster.sh/fair-share-half-life"),
         sla=seconds("muster.sh/sla-waiting-time"),
-        default_run_limit=seconds("muster.sh/default-run-limit") or None,
-        max_run_limit=seconds("muster.sh/max-run-limit") or None,
+        default_run_limit=default_run_limit or None,
+        max_run_limit=max_run_limit or None,
+        run_limit_fault=next((each for each in warnings if each.startswith(_RUN_LIMITS)), None),
         warnings=tuple(warnings),
     )
 

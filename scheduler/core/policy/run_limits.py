@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from muster.errors import InvalidJob
 from muster.values.duration import format_duration
+from scheduler.core.policy.queues import QueueSpec
 
 
 class RunLimits(NamedTuple):
@@ -14,6 +15,20 @@ class RunLimits(NamedTuple):
     """Such as `queue short`."""
     default: float | None
     maximum: float | None
+
+
+def limits_of_queues(lineage: Sequence[QueueSpec]) -> list[RunLimits]:
+    """For a queue and its ancestors, in that order. Only the nearest default counts.
+
+    A job keeps the limit that it was accepted with, so none is accepted while one is unreadable.
+    """
+    for spec in lineage:
+        if spec.run_limit_fault:
+            cause = f"queue {spec.name} takes no jobs until an operator mends its annotation"
+            raise InvalidJob(f"{cause} {spec.run_limit_fault}", field="queue")
+    default = next(filter(None, (spec.default_run_limit for spec in lineage)), None)
+    limits = [RunLimits(f"queue {spec.name}", default, spec.max_run_limit) for spec in lineage]
+    return [each for each in limits if each.default or each.maximum]
 
 
 def run_limit_under(

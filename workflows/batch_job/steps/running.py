@@ -9,6 +9,7 @@ from muster.models.job import Job
 from muster.models.status import Phase
 from scheduler.protocol import Mode
 from workflows.batch_job.context import DELETED, SAFETY_SECONDS, JobContext
+from workflows.batch_job.deadlines import past_run_limit
 from workflows.batch_job.pod_events import PodEventHandler
 from workflows.batch_job.policies import pending_timeouts
 from workflows.batch_job.state import Outcome
@@ -118,6 +119,10 @@ async def _react(context: JobContext) -> Outcome | None:
         state.cancelled = DELETED
     if context.ticket.mode is Mode.MUSTER:
         state.round.slots = seen.active
+    if not gang.legacy and past_run_limit(gang, state, workflow.time()):
+        # While this workflow was stuck, the leader had the kubelets keep the limit. No pod failed.
+        changes = seen.changes.items()
+        seen.changes = {name: pod for name, pod in changes if pod.problem != "DeadlineExceeded"}
     outcome = PodEventHandler(gang, state.tally, workflow.time()).to_pods(seen)
     if state.round.running:
         _note_start(context)
