@@ -29,7 +29,7 @@ from scheduler.core import pod_requests, scheduling_view
 from scheduler.core.model.plan import Place, Slot
 from scheduler.kube import kinds
 from scheduler.kube.client import version_of
-from scheduler.kube.errors import ApiError, exceeds_quota, is_permanent
+from scheduler.kube.errors import ApiError, exceeds_pod_count, exceeds_quota, is_permanent
 from scheduler.protocol import Mode
 from scheduler.records.pods import GATE, NO_NEWS, read_job_pod
 from scheduler.records.record import Edit, JobRecord
@@ -128,7 +128,7 @@ class _Bind:
             return next(iter(refusals), None)
 
         refusal = await create_missing()
-        if refusal and "count/pods" in str(refusal):
+        if refusal and exceeds_pod_count(refusal):
             missing = len(self._launches) - len(pods)
             goal = len(pods) + await delete_ended_pods(self._context, record, self._wanted, missing)
             for _ in range(_RECOUNT_TRIES):

@@ -252,8 +252,8 @@ class _JobLogs:
                     self._ended.is_set() and failures >= _TRIES_BEFORE_NOTICE
                 )
                 if hopeless or failures == _TRIES_BEFORE_NOTICE:
-                    outlook = "" if hopeless else "; still trying"
-                    notice = f"muster: cannot read the log of {run.pod}: {error}{outlook}"
+                    ending = "" if hopeless else "; still trying"
+                    notice = f"muster: cannot read the log of {run.pod}: {error}{ending}"
                     await self._emit(label, notice.encode())
                 if hopeless:
                     break

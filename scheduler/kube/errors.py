@@ -41,6 +41,10 @@ def exceeds_quota(error: ApiError) -> bool:
     return error.code == 403 and "exceeded quota" in str(error)
 
 
+def exceeds_pod_count(error: ApiError) -> bool:
+    return exceeds_quota(error) and "count/pods" in str(error)
+
+
 def is_permanent(error: ApiError) -> bool:
     text = str(error)
     starting = (
