@@ -1,6 +1,7 @@
 """Runs transactions on SQLite or PostgreSQL, off the event loop."""
 
 import asyncio
+import logging
 import sqlite3
 import threading
 import time
@@ -111,6 +112,7 @@ class Database:
 
 def migrate(connection: Connection) -> None:
     """A newer release's schema is left as it is, so migrations only add."""
+    logging.getLogger("alembic").setLevel(logging.WARNING)
     from alembic import command  # Slow to import.
     from alembic.config import Config
     from alembic.runtime.migration import MigrationContext
