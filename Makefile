@@ -54,6 +54,13 @@ format: $(READY)
 	$(BIN)/ruff check --fix .
 	$(BIN)/ruff format .
 
+# The chart holds copies, since a link would break when the chart is copied.
+.PHONY: chart
+chart:
+	for folder in rbac admission; do \
+		mkdir -p infra/helm/muster/$$folder && cp orchestrator/$$folder/*.yaml infra/helm/muster/$$folder; \
+	done
+
 # Needs uv.
 lock:
 	uv pip compile --quiet --universal --python-version 3.11 --all-extras --no-header \

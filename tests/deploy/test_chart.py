@@ -326,3 +326,12 @@ def test_operators_values_reach_every_object_and_pod(helm):
     (endpoint,) = monitor["spec"]["endpoints"]
     assert endpoint["port"] == service["spec"]["ports"][0]["name"]
     assert ("ConfigMap", endpoint["tlsConfig"]["ca"]["configMap"]["name"]) in objects
+
+
+@pytest.mark.parametrize("folder", ["rbac", "admission"])
+def test_the_chart_has_its_own_copy_of_the_services_rules(folder):
+    def files(root):
+        return {path.name: path.read_text() for path in (root / folder).glob("*.yaml")}
+
+    assert not [path for path in CHART.rglob("*") if path.is_symlink()]
+    assert files(CHART) == files(ROOT / "orchestrator"), "run `make chart`"

@@ -1,0 +1,46 @@
+# What a replica may do in each managed namespace.
+
+- apiGroups: [scheduling.volcano.sh]
+  resources: [podgroups]
+  verbs: [create]
+- apiGroups: [muster.sh]
+  resources: [profiles]
+  verbs: [list]
+- apiGroups: [flow.volcano.sh]
+  resources: [jobtemplates]
+  verbs: [get]
+- apiGroups: [""]
+  resources: [pods]
+  verbs: [create, patch, delete]
+- apiGroups: [""]
+  resources: [pods/binding, events]
+  verbs: [create]
+- apiGroups: [""]
+  resources: [pods/log]
+  verbs: [get]
+
+# A job's companions. One whose name is taken is read, to learn who owns it.
+- apiGroups: [""]
+  resources: [services, configmaps, secrets, persistentvolumeclaims]
+  verbs: [create, get, delete]
+- apiGroups: [networking.k8s.io]
+  resources: [networkpolicies]
+  verbs: [create, get, delete]
+
+# Telling a provisioner which node a claim is for.
+- apiGroups: [""]
+  resources: [persistentvolumeclaims]
+  verbs: [patch]
+
+# Pods that other controllers create are told why they wait.
+- apiGroups: [""]
+  resources: [pods/status]
+  verbs: [patch]
+
+# Volcano Jobs applied with kubectl.
+- apiGroups: [batch.volcano.sh]
+  resources: [jobs]
+  verbs: [delete]
+- apiGroups: [batch.volcano.sh]
+  resources: [jobs/status]
+  verbs: [patch]

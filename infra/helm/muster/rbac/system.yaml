@@ -1,0 +1,25 @@
+# What a replica may do in Muster's own namespace. RBAC cannot narrow `create` by name.
+
+- apiGroups: [coordination.k8s.io]
+  resources: [leases]
+  verbs: [create]
+- apiGroups: [coordination.k8s.io]
+  resources: [leases]
+  resourceNames: [muster-scheduler]
+  verbs: [get, patch]
+- apiGroups: [""]
+  resources: [configmaps, secrets]
+  verbs: [create]
+- apiGroups: [""]
+  resources: [secrets]
+  resourceNames: [muster-voucher-key]
+  verbs: [get]
+- apiGroups: [""]
+  resources: [configmaps]
+  resourceNames: [muster-usage, muster-mark, muster-job-numbers]
+  verbs: [get, patch]
+
+# Records that wait for the archive's database during an outage.
+- apiGroups: [""]
+  resources: [configmaps]
+  verbs: [list, delete]
