@@ -4,6 +4,7 @@ from typing import Literal
 
 from pydantic import Field
 
+from activities.scattered_indexes import ScatteredIndexes
 from muster.models.status import JobStatus, Phase, PodResult
 from muster.values.base import Json, Model
 from scheduler.protocol import (
@@ -45,6 +46,8 @@ class Ticket(Model):
     """Of the last write that the workflow knows to be stored. None asks for no check."""
     writing: int | None = None
     """The revision of the next write, in a step that may find that it has made it already."""
+    voucher: Json | None = None
+    """Who submitted the job, for storing it again as it is by then. The memo's fits no change."""
 
     @property
     def legacy(self) -> bool:
@@ -62,6 +65,8 @@ class QueueInput(Model):
     voucher: Json | None = None
     takes_up: str | None = None
     """The UID of a record whose workflow is lost. No other job may come of this start."""
+    again: bool = False
+    """The job was accepted once and has its profile applied, but etcd has lost its record."""
 
 
 class Queued(Model):
@@ -287,8 +292,8 @@ class ModifyInput(Model):
 class TaskCheckpoint(Model):
     """Where each index of a task stood."""
 
-    succeeded: Indexes = Field(default_factory=set)
-    failed: Indexes = Field(default_factory=set)
+    succeeded: ScatteredIndexes = Field(default_factory=set)
+    failed: ScatteredIndexes = Field(default_factory=set)
     active: Indexes = Field(default_factory=set)
     """Those with a pod that the workflow was following."""
     unstored: Indexes = Field(default_factory=set)
@@ -350,6 +355,7 @@ class Recorded(Model):
     slots: Slots
     pods: list[FoundPod]
     results: list[PodResult]
+    result_pages: ResultIndex
     pods_version: int
 
 

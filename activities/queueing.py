@@ -133,7 +133,8 @@ class Queueing:
             return answer
         if job.secret_env and origin is None:
             raise InvalidJob("secretEnv: a start through Temporal has no values; use secretKeyRef")
-        validated = await self._validator.validate(job, context.mode)
+        validate = self._validator.revalidate if queued.again else self._validator.validate
+        validated = await validate(job, context.mode)
         if holder:
             await vacate(context, holder, queued.owner)
         try:
@@ -232,12 +233,13 @@ class Queueing:
         context = self._context
         status = _placed(queued.status, validated)
         status.mode, status.number, status.title = context.mode, job.number, job.title
-        status.warnings = [
+        warnings = [
             *status.warnings,
             *validated.warnings,
             *changed_claim_warnings(context.view, validated.job),
             *([_UNPROVEN] if queued.voucher and not origin else []),
         ]
+        status.warnings = list(dict.fromkeys(warnings))
         ttl = validated.job.ttl_seconds_after_finished
         ttl = context.default_ttl if ttl is None else ttl
         receipts = predecessor.receipts.for_next_run() if predecessor else Receipts()
@@ -270,6 +272,7 @@ class Queueing:
                 raise InvalidJob(f"volumes: Kubernetes refuses the claim: {error}") from error
         await store_large_spec(self._context.kube, record, job)
         ticket, resolved = self._ticket(record), job.to_json() if job.profile else None
+        ticket.voucher = await self._vouchers.issue_accepted(record, queued.owner)
         ticket.serial = (
             record.request.serial if record.request == queued.request else UNKNOWN_SERIAL
         )

@@ -102,6 +102,7 @@ class Resuming:
             slots=numbers_by_task(allocation.active),
             pods=found,
             results=roll_call.results(),
+            result_pages=record.results,
             pods_version=max(_newest(pods), await delete_pods(kube, strays)),
         )
 

@@ -20,7 +20,8 @@ from muster.values.base import Json, Model
 from scheduler.kube import kinds
 from scheduler.kube.errors import ApiError
 from scheduler.protocol import Owner
-from scheduler.records.origin import Origin, digest
+from scheduler.records.origin import Origin, digest, temporal_submitter
+from scheduler.records.record import TTL, JobRecord
 
 _SECRET = "muster-voucher-key"
 _KEY_LIFE_SECONDS = 60.0
@@ -38,6 +39,8 @@ class Voucher(Model):
     signature: str = ""
     standing_for: str | None = None
     """Makes it good at any time, under any job name, for workflow ids that begin with this."""
+    accepted: bool = False
+    """It is for a job that has been accepted, and so for that workflow's first run and any spec."""
 
 
 def read_voucher(memo_value: object) -> Voucher | None:
@@ -71,10 +74,28 @@ class Vouchers:
         voucher.signature = await self._sign(voucher, id_prefix, _hash_without_name(job))
         return voucher.to_json()
 
+    async def issue_accepted(self, record: JobRecord, owner: Owner) -> Json | None:
+        """None for a start through Temporal, which needs none."""
+        if record.submitter == temporal_submitter(owner.namespace):
+            return None
+        request = record.receipts.items[-1] if record.receipts.items else None
+        origin = Origin(
+            submitter=record.submitter,
+            request_id=request.id if request else record.uid,
+            caller=request.caller if request else None,
+            least_ttl=int(record.annotations[TTL]),
+        )
+        voucher = Voucher(origin=origin, issued_at=time.time(), accepted=True)
+        voucher.signature = await self._sign(voucher, owner.workflow_id, owner.first_run_id)
+        return voucher.to_json()
+
     async def verify(self, queued: QueueInput, job: Job) -> Origin | None:
         voucher, owner = read_voucher(queued.voucher), queued.owner
         if voucher is None:
             return None
+        if voucher.accepted:
+            genuine = await self._is_genuine(voucher, owner.workflow_id, owner.first_run_id)
+            return voucher.origin if genuine and queued.again else None
         if (prefix := voucher.standing_for) is not None:
             genuine = await self._is_genuine(voucher, prefix, _hash_without_name(job))
             # Each start is a request of its own.
@@ -88,8 +109,8 @@ class Vouchers:
         copied = age > _PROMPT_SECONDS and await self._was_used(voucher, owner)
         return None if copied else voucher.origin
 
-    async def _is_genuine(self, voucher: Voucher, workflow_id: str, spec_hash: str) -> bool:
-        genuine = await self._sign(voucher, workflow_id, spec_hash)
+    async def _is_genuine(self, voucher: Voucher, workflow_id: str, subject: str) -> bool:
+        genuine = await self._sign(voucher, workflow_id, subject)
         return hmac.compare_digest(genuine.encode(), voucher.signature.encode(errors="replace"))
 
     async def _was_used(self, voucher: Voucher, owner: Owner) -> bool:
@@ -103,12 +124,13 @@ class Vouchers:
         first = min(bearers, key=lambda run: run.start_time, default=None)
         return first is not None and first.run_id != owner.first_run_id
 
-    async def _sign(self, voucher: Voucher, workflow_id: str, spec_hash: str) -> str:
+    async def _sign(self, voucher: Voucher, workflow_id: str, subject: str) -> str:
+        """`subject` is a spec's hash, or the first run's id."""
         if time.monotonic() > self._read_at + _KEY_LIFE_SECONDS:
             self._key, self._read_at = await self._shared_key(), time.monotonic()
         # Defaults are left out, so that a later release's new fields spoil no signature.
         claims = voucher.model_dump(mode="json", exclude_defaults=True, exclude={"signature"})
-        facts = [self._context.temporal.namespace, workflow_id, spec_hash, claims]
+        facts = [self._context.temporal.namespace, workflow_id, subject, claims]
         return hmac.new(self._key, orjson.dumps(facts), "sha256").hexdigest()
 
     async def _shared_key(self) -> bytes:

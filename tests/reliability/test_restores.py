@@ -24,9 +24,9 @@ class Scene:
         self.url = rig.replicas[rig.restore()[0]].url
         self.client = Client(self.url, rig.sandbox.token, namespace=batch.namespace)
 
-    def start(self, name, phase="Running", kind="plain", **fields):
+    def start(self, name, phase="Running", kind="plain", ttl=3600, **fields):
         story = tell(kind, name, self.rig.watcher, **{"seconds": FOREVER, **fields})
-        del story.job["ttlSecondsAfterFinished"]
+        story.job["ttlSecondsAfterFinished"] = ttl
         self.stories[name] = story
         story.start(self.batch)
         self.batch.handles[name] = self.batch.temporal.client.get_workflow_handle(
@@ -68,12 +68,14 @@ def release_one(watcher, job):
 def test_jobs_go_on_from_their_records_when_temporal_is_restored(rig, batch, scene):
     for name in ("steady", "ends", "cancelled", "requeues", "deleted"):
         scene.start(f"t{name}")
-    scene.start("tsweep", kind="sweep", size=4)
+    scene.start("tsweep", kind="sweep", size=4), scene.start("texpires", ttl=0)
     for name in ("treleased", "tchanged"):
         scene.start(name, "Held", hold=True)
     backup = backups.back_up_temporal(rig.sandbox)
     with backups.outdating(rig):
         scene.finish("tends")
+        rig.watcher.release("texpires")
+        wait_for(lambda: not batch.kube.get("PodGroup", "texpires", batch.namespace))
         scene.client.cancel("tcancelled"), scene.client.delete("tdeleted")
         scene.client.requeue("trequeues"), scene.client.release("treleased")
         scene.client.modify("tchanged", priority=7)
@@ -83,7 +85,7 @@ def test_jobs_go_on_from_their_records_when_temporal_is_restored(rig, batch, sce
         batch.until("tcancelled", "Cancelled")
     backups.restore_temporal(rig.sandbox, backup)
 
-    assert batch.result("tends")["phase"] == "Succeeded"
+    assert batch.result("tends")["phase"] == batch.result("texpires")["phase"] == "Succeeded"
     assert batch.result("tcancelled")["phase"] == batch.result("tdeleted")["phase"] == "Cancelled"
     assert not batch.kube.get("PodGroup", "tdeleted", batch.namespace)
     assert scene.client.submit(scene.stories["tcancelled"].job).phase != "Cancelled"
@@ -169,7 +171,9 @@ def test_jobs_go_on_when_etcd_is_restored(rig, batch, scene):
     scene.start("ksweep", kind="sweep", size=4), scene.start("kreleased", "Held", hold=True)
     backup = backups.back_up_etcd(rig.sandbox)
     with backups.outdating(rig):
-        scene.finish("kends")
+        first = scene.finish("kends")["uid"]
+        again = scene.client.submit(scene.stories["kends"].job | {"hold": True})
+        scene.client.modify("kends", priority=3)
         scene.client.cancel("kcancelled")
         scene.client.requeue("krequeues"), scene.client.release("kreleased")
         release_one(rig.watcher, "ksweep"), release_one(rig.watcher, "ksweep")
@@ -187,7 +191,10 @@ def test_jobs_go_on_when_etcd_is_restored(rig, batch, scene):
     rig.restore()
 
     assert rig.lease()["leaseTransitions"] > epoch
-    batch.until("kends", "Succeeded"), batch.until("kcancelled", "Cancelled")
+    stored = batch.until("kends", "Held", priority=3)
+    assert stored["submitter"] == again.submitter and not stored.get("warnings")
+    assert scene.client.status("kends", uid=first).phase == "Succeeded"
+    scene.client.cancel("kends"), batch.until("kcancelled", "Cancelled")
     assert scene.finish("knewer", attempts=2)["submittedAt"] == submitted
     scene.finish("kwaits"), scene.finish("ksteady"), scene.finish("kreleased")
     scene.finish("krequeues", attempts=2)

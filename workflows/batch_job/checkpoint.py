@@ -12,14 +12,15 @@ from workflows.batch_job.round_pods import pod_suffix
 from workflows.batch_job.state import Outcome, PodRun, TaskProgress, WorkflowState
 from workflows.common.calls import EVENTS_PER_RUN
 
-_LARGEST_BYTES = 32 * 1024
+_LARGEST_BYTES = 96 * 1024
+"""Room for the largest sweep, whichever of its elements fail."""
 # The record has these in another form, or the pods show them, or they are this run's own affair.
 _LEFT_OUT: dict[str, Any] = {
     **dict.fromkeys(("status", "ticket", "generation", "round_number", "pods_version"), True),
     **dict.fromkeys(("requeue_asked", "held_at", "recheck_asked", "cluster_restored"), True),
     "round": {"pods", "slots"},
     "tally": {
-        **dict.fromkeys(("retries", "failure", "results", "unstored"), True),
+        **dict.fromkeys(("retries", "failure", "results", "unstored", "result_pages"), True),
         "tasks": {"__all__": {"succeeded", "failed", "launches"}},
     },
 }
@@ -56,7 +57,7 @@ def restored_state(job: Job, recorded: Recorded, mode: Mode) -> WorkflowState:
     state.round_number, state.pods_version = request.round, recorded.pods_version
     state.generation = request.revision // EVENTS_PER_RUN + 1
     state.tally.retries, state.tally.failure = status.retries, status.failure
-    state.tally.results = recorded.results
+    state.tally.results, state.tally.result_pages = recorded.results, recorded.result_pages
     for name, task in (recorded.checkpoint.tasks or {}).items():
         progress = state.tally.tasks.setdefault(name, TaskProgress())
         rows = (row for row in recorded.results if row.task == name)

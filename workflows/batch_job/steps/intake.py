@@ -85,7 +85,7 @@ async def queue(job: Job, state: WorkflowState, reporter: Reporter) -> Queued:
     hold = holds.current_hold(job, state, workflow.time())
     reporter.enter(Phase.HELD if hold else Phase.QUEUED, *(hold or WAITING))
     gang = RoundPods(job, state.round, state.tally, epilogue=False)
-    voucher = workflow.memo_value(VOUCHER_MEMO, None)
+    voucher = (state.ticket and state.ticket.voucher) or workflow.memo_value(VOUCHER_MEMO, None)
     wanted = QueueInput(
         job=job.to_json(),
         owner=this_owner(),
@@ -94,6 +94,7 @@ async def queue(job: Job, state: WorkflowState, reporter: Reporter) -> Queued:
         status=reporter.status(gang),
         voucher=voucher if isinstance(voucher, dict) else None,
         takes_up=None if state.ticket else _takes_up(),
+        again=state.ticket is not None,
     )
     wanted.request.serial = 1
     queued = await _store(wanted, state)
