@@ -124,10 +124,14 @@ class Vouchers:
         first = min(bearers, key=lambda run: run.start_time, default=None)
         return first is not None and first.run_id != owner.first_run_id
 
-    async def _sign(self, voucher: Voucher, workflow_id: str, subject: str) -> str:
-        """`subject` is a spec's hash, or the first run's id."""
+    async def load_key(self) -> None:
+        """Creates it if there is none."""
         if time.monotonic() > self._read_at + _KEY_LIFE_SECONDS:
             self._key, self._read_at = await self._shared_key(), time.monotonic()
+
+    async def _sign(self, voucher: Voucher, workflow_id: str, subject: str) -> str:
+        """`subject` is a spec's hash, or the first run's id."""
+        await self.load_key()
         # Defaults are left out, so that a later release's new fields spoil no signature.
         claims = voucher.model_dump(mode="json", exclude_defaults=True, exclude={"signature"})
         facts = [self._context.temporal.namespace, workflow_id, subject, claims]

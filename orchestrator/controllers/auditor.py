@@ -10,6 +10,7 @@ from temporalio.service import RPCError, RPCStatusCode
 from activities.context import Context
 from activities.podgroups.marks import Marks, ProgressMark
 from activities.podgroups.owners import RPC_TIMEOUT
+from activities.podgroups.vouchers import Vouchers
 from muster.errors import Unavailable
 from orchestrator.controllers.sweeper import Sweeper
 from orchestrator.setup import add_search_attributes
@@ -37,6 +38,7 @@ class Auditor(Observer):
         self._marks = marks
         self._sweeper = sweeper
         self._waker = waker
+        self._vouchers = Vouchers(context)
         self._changed = True
         self._list_due = 0.0
         self._unmatched_runs: set[str] = set()
@@ -47,6 +49,8 @@ class Auditor(Observer):
                 await self._compare_marks()
                 if time.monotonic() >= self._list_due:
                     await self._wake_those_without_record()
+                    # A backup from before the first submission must have the key too.
+                    await self._vouchers.load_key()
             except (RPCError, Unavailable) as error:
                 lasting = isinstance(error, ApiError) and not error.transient
                 level = logging.WARNING if lasting else logging.DEBUG
