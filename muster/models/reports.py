@@ -21,6 +21,30 @@ class NodeCause(Model):
         return self.cause if self.count == 1 else self.plural or self.cause
 
 
+class PoolReport(Model):
+    """A queue's share, cap and use of one pool of nodes."""
+
+    name: str
+    nodes: int = Field(description="How many nodes its selector matches.")
+    deserved: Quantities = Field(default_factory=dict)
+    capability: Quantities = Field(default_factory=dict)
+    allocated: Quantities = Field(default_factory=dict)
+
+
+class UserReport(Model):
+    """One submitter's jobs, caps and use in a queue."""
+
+    name: str
+    running_jobs: int = 0
+    waiting_jobs: int = 0
+    max_running_jobs: int | None = None
+    capability: Quantities = Field(default_factory=dict)
+    allocated: Quantities = Field(default_factory=dict)
+    past_use: float | None = Field(
+        default=None, description="Under fair share by user: their part of recent use, from 0 to 1."
+    )
+
+
 class QueueReport(Model):
     """A queue's settings and use. A parent's figures include its children's."""
 
@@ -46,6 +70,11 @@ class QueueReport(Model):
     waiting_pods: int = 0
     running_jobs: int = 0
     running_pods: int = 0
+    max_running_jobs: int | None = None
+    pools: list[PoolReport] | None = None
+    users: list[UserReport] | None = Field(
+        default=None, description="Those with jobs, if the queue has a setting for each user."
+    )
     warnings: list[str] | None = Field(default=None, description="Settings that were ignored.")
 
 

@@ -5,7 +5,6 @@ from dataclasses import dataclass, field
 from scheduler.core.actions.allocate import Allocate
 from scheduler.core.actions.give_way import GiveWay
 from scheduler.core.actions.preempt import Preempt
-from scheduler.core.actions.reclaim import Reclaim
 from scheduler.core.actions.reserve import Reserve
 from scheduler.core.framework import Action
 from scheduler.core.orders import Order
@@ -19,7 +18,7 @@ from scheduler.core.placement import PlacementConfig
 class Config:
     """The actions, orders and tunables that one scheduler runs with."""
 
-    actions: tuple[Action, ...] = (Allocate(), GiveWay(), Reclaim(), Preempt(), Reserve())
+    actions: tuple[Action, ...] = (Allocate(), GiveWay(), Preempt(), Reserve())
     """Tried in this order for each job, until one succeeds."""
     orders: tuple[Order, ...] = (Priority(), Fifo(), Responsive())
     default_order: str = "priority"

@@ -2,93 +2,40 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import replace
 
-from scheduler.core.accounting import ResourceState
 from scheduler.core.actions.allocate import start
+from scheduler.core.actions.take_up import take_up_challenged, take_up_holds
 from scheduler.core.cache.cache import SchedulerCache
-from scheduler.core.cache.pending import EquivalenceClass
-from scheduler.core.cache.unschedulable import Overuse
 from scheduler.core.cache.usage import dominant_share
 from scheduler.core.context.job_iterator import JobIterator, Turn
-from scheduler.core.context.limits import clamp_to_limits
 from scheduler.core.framework import Action, Cycle
-from scheduler.core.jobs import Entry, GroupAccount
 from scheduler.core.model.plan import Plan
-from scheduler.core.placement import Placement, PlacementRequest
+from scheduler.core.policy.accounts import GroupAccount
 
 
 def run_cycle(cache: SchedulerCache, actions: Sequence[Action], now: float) -> Plan:
     cycle = Cycle(cache, now)
-    _take_up_holds(cycle)
+    challenged = take_up_holds(cycle)
     _requeue(cycle)
     _give_turns(cycle, actions)
+    take_up_challenged(cycle, challenged)
     _lend_the_rest(cycle)
     _record_use(cycle)
     _set_timer(cycle)
     return cycle.plan
 
 
-def _take_up_holds(cycle: Cycle) -> None:
-    """Start each holder that now fits; drop each hold whose room will not come free."""
-    holding = cycle.cache.holding
-    for key in sorted(holding, key=lambda k: (holding[k].standing.hold_since or 0, k)):
-        job, own = holding[key], cycle.uncharge_hold(key)
-        request = cycle.request(job) if job.want and not job.filing.problem else None
-        if request is None or job.want is None:
-            cycle.hold(job, {})
-            continue
-        held = [
-            [place for slot, place in job.standing.hold.items() if slot.task == task.name]
-            for task in job.want.tasks
-        ]
-        if all(_suits(cycle, job, request, held, state) for state in cycle.present):
-            cycle.grant(job, job.want.members(held))
-        elif found := cycle.find(job, request, cycle.present, surplus=False):
-            cycle.grant(job, job.want.members(found))
-        elif own and _suits(cycle, job, request, held, cycle.settled):
-            cycle.charge_hold(key, own)
-        else:
-            cycle.hold(job, {})
-
-
-def _suits(
-    cycle: Cycle, job: Entry, request: PlacementRequest, held: Placement, state: ResourceState
-) -> bool:
-    counts = [len(places) for places in held]
-    if sum(counts) < request.minimum or not all(
-        task_request.minimum <= count <= task_request.maximum
-        for task_request, count in zip(request.tasks, counts, strict=True)
-    ):
-        return False
-    exact = replace(request.capped(counts), minimum=sum(counts))
-    return (
-        job.want is not None
-        and clamp_to_limits(job.want, exact, cycle.headrooms(job, [state])) is not None
-        and cycle.cluster.objection(request, held, state.capacity) is None
-    )
-
-
 def _requeue(cycle: Cycle) -> None:
     """Have the blocked jobs tried again that the changes since the last pass could help."""
     cache = cycle.cache
 
-    def overuse() -> Overuse | None:
-        if not cycle.contested:
+    def overuse() -> object:
+        if not cycle.any_above_share:
             return None
-        shares, state = cycle.shares, cycle.settled
-        queues = [queue for queue in shares.deserved if queue.parent]
-        over = [queue for queue in queues if shares.above(queue, state)]
-        cycle.any_above_share = bool(over)
-        figures = [q.usage(state) for q in over], [shares.deserved[q] for q in queues]
-        return Overuse([queue.key for queue in over], figures) if over else None
+        return [(cycle.settled.of(q.key), share) for q, share in cycle.shares.deserved.items()]
 
-    def within_share(job_class: EquivalenceClass) -> bool:
-        queue = cycle.queue_of(job_class.jobs[0])
-        return cycle.shares.within(queue, cycle.settled, job_class.want.request.least)
-
-    room_is_lent = bool(cache.backfilled or cache.policies.reservations)
-    cache.unschedulable.requeue(cycle.now, overuse, within_share, room_is_lent=room_is_lent)
+    room_is_lent = bool(cache.backfilled or cache.policies.reservations or cache.holding)
+    cache.unschedulable.requeue(cycle.now, overuse, room_is_lent=room_is_lent)
 
 
 def _give_turns(cycle: Cycle, actions: Sequence[Action]) -> None:

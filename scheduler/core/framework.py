@@ -26,8 +26,8 @@ class Cycle(SchedulingContext):
         """The index in the plan of each job's grant."""
         self.borrowers: list[str] = []
         """Elastic jobs that stopped at their queue's share, to be offered what nobody takes."""
-        self.any_above_share = False
-        """Whether some queue was above its share when the turns began."""
+        self.unprotected_at = math.inf
+        """When a protection next ends, among the jobs that searches for victims have met."""
         self.searched_in_vain = 0
         """How many candidates the failed searches for victims have gone through."""
         self._memo: dict[Hashable, Any] = {}
@@ -36,7 +36,7 @@ class Cycle(SchedulingContext):
         """Give the job these slots. The room must be free in every state of `present`."""
         standing, reserved = job.standing, self.reserved_starts
         if self._settled is not None or reserved.made:
-            charge = self.cache.charge_of(job, members)
+            charge = self.cache.charge_of(job, members, job.nodes)
             reserved.note(reserved.outlasted_by(job, reserved.made), charge)
             if self._settled is not None:
                 self._settled.charge(charge)
@@ -64,7 +64,7 @@ class Cycle(SchedulingContext):
         job = self._update(job, hold=members, hold_since=self.now if members else None)
         self.holds.pop(job.key, None)
         if members:
-            self.holds[job.key] = self.cache.charge_of(job, members)
+            self.holds[job.key] = self.cache.charge_of(job, members, job.nodes)
         self._settled = None
         self.reserved_starts.reconsider()
         self.wake(self.now)

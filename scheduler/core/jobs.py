@@ -8,15 +8,18 @@ from typing import NamedTuple
 from scheduler.core.accounting import Charge
 from scheduler.core.model.gang import Gang, GangTask
 from scheduler.core.model.plan import Members, Place, Slot, Standing
-from scheduler.core.placement import Cluster, NodeRestrictions, Placement, PlacementRequest
+from scheduler.core.placement import (
+    Cluster,
+    Eligibility,
+    NodeRestrictions,
+    Placement,
+    PlacementRequest,
+)
+from scheduler.core.policy.accounts import GroupAccount, JobAccounts
 from scheduler.core.policy.policies import AdmissionFailure
 
-
-class GroupAccount(NamedTuple):
-    """The account of one fair-share group in one queue."""
-
-    queue: str
-    group: str
+Footprint = tuple[Eligibility, ...]
+"""For each task of a job, the nodes that it can run on."""
 
 
 class Filing(NamedTuple):
@@ -30,16 +33,17 @@ class Filing(NamedTuple):
     restrictions: NodeRestrictions
     order: str
     problem: AdmissionFailure | None
+    accounts: JobAccounts = JobAccounts()
 
 
 class Want(NamedTuple):
-    """The slots that a job could be granted. Roles and slots line up with the request's asks."""
+    """The slots that a job could be granted. Tasks and slots line up with the request's."""
 
     request: PlacementRequest
     tasks: tuple[GangTask, ...]
     slots: tuple[Collection[int], ...]
     surplus: bool
-    """It runs and has its minimum, so it may grow but never evicts or reserves."""
+    """It runs and has its minimum, so it may grow but never reserves a start."""
 
     def members(self, placement: Placement) -> Members:
         return {
@@ -63,6 +67,7 @@ class Entry:
     length: float = math.inf
     """How long backfill may count on an attempt to last."""
     arrival: tuple[float, int, str] = field(init=False)
+    _footprint: Footprint = ()
 
     def __post_init__(self) -> None:
         self.arrival = (self.standing.submitted_at, self.standing.sequence, self.key)
@@ -85,11 +90,34 @@ class Entry:
     def minimum(self) -> int:
         return self.gang.minimum if self.standing.minimum is None else self.standing.minimum
 
+    @property
+    def has_surplus(self) -> bool:
+        return len(self.standing.members) > max(1, self.minimum)
+
+    @property
+    def nodes(self) -> set[str]:
+        """The nodes of its pods, those that are leaving included."""
+        standing = self.standing
+        return {at.node for slots in (standing.members, standing.leaving) for at in slots.values()}
+
+    @property
+    def footprint(self) -> Footprint:
+        if not self._footprint:
+            rules, restrictions = self.gang.rules, self.filing.restrictions
+            tasks = self.gang.tasks
+            self._footprint = tuple([Eligibility.of(t.shape, rules, restrictions) for t in tasks])
+        return self._footprint
+
     def task_minimum(self, task: GangTask) -> int:
-        demand = self.standing.demand
-        if demand is None:
-            return task.minimum
-        return demand[task.name].minimum if task.name in demand else 0
+        if self.standing.demand is None:
+            return max(task.minimum, task.leaders)
+        if (demand := self.standing.demand.get(task.name)) is None:
+            return 0
+        return max(demand.minimum, sum(slot in demand.slots for slot in range(task.leaders)))
+
+    def age(self, now: float) -> float:
+        """The seconds of work that an eviction would lose."""
+        return max(0.0, now - max(self.started_at, self.standing.checkpointed_at or -math.inf))
 
     def remaining(self, now: float) -> float:
         """How long pods granted now would stay."""
@@ -137,3 +165,8 @@ class Entry:
             placed=self.running.pod_sets if self.running else (),
         )
         return Want(request, tuple(tasks), tuple(slots), bool(standing.members) and not missing)
+
+
+def want_of(job: Entry) -> Want:
+    assert job.want is not None
+    return job.want

@@ -1,4 +1,4 @@
-"""When a running job may not be evicted."""
+"""When a job may evict, and when a running job may not be evicted."""
 
 import math
 
@@ -11,6 +11,19 @@ def has_protections(terms: Preemption) -> bool:
     windows = (terms.protect_first, terms.protect_after, terms.protect_after_percent)
     caps = (terms.max_count, terms.max_total_time)
     return terms.preemptable is False or any(each is not None for each in (*windows, *caps))
+
+
+def is_ever_protected(terms: Preemption) -> bool:
+    """Whether the job cannot be evicted, or can be for only a part of its run."""
+    return has_protections(terms) or bool(terms.protect_last or terms.protect_last_percent)
+
+
+def may_preempt_from(job: Entry) -> float:
+    """From when the job may preempt and reclaim."""
+    if not job.filing.may_preempt:
+        return math.inf
+    delay = job.gang.preemption.delay
+    return max(job.standing.evicts_from, job.standing.submitted_at + delay if delay else 0.0)
 
 
 def protected_until(job: Entry, now: float) -> float | None:

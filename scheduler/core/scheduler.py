@@ -12,10 +12,12 @@ from scheduler.core.context.context import SchedulingContext
 from scheduler.core.cycle import run_cycle
 from scheduler.core.explain.reports import node_reports, queue_reports
 from scheduler.core.explain.waiting import explain
-from scheduler.core.jobs import Entry, GroupAccount
+from scheduler.core.framework import Cycle
+from scheduler.core.jobs import Entry
 from scheduler.core.model.gang import MALFORMED, Gang
 from scheduler.core.model.plan import Checked, Members, Plan, Standing
 from scheduler.core.placement import PlacementRequest, WorkloadMixState
+from scheduler.core.policy.accounts import GroupAccount
 from scheduler.core.policy.run_limits import RunLimits, limits_of_queues
 from scheduler.core.snapshot import Identity, Snapshot, Stored, remember
 
@@ -84,7 +86,7 @@ class Scheduler:
             has = {slot.number: at for slot, at in staying.items() if slot.task == task}
             task_requests.append(cache.cluster.task_request(key, task, len(new), new.keys(), has))
             places.append(list(new.values()))
-        placed = cache.charge_of(job, staying).pod_sets
+        placed = cache.charge_of(job, staying, ()).pod_sets
         request = PlacementRequest(
             tuple(task_requests),
             len(members),
@@ -93,12 +95,12 @@ class Scheduler:
             placed=placed,
         )
         with capacity.trial():
-            for pod_set in cache.charge_of(job, known).pod_sets:
+            for pod_set in cache.charge_of(job, known, ()).pod_sets:
                 capacity.release(pod_set)
             return cache.cluster.objection(request, places, capacity)
 
     def explain(self, key: str, now: float) -> Explanation:
-        return explain(SchedulingContext(self._cache, now), self._job(key))
+        return explain(Cycle(self._cache, now), self._job(key))
 
     def queues(self) -> list[QueueReport]:
         return queue_reports(SchedulingContext(self._cache, -math.inf))

@@ -215,6 +215,7 @@ def _standing(record: JobRecord, gang: Gang, bound: list[JobPod]) -> tuple[Stand
         avoid=tuple(request.avoid),
         preemptions=request.preemptions,
         preempted_seconds=request.preempted_seconds,
+        checkpointed_at=allocation.checkpointed_at,
         pods_exist=record.adopted,
         resized=resized,
         expected=record.adoption.expected or {},

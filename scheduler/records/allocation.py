@@ -75,6 +75,8 @@ class Allocation(Model):
     """This round is over. Nothing more is granted until the job is requeued."""
     order: StopOrder | None = None
     started_at: float | None = None
+    checkpointed_at: float | None = None
+    """When the job last said that it had saved its work."""
     hold_since: float | None = None
     draining_since: float | None = None
     """When slots were last ordered out."""

@@ -75,6 +75,7 @@ def _checked(pod_group: Json, earlier: JobRecord | None = None) -> JobRecord:
         *(record.expires_at, float(record.annotations[names.TTL]), record.adoption.not_before),
         *(request.submitted_at, request.preempted_seconds, allocation.evicted_at),
         *(allocation.started_at, allocation.hold_since, allocation.draining_since),
+        allocation.checkpointed_at,
     )
     if not all(math.isfinite(number) for number in numbers if number):
         raise ValueError("a number is not finite")

@@ -106,11 +106,12 @@ class JobRecord:
 
     @cached_property
     def core_gang(self) -> Gang:
-        return gang_of(self.gang)
+        return gang_of(self.gang, self.submitter)
 
     def reuse_gang(self, earlier: "JobRecord") -> None:
         """The gang is the dearest part to parse, and seldom changes."""
-        if earlier.annotations[GANG] == self.annotations[GANG]:
+        same_gang = earlier.annotations[GANG] == self.annotations[GANG]
+        if same_gang and earlier.submitter == self.submitter:
             parsed = vars(earlier)
             vars(self).update(
                 {name: parsed[name] for name in parsed.keys() & {"gang", "core_gang"}}

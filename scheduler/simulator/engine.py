@@ -56,6 +56,7 @@ class _Simulation:
             each.gang.key: SimulatedJob(each, n) for n, each in enumerate(workload.submissions)
         }
         self._dependents: dict[str, list[SimulatedJob]] = defaultdict(list)
+        self._checkpointing: set[SimulatedJob] = set()
         self._submitted = 0
         for run in self._runs.values():
             self._at(run.submission.submit, self._submit, run)
@@ -69,6 +70,7 @@ class _Simulation:
             self._now = now
             while agenda and agenda[0][0] <= now:
                 heapq.heappop(agenda)[2]()
+            self._report_checkpoints()
             plan = self._core.schedule(now)
             wake_at = math.inf if plan.wake_at is None else plan.wake_at
             for decision in plan.decisions:
@@ -120,7 +122,11 @@ class _Simulation:
             return False
         members, started_at = before.members, self._now - before.ran
         standing = replace(
-            self._standing(run), members=members, resized=before.resized, started_at=started_at
+            self._standing(run),
+            members=members,
+            resized=before.resized,
+            started_at=started_at,
+            checkpointed_at=started_at + before.saved if before.saved else None,
         )
         self._core.set_job(run.submission.gang, standing)
         run.queue, run.blocked_by = run.submission.gang.queue or "default", None
@@ -133,11 +139,13 @@ class _Simulation:
         if before and before.running and self._resume(run, before):
             return
         try:
-            run.queue = self._core.check(run.submission.gang).queue
+            checked = self._core.check(run.submission.gang)
+            run.queue, run.priority = checked.queue, checked.priority
             if limits := self._core.run_limits(run.submission.gang):
                 limit = run_limit_under(limits, job.run_limit, job.active_deadline)
                 job = job.model_copy(update={"run_limit": limit})
-                run.submission = replace(run.submission, job=job, gang=gang_of(job))
+                gang = gang_of(job, run.submission.gang.submitter)
+                run.submission = replace(run.submission, job=job, gang=gang)
         except InvalidJob as error:
             run.blocked_by = f"It was refused: {error}"
             return
@@ -184,6 +192,7 @@ class _Simulation:
     def _start(self, run: SimulatedJob, members: Members, ran: float = 0.0) -> None:
         job, now = run.submission.job, self._now
         self._account(run, members, 1)
+        run.begin_work(members, now)
         if run.pending is not None:
             self._start_indexes(run, members)
         else:
@@ -196,11 +205,25 @@ class _Simulation:
         if run.stopped_at is not None:
             waited = self._core.standing(run.key).preempted_seconds + now - run.stopped_at
             self._change(run, preempted_seconds=waited)
-        done = math.inf if run.pending is not None else now - ran + run.submission.runtime
+        if run.submission.checkpoint_every < math.inf and run.pending is None:
+            self._checkpointing.add(run)
+        left = run.submission.runtime - run.saved
+        done = math.inf if run.pending is not None else now - ran + left
         stop = math.inf if job.run_limit is None or job.sweep else now - ran + job.run_limit
         if job.active_deadline is not None:
             stop = min(stop, max(now, run.first_start + job.active_deadline))
         self._at(max(now, min(done, stop)), self._finish, run, run.attempt, stop < done)
+
+    def _report_checkpoints(self) -> None:
+        """Only a pass reads them, so they are no events of their own."""
+        for run in sorted(self._checkpointing, key=lambda each: each.sequence):
+            standing, every = self._core.standing(run.key), run.submission.checkpoint_every
+            since = max(run.last_start, standing.checkpointed_at or 0.0)
+            if (worked := (self._now - since) // every * every) > 0:
+                run.saved, slots = run.saved + worked, standing.members
+                run.end_work(slots, since + worked, kept=True)
+                run.begin_work(slots, since + worked)
+                self._change(run, checkpointed_at=since + worked)
 
     def _start_indexes(self, run: SimulatedJob, members: Members) -> None:
         assert run.pending is not None
@@ -226,6 +249,7 @@ class _Simulation:
         # Each slot goes back to the queue, so that a sweep yields to fair share as it goes.
         self._record(run, "finish", done)
         self._account(run, done, -1)
+        run.end_work(done, self._now, kept=None if run.timed_out else True)
         for slot in done:
             del run.indexes[slot]
         staying = {slot: place for slot, place in members.items() if slot not in done}
@@ -237,6 +261,8 @@ class _Simulation:
         standing = self._core.standing(run.key)
         self._record(run, "finish", standing.members, **({"timedOut": True} if timed_out else {}))
         self._account(run, standing.members, -1)
+        run.end_work(standing.members, self._now, kept=None if timed_out else True)
+        self._checkpointing.discard(run)
         run.ended_at = self._now
         self._enter(run, Phase.FAILED if timed_out else Phase.SUCCEEDED)
         if standing.leaving:
@@ -250,11 +276,13 @@ class _Simulation:
         details = {"for": preemptor.submission.name, "reason": eviction.reason}
         self._record(run, "preempt", going, **details, message=word(eviction.message, OPERATOR))
         run.evicted += len(going)
+        run.end_work(going, self._now, kept=False)
         for task in run.submission.gang.tasks:
             if slots := {slot: at for slot, at in going.items() if slot.task == task.name}:
                 self._at(self._now + task.grace, self._exit, run, slots)
         if not standing.members and run.phase is Phase.RUNNING:
             run.phase, run.stopped_at = Phase.QUEUED, self._now
+            self._checkpointing.discard(run)
             self._change(run, preemptions=standing.preemptions + 1)
 
     def _exit(self, run: SimulatedJob, slots: Members) -> None:

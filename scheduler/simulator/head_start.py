@@ -35,19 +35,23 @@ class HeadStart(Spec):
 
     waited: _Seconds = Field(default=0.0, description="Since it was submitted.")
     ran: _Seconds = Field(default=0.0, description="Since its present attempt started.")
+    saved: _Seconds = Field(default=0.0, description="How much of that a checkpoint keeps.")
     running: list[Pods] = Field(default_factory=list)
     preemptions: int = Field(default=0, ge=0)
     preempted_seconds: _Seconds = 0.0
 
     @classmethod
-    def of(cls, standing: Standing, *, waited: float, ran: float) -> Self:
+    def of(cls, standing: Standing, now: float) -> Self:
+        ran = now - standing.started_at if standing.members and standing.started_at else 0.0
+        saved = ran - (now - standing.checkpointed_at) if standing.checkpointed_at else 0.0
         counts = Counter(
             (slot.task, place, standing.resized.get(slot))
             for slot, place in sorted(standing.members.items())
         )
         return cls(
-            waited=round(max(0.0, waited), 3),
+            waited=round(max(0.0, now - standing.submitted_at), 3),
             ran=round(max(0.0, ran), 3),
+            saved=round(max(0.0, saved), 3),
             running=[
                 Pods(task=task, node=place.node, count=count, gpus=place.gpus, size=size)
                 for (task, place, size), count in counts.items()

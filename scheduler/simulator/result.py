@@ -8,7 +8,7 @@ from functools import cached_property
 from statistics import fmean
 
 from muster.values.base import Json, Model
-from scheduler.core.model.resources import Amounts
+from scheduler.core.model.resources import ANY_GPU, Amounts, with_any_gpu
 from scheduler.simulator.run import SimulatedJob
 
 _SHORTEST_RUN = 10.0
@@ -32,11 +32,23 @@ class Figures(Model):
     """Of each requested resource, from the first submission to the end; from 0 to 1."""
 
 
+class LostWork(Model):
+    """What evictions cost and bought, in a window of time. GPU time is a part of the cluster's."""
+
+    gpu_time_kept: float | None
+    """In attempts that finished, or saved by a checkpoint."""
+    gpu_time_lost: float | None
+    """In pods that were evicted."""
+    mean_wait_by_priority: dict[str, float]
+    """Of the jobs submitted in the window. One that never started waits until the end."""
+
+
 class Summary(Figures):
     """The figures of the whole cluster, and those of each queue."""
 
     end: float
     queues: dict[str, Figures]
+    waste: LostWork
 
 
 @dataclass(frozen=True)
@@ -49,6 +61,8 @@ class Result:
     capacity: Amounts
     end: float
     warnings: list[str]
+    window: tuple[float, float] = (0.0, math.inf)
+    """The seconds that `LostWork` covers."""
 
     @cached_property
     def begin(self) -> float:
@@ -65,10 +79,33 @@ class Result:
     @cached_property
     def summary(self) -> Summary:
         queues = {name: self._figures(runs) for name, runs in self.by_queue.items()}
-        return Summary(**dict(self._figures(self.runs)), end=self.end, queues=queues)
+        return Summary(
+            **dict(self._figures(self.runs)), end=self.end, queues=queues, waste=self._waste()
+        )
 
     def to_json(self) -> Json:
         return {"events": self.events, "waiting": self.waiting, "summary": self.summary.to_json()}
+
+    def _waste(self) -> LostWork:
+        start, end = max(self.window[0], self.begin), min(self.window[1], self.end)
+        whole = with_any_gpu(self.capacity).get(ANY_GPU, 0) * (end - start)
+        worked = {True: 0.0, False: 0.0}
+        waits: dict[int, list[float]] = defaultdict(list)
+        for run in self.runs:
+            for work in run.gpu_work:
+                seconds = min(work.end, end) - max(work.start, start)
+                worked[work.kept] += work.thousandths * max(0.0, seconds)
+            if run.queue and start <= run.submission.submit <= end:
+                started = self.end if run.first_start is None else run.first_start
+                waits[run.priority].append(started - run.submission.submit)
+        return LostWork(
+            gpu_time_kept=round(worked[True] / whole, 5) if whole > 0 else None,
+            gpu_time_lost=round(worked[False] / whole, 5) if whole > 0 else None,
+            mean_wait_by_priority={
+                str(priority): round(fmean(waits[priority]), 3)
+                for priority in sorted(waits, reverse=True)
+            },
+        )
 
     def _figures(self, runs: Sequence[SimulatedJob]) -> Figures:
         waits = sorted(

@@ -12,6 +12,7 @@ from muster.models.job import Job
 from muster.values.base import Json
 from muster.values.duration import parse_duration
 from scheduler.core import Gang, gang_of
+from scheduler.core.model.gang import NOBODY
 from scheduler.settings import CoreSettings
 from scheduler.simulator.head_start import HeadStart, first_problem, head_start_of
 
@@ -31,6 +32,7 @@ class Submission:
     runtime: float
     """Of an attempt, or of each pod where a task has more completions than replicas."""
     head_start: HeadStart | None = None
+    checkpoint_every: float = math.inf
 
 
 @dataclass(slots=True)
@@ -69,11 +71,14 @@ def workload_of(jobs: Sequence[Job], objects: Sequence[Json]) -> Workload:
     for job in jobs:
         try:
             submit, runtime = _seconds(job, "submit", 0.0), _seconds(job, "runtime", math.inf)
-            gang, head_start = gang_of(job), head_start_of(job)
+            every = _seconds(job, "checkpoint", math.inf) or math.inf
+            user = (job.annotations or {}).get("muster.sh/sim-user") or NOBODY
+            gang, head_start = gang_of(job, user), head_start_of(job)
         except InvalidJob as error:
             raise InvalidJob(f"job {job.key}: {error}") from error
         name = job.name if uses[job.name] == 1 else job.key
-        workload.submissions.append(Submission(name, job, gang, submit, runtime, head_start))
+        submission = Submission(name, job, gang, submit, runtime, head_start, every)
+        workload.submissions.append(submission)
         ignored = {
             "schedule": job.schedule,
             "deadline": job.deadline,

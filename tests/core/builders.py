@@ -115,7 +115,9 @@ class Core(Scheduler):
     def add(self, *items, **standing):
         for item in items:
             if isinstance(item, Job):
-                gang = self.gangs[item.name] = gang_of(item)
+                gang = self.gangs[item.name] = gang_of(
+                    item, item.annotations.get("muster.sh/sim-user", "ann")
+                )
                 at = float(item.annotations["muster.sh/sim-submit"])
                 self.set_job(gang, Standing(at, **standing))
             else:

@@ -35,6 +35,9 @@ def some_teams(random):
                 guarantee=maybe(0.15, 3),
                 reclaimable=random.random() < 0.9,
                 order=random.choice(["priority", "priority", "fifo", "responsive"]),
+                most_jobs=maybe(0.1, 3),
+                user_cpu=maybe(0.1, 8),
+                zone_cpu=maybe(0.1, 6),
             )
         )
     return teams
@@ -72,6 +75,7 @@ def some_works(random, teams, runtimes, exits=(GRACE,)):
                 estimate=random.choice([None, None, 40]),
                 preemptable=random.random() < 0.9,
                 exit_takes=random.choice(exits),
+                user=random.choice(["ann", "bob"]),
             )
         )
     return works
@@ -95,14 +99,14 @@ def with_devices_and_topology(random, machines, works):
     ]
 
 
-def some_game(random, runtimes, exits=(GRACE,), **options):
+def some_game(random, runtimes, exits=(GRACE,), referee=Referee, **options):
     teams = some_teams(random)
     quotas = {"capped": random.randint(2, 20)}
     works = some_works(random, teams, runtimes, exits)
     machines = some_machines(random)
     if random.random() < 0.5:
         machines, works = with_devices_and_topology(random, machines, works)
-    return Referee(machines, teams, quotas, works, **options)
+    return referee(machines, teams, quotas, works, **options)
 
 
 def play_with_upsets(random, referee):

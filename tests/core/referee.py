@@ -12,6 +12,7 @@ from tests.core import builders as build
 from tests.placement import builders as placed
 
 GRACE = 30
+_STUCK_AFTER = GRACE + Config().exit_timeout
 
 
 @dataclass
@@ -46,12 +47,24 @@ class Team:
     guarantee: int | None = None
     reclaimable: bool = True
     order: str = "priority"
+    most_jobs: int | None = None
+    user_cpu: int | None = None
+    zone_cpu: int | None = None
+    """Its cap in the pool of zone a."""
 
     def manifest(self):
         names = "capability", "deserved", "guarantee"
         spec = {n: {"cpu": getattr(self, n)} for n in names if getattr(self, n) is not None}
         spec |= {"parent": self.parent, "weight": self.weight, "reclaimable": self.reclaimable}
-        return build.queue(self.name, {"muster.sh/order": self.order}, **spec)
+        pool = {"name": "a", "nodeSelector": {"zone": "a"}, "capability": {"cpu": self.zone_cpu}}
+        settings = {
+            "order": self.order,
+            "max-running-jobs": self.most_jobs and str(self.most_jobs),
+            "user-capability": self.user_cpu and json.dumps({"cpu": self.user_cpu}),
+            "pools": self.zone_cpu and json.dumps([pool]),
+        }
+        annotations = {f"muster.sh/{key}": value for key, value in settings.items() if value}
+        return build.queue(self.name, annotations, **spec)
 
 
 @dataclass
@@ -109,6 +122,7 @@ class Work:
     exit_takes: float = GRACE
     one_zone: bool = False
     exclusive: bool = False
+    user: str = "ann"
 
     members: dict = field(default_factory=dict)
     leaving: dict = field(default_factory=dict)
@@ -126,7 +140,8 @@ class Work:
         fields |= {"preemption": {"preemptable": self.preemptable}}
         fields |= {"topology": {"required": "zone"} if self.one_zone else None}
         fields |= {"exclusive": self.exclusive}
-        self.gang = gang_of(build.job(self.name, tasks=tasks, **fields))
+        self.job = build.job(self.name, tasks=tasks, **fields)
+        self.gang = gang_of(self.job, self.user)
 
     def standing(self):
         return Standing(
@@ -142,7 +157,15 @@ class Work:
 
     def is_whole(self, slots):
         counts = Counter(slot.task for slot in slots)
-        return all(p.minimum <= counts[name] <= p.replicas for name, p in self.parts.items())
+        split = any(
+            (name, other) not in slots
+            for name, number in slots
+            if (run := self.parts[name].run)
+            for other in range(self.parts[name].replicas)
+            if other // run == number // run
+        )
+        sizes = (p.minimum <= counts[name] <= p.replicas for name, p in self.parts.items())
+        return all(sizes) and not split
 
 
 class Referee:
@@ -156,6 +179,8 @@ class Referee:
         self.restarts = restarts
         self.now = self.last_eviction = self.last_upset = 0
         self.wake_at = None
+        self.just_granted = set()
+        """The pods that started since anything last happened."""
         self.core = self.rebuilt()
 
     def rebuilt(self):
@@ -169,6 +194,12 @@ class Referee:
         for namespace, cpu in self.quotas.items():
             core.apply(build.quota({"requests.cpu": cpu}, namespace))
         return core
+
+    def tell(self, work):
+        self.core.set_job(work.gang, work.standing())
+
+    def forget(self, work):
+        self.core.remove_job(work.gang.key)
 
     def run(self, until):
         while (now := self._next_time()) <= until:
@@ -197,12 +228,13 @@ class Referee:
         self.settle()
 
     def settle(self):
+        self.just_granted.clear()
         for _ in range(50):
             plan = self.core.schedule(self.now)
             for decision in plan.decisions:
                 work = self.works[decision.job]
                 (self._grant if isinstance(decision, Grant) else self._hold)(work, decision)
-                self.core.set_job(work.gang, work.standing())
+                self.tell(work)
             self.wake_at = plan.wake_at
             if plan.wake_at != self.now:
                 break
@@ -236,14 +268,14 @@ class Referee:
                 work.members, work.hold, work.done = {}, {}, True
             if work.leaving and work.leaving_since + work.exit_takes <= self.now:
                 work.leaving, work.leaving_since = {}, None
-            self.core.set_job(work.gang, work.standing())
+            self.tell(work)
             if work.done and not work.leaving:
-                self.core.remove_job(self.works.pop(work.gang.key).gang.key)
+                self.forget(self.works.pop(work.gang.key))
 
     def _stop(self, work, slots):
         work.leaving |= {slot: work.members.pop(slot) for slot in slots}
         work.leaving_since = self.now
-        self.core.set_job(work.gang, work.standing())
+        self.tell(work)
 
     def _grant(self, work, grant):
         assert grant.members and not work.done
@@ -253,6 +285,7 @@ class Referee:
             work.started_at = self.now
             work.first_start = self.now if work.first_start is None else work.first_start
         work.members |= grant.members
+        self.just_granted |= {(work.name, slot) for slot in grant.members if not work.hold}
         work.hold, work.hold_since = {}, None
         assert work.is_whole(work.members), f"{work.name} got part of its minimum"
         self._check_room(work, grant.members, "leaving")
@@ -262,16 +295,28 @@ class Referee:
     def _hold(self, work, hold):
         if work.hold and not hold.members:
             stuck = any(other.exit_takes > GRACE for other in self.works.values())
-            assert stuck or self.last_upset >= work.hold_since, f"{work.name} lost its hold"
+            outranked = any(
+                other.queue == work.queue and other.priority >= work.priority + (not work.members)
+                for other in self.works.values()
+                if other is not work
+            )
+            changed = self.last_upset >= work.hold_since or not work.is_whole(
+                work.members | work.hold
+            )
+            assert stuck or outranked or changed, f"{work.name} lost its hold"
         work.hold, work.hold_since = dict(hold.members), self.now if hold.members else None
         before = {name: self._settled_cpu(name) for name in self.teams}
         for eviction in hold.evictions:
             victim = self.works[eviction.job]
             assert victim.preemptable and work.gang.key in word(eviction.message, OPERATOR)
             if eviction.reason == "Preempted":
-                assert victim.queue == work.queue and victim.priority < work.priority
+                shrinks = len(eviction.slots) < len(victim.members) and not work.members
+                assert victim.queue == work.queue and victim.priority < work.priority + shrinks
             elif eviction.reason == "OutranEstimate":
                 assert self.now >= victim.started_at + victim.estimate
+            if eviction.reason == "Reclaimed" and self.just_granted:
+                fresh = {(victim.name, slot) for slot in eviction.slots} <= self.just_granted
+                assert not fresh, f"{victim.name} was started only to be evicted"
             self._stop(victim, eviction.slots)
             assert not victim.members or victim.is_whole(victim.members)
             self.last_eviction = self.now
@@ -279,7 +324,9 @@ class Referee:
         for victim in reclaimed:
             self._check_reclaim(work, victim, before)
         if hold.members:
-            assert work.is_whole(hold.members), f"{work.name} evicts for part of its minimum"
+            assert work.is_whole(work.members | hold.members), (
+                f"{work.name} evicts for part of its minimum"
+            )
             self._check_room(work, hold.members, "hold")
         else:
             assert not hold.evictions
@@ -287,25 +334,20 @@ class Referee:
     def _check_reclaim(self, work, victim, before):
         own, other = self._lineage(work.queue), self._lineage(victim.queue)
         assert victim.queue != work.queue
-        for team in (team for team in own if team not in other and team.deserved is not None):
-            assert self._cpu_of(team.name, "hold") <= max(team.deserved, team.guarantee or 0)
-        for team in (team for team in other if team not in own):
+        lenders = [team for team in other if team not in own]
+        top, lender = [team for team in own if team not in other][-1], lenders[-1]
+        if lender.deserved is not None:  # Its share lists only CPUs, so those were contested.
+            assert before[lender.name] > min(lender.deserved, lender.capability or math.inf)
+            if top.deserved is not None:
+                assert self._cpu_of(top.name, "hold") <= max(top.deserved, top.guarantee or 0)
+        for team in lenders:
             assert team.reclaimable
-            if team.deserved is not None:
-                assert before[team.name] > min(team.deserved, team.capability or math.inf)
             if team.guarantee is not None and before[team.name] >= team.guarantee:
                 assert self._settled_cpu(team.name) >= team.guarantee
 
     def _settled_cpu(self, name):
         """Pods that will not exit stay charged."""
-        stuck = [
-            work.parts[slot.task].cpu
-            for work in self.works.values()
-            for slot in work.leaving
-            if self.now >= work.leaving_since + GRACE + Config().exit_timeout
-            and self.teams[name] in self._lineage(work.queue)
-        ]
-        return self._cpu_of(name, "hold") + sum(stuck)
+        return self._cpu_of(name, "hold", stuck=True)
 
     def _lineage(self, name):
         team = self.teams.get(name)
@@ -316,9 +358,23 @@ class Referee:
             for slot, place in (*work.members.items(), *getattr(work, also).items()):
                 yield work, work.parts[slot.task], place.node
 
-    def _cpu_of(self, name, also):
-        team = self.teams[name]
-        return sum(p.cpu for w, p, _ in self._pods(also) if team in self._lineage(w.queue))
+    def _cpu_of(self, name, also, *, stuck=False, user=None, zone=None):
+        """An exclusive job is charged its whole nodes."""
+        team, cpu = self.teams[name], 0
+        for work in self.works.values():
+            slots = work.members | getattr(work, also)
+            if stuck and work.leaving and self.now >= work.leaving_since + _STUCK_AFTER:
+                slots = {**slots, **work.leaving}
+            slots = {
+                s: at for s, at in slots.items() if zone in (None, self.machines[at.node].zone)
+            }
+            if team not in self._lineage(work.queue) or user not in (None, work.user):
+                continue
+            if work.exclusive:
+                cpu += sum(self.machines[node].cpu for node in {at.node for at in slots.values()})
+            else:
+                cpu += sum(work.parts[slot.task].cpu for slot in slots)
+        return cpu
 
     def _check_placement(self, work, members, also):
         everyone = [
@@ -362,5 +418,10 @@ class Referee:
         self._check_placement(work, members, also)
         for team in self._lineage(work.queue):
             assert team.capability is None or self._cpu_of(team.name, also) <= team.capability
+            assert self._cpu_of(team.name, also, user=work.user) <= (team.user_cpu or math.inf)
+            assert self._cpu_of(team.name, also, zone="a") <= (team.zone_cpu or math.inf)
+            inside = [w for w in self.works.values() if team in self._lineage(w.queue)]
+            running = sum(bool(w.members or getattr(w, also)) for w in inside)
+            assert running <= (team.most_jobs or math.inf), "too many jobs"
         used = sum(part.cpu for w, part, _ in self._pods(also) if w.namespace == work.namespace)
         assert used <= self.quotas.get(work.namespace, math.inf)

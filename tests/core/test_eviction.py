@@ -17,8 +17,8 @@ from tests.core.builders import (
 URGENT = {"priority": 9, "at": 100}
 
 
-def test_one_large_victim_is_taken_before_several_small_ones():
-    small = [job(f"s{n}", on="n1", at=50) for n in range(4)]
+def test_of_sets_that_lose_the_same_work_the_one_with_the_fewest_pods_is_taken():
+    small = [job(f"s{n}", on="n1") for n in range(4)]
     outcome = Outcome(*nodes(2), job("large", cpu=4, on="n2"), *small, job("u", cpu=4, **URGENT))
     assert outcome.evicted == {"large": 1}
 

@@ -15,6 +15,7 @@ from tests.core.games import (
     some_parts,
 )
 from tests.core.referee import GRACE, Part, Referee, Team, Work
+from tests.core.stored_referee import StoredReferee
 
 seeded = settings(
     max_examples=int(os.environ.get("MUSTER_TEST_EXAMPLES", "80")),
@@ -40,7 +41,14 @@ def test_gangs_stay_whole_within_limits_and_no_eviction_is_wasted(random):
 
 @seeded
 @given(randoms)
-def test_parking_never_hides_a_decision_that_a_restarted_core_would_make(random):
+def test_the_promises_hold_through_stored_records(random):
+    referee = some_game(random, [50, 200, 900, math.inf], (5, GRACE, GRACE), StoredReferee)
+    play_with_upsets(random, referee)
+
+
+@seeded
+@given(randoms)
+def test_skipping_never_hides_a_decision_that_a_restarted_core_would_make(random):
     play_with_upsets(random, some_game(random, [50, 200, 900, math.inf], restarts=True))
 
 

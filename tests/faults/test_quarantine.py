@@ -1,7 +1,7 @@
 """What the core is told of jobs that are set aside, or that failed to start."""
 
 from muster.models.status import JobStatus
-from scheduler.core import scheduling_view
+from scheduler.core import Hold, scheduling_view
 from scheduler.core.model.plan import Place, Slot
 from scheduler.live.mirror import JobSnapshot, Mirror
 from scheduler.live.quarantine import UNRESTRICTED, Operation, Quarantine
@@ -61,3 +61,14 @@ def test_a_hold_outlasts_a_slow_write_but_not_a_refusal():
     quarantine.refuse("default/holder", Operation.START, "no")
     tell(core, holder, held, quarantine.restrictions("default/holder"))
     assert core.grants() == {"next": ["n1"]}
+
+
+def test_a_start_that_failed_for_no_known_cause_evicts_again_only_much_later():
+    def evicts(now, setbacks):
+        core = Core(*nodes(1))
+        core.add(job("victim", cpu=4), members=WHOLE_NODE)
+        tell(core, job("urgent", cpu=4, priority=9), Allocation(evicted_at=100), setbacks=setbacks)
+        return any(isinstance(each, Hold) for each in core.schedule(now).decisions)
+
+    assert evicts(now=101, setbacks=0) and evicts(now=700, setbacks=1)
+    assert not evicts(now=699, setbacks=1) and not evicts(now=700, setbacks=2)

@@ -106,6 +106,9 @@ def _is_node(obj):
         "terminating-pod",
         "useless-eviction",
         "victim-retakes",
+        "sharing/hold-goes-to-better-job",
+        "sharing/max-running-jobs",
+        "sharing/idle-cpu-blocks-nothing",
     ],
 )
 def test_the_real_stack_does_what_the_simulator_does(stack, name, tmp_path):
@@ -119,7 +122,7 @@ def test_the_real_stack_does_what_the_simulator_does(stack, name, tmp_path):
     events = simulate(workload_of(bundle.jobs, bundle.objects), until=1000).events
     exits = [(e["time"] + GRACE, e["job"]) for e in events if e["event"] == "preempt"]
     times = {*(e["time"] for e in events), *(time for time, _ in submits + exits)}
-    play, expected = Play(stack, name, tmp_path), Counter()
+    play, expected = Play(stack, Path(name).name, tmp_path), Counter()
     try:
         play.set_stage(bundle.objects)
         for now in sorted(times):

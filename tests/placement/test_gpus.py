@@ -116,7 +116,7 @@ def test_shares_count_against_queues_and_quotas(resource, wanted):
         jobs = job("a", 3, gpu=wanted), job("b", 2, gpu=wanted), job("c", gpu=wanted)
         core = Core(node("n1", 64, [{"memory": "16Gi"}] * 4), limit, *jobs)
         assert core.grants().keys() == {"a", "c"}
-        assert "It needs 500m muster.sh/gpu" in core.why("b").message
+        assert f"It needs 500m {limit}" in core.why("b").message
         assert core.queues()[0].allocated["muster.sh/gpu"] == "1"
 
 

@@ -194,14 +194,14 @@ CASES = {
         {"low": 3},
         {"low": 5},
     ),
-    "one large surplus pod goes before several small ones": Case(
+    "small surplus pods go before a large one that has done more work": Case(
         [
             node("n1", 12),
             job("low", tasks=[task("a", 2, 1, cpu=4), task("b", 4, 1, cpu=1)], minAvailable=2),
             job("high", cpu=3, priority=9, at=10),
         ],
         {"high": 40},
-        {"low": 1},
+        {"low": 3},
     ),
     "surplus is spared when a whole job must go anyway": Case(
         [
@@ -213,15 +213,15 @@ CASES = {
         {"high": 40},
         {"rigid": 1},
     ),
-    "an elastic preemptor evicts for its minimum only": Case(
+    "an elastic preemptor evicts for all its pods at once": Case(
         [
             node("n1", 4),
             *singles("low", 4),
             job("high", 4, minAvailable=2, priority=9, at=10),
         ],
         {"high": 40},
-        {"low2": 1, "low3": 1},
-        {"high": 2},
+        {"low0": 1, "low1": 1, "low2": 1, "low3": 1},
+        {"high": 4},
     ),
     "a disruption budget turns the search to dearer victims": Case(
         [
@@ -256,15 +256,15 @@ CASES = {
         {"high": 100, "sneak": None},
         {"quick": 1, "slow": 1},
     ),
-    "freed room stays with the job it was freed for, even from a higher one": Case(
+    "room that is being freed goes to a higher job that arrives meanwhile": Case(
         [
             node("n1", 4),
             job("low", cpu=4),
             job("middle", cpu=4, priority=5, at=10, runs=100),
             job("top", cpu=4, priority=9, at=20, runs=100),
         ],
-        {"top": 70},
-        {"low": 1, "middle": 1},
+        {"top": 40, "middle": 140},
+        {"low": 1},
     ),
     "victims on a tainted node are of no use": Case(
         [

@@ -152,8 +152,11 @@ def _job(record: JobRecord, standing: Standing, now: float) -> Json | None:
             for container in task.template["spec"].get(group, ()):
                 container["image"] = "none"
     ran = now - standing.started_at if standing.members and standing.started_at else 0.0
-    head_start = HeadStart.of(standing, waited=now - standing.submitted_at, ran=ran)
-    job.annotations = {ANNOTATION: head_start.model_dump_json(exclude_defaults=True)}
+    head_start = HeadStart.of(standing, now)
+    job.annotations = (job.annotations or {}) | {
+        ANNOTATION: head_start.model_dump_json(exclude_defaults=True),
+        "muster.sh/sim-user": record.submitter,
+    }
     # It is taken to run as long as it said: its estimate, unless it has outrun that, or its limit.
     limit = math.inf if job.run_limit is None else job.run_limit
     estimate = job.running_estimate

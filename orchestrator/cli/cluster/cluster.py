@@ -5,14 +5,14 @@ from collections.abc import Mapping
 from muster.models.reports import NodeReport, QueueReport
 from muster.values.quantity import parse_quantity
 from orchestrator.cli.options import Format, Output, connect
-from orchestrator.cli.terminal import Styled, print_json, print_table, print_warnings
+from orchestrator.cli.terminal import Styled, print_json, print_table, print_warnings, say
 
 _UNREMARKABLE = ("pods", "ephemeral-storage")
 _JOBS_SHOWN = 3
 
 
 def queues(output: Output = Format.TEXT) -> None:
-    """List queues, with their use against their share."""
+    """List queues, with their use against their share, also by pool and by user."""
     with connect() as client:
         found = client.queues()
     if output is Format.JSON:
@@ -24,7 +24,7 @@ def queues(output: Output = Format.TEXT) -> None:
             _queue_name(queue),
             Styled(queue.state, None if queue.state == "Open" else "yellow"),
             queue.weight,
-            queue.running_jobs,
+            _jobs(queue.running_jobs, queue.max_running_jobs),
             queue.waiting_jobs,
             _amounts(queue.allocated, hide=_UNREMARKABLE),
             _amounts(queue.deserved, hide=_UNREMARKABLE),
@@ -33,7 +33,51 @@ def queues(output: Output = Format.TEXT) -> None:
         for queue in found
     ]
     print_table(header, rows)
+    _print_pools(found)
+    _print_users(found)
     print_warnings(f"{queue.name}: {text}" for queue in found for text in queue.warnings or ())
+
+
+def _jobs(running: int, most: int | None) -> int | str:
+    return running if most is None else f"{running}/{most}"
+
+
+def _print_pools(queues: list[QueueReport]) -> None:
+    rows = [
+        (
+            _queue_name(queue),
+            pool.name,
+            pool.nodes,
+            _amounts(pool.allocated, hide=_UNREMARKABLE),
+            _amounts(pool.deserved),
+            _amounts(pool.capability),
+        )
+        for queue in queues
+        for pool in queue.pools or ()
+    ]
+    if rows:
+        say()
+        print_table(("QUEUE", "POOL", "NODES", "IN USE", "SHARE", "CAPABILITY"), rows)
+
+
+def _print_users(queues: list[QueueReport]) -> None:
+    rows = [
+        (
+            _queue_name(queue),
+            user.name,
+            _jobs(user.running_jobs, user.max_running_jobs),
+            user.waiting_jobs,
+            _amounts(user.allocated, hide=_UNREMARKABLE),
+            None if user.past_use is None else f"{user.past_use:.0%}",
+            _amounts(user.capability),
+        )
+        for queue in queues
+        for user in queue.users or ()
+    ]
+    if rows:
+        say()
+        header = "QUEUE", "USER", "RUNNING", "WAITING", "IN USE", "PAST USE", "CAPABILITY"
+        print_table(header, rows)
 
 
 def nodes(output: Output = Format.TEXT) -> None:

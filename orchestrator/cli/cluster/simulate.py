@@ -18,8 +18,9 @@ from orchestrator.cli.terminal import print_table, print_warnings, say, write
 if TYPE_CHECKING:
     from scheduler.core import Config
     from scheduler.simulator import Result, Workload
-    from scheduler.simulator.result import Figures
+    from scheduler.simulator.result import Figures, LostWork
 
+_PRIORITIES_SHOWN = 5
 _EVENTS_SHOWN = 40
 _WAITING_SHOWN = 20
 _PICTURES = (".png", ".svg", ".pdf")
@@ -33,6 +34,10 @@ def simulate(
     until: Annotated[
         str | None,
         typer.Option(metavar="SECONDS", help="Stop at this time. Default: when nothing is left."),
+    ] = None,
+    window: Annotated[
+        str | None,
+        typer.Option(metavar="FROM-TO", help="Count lost work in this time only, such as 1h-4h."),
     ] = None,
     swf: Annotated[
         Path | None, typer.Option(metavar="FILE", help="A trace in the Standard Workload Format.")
@@ -67,11 +72,13 @@ def simulate(
         end = None if until is None else parse_duration(until)
     except ValueError as error:
         raise typer.BadParameter(str(error), param_hint="--until") from error
+    span = _window(window)
     draw = _drawer(plot) if plot else None
     workload = _read(files or [], swf)
     config = _config(workload, order, score, topology_levels, plugin or [])
     with _progress_bar(len(workload.submissions)) as progress:
         result = simulator.simulate(workload, config, until=end, progress=progress)
+    result = replace(result, window=span)
     print_warnings(result.warnings)
     if output is Format.JSON:
         write(orjson.dumps(result.to_json()).decode() + "\n")
@@ -82,6 +89,18 @@ def simulate(
             draw(result, plot)
         except OSError as error:
             raise MusterError(f"{plot}: {error.strerror}") from error
+
+
+def _window(text: str | None) -> tuple[float, float]:
+    if text is None:
+        return 0.0, math.inf
+    try:
+        start, end = map(parse_duration, text.split("-"))
+    except ValueError:
+        start = end = 0.0
+    if end <= start:
+        raise typer.BadParameter("give a start and a later end: 1h-4h", param_hint="--window")
+    return start, end
 
 
 def _config(
@@ -169,12 +188,25 @@ def _print(result: "Result") -> None:
     )
     header = "QUEUE", "JOBS", "STARTED", "FINISHED", "EVICTED PODS", "MEAN WAIT", "P95", "LONGEST"
     print_table((*header, "SLOWDOWN", "UTILISATION"), [_row(*each) for each in figures])
+    _print_waste(summary.waste)
     if result.waiting:
         say()
         say(f"Still waiting after {_time(result.end)}:")
         print_table((), list(result.waiting.items())[:_WAITING_SHOWN], indent="  ")
         if len(result.waiting) > _WAITING_SHOWN:
             say(f"  and {len(result.waiting) - _WAITING_SHOWN} more")
+
+
+def _print_waste(waste: "LostWork") -> None:
+    lines = []
+    if waste.gpu_time_kept or waste.gpu_time_lost:
+        lines.append(f"GPU time in attempts that finish: {waste.gpu_time_kept:.1%}")
+        lines.append(f"GPU time lost to evictions: {waste.gpu_time_lost:.1%}")
+    if len(waits := waste.mean_wait_by_priority) > 1:
+        shown = list(waits.items())[:_PRIORITIES_SHOWN]
+        lines += [f"Mean wait of priority {priority}: {_time(wait)}" for priority, wait in shown]
+    for line in ["", *lines] if lines else ():
+        say(line)
 
 
 def _row(name: str, figures: "Figures") -> tuple[object, ...]:

@@ -1,14 +1,17 @@
-"""Starts or grows a job on room that is free now, unless that would delay a reserved start."""
+"""Starts or grows a job on room that is free now, unless others have a better right to it."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 from scheduler.core.backfill.reserved_starts import ReservedStart
-from scheduler.core.context.context import want_of
 from scheduler.core.context.job_iterator import Turn
-from scheduler.core.context.limits import Headroom, clamp_to_limits
+from scheduler.core.context.limits import BORROWING, SHARE, Headroom, headroom
+from scheduler.core.context.regional import place_within
 from scheduler.core.framework import Cycle
-from scheduler.core.placement import PlacementRequest
+from scheduler.core.jobs import Entry, want_of
+from scheduler.core.placement import Placement, PlacementRequest
+from scheduler.core.preemption.take_back import owners, taken_back_by
 
 
 class Allocate:
@@ -25,8 +28,8 @@ class Allocate:
             turn.failure.no_room = True
             return False
         if (job_class.want.surplus or request.maximum > request.minimum) and cycle.contested:
-            # Other queues get their turns before this one borrows beyond its share.
-            fair = clamp_to_limits(want_of(job), request, _shares_left(cycle, turn))
+            # Other queues get their turns before this one takes more than its part of idle room.
+            fair = cycle.clamp(job, request, list(_parts_left(cycle, job)))
             if fair is not request:
                 cycle.borrowers.append(job.key)
                 if fair is None and job_class.want.surplus:
@@ -36,12 +39,7 @@ class Allocate:
 
 
 def start(
-    cycle: Cycle,
-    turn: Turn,
-    request: PlacementRequest,
-    *,
-    surplus: bool = True,
-    whole: bool = True,
+    cycle: Cycle, turn: Turn, request: PlacementRequest, *, surplus: bool = True, whole: bool = True
 ) -> bool:
     """Grant what fits of the request, which is `whole` if it is all that the job wants."""
     job, reserved_starts = turn.job, cycle.reserved_starts
@@ -51,31 +49,65 @@ def start(
         outlasted = reserved_starts.outlasted_by(job, reserved_starts.made)
         if not all(reserved.has_spare(request) for reserved in outlasted):
             return _wait_behind(cycle, turn, outlasted)
-    allowed = clamp_to_limits(want_of(job), request, cycle.headrooms(job, states))
-    found = None
+    limits = cycle.headrooms(job, states)
+    allowed, found = cycle.clamp(job, request, limits), None
     if allowed and covered:
-        found = cycle.cluster.place(allowed, [state.capacity for state in states], surplus=surplus)
+        capacities = [state.capacity for state in states]
+        found = place_within(cycle.cluster, job, allowed, limits, capacities, surplus=surplus)
     if not found:
-        turn.failure.limited = allowed is not request
+        turn.failure.limited = allowed is not request or any(h.region is not None for h in limits)
         ahead = [each.start - cycle.now for each in cycle.excluding(job) if each.start > cycle.now]
         if ahead and job.length < math.inf:
             turn.shorter_than = max(ahead)
-        else:
+        elif not any(limit.reason == BORROWING for limit in limits):  # A share can grow unnoticed.
             turn.failure.no_room = whole or len(request.tasks) == 1
         return False
     if not surplus:
         request = request.capped([len(places) for places in found])
-    found = reserved_starts.admit(job, request, found)
-    if not found:
+    reserve_for_the_starved(cycle, job, found)
+    if not (found := reserved_starts.admit(job, request, found)):
         return _wait_behind(cycle, turn, reserved_starts.outlasted_by(job, reserved_starts.made))
+    if not (found := safe_part(cycle, job, request, found)):
+        turn.in_vain = True
+        return False
     if job.length < job.limit and not job.running:
         outlasted = reserved_starts.outlasted_by(job, reserved_starts.made)
-        if passed := {
-            reserved.job.key for reserved in reserved_starts.made if reserved not in outlasted
-        }:
+        if passed := {each.job.key for each in reserved_starts.made if each not in outlasted}:
             cycle.cache.backfilled[job.key] = passed
     cycle.grant(job, want_of(job).members(found))
     return True
+
+
+def reserve_for_the_starved(cycle: Cycle, job: Entry, found: Placement) -> None:
+    """A gang that has long waited within its share goes ahead of a borrower of any rank."""
+    if not cycle.contested:
+        return
+    reserved_starts = cycle.reserved_starts
+    classes = owners(cycle, job, cycle.charge(job, found).amounts, cycle.settled)
+    starved = [each.jobs[0] for each in classes if not each.want.surplus]
+    starved = [each for each in starved if reserved_starts.reserves_at(each) <= cycle.now]
+    best = {each.filing.queue: each for each in sorted(starved, key=cycle.rank, reverse=True)}
+    for each in sorted(best.values(), key=lambda each: each.arrival):
+        reserved_starts.add(each)
+
+
+def safe_part(
+    cycle: Cycle, job: Entry, request: PlacementRequest, found: Placement
+) -> Placement | None:
+    """These places, or as many pods as no waiting job would take back at once."""
+    if not taken_back_by(cycle, job, found, cycle.settled):
+        return found
+    safe, most, too_many = None, request.minimum - 1, sum(map(len, found))
+    while (size := (most + too_many) // 2) > most:
+        fewer = replace(request, minimum=size)
+        places = cycle.find(job, fewer, cycle.present, surplus=False)
+        if places:
+            places = cycle.reserved_starts.admit(job, fewer.capped(list(map(len, places))), places)
+        if places and not taken_back_by(cycle, job, places, cycle.settled):
+            safe, most = places, size
+        else:
+            too_many = size
+    return safe
 
 
 def _wait_behind(cycle: Cycle, turn: Turn, reserved_starts: Sequence[ReservedStart]) -> bool:
@@ -91,11 +123,6 @@ def _wait_behind(cycle: Cycle, turn: Turn, reserved_starts: Sequence[ReservedSta
     return False
 
 
-def _shares_left(cycle: Cycle, turn: Turn) -> list[Headroom]:
-    left = []
-    for queue in cycle.queue_of(turn.job).lineage[:-1]:
-        share = {name: int(amount) for name, amount in cycle.shares.deserved[queue].items()}
-        used = queue.usage(cycle.settled)
-        unused = {name: amount - used.get(name, 0) for name, amount in share.items()}
-        left.append(Headroom("Share", queue.key, share, unused))
-    return left
+def _parts_left(cycle: Cycle, job: Entry) -> Iterator[Headroom]:
+    for queue in cycle.queue_of(job).lineage[:-1]:
+        yield headroom(SHARE, queue.key, cycle.shares.target(queue), queue.usage(cycle.settled))

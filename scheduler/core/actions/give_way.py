@@ -1,10 +1,13 @@
 """Evicts jobs from room that was only lent to them, whatever their priority."""
 
+import math
+
 from muster.values.duration import format_duration
 from scheduler.core.context.job_iterator import Turn
 from scheduler.core.framework import Cycle
 from scheduler.core.jobs import Entry
-from scheduler.core.preemption.evict import evict_for, may_evict
+from scheduler.core.preemption.evict import carry_out, may_carry_out, may_search
+from scheduler.core.preemption.planner import planner_of
 from scheduler.core.preemption.victims import EvictionBasis
 
 
@@ -14,10 +17,17 @@ class GiveWay:
     name = "give-way"
 
     def attempt(self, cycle: Cycle, turn: Turn) -> bool:
-        if not (cycle.cache.backfilled or turn.job.gang.reservation) or not may_evict(cycle, turn):
+        job, lent = turn.job, cycle.cache.backfilled or turn.job.gang.reservation
+        if not lent or turn.job_class.want.surplus or not may_search(cycle, turn):
             return False
-        basis = _outsiders(cycle, turn.job) or _outrunners(cycle, turn.job)
-        return basis is not None and evict_for(cycle, turn, [basis])
+        basis = _outsiders(cycle, job) or _outrunners(cycle, job)
+        if basis is None or (request := cycle.request(job)) is None:
+            return False
+        plan = planner_of(cycle, math.inf).plan(job, request, [basis])
+        if not may_carry_out(cycle, turn, request, plan) or plan is None:
+            return False
+        carry_out(cycle, job, plan)
+        return True
 
 
 def _outrunners(cycle: Cycle, job: Entry) -> EvictionBasis | None:

@@ -6,12 +6,19 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from scheduler.core.accounting import Charge, ResourceState
+from scheduler.core.backfill.beyond_share import Borrowed, borrowed_by, is_outnumbered, may_reclaim
 from scheduler.core.backfill.earliest_start import EarliestStartFinder
 from scheduler.core.backfill.end_times import known_endings
-from scheduler.core.context.context import SchedulingContext, want_of
-from scheduler.core.context.limits import GUARANTEE, Headroom, clamp_to_limits
-from scheduler.core.jobs import Entry
+from scheduler.core.context.context import SchedulingContext
+from scheduler.core.context.limits import GUARANTEE, RUNNING_JOBS, Headroom
+from scheduler.core.jobs import Entry, want_of
 from scheduler.core.placement import Placement, PlacementRequest
+
+Freed = Sequence[tuple[Entry, Charge]]
+"""Victims, and what each gives up."""
+
+_MOST_POOLS = 16
+"""For how many separate sets of nodes `max_reservations` gangs each may reserve."""
 
 
 @dataclass(eq=False)
@@ -24,6 +31,8 @@ class ReservedStart:
     state: ResourceState
     limit: Headroom | None
     """The cap or quota that it waits for, if any."""
+    reach: int
+    borrowed: Borrowed
     start: float = math.inf
     ended: tuple[Collection[str], ...] = ()
     """The jobs that have ended by then."""
@@ -36,14 +45,26 @@ class ReservedStart:
         """Whether the job must not delay the gang.
 
         A gang that waits for a cap or quota, with no date, binds only jobs under the same limit.
+        One that is beyond its share does not bind the jobs that would take the room back.
         """
         if job.key == self.job.key:
             return False
-        if self.limit is None or self.start < math.inf:
-            return True
-        if self.limit.quota:
-            return job.gang.namespace == self.job.gang.namespace
-        return any(queue.key == self.limit.name for queue in self.context.queue_of(job).lineage)
+        context, limit = self.context, self.limit
+        if limit and self.start == math.inf:
+            limits = context.headrooms(job, [context.settled])
+            if not any(each.key == limit.key for each in limits):
+                return False
+        return not (self.borrowed and self._would_take_back(job))
+
+    def _would_take_back(self, job: Entry) -> bool:
+        context = self.context
+        own, other = context.queue_of(self.job), context.queue_of(job)
+        if other in own.lineage or own in other.lineage or not may_reclaim(context, job):
+            return False
+        need = context.need(job, want_of(job).request)
+        names = self.borrowed.get(own.branch(other)[-1], set()) & need.keys()
+        beyond = context.shares.beyond(other.branch(own)[-1], context.settled, need)
+        return bool(names) and not names & beyond
 
     def comes_after(self, job: Entry) -> bool:
         """Whether the job has ended by the gang's start."""
@@ -57,23 +78,25 @@ class ReservedStart:
                 return False
         return True
 
-    def survives(self, charge: Charge, freed: Sequence[Charge] = ()) -> bool:
+    def beside(self, job: Entry) -> ResourceState:
+        """A copy of the state to try a job in. A sweep that takes new slots does not end."""
         state = self.state.copy()
-        for each in freed:
-            state.release(each)
+        if job.running and job.gang.in_turn and self.comes_after(job):
+            state.charge(job.running)
+        return state
+
+    def survives(self, job: Entry, charge: Charge, freed: Freed = ()) -> bool:
+        state = self.beside(job)
+        state.release_all([each for other, each in freed if not self.comes_after(other)])
         state.charge(charge)
         return self.fits(state)
 
     def pin(self) -> Charge:
         """The gang's minimum, placed so as to leave what is idle now to others."""
-        if self.pinned is not None:
-            return self.pinned
-        context, want = self.context, want_of(self.job)
-        limits = context.headrooms(self.job, [self.state])
-        request = clamp_to_limits(want, self.request, limits) or self.request
-        idle = context.cache.now.capacity
-        found = context.cluster.place(request, [self.state.capacity], surplus=False, sparing=idle)
-        self.pinned = context.charge(self.job, found or [[] for _ in want.tasks])
+        if self.pinned is None:
+            context, idle = self.context, self.context.cache.now.capacity
+            found = context.find(self.job, self.request, [self.state], surplus=False, sparing=idle)
+            self.pinned = context.charge(self.job, found or [[] for _ in self.request.tasks])
         return self.pinned
 
     @cached_property
@@ -94,13 +117,16 @@ class ReservedStarts:
     def __init__(self, context: SchedulingContext) -> None:
         self._context = context
         self._blocked: list[Entry] = []
+        self._noted: set[str] = set()
         self._made: list[ReservedStart] = []
         self._dated_nodes = 0
         self._after_known_ends: ResourceState | None = None
 
     def add(self, job: Entry) -> None:
         """Note a blocked job. Every job that comes later ranks behind it."""
-        self._blocked.append(job)
+        if job.key not in self._noted:
+            self._noted.add(job.key)
+            self._blocked.append(job)
 
     @property
     def made(self) -> list[ReservedStart]:
@@ -132,13 +158,29 @@ class ReservedStarts:
         if not all(reserved.has_spare(request) for reserved in reserved_starts):
             return None
         charge = context.charge(job, found)
-        if all(reserved.survives(charge) for reserved in reserved_starts):
+        if all(reserved.survives(job, charge) for reserved in reserved_starts):
             return found
         states = context.present
         for reserved in reserved_starts:
-            states.append(reserved.state.copy())
+            states.append(reserved.beside(job))
             states[-1].charge(reserved.pin())
         return context.find(job, request, states)
+
+    def barring(self, job: Entry, placement: Placement, freed: Freed) -> ReservedStart | None:
+        """A start, of those worked out so far, that the job must not delay by evicting.
+
+        A gang yields to a job that could evict it as soon as it had started.
+        """
+        context = self._context
+        for reserved in self.outlasted_by(job, self._made):
+            gang, need = reserved.job, context.need(reserved.job, reserved.request)
+            if gang.filing.queue == job.filing.queue:
+                binds = gang.filing.priority >= job.filing.priority
+            else:
+                binds = not context.shares.beyond(context.queue_of(gang), context.settled, need)
+            if binds and not reserved.survives(job, context.charge(job, placement), freed):
+                return reserved
+        return None
 
     def note(self, reserved_starts: Sequence[ReservedStart], charge: Charge) -> None:
         """Count a job that has started, or holds room, against the starts that it outlasts."""
@@ -174,25 +216,33 @@ class ReservedStarts:
         dated_only = context.now < self.reserves_at(job)
         if job_class is None or (dated_only and not self._any_known_ends()):
             return None
-        limit, want = None, want_of(job)
-        for headroom in context.headrooms(job, [context.settled]):
-            if (
-                headroom.reason != GUARANTEE
-                and clamp_to_limits(want, want.request, [headroom]) is None
-            ):
-                limit = headroom
-                break
-        reach = context.reach(job_class)
+        want = want_of(job)
+        limits = [h for h in context.headrooms(job, [context.settled]) if h.reason != GUARANTEE]
+        blocking = [each for each in limits if not context.clamp(job, want.request, [each])]
+        if any(each.reason == RUNNING_JOBS for each in blocking):
+            return (
+                None  # It keeps its place in line for the next slot, and needs no room till then.
+            )
+        limit, reach = next(iter(blocking), None), context.reach(job_class)
         if limit is None:
-            full = sum(not c.limit for c in self._made) >= context.cache.config.max_reservations
-            if reach & self._dated_nodes or full:
+            most, on_nodes = (
+                context.cache.config.max_reservations,
+                [r for r in self._made if not r.limit],
+            )
+            rivals = sum(bool(each.reach & reach) for each in on_nodes)
+            if reach & self._dated_nodes or rivals >= most or len(on_nodes) >= most * _MOST_POOLS:
                 return None
-        elif any(reserved.limit and reserved.limit.name == limit.name for reserved in self._made):
+        elif any(each.limit and each.limit.key == limit.key for each in self._made):
             return None
         if not reach or (request := context.request(job)) is None:
             return None
-        reserved = self._reserve(job, request, limit, dated_only)
-        if reserved and limit is None and reserved.start < math.inf:
+        borrowed = borrowed_by(context, job, request)
+        if is_outnumbered(context, job, request, borrowed):
+            return None
+        reserved = ReservedStart(context, job, request, context.settled, limit, reach, borrowed)
+        if not self._find_start(reserved, dated_only):
+            return None
+        if limit is None and reserved.start < math.inf:
             self._dated_nodes |= reach
         return reserved
 
@@ -200,30 +250,25 @@ class ReservedStarts:
         context = self._context
         return bool(context.cache.running.by_end) or context.settled is not context.cache.now
 
-    def _reserve(
-        self, job: Entry, request: PlacementRequest, limit: Headroom | None, dated_only: bool
-    ) -> ReservedStart | None:
-        context = self._context
-        reserved = ReservedStart(context, job, request, context.settled, limit)
+    def _find_start(self, reserved: ReservedStart, dated_only: bool) -> bool:
+        context, job = self._context, reserved.job
         if dated_only and not self._may_be_dated(reserved):
-            return None
-        earlier = [c.pin() for c in self._made if c.start == math.inf and not (c.limit or limit)]
+            return False
+        undated = [each for each in self._made if each.start == math.inf and not each.limit]
+        earlier = [] if reserved.limit else [r.pin() for r in undated if r.concerns(job)]
         if earlier or context.cache.policies.reservations:
             at_best = context.cache.base.copy()
-            for pin in earlier:
-                at_best.charge(pin)
+            at_best.charge_all(earlier)
             if not reserved.fits(at_best):
-                return None
+                return False
         since = None if dated_only else self.period(job)[0]
-        found = EarliestStartFinder(context).first_fit(
-            job, reserved.fits, request.least, earlier, since
-        )
-        if found is None:
-            if dated_only and self._after_known_ends is None:
-                self._after_known_ends = EarliestStartFinder(context).after_known_ends()
-            return None
-        reserved.state, reserved.start, reserved.ended = found
-        return reserved
+        finder = EarliestStartFinder(context)
+        found = finder.first_fit(job, reserved.fits, reserved.request.least, earlier, since)
+        if found:
+            reserved.state, reserved.start, reserved.ended = found
+        elif dated_only and self._after_known_ends is None:
+            self._after_known_ends = finder.after_known_ends()
+        return found is not None
 
     def _may_be_dated(self, reserved: ReservedStart) -> bool:
         """A quick test, once some gang has failed to fit after every known end."""

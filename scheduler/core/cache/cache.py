@@ -1,26 +1,27 @@
 """Everything that the core knows, and the one place where it changes."""
 
 from collections import defaultdict
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from typing import Protocol
 
 from muster.values.base import Json
 from scheduler.core.accounting import Charge, ResourceState
+from scheduler.core.cache.charges import charge_for, depends_on_nodes
 from scheduler.core.cache.foreign_pods import ForeignPods
 from scheduler.core.cache.pending import PendingJobs
 from scheduler.core.cache.projections import ProjectionCache
 from scheduler.core.cache.running import Running
 from scheduler.core.cache.unschedulable import CacheEvent, UnschedulableJobs
 from scheduler.core.cache.usage import PastUse
-from scheduler.core.jobs import Entry, Filing, GroupAccount
-from scheduler.core.model.gang import Gang, GangTask
+from scheduler.core.jobs import Entry, Filing
+from scheduler.core.model.gang import Gang
 from scheduler.core.model.plan import Members, Place, Standing
-from scheduler.core.model.quotas import QuotaAccount, QuotaScope
-from scheduler.core.model.resources import Amounts, plus
+from scheduler.core.model.quotas import QuotaScope
 from scheduler.core.orders import Order
 from scheduler.core.placement import Cluster, NodeRestrictions, PlacementConfig
+from scheduler.core.policy.accounts import GroupAccount, accounts_of
 from scheduler.core.policy.policies import Policies
-from scheduler.core.protections import has_protections
+from scheduler.core.protections import has_protections, is_ever_protected
 
 
 class Tunables(Protocol):
@@ -71,6 +72,8 @@ class SchedulerCache:
         self.projections = ProjectionCache()
         self.unschedulable = UnschedulableJobs(self.cluster, self.running)
         self._refile = False
+        self._charged_by_node: dict[str, Entry] = {}
+        self._nodes_version = 0
 
     def put(self, obj: Json, *, present: bool) -> None:
         kind = obj["kind"]
@@ -83,10 +86,16 @@ class SchedulerCache:
             self._refile |= kind in ("Queue", "PriorityClass", "Reservation")
 
     def refresh(self) -> None:
-        """File every job under the present policies, if they have changed."""
+        """File and charge every job under the present policies and nodes, if those have changed."""
         for key in self.cluster.take_stale():
             if (job := self.jobs[key]).want:
                 self._replace(job, job.gang, job.standing)
+        if self._nodes_version != self.cluster.regions.version:
+            self._nodes_version = self.cluster.regions.version
+            for job in list(self._charged_by_node.values()):
+                pairs = zip((job.running, job.leaving), self._charges(job), strict=True)
+                if any(old and new and old.usage != new.usage for old, new in pairs):
+                    self._replace(job, job.gang, job.standing)
         if not self._refile:
             return
         self._refile = False
@@ -115,7 +124,8 @@ class SchedulerCache:
             if job.standing.hold:
                 self.unschedulable.note(CacheEvent.RULES_CHANGED)
 
-    def charge_of(self, job: Entry, members: Members) -> Charge:
+    def charge_of(self, job: Entry, members: Members, beside: Collection[str]) -> Charge:
+        """`beside` has the nodes of the job's other pods, if it has any."""
         places: dict[str, list[Place]] = defaultdict(list)
         resized, own_size = job.standing.resized, []
         for slot, place in members.items():
@@ -127,23 +137,7 @@ class SchedulerCache:
         for slot, place in own_size:
             task = next(task for task in job.gang.tasks if task.name == slot.task)
             tasks.append((task.resized(resized[slot]), [place]))
-        return self.charge_for(job, tasks)
-
-    def charge_for(self, job: Entry, tasks: Iterable[tuple[GangTask, list[Place]]]) -> Charge:
-        pod_sets, amounts = [], Amounts()
-        usage: list[tuple[Hashable, Amounts]] = []
-        for task, places in tasks:
-            if places:
-                pod_sets.append(self.cluster.pod_set(job.key, task, places))
-                own = self.cluster.amounts(task.shape, places)
-                amounts = plus(amounts, own) if amounts else own
-                counted = plus(own, dict(task.limits), len(places)) if task.limits else own
-                if not job.standing.pods_exist:
-                    usage.append((QuotaAccount(job.gang.namespace, task.scope), counted))
-        usage.append((job.filing.queue, amounts))
-        if job.filing.group:
-            usage.append((job.filing.group, amounts))
-        return Charge(tuple(pod_sets), tuple(usage), amounts)
+        return charge_for(self.cluster, job, tasks, beside)
 
     def _put_pod(self, obj: Json, present: bool) -> None:
         old, new = self.foreign.put(obj, present=present)
@@ -179,13 +173,18 @@ class SchedulerCache:
             return Filing(
                 key, priority, may_preempt, None, None, NodeRestrictions(), order, problem
             )
-        spec, group = queue.spec, None
-        if spec.fair_share:
-            by_group = spec.fair_share == "group" and gang.group
-            group = GroupAccount(key, by_group or gang.namespace)
+        spec, group, submitter = queue.spec, None, gang.submitter
+        if spec.fair_share in ("group", "namespace", "user"):
+            names = {"group": gang.group, "user": submitter}
+            group = GroupAccount(key, names.get(spec.fair_share) or gang.namespace)
         sla = spec.sla if gang.sla is None else gang.sla
-        order = spec.order or order
-        return Filing(key, priority, may_preempt, group, sla, queue.restrictions, order, problem)
+        order, restrictions = spec.order or order, queue.restrictions
+        accounts = accounts_of(
+            queue, group, submitter, protected=is_ever_protected(gang.preemption)
+        )
+        return Filing(
+            key, priority, may_preempt, group, sla, restrictions, order, problem, accounts
+        )
 
     def _replace(self, old: Entry | None, gang: Gang, standing: Standing) -> Entry:
         if old is None or (old.gang is not gang and old.gang.tasks != gang.tasks):
@@ -193,8 +192,7 @@ class SchedulerCache:
         job = self.jobs[gang.key] = Entry(gang.key, gang, standing, self._filing(gang, standing))
         # An estimate binds only a job that can be made to give way.
         job.length = job.limit if has_protections(gang.preemption) else job.expected_length
-        job.running = self.charge_of(job, standing.members) if standing.members else None
-        job.leaving = self.charge_of(job, standing.leaving) if standing.leaving else None
+        job.running, job.leaving = self._charges(job)
         if job.running or (old and old.running):
             self.projections.note_job(job.key, old.running if old else None)
         if old is None:
@@ -211,11 +209,21 @@ class SchedulerCache:
             )
             self._recharge((old.running, old.leaving), (job.running, job.leaving), only_grew)
             if before.hold and before.hold != standing.hold:
-                self.unschedulable.note(CacheEvent.RULES_CHANGED)
+                taken_up = before.hold.items() <= standing.members.items()
+                event = CacheEvent.HOLD_TAKEN_UP if taken_up else CacheEvent.RULES_CHANGED
+                self.unschedulable.note(event)
             if before.members and not standing.members:
                 self.backfilled.pop(job.key, None)
         self._enrol(job)
         return job
+
+    def _charges(self, job: Entry) -> tuple[Charge | None, Charge | None]:
+        """Those of the job's members, and of its leaving pods."""
+        members, leaving = job.standing.members, job.standing.leaving
+        running = self.charge_of(job, members, ()) if members else None
+        if not leaving:
+            return running, None
+        return running, self.charge_of(job, leaving, {place.node for place in members.values()})
 
     def _enrol(self, job: Entry) -> None:
         standing = job.standing
@@ -224,6 +232,8 @@ class SchedulerCache:
             self.running.add(job)
         if job.leaving:
             self.leaving[job.key] = job
+        if (job.running or job.leaving) and depends_on_nodes(job):
+            self._charged_by_node[job.key] = job
         if standing.preemptions or standing.pods_exist:
             self.expected[job.key] = job
         job.want = job.find_want(self.cluster)
@@ -240,6 +250,7 @@ class SchedulerCache:
             self.unschedulable.note_emptied(job_class)
         if job.running:
             self.running.remove(job)
+        self._charged_by_node.pop(job.key, None)
         for index in (self.leaving, self.holding, self.stranded, self.expected):
             index.pop(job.key, None)
 

@@ -8,8 +8,8 @@ from operator import attrgetter
 from typing import NamedTuple
 
 from scheduler.core.jobs import Entry, Filing, Want
-from scheduler.core.model.resources import Amounts, plus, total
 from scheduler.core.orders import Order
+from scheduler.core.protections import is_ever_protected
 
 _ARRIVAL = attrgetter("arrival")
 
@@ -23,8 +23,6 @@ class EquivalenceClass:
     key: Hashable
     filing: Filing
     want: Want
-    demand: Amounts
-    """The most that one of its jobs could still take."""
     tier: float
     steady: bool
     """Its jobs rank by tier and arrival alone, whatever the time."""
@@ -99,21 +97,20 @@ class PendingJobs:
             job.standing.pods_exist,
             gang.reservation,
             gang.preemption.delay,
+            job.standing.evicts_from,
+            gang.in_turn,
+            is_ever_protected(gang.preemption),
             job.length == math.inf,
             job.key if job.running else None,
             order.kind(job),
         )
         job_class = self.classes.get(key)
         if job_class is None:
-            demand = total(
-                plus({}, task_request.shape.amounts, task_request.maximum)
-                for task_request in want.request.tasks
-            )
             filing = job.filing
             plain = type(order).rank is Order.rank
             steady = plain and filing.group is None and filing.sla is None
             job_class = self.classes[key] = EquivalenceClass(
-                key, filing, want, demand, order.tier(job), steady
+                key, filing, want, order.tier(job), steady
             )
         job.want = want._replace(request=job_class.want.request)
         self._class_of[job] = job_class

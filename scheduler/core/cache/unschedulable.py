@@ -8,12 +8,15 @@ import math
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from enum import Enum, auto
-from typing import NamedTuple
 
 from scheduler.core.cache.pending import EquivalenceClass
 from scheduler.core.cache.running import Running
 from scheduler.core.model.resources import Amounts
 from scheduler.core.placement import Cluster, PlacementRequest
+
+_MANY_CLASSES = 32
+_SEARCH_PERIOD = 30.0
+"""With many classes waiting, a failed search for victims is repeated only this often."""
 
 
 class CacheEvent(Enum):
@@ -22,6 +25,8 @@ class CacheEvent(Enum):
     RULES_CHANGED = auto()
     """A policy object, a quota's use or a hold has changed, which may help any job."""
     ROOM_RELEASED = auto()
+    HOLD_TAKEN_UP = auto()
+    """No room came free, but there is one more job to evict."""
 
 
 @dataclass(slots=True)
@@ -32,10 +37,10 @@ class TurnFailure:
     no_victims: bool = False
     limited: bool | None = None
     """A quota or cap was in its way, so a release on any node may help."""
-    beyond_reclaim: bool | None = None
-    """It would not fit even with all that the queues above their shares have."""
     retry_at: float = math.inf
     """When time alone could give it victims."""
+    deferred: bool = False
+    """It waits for run limits rather than evict, so any start may change its mind."""
     inconclusive: bool = False
     """The search for victims must be made again in the next pass, whatever has changed."""
 
@@ -43,19 +48,12 @@ class TurnFailure:
         self.retry_at = min(self.retry_at, at)
 
 
-class Overuse(NamedTuple):
-    """The queues above their shares, with figures that change whenever a right to reclaim may."""
-
-    queues: list[str]
-    figures: object
-
-
 @dataclass(slots=True)
 class _Findings:
     no_room: bool = False
     no_victims: bool = False
     limited: bool = False
-    beyond_reclaim: bool = False
+    deferred: bool = False
     retry_at: float = math.inf
     reach: int | None = None
     last_reach: int = 0
@@ -70,8 +68,9 @@ class UnschedulableJobs:
         self._running = running
         self._findings: dict[EquivalenceClass, _Findings] = {}
         self._events: set[CacheEvent] = set()
-        self._overuse: Overuse | None = None
+        self._overuse: object = None
         self._expires_at = math.inf
+        self._next_period = 0.0
 
     def note(self, event: CacheEvent) -> None:
         self._events.add(event)
@@ -91,11 +90,12 @@ class UnschedulableJobs:
             return
         found.no_room |= failure.no_room
         if failure.no_victims:
-            found.no_victims = not failure.inconclusive
+            found.no_victims = True
+            if failure.inconclusive:
+                self._search_again(found)
         if failure.limited is not None:
             found.limited = failure.limited
-        if failure.beyond_reclaim is not None:
-            found.beyond_reclaim = failure.beyond_reclaim
+        found.deferred |= failure.deferred
         found.retry_at = min(found.retry_at, failure.retry_at)
 
     def expire_at(self, time: float) -> None:
@@ -145,16 +145,18 @@ class UnschedulableJobs:
     def requeue(
         self,
         now: float,
-        overuse_now: Callable[[], Overuse | None],
-        within_share: Callable[[EquivalenceClass], bool],
+        overuse_now: Callable[[], object],
         *,
         room_is_lent: bool,
     ) -> None:
         """Drop each finding that the events since the last call could have made untrue.
 
-        `room_is_lent` says that some running job may have to give way whatever its priority.
+        `overuse_now` gives None if no queue is above its share, and else figures that change
+        whenever a right to reclaim may. `room_is_lent` says that some running job or hold may
+        have to give way whatever its priority.
         """
         cluster, events = self._cluster, self._events
+        self._next_period = (now // _SEARCH_PERIOD + 1) * _SEARCH_PERIOD
         changes, self._events = cluster.take_changes(), set()
         expired = CacheEvent.RULES_CHANGED in events or now >= self._expires_at
         everything = changes.everything or expired
@@ -169,22 +171,16 @@ class UnschedulableJobs:
         overuse = overuse_now() if self._findings else None
         before, self._overuse = self._overuse, overuse
         reshared = overuse is not None and (released or overuse != before)
-        same_lenders = bool(overuse and before and overuse.queues == before.queues) and not released
+        taken_up = CacheEvent.HOLD_TAKEN_UP in events
         freed = {} if changes.rows is None else cluster.now.most_on(changes.rows)
         for job_class, found in self._findings.items():
             if (changes.pods or changes.storage) and changes.reopen(job_class.want.request):
                 found.no_room = found.no_victims = False
                 found.reach = None if changes.storage else found.reach
-            if (
-                found.retry_at <= now
-                or not found.no_victims
-                or (
-                    reshared
-                    and not (same_lenders and found.beyond_reclaim)
-                    and within_share(job_class)
-                )
-            ):
-                found.no_victims, found.retry_at = False, math.inf
+            if reshared or taken_up or (found.deferred and changes.pods):
+                self._search_again(found)
+            if found.retry_at <= now or not found.no_victims:
+                found.no_victims, found.deferred, found.retry_at = False, False, math.inf
             if not released or found.reach == 0:
                 continue
             request, filing = job_class.want.request, job_class.filing
@@ -192,13 +188,20 @@ class UnschedulableJobs:
                 (found.limited or _could_use(request, freed)) and cluster.now.covers(request.least)
             )
             more_victims = found.no_victims and (
-                room_is_lent or self._running.any_below(filing.queue, filing.priority)
+                room_is_lent or self._running.any_yield(filing.queue, filing.priority)
             )
             if (more_room or more_victims) and (
                 found.limited or cluster.may_help(changes, request)
             ):
                 found.no_room &= not more_room
-                found.no_victims &= not more_victims
+                if more_victims:
+                    self._search_again(found)
+
+    def _search_again(self, found: _Findings) -> None:
+        if len(self._findings) > _MANY_CLASSES:
+            found.retry_at = min(found.retry_at, self._next_period)
+        else:
+            found.no_victims = False
 
 
 def _could_use(request: PlacementRequest, freed: Amounts) -> bool:

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Mapping
 
-from scheduler.core.jobs import GroupAccount
+from scheduler.core.policy.accounts import GroupAccount
 
 _FORGOTTEN = 1e-9
 

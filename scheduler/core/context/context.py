@@ -2,21 +2,24 @@
 
 import math
 from bisect import bisect_left
-from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
-from scheduler.core.accounting import AccountUsage, Charge, ResourceState
+from scheduler.core.accounting import Charge, ResourceState
 from scheduler.core.cache.cache import SchedulerCache
+from scheduler.core.cache.charges import charge_for
 from scheduler.core.cache.pending import EquivalenceClass
 from scheduler.core.cache.usage import dominant_share
+from scheduler.core.context.demand import demand_of
 from scheduler.core.context.limits import Headroom, clamp_to_limits, headrooms
-from scheduler.core.context.shares import Shares
-from scheduler.core.jobs import Entry, GroupAccount, Want
-from scheduler.core.model.resources import Amounts
-from scheduler.core.placement import Placement, PlacementRequest
+from scheduler.core.context.regional import place_within
+from scheduler.core.context.shares import Share, Shares
+from scheduler.core.jobs import Entry, want_of
+from scheduler.core.model.resources import Amounts, counted_as, plus, total, with_any_gpu
+from scheduler.core.placement import NodeCapacity, Placement, PlacementRequest
+from scheduler.core.policy.accounts import GroupAccount
 from scheduler.core.policy.queues import Queue
 from scheduler.core.policy.reservations import Reservation
 
@@ -25,11 +28,6 @@ Rank = tuple[Any, ...]
 _SMALL_CLASS = 256
 _LOOK_AHEAD = 60.0
 """Present use counts as this many seconds of past use, so that equal groups take turns."""
-
-
-def want_of(job: Entry) -> Want:
-    assert job.want is not None
-    return job.want
 
 
 class SchedulingContext:
@@ -43,7 +41,7 @@ class SchedulingContext:
         self.cluster = cache.cluster
         self.now = now
         self.holds = {
-            key: cache.charge_of(job, job.standing.hold)
+            key: cache.charge_of(job, job.standing.hold, job.nodes)
             for key, job in cache.holding.items()
             if all(self.cluster.has_node(place.node) for place in job.standing.hold.values())
         }
@@ -121,11 +119,29 @@ class SchedulingContext:
         ]
 
     def headrooms(self, job: Entry, states: Sequence[ResourceState]) -> list[Headroom]:
-        return [headroom for state in states for headroom in headrooms(self.cache, job, state)]
+        return [h for state in states for h in headrooms(self.cache, job, state, self._share_of)]
+
+    def clamp(
+        self, job: Entry, request: PlacementRequest, limits: Sequence[Headroom]
+    ) -> PlacementRequest | None:
+        return clamp_to_limits(self.cluster, want_of(job), request, limits)
 
     def fits(self, job: Entry, request: PlacementRequest, state: ResourceState) -> bool:
-        allowed = clamp_to_limits(want_of(job), request, self.headrooms(job, [state]))
-        return allowed is not None and self.cluster.fits(allowed, state.capacity)
+        return self.fits_within(job, request, self.headrooms(job, [state]), state)
+
+    def fits_within(
+        self,
+        job: Entry,
+        request: PlacementRequest,
+        limits: Sequence[Headroom],
+        state: ResourceState,
+    ) -> bool:
+        allowed = self.clamp(job, request, limits)
+        if allowed is None or not self.cluster.fits(allowed, state.capacity):
+            return False
+        return all(limit.region is None for limit in limits) or bool(
+            place_within(self.cluster, job, allowed, limits, [state.capacity], surplus=False)
+        )
 
     def find(
         self,
@@ -134,22 +150,53 @@ class SchedulingContext:
         worlds: Sequence[ResourceState],
         *,
         surplus: bool = True,
+        limits: Sequence[Headroom] = (),
+        sparing: NodeCapacity | None = None,
     ) -> Placement | None:
-        """Places for the job that are free, and within its limits, in all the states."""
-        allowed = clamp_to_limits(want_of(job), request, self.headrooms(job, worlds))
+        """Places that are free in all the states, within the job's own limits and these."""
+        limits = [*self.headrooms(job, worlds), *limits]
+        if (allowed := self.clamp(job, request, limits)) is None:
+            return None
         capacities = [state.capacity for state in worlds]
-        return self.cluster.place(allowed, capacities, surplus=surplus) if allowed else None
+        return place_within(
+            self.cluster, job, allowed, limits, capacities, surplus=surplus, sparing=sparing
+        )
 
     def charge(self, job: Entry, placement: Placement) -> Charge:
-        return self.cache.charge_for(job, zip(want_of(job).tasks, placement, strict=True))
+        tasks = zip(want_of(job).tasks, placement, strict=True)
+        return charge_for(self.cluster, job, tasks, job.nodes)
+
+    def need(self, job: Entry, request: PlacementRequest) -> Amounts:
+        """About what the request's minimum would be charged, wherever it goes."""
+        tasks, cluster = request.tasks, self.cluster
+        if job.gang.exclusive and (found := cluster.place(request, [cluster.base], surplus=False)):
+            return self.charge(job, found).amounts
+        if len(tasks) == 1:
+            return plus({}, cluster.cost(tasks[0].shape), request.minimum)
+        minima = total(plus({}, cluster.cost(task.shape), task.minimum) for task in tasks)
+        least = with_any_gpu(request.least)
+        return least | {name: max(amount, least.get(name, 0)) for name, amount in minima.items()}
+
+    def contention(
+        self, job: Entry, request: PlacementRequest, state: ResourceState
+    ) -> tuple[set[str], set[str]]:
+        """The resources that keep the job from starting, and those that do on some nodes."""
+        certain, possible = self.cluster.regions.shortages(request, state.capacity)
+        for limit in self.headrooms(job, [state]):
+            for name, left in limit.left.items():
+                if limit.region is not None:
+                    possible.add(name)
+                elif not self.clamp(job, request, [limit._replace(left={name: left})]):
+                    certain.add(name)
+        return counted_as(certain), counted_as(possible | certain)
 
     def reach(self, job_class: EquivalenceClass) -> int:
         """The nodes that could serve the class, as bits; 0 if its jobs could never start."""
         return self.cache.unschedulable.reach(job_class, self._find_reach)
 
     def _find_reach(self, job_class: EquivalenceClass) -> int:
-        request = job_class.want.request
-        possible = self.fits(job_class.jobs[0], request, self.cache.base)
+        job, request, base = job_class.jobs[0], job_class.want.request, self.cache.base
+        possible = self.fits_within(job, request, self._listed_limits(job, base), base)
         return self.cluster.reach(request) if possible else 0
 
     @cached_property
@@ -163,18 +210,33 @@ class SchedulingContext:
 
     @cached_property
     def shares(self) -> Shares:
-        cache = self.cache
-        demand = AccountUsage({key: cache.now.of(key) for key in cache.policies.tree.queues})
-        waiting: dict[str, Amounts] = defaultdict(lambda: defaultdict(int))
-        for job_class in cache.pending.classes.values():
-            if self.reach(job_class):
-                amounts, number = waiting[job_class.filing.queue], len(job_class.jobs)
-                for name, amount in job_class.demand.items():
-                    amounts[name] += amount * number
-        demand.book(tuple(waiting.items()), 1)
-        for key, charge in self.holds.items():
-            demand.book(((cache.jobs[key].filing.queue, charge.amounts),), 1)
-        return Shares(cache, demand)
+        cache, settled = self.cache, self.settled
+        waiting = [each.jobs for each in cache.pending.classes.values() if self.reach(each)]
+        waiting += [[job] for job in cache.holding.values() if job.want and not job.filing.problem]
+        # A holder's demand is all that it wants, so its hold must not count against its limits.
+        limited = ResourceState(dict(settled.used), settled.capacity)
+        for charge in self.holds.values():
+            limited.book(charge.usage, -1)
+        waiting.sort(key=lambda jobs: (not jobs[0].standing.hold, jobs[0].arrival))
+        demand = demand_of(cache, waiting, lambda job: self._listed_limits(job, limited))
+        return Shares(cache, demand, self.use_of)
+
+    @cached_property
+    def any_above_share(self) -> bool:
+        """Whether some queue was above a share when this was first asked."""
+        return self.contested and any(
+            self.shares.above(queue, self.settled)
+            or any(self.shares.above_in_pools(queue, self.settled))
+            for queue in self.shares.deserved
+            if queue.parent
+        )
+
+    def _share_of(self, queue: Queue) -> Share:
+        return queue.listed_share or self.shares.deserved[queue]
+
+    def _listed_limits(self, job: Entry, state: ResourceState) -> list[Headroom]:
+        """The job's limits without those that follow from shares, to work those out with."""
+        return list(headrooms(self.cache, job, state, lambda queue: queue.listed_share))
 
     def half_life(self, queue_key: str) -> float:
         queue = self.cache.policies.tree.queues.get(queue_key)

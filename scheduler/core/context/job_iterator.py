@@ -24,8 +24,8 @@ class Turn:
     backfill: bool = False
     """An identical but longer job, which ranks ahead, has already failed."""
     served: bool = False
-    hopeless: bool = False
-    """Set by a search for victims: it would not fit even without every candidate."""
+    in_vain: bool = False
+    """It has room, but a waiting job would take that back at once."""
     shorter_than: float | None = None
     """Set by an action: an identical job that ends within this many seconds could start."""
     failure: TurnFailure = field(default_factory=TurnFailure)
@@ -149,8 +149,9 @@ def _shortlists(
     for job_class, (limited, known_reach, last_reach) in zip(blocked, obstacles, strict=True):
         if not job_class.want.surplus and known_reach != 0:
             reach = last_reach or context.reach(job_class)
-            namespace = job_class.jobs[0].gang.namespace
-            rivals[job_class.filing.queue, namespace, limited, reach].append(job_class)
+            filing, namespace = job_class.filing, job_class.jobs[0].gang.namespace
+            limits = filing.accounts if limited else None
+            rivals[filing.queue, namespace, limits, reach].append(job_class)
     return [
         sorted((job_class for job_class in classes if job_class.steady), key=context.best_rank)[
             :most

@@ -1,21 +1,40 @@
-"""Hard limits on a job: queue capabilities, other queues' guarantees and ResourceQuotas."""
+"""Hard limits on a job: caps of queues, pools and users, others' guarantees, and ResourceQuotas."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from itertools import accumulate
 from typing import NamedTuple
 
 from scheduler.core.accounting import ResourceState
 from scheduler.core.cache.cache import SchedulerCache
-from scheduler.core.jobs import Entry, Want
+from scheduler.core.jobs import Entry, Footprint, Want
 from scheduler.core.model.gang import GangTask
-from scheduler.core.model.pod_shape import PodShape
+from scheduler.core.model.node_affinity import Constraints, Toleration
 from scheduler.core.model.quotas import Quota, QuotaAccount
-from scheduler.core.model.resources import GPU, PLUGIN_GPU, Amounts, plus, total
-from scheduler.core.placement import PlacementRequest
+from scheduler.core.model.resources import (
+    ANY_GPU,
+    JOBS,
+    PLUGIN_GPU,
+    Amounts,
+    as_limit,
+    plus,
+    total,
+    with_any_gpu,
+)
+from scheduler.core.placement import EVERYWHERE, Cluster, Eligibility, PlacementRequest, Region
+from scheduler.core.policy.accounts import Account, AccountKind
 from scheduler.core.policy.queues import Queue
 
 CAPABILITY = "QueueCapabilityExceeded"
+POOL = "PoolCapabilityExceeded"
+USER = "UserCapabilityExceeded"
+RUNNING_JOBS = "TooManyRunningJobs"
+BORROWING = "MayNotBorrow"
 QUOTA = "QuotaExceeded"
 GUARANTEE = "GuaranteedToOthers"
+SHARE = "Share"
+"""Not a reason to wait: it bounds what a job reclaims, and how far it grows before others."""
+
+ShareOf = Callable[[Queue], Mapping[str, float]]
 
 
 class Headroom(NamedTuple):
@@ -23,60 +42,101 @@ class Headroom(NamedTuple):
 
     reason: str
     name: str
+    """The key of the queue or of the ResourceQuota."""
     hard: Amounts
     left: Amounts
+    part: str = ""
+    """The pool or the submitter that it is for."""
     quota: Quota | None = None
-    gpu_cost: Callable[[PodShape], int] | None = None
-    """Set if it limits the GPUs that Muster assigns."""
+    region: Region | None = None
+    """Set if what the job takes from it depends on where its pods go: only these nodes count."""
 
-    def cost(self, task: GangTask) -> Amounts:
-        """What one pod of the role takes from it."""
-        amounts = task.shape.amounts
-        if self.gpu_cost and (thousandths := self.gpu_cost(task.shape)):
-            amounts = amounts | {GPU: thousandths}
+    @property
+    def key(self) -> tuple[str, str, str]:
+        return self.reason, self.name, self.part
+
+    def cost(self, cluster: Cluster, task: GangTask) -> Amounts:
+        """The most that one pod of the task takes from it, exclusive use aside."""
+        amounts = cluster.cost(task.shape)
         if self.quota is None:
             return amounts
         return amounts | dict(task.limits) if self.quota.covers(task.scope) else {}
 
 
-def headrooms(cache: SchedulerCache, job: Entry, state: ResourceState) -> Iterator[Headroom]:
+def headroom(
+    reason: str, name: str, hard: Mapping[str, float], used: Amounts, part: str = ""
+) -> Headroom:
+    whole = {resource: int(amount) for resource, amount in hard.items()}
+    return Headroom(reason, name, whole, _left(whole, used), part)
+
+
+def headrooms(
+    cache: SchedulerCache, job: Entry, state: ResourceState, share_of: ShareOf
+) -> Iterator[Headroom]:
     tree, namespace = cache.policies.tree, job.gang.namespace
     lineage = tree.queues[job.filing.queue].lineage
     for queue in lineage:
         if hard := queue.spec.capability:
-            yield _limit(cache, CAPABILITY, queue.key, hard, queue.usage(state))
+            yield from applied(
+                cache, job, headroom(CAPABILITY, queue.key, hard, queue.usage(state))
+            )
+    if any(job.filing.accounts):
+        yield from _of_accounts(cache, job, state, share_of)
     quotas = {} if job.standing.pods_exist else cache.policies.quotas.get(namespace, {})
     for quota in quotas.values():
         scopes = [scope for scope in cache.scopes[namespace] if quota.covers(scope)]
-        used = total(state.of(QuotaAccount(namespace, scope)) for scope in scopes)
-        yield _limit(cache, QUOTA, f"{namespace}/{quota.name}", quota.hard, used, quota)
+        used = with_any_gpu(total(state.of(QuotaAccount(namespace, scope)) for scope in scopes))
+        hard = as_limit(quota.hard)
+        yield Headroom(QUOTA, f"{namespace}/{quota.name}", hard, _left(hard, used), quota=quota)
     if tree.guaranteed:
-        yield from _beside_guarantees(cache, lineage, state)
+        yield from _beside_guarantees(cache, job, lineage, state)
 
 
-def _limit(
-    cache: SchedulerCache,
-    reason: str,
-    name: str,
-    hard: Amounts,
-    used: Amounts,
-    quota: Quota | None = None,
-) -> Headroom:
-    """A limit on the device plugin's GPUs covers Muster's too, unless those have their own."""
-    left, cost = _left(hard, used), cache.cluster.gpu_cost
-    if GPU in hard:
-        return Headroom(reason, name, hard, left, quota, cost)
-    if PLUGIN_GPU not in hard or not (used.get(GPU) or cache.cluster.allocatable.get(GPU)):
-        return Headroom(reason, name, hard, left, quota)
-    spare = 1000 * left[PLUGIN_GPU] - used.get(GPU, 0)
-    return Headroom(
-        reason,
-        name,
-        hard | {GPU: 1000 * hard[PLUGIN_GPU]},
-        left | {GPU: spare, PLUGIN_GPU: spare // 1000},
-        quota,
-        lambda shape: cost(shape) + 1000 * shape.amounts.get(PLUGIN_GPU, 0),
-    )
+def applied(
+    cache: SchedulerCache, job: Entry, limit: Headroom, region: Region = EVERYWHERE
+) -> Iterator[Headroom]:
+    """The limit on use in a region as it bears on the job, unless the job cannot go there."""
+    if region != EVERYWHERE:
+        reach = region_of(cache.cluster, job.footprint, limit.left)
+        if not reach & region:
+            return
+        if reach & ~region:
+            limit = limit._replace(region=region)
+    yield limit._replace(region=region) if job.gang.exclusive else limit
+
+
+def region_of(cluster: Cluster, footprint: Footprint, resources: Collection[str]) -> Region:
+    """The nodes on which a job can use any of these resources."""
+    asking = [each for each in footprint if not each.resources.isdisjoint(resources)]
+    region = 0
+    for each in asking or footprint:
+        region |= cluster.regions.of(each)
+    return region
+
+
+def _of_accounts(
+    cache: SchedulerCache, job: Entry, state: ResourceState, share_of: ShareOf
+) -> Iterator[Headroom]:
+    accounts, queues = job.filing.accounts, cache.policies.tree.queues
+    for account in accounts.whole:
+        if isinstance(account, Account):
+            queue, by_user = queues[account.queue], account.kind is AccountKind.USER
+            reason = USER if by_user else BORROWING
+            if hard := queue.spec.user_capability if by_user else share_of(queue):
+                limit = headroom(reason, queue.key, hard, state.of(account), account.name)
+                yield from applied(cache, job, limit)
+    for account in () if job.running else accounts.counts:
+        spec = queues[account.queue].spec
+        most = spec.user_max_running_jobs if account.name else spec.max_running_jobs
+        if most is not None:
+            used = state.of(account)
+            yield headroom(RUNNING_JOBS, account.queue, {JOBS: most}, used, account.name)
+    for queue in queues[job.filing.queue].lineage:
+        for pool in queue.spec.pools:
+            if pool.capability:
+                used = state.of(Account(AccountKind.POOL, queue.key, pool.name))
+                limit = headroom(POOL, queue.key, pool.capability, used, pool.name)
+                yield from applied(cache, job, limit, cache.cluster.regions.of(pool.nodes))
 
 
 def _left(hard: Amounts, used: Amounts) -> Amounts:
@@ -84,46 +144,90 @@ def _left(hard: Amounts, used: Amounts) -> Amounts:
 
 
 def _beside_guarantees(
-    cache: SchedulerCache, lineage: Sequence[Queue], state: ResourceState
+    cache: SchedulerCache, job: Entry, lineage: Sequence[Queue], state: ResourceState
 ) -> Iterator[Headroom]:
-    """What is left under each ceiling once other queues' unused guarantees are set aside."""
+    """What is left, of each cap and of the nodes, once others' unused guarantees are set aside."""
+    root, unused = lineage[-1], _unused_guarantees(lineage[-1], state)
+
+    def beside(queue: Queue, name: str, free: int, owners: Collection[Queue]) -> Iterator[Headroom]:
+        promised = sum(unused[each].get(name, 0) for each in owners)
+        own = sum(unused[each].get(name, 0) for each in owners if each in lineage)
+        if promised > own:
+            left = max(0, free - promised) + own
+            yield Headroom(GUARANTEE, queue.key, {name: max(0, free)}, {name: left})
+
+    for queue in lineage[1:]:
+        inner = [each for each in unused if queue in each.lineage[1:]]
+        for name, free in _left(queue.spec.capability, queue.usage(state)).items():
+            for limit in beside(queue, name, free, inner):
+                yield from applied(cache, job, limit)
+    for name in sorted({name for amounts in unused.values() for name in amounts}):
+        kept_on = {q: _guaranteed_on(cache, q, name) for q in unused if name in unused[q]}
+        regions = {region for each in kept_on.values() for region in each}
+        anywhere = 0
+        for region in regions:
+            anywhere |= region
+        for region in sorted(regions | {anywhere}):
+            owners = [q for q, each in kept_on.items() if any(not r & ~region for r in each)]
+            free = cache.cluster.regions.free(name, region, state.capacity)
+            for limit in beside(root, name, free, owners):
+                yield from applied(cache, job, limit, region)
+
+
+def _unused_guarantees(root: Queue, state: ResourceState) -> dict[Queue, Amounts]:
+    """For each queue, the part that neither it nor its children use or are guaranteed."""
     unused: dict[Queue, Amounts] = {}
     committed: dict[Queue, Amounts] = {}
-    root = lineage[-1]
-    for queue in reversed(list(root.subtree())):
+    for queue in reversed(list(root.subtree())[1:]):
         below = total([state.of(queue.key), *(committed[child] for child in queue.children)])
-        promised = {} if queue is root else queue.spec.guarantee
-        unused[queue] = {name: n for name, n in _left(promised, below).items() if n > 0}
-        committed[queue] = plus(below, unused[queue])
-    own: Amounts = {}
-    for queue in lineage:
-        if queue is not lineage[0] and (queue is root or queue.spec.capability):
-            inner = total(unused[each] for each in queue.subtree() if each is not queue)
-            names = [name for name, amount in inner.items() if amount > own.get(name, 0)]
-            free = _left(queue.spec.capability, queue.usage(state))
-            for name in names if queue is root else ():
-                idle = cache.cluster.usable(name, state.capacity)
-                free[name] = min(idle, free.get(name, idle))
-            free = {name: max(0, free[name]) for name in names if name in free}
-            left = {name: max(0, n - inner[name]) + own.get(name, 0) for name, n in free.items()}
-            yield Headroom(GUARANTEE, queue.key, free, left, gpu_cost=cache.cluster.gpu_cost)
-        own = plus(own, unused[queue])
+        if spare := {r: n for r, n in _left(queue.spec.guarantee, below).items() if n > 0}:
+            unused[queue] = spare
+        committed[queue] = plus(below, spare)
+    return unused
+
+
+def _guaranteed_on(cache: SchedulerCache, queue: Queue, name: str) -> list[Region]:
+    """The nodes that an ordinary job of the queue can use; also the tainted, if those are too few.
+
+    Kubernetes lets a pod that requests an extended resource tolerate the taint of that name.
+    """
+    regions, resource = cache.cluster.regions, PLUGIN_GPU if name == ANY_GPU else name
+
+    def tolerating(key: str) -> Region:
+        constraints = Constraints(tolerations=(Toleration(key, None, ""),))
+        return regions.of(Eligibility(constraints, frozenset(), queue.restrictions))
+
+    ordinary = tolerating(resource)
+    enough = regions.free(name, ordinary) >= queue.spec.guarantee[name]
+    return [ordinary] if enough else [ordinary, tolerating("")]
 
 
 def clamp_to_limits(
-    want: Want, request: PlacementRequest, limits: Sequence[Headroom]
+    cluster: Cluster, want: Want, request: PlacementRequest, limits: Sequence[Headroom]
 ) -> PlacementRequest | None:
-    """The request cut to what the limits allow, or None if they do not allow its minimum."""
+    """The request cut to what the limits allow, or None if they do not allow its minimum.
+
+    Limits with a region are left to `place_within`.
+    """
+    limits = [limit for limit in limits if limit.region is None]
     if not limits:
         return request
-    lefts = [headroom.left for headroom in limits]
-    costs = [[headroom.cost(task) for headroom in limits] for task in want.tasks]
+    lefts = [limit.left for limit in limits]
+    if any(left.get(JOBS, 1) <= 0 for left in lefts):
+        return None
+    costs = [[limit.cost(cluster, task) for limit in limits] for task in want.tasks]
     counts = [0] * len(costs)
 
-    def take(index: int, most: int) -> int:
-        most = min(most, request.tasks[index].maximum - counts[index])
+    def take(index: int, wanted: int) -> int:
+        task, has = request.tasks[index], counts[index]
+        most = task.maximum - has
         for cost, left in zip(costs[index], lefts, strict=True):
             most = min([most, *(left[name] // n for name, n in cost.items() if name in left)])
+        if task.gaps and wanted > 0:  # Whole partitions only.
+            sizes = [n - has for n in accumulate(gap.size for gap in task.gaps) if n - has <= most]
+            most = next((n for n in sizes if n >= wanted), max(sizes, default=0))
+        else:
+            most = min(most, wanted)
         if most <= 0:
             return 0
         counts[index] += most
@@ -136,16 +240,13 @@ def clamp_to_limits(
         parts = (n / max(1, left[r]) for cost, left in pairs for r, n in cost.items() if r in left)
         return max(parts, default=0.0)
 
-    if any(
-        take(index, task_request.minimum) < task_request.minimum
-        for index, task_request in enumerate(request.tasks)
-    ):
+    if any(take(index, task.minimum) < task.minimum for index, task in enumerate(request.tasks)):
         return None
     missing = request.minimum - sum(counts)
     for index in sorted(range(len(costs)), key=strain) if missing > 0 else ():
         missing -= take(index, missing)
     if missing > 0:
         return None
-    for index, task_request in enumerate(request.tasks):
-        take(index, task_request.maximum)
+    for index, task in enumerate(request.tasks):
+        take(index, task.maximum)
     return request.capped(counts)

@@ -5,6 +5,7 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from muster.errors import InvalidJob
+from muster.manifests.checks.plugins import plugin_options
 from muster.models.controls import Preemption
 from muster.models.job import Job, QueueScope, Task
 from muster.values.base import Json
@@ -23,6 +24,9 @@ from scheduler.core.model.resources import Amounts, PodSize, pod_limits, size_in
 
 MALFORMED = (ArithmeticError, AttributeError, KeyError, TypeError, ValueError)
 """What reading a malformed Kubernetes object raises."""
+
+NOBODY = "unknown"
+"""The submitter of a job for which none is given."""
 
 _PREEMPTABLE = "volcano.sh/preemptable"
 _SPEC_FIELDS = (
@@ -49,6 +53,10 @@ _JOB_FIELDS = (
     "volumes",
 )
 _NO_TERMS = Preemption()
+_LEADERS = "muster.sh/leaders"
+_IN_TURN = "muster.sh/in-turn"
+"""With `_LEADERS`, what a scheduling view keeps of the job's plugins and of its sweep."""
+_LEADING_ROLES = ("master", "chief", "head")
 
 
 class GangTask(NamedTuple):
@@ -62,6 +70,8 @@ class GangTask(NamedTuple):
     limits: tuple[tuple[str, int], ...]
     labels: tuple[tuple[str, str], ...]
     grace: float
+    leaders: int
+    """How many of its first pods the others cannot run without."""
 
     @property
     def size(self) -> PodSize:
@@ -97,12 +107,16 @@ class Gang:
     sla: float | None
     reservation: str | None
     group: str | None
+    exclusive: bool
+    in_turn: bool
+    """Each slot runs separate pieces of work, one after another, as in a sweep."""
+    submitter: str
 
     def labels_of(self, task: GangTask) -> Labels:
         return member_labels(self.namespace, self.name, task.name, task.labels)
 
 
-def gang_of(job: Job) -> Gang:
+def gang_of(job: Job, submitter: str = NOBODY) -> Gang:
     """Raises `InvalidJob`, naming the field, for a constraint that the core cannot evaluate."""
     tasks = tuple(_task_of(job, task) for task in job.tasks)
     classes = [task.scope.priority_class for task in tasks if task.scope.priority_class]
@@ -124,6 +138,9 @@ def gang_of(job: Job) -> Gang:
         sla=job.sla_waiting_time,
         reservation=job.reservation,
         group=job.group,
+        exclusive=bool(job.exclusive),
+        in_turn=_runs_in_turn(job),
+        submitter=submitter,
     )
 
 
@@ -141,6 +158,9 @@ def scheduling_view(job: Job) -> Job:
         for task in job.tasks
     ]
     kept = {name: getattr(job, name) for name in _JOB_FIELDS} | {"preemption": _preemption(job)}
+    leaders = ",".join(f"{task}={count}" for task, count in _leaders(job).items())
+    marks = {_LEADERS: leaders, _IN_TURN: "true" if _runs_in_turn(job) else ""}
+    kept["annotations"] = {key: value for key, value in marks.items() if value} or None
     return Job(**kept, tasks=tasks, run_limit=run_limit, running_estimate=estimate)
 
 
@@ -157,6 +177,7 @@ def _task_of(job: Job, task: Task) -> GangTask:
             limits=tuple(sorted(pod_limits(task.template).items())),
             labels=tuple(sorted(template_labels(job, task).items())),
             grace=30.0 if grace is None else float(grace),
+            leaders=_leaders(job).get(task.name, 0),
         )
         return _shared(gang_task)
     except MALFORMED as error:
@@ -171,6 +192,26 @@ def _shared(task: GangTask) -> GangTask:
 
 def _nonzero(amounts: Amounts) -> tuple[tuple[str, int], ...]:
     return tuple(sorted(item for item in amounts.items() if item[1]))
+
+
+def _leaders(job: Job) -> dict[str, int]:
+    """A framework's master, chief, launcher or head. With none, its first worker leads."""
+    if not job.plugins:
+        marks = (job.annotations or {}).get(_LEADERS, "").split(",")
+        return {task: int(n) for task, _, n in (m.partition("=") for m in marks) if n.isdecimal()}
+    sizes = {task.name: task.replicas for task in job.tasks if task.replicas}
+    leaders: dict[str, int] = {}
+    for options in plugin_options(job).values():
+        named = [options[role] for role in _LEADING_ROLES if options.get(role) in sizes]
+        leaders |= {task: sizes[task] for task in named}
+        if not named and options.get("worker") in sizes:
+            leaders.setdefault(options["worker"], 1)
+    return leaders
+
+
+def _runs_in_turn(job: Job) -> bool:
+    marked = _IN_TURN in (job.annotations or {})
+    return marked or any(map(job.lists_work, job.tasks))
 
 
 def _durations(job: Job) -> tuple[float | None, float | None]:

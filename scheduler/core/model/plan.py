@@ -61,6 +61,8 @@ class Standing:
     """Nodes that have just refused its pods: used only when it fits nowhere else."""
     preemptions: int = 0
     preempted_seconds: float = 0.0
+    checkpointed_at: float | None = None
+    """When it last saved its work. An eviction loses only what it has done since."""
     sequence: int = 0
     """Orders jobs that were submitted at the same instant. After it, their keys do."""
     pods_exist: bool = False

@@ -108,7 +108,7 @@ def shape_of(job: Job, task: Task) -> PodShape:
         for key in set(inter_pod.keys(required=True)).intersection(_PER_POD_LABELS):
             raise ValueError(f"Muster cannot select pods by {key}, which differs within a task")
     partition = task.topology and task.topology.partition
-    levels = _topology_constraint(partition)
+    levels = _topology_constraint(partition) or TopologyConstraint(None, None)
     return _shared(
         PodShape(
             requests=_sorted(requests, need),
@@ -119,8 +119,8 @@ def shape_of(job: Job, task: Task) -> PodShape:
             gates=tuple(gate["name"] for gate in spec.get("schedulingGates") or ()),
             exclusive=bool(job.exclusive),
             topology=_topology_constraint(task.topology),
-            partition=(partition.size, levels) if partition and levels else None,
             unmasked=gpus.UNMASKED in (metadata.get("annotations") or {}),
+            partition=(partition.size, levels) if partition else None,
         )
     )
 
@@ -160,7 +160,22 @@ def template_labels(job: Job, task: Task) -> dict[str, str]:
     if "kubeflow" in plugins:
         marks = {"job-name": job.name, "replica-type": task.name}
         labels = {f"training.kubeflow.org/{key}": value for key, value in marks.items()} | labels
+    if "jobset" in plugins:
+        marks = {"jobset-name": job.name, "replicatedjob-name": task.name}
+        labels = {f"jobset.sigs.k8s.io/{key}": value for key, value in marks.items()} | labels
+    if "lsf" in plugins:
+        labels = {"lsf.ibm.com/jobId": job.name} | labels
     return labels
+
+
+def index_labels(shared: Labels, index: int) -> dict[str, str]:
+    """The labels that tell apart the pods of a task, all of which have the `shared` ones."""
+    keys = ["muster.sh/index", "volcano.sh/task-index"]
+    if "batch.kubernetes.io/job-name" in shared:
+        keys.append("batch.kubernetes.io/job-completion-index")
+    if "training.kubeflow.org/job-name" in shared:
+        keys.append("training.kubeflow.org/replica-index")
+    return dict.fromkeys(keys, str(index))
 
 
 def member_labels(namespace: str, job: str, task: str, own: Iterable[tuple[str, str]]) -> Labels:

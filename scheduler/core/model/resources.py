@@ -14,6 +14,10 @@ Amounts = dict[str, int]
 GPU = "muster.sh/gpu"
 GPU_MEMORY = "muster.sh/gpu-memory"
 PLUGIN_GPU = "nvidia.com/gpu"
+ANY_GPU = "any gpu"
+"""In accounts and limits only: the device plugin's GPUs and Muster's together, in thousandths."""
+JOBS = "running jobs"
+"""In accounts and limits only: a count of jobs."""
 STATUS_LISTS = ("containerStatuses", "initContainerStatuses")
 
 _MILLI = {"cpu", "limits.cpu", GPU}
@@ -44,7 +48,7 @@ def parse_amounts(quantities: Json | None) -> Amounts:
 
 def format_amount(resource: str, amount: int) -> str:
     """The amount as a Kubernetes quantity, exactly."""
-    if resource in _MILLI:
+    if resource in _MILLI or resource == ANY_GPU:
         return f"{amount}m" if amount % 1000 else str(amount // 1000)
     if amount and any(word in resource for word in ("memory", "storage", "hugepages")):
         for suffix, bits in _BINARY:
@@ -53,8 +57,37 @@ def format_amount(resource: str, amount: int) -> str:
     return str(amount)
 
 
+def resource_name(resource: str) -> str:
+    """The name by which users know the resource."""
+    return PLUGIN_GPU if resource == ANY_GPU else resource
+
+
 def format_amounts(amounts: Mapping[str, float]) -> dict[str, str]:
-    return {name: format_amount(name, int(amounts[name])) for name in sorted(amounts)}
+    names = sorted(amounts.keys() - ({PLUGIN_GPU} if ANY_GPU in amounts else set()))
+    return {resource_name(name): format_amount(name, int(amounts[name])) for name in names}
+
+
+def with_any_gpu(amounts: Amounts) -> Amounts:
+    """The amounts as accounts keep them."""
+    if GPU not in amounts and PLUGIN_GPU not in amounts:
+        return amounts
+    return amounts | {ANY_GPU: amounts.get(GPU, 0) + 1000 * amounts.get(PLUGIN_GPU, 0)}
+
+
+def as_limit(amounts: Amounts) -> Amounts:
+    """A limit on the device plugin's GPUs covers Muster's too, unless those have their own."""
+    if GPU in amounts or PLUGIN_GPU not in amounts:
+        return amounts
+    others = {name: amount for name, amount in amounts.items() if name != PLUGIN_GPU}
+    return others | {ANY_GPU: 1000 * amounts[PLUGIN_GPU]}
+
+
+def counted_as(resources: Iterable[str]) -> set[str]:
+    """The names under which shares count these resources."""
+    names = {name.removeprefix("limits.") for name in resources}
+    if names & {GPU, GPU_MEMORY}:
+        names |= {GPU, GPU_MEMORY, ANY_GPU}
+    return names | {ANY_GPU} if PLUGIN_GPU in names else names
 
 
 def plus(base: Mapping[str, int], other: Mapping[str, int], times: int = 1) -> Amounts:

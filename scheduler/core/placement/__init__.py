@@ -4,6 +4,7 @@ from scheduler.core.placement.cluster import Changes, Cluster
 from scheduler.core.placement.config import PlacementConfig
 from scheduler.core.placement.nodes.capacity import NodeCapacity
 from scheduler.core.placement.nodes.pod_set import PlacedPodSet
+from scheduler.core.placement.regions import EVERYWHERE, Eligibility, Region
 from scheduler.core.placement.request import (
     NodeRestrictions,
     NodeSet,
@@ -14,8 +15,10 @@ from scheduler.core.placement.request import (
 from scheduler.core.placement.scores.workload_mix import WorkloadMixState
 
 __all__ = [
+    "EVERYWHERE",
     "Changes",
     "Cluster",
+    "Eligibility",
     "NodeCapacity",
     "NodeRestrictions",
     "NodeSet",
@@ -23,6 +26,7 @@ __all__ = [
     "Placement",
     "PlacementConfig",
     "PlacementRequest",
+    "Region",
     "TaskRequest",
     "WorkloadMixState",
 ]

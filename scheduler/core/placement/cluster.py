@@ -14,9 +14,16 @@ from scheduler.core.model.gpus import INVENTORY, read_inventory
 from scheduler.core.model.node import Node, read_node
 from scheduler.core.model.objection import Objection
 from scheduler.core.model.plan import Place
-from scheduler.core.model.pod_affinity import NAMESPACE, NAMESPACE_NAME
+from scheduler.core.model.pod_affinity import NAMESPACE, NAMESPACE_NAME, Term
 from scheduler.core.model.pod_shape import PodShape, member_labels, read_foreign
-from scheduler.core.model.resources import GPU, GPU_MEMORY, Amounts, format_amounts, plus
+from scheduler.core.model.resources import (
+    GPU,
+    GPU_MEMORY,
+    Amounts,
+    format_amounts,
+    plus,
+    with_any_gpu,
+)
 from scheduler.core.placement.config import PlacementConfig
 from scheduler.core.placement.filters.inter_pod import count_fitting, open_nodes
 from scheduler.core.placement.filters.inventory import NodeInventory
@@ -27,6 +34,7 @@ from scheduler.core.placement.nodes.pod_set import PlacedPodSet, pod_set_of
 from scheduler.core.placement.nodes.pods_by_node import PodsByNode
 from scheduler.core.placement.nodes.table import Ints
 from scheduler.core.placement.nodes.volumes import Storage
+from scheduler.core.placement.regions import Regions
 from scheduler.core.placement.request import (
     NodeSet,
     PartitionGap,
@@ -86,6 +94,7 @@ class Cluster:
         self.base = NodeCapacity(PodsByNode(inventory.namespaces), best_case=True)
         """With only other schedulers' pods: the most that Muster's jobs could have."""
         self.empty = inventory.empty
+        self.regions = Regions(inventory, self.base)
         self.mix = WorkloadMix(inventory)
         self._scoring = Scoring(config.scores, self.mix)
         self.allocatable: Amounts = {}
@@ -190,13 +199,17 @@ class Cluster:
             shape, minimum, len(slots), read, self._affinities.targeting(labels), beside, gaps
         )
 
-    def usable(self, resource: str, capacity: NodeCapacity | None = None) -> int:
-        """How much is free on ready, uncordoned nodes: in this capacity, or else in `base`."""
-        ready = self._table.mask("ready", lambda node: node.ready and not node.cordoned)
-        return int(np.maximum((capacity or self.base).column(resource)[ready], 0).sum())
-
     def has_node(self, name: str) -> bool:
         return self._table.get(name) is not None
+
+    def label(self, name: str, key: str) -> str | None:
+        node = self._table.get(name)
+        return node.labels.get(key) if node else None
+
+    def tasks_matching(self, job: str, term: Term) -> set[str]:
+        """The job's tasks whose pods the term selects."""
+        entries, namespaces = self._affinities.by_job[job], self._inventory.namespaces
+        return {name for name, each in entries.items() if term.matches(each.labels, namespaces)}
 
     def is_in(self, name: str, nodes: NodeSet) -> bool:
         node = self._table.get(name)
@@ -216,17 +229,18 @@ class Cluster:
             )
         return amounts
 
-    def gpu_cost(self, shape: PodShape) -> int:
-        """The most that one pod could count, in thousandths of a GPU, wherever it goes."""
+    def cost(self, shape: PodShape) -> Amounts:
+        """The most that one pod could count against a limit, wherever it goes."""
         if not shape.gpus or shape.gpus.share:
-            return shape.amounts.get(GPU, 0)
+            return with_any_gpu(shape.amounts)
 
         def most(node: Node) -> int:
             suitable = [at for at, gpu in enumerate(node.gpus) if need.suits(gpu)]
             return self._part(shape, node, suitable) if suitable else 0
 
         need = shape.gpus
-        return max(1, int(self._table.numbers(("cost", need), most).max(initial=0)))
+        part = max(1, int(self._table.numbers(("cost", need), most).max(initial=0)))
+        return with_any_gpu(shape.amounts | {GPU: part})
 
     def _part(self, shape: PodShape, node: Node | None, gpus: Sequence[int]) -> int:
         memory = shape.amounts[GPU_MEMORY]
@@ -297,12 +311,12 @@ class Cluster:
         )
 
     def gains(
-        self, request: PlacementRequest, before: NodeCapacity, after: NodeCapacity
+        self, request: PlacementRequest, before: NodeCapacity | None, after: NodeCapacity
     ) -> dict[str, int]:
         """The nodes that take more of the request's pods after than before, and how many more."""
         inventory, gain = self._inventory, np.zeros(self._table.size, np.int64)
         for task in request.tasks:
-            for capacity, sign in ((after, 1), (before, -1)):
+            for capacity, sign in ((after, 1), (before, -1)) if before else ((after, 1),):
                 mask = open_nodes(inventory, request, task, [capacity])
                 gain += sign * count_fitting(
                     inventory, task, mask, [capacity], min(task.maximum, request.minimum)

@@ -1,20 +1,26 @@
 """Both kinds of Queue, read into one tree."""
 
-from collections.abc import Collection, Iterator
+import math
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import TypeVar
 
 from muster.models.job import QueueScope
 from muster.values.base import Json
 from muster.values.duration import parse_duration
 from scheduler.core.accounting import AccountUsage
-from scheduler.core.model.resources import Amounts, parse_amounts, total
+from scheduler.core.model.resources import Amounts, as_limit, parse_amounts, total
 from scheduler.core.model.selectors import Requirement
 from scheduler.core.placement import NodeRestrictions, NodeSet
+from scheduler.core.policy.settings import NodePool, read_job_count, read_pools, read_resource_list
+
+T = TypeVar("T")
 
 ROOT = "root"
 DEFAULT = "default"
 _RUN_LIMITS = ("muster.sh/default-run-limit", "muster.sh/max-run-limit")
+_FAIR_SHARES = ("group", "namespace", "user", "queue")
 _NODE_GROUP = "volcano.sh/nodegroup-name"
 
 
@@ -36,14 +42,25 @@ class QueueSpec:
     restrictions: NodeRestrictions = field(default_factory=NodeRestrictions)
     order: str | None = None
     fair_share: str | None = None
-    """`group` or `namespace`: whose past use orders the queue's jobs."""
+    """Whose past use orders the queue's jobs; or `queue`, for it to order its children."""
     half_life: float | None = None
     sla: float | None = None
     default_run_limit: float | None = None
     max_run_limit: float | None = None
     run_limit_fault: str | None = None
     """Why one of those two cannot be read."""
+    pools: tuple[NodePool, ...] = ()
+    max_running_jobs: int | None = None
+    user_max_running_jobs: int | None = None
+    user_capability: Amounts = field(default_factory=dict)
+    only_preemptable_borrows: bool = False
     warnings: tuple[str, ...] = ()
+
+    @property
+    def counts_users(self) -> bool:
+        """Whether any setting needs each submitter's use."""
+        capped = self.user_max_running_jobs is not None or bool(self.user_capability)
+        return capped or self.fair_share == "user"
 
 
 def queue_key(obj: Json) -> str:
@@ -66,16 +83,19 @@ def read_queue(obj: Json, orders: Collection[str]) -> QueueSpec:
         warnings.append(f"{key}: {value!r} is not one of {', '.join(choices)}")
         return None
 
-    def seconds(key: str) -> float | None:
+    def setting(name: str, read: Callable[[str], T]) -> T | None:
+        key = f"muster.sh/{name}"
         try:
-            return parse_duration(annotations[key]) if key in annotations else None
-        except ValueError as error:
+            return read(str(annotations[key])) if key in annotations else None
+        except (ArithmeticError, ValueError) as error:
             warnings.append(f"{key}: {error}")
             return None
 
     order = choice("muster.sh/order", annotations.get("muster.sh/order"), orders)
     fair_share = annotations.get("muster.sh/fair-share")
-    default_run_limit, max_run_limit = map(seconds, _RUN_LIMITS)
+    default_run_limit = setting("default-run-limit", parse_duration)
+    max_run_limit = setting("max-run-limit", parse_duration)
+    borrowing = annotations.get("muster.sh/borrowing")
     return QueueSpec(
         name=name,
         namespace=namespace or None,
@@ -85,17 +105,22 @@ def read_queue(obj: Json, orders: Collection[str]) -> QueueSpec:
         priority=None if spec.get("priority") is None else int(spec["priority"]),
         priority_class=str(spec.get("priorityClassName") or "") or None,
         reclaimable=spec.get("reclaimable") is not False,
-        capability=parse_amounts(spec.get("capability")),
-        deserved=parse_amounts(spec.get("deserved")),
-        guarantee=parse_amounts((spec.get("guarantee") or {}).get("resource")),
+        capability=as_limit(parse_amounts(spec.get("capability"))),
+        deserved=as_limit(parse_amounts(spec.get("deserved"))),
+        guarantee=as_limit(parse_amounts((spec.get("guarantee") or {}).get("resource"))),
         restrictions=_node_groups(name, spec.get("affinity") or {}),
         order=order or choice("queuePolicy", spec.get("queuePolicy"), orders),
-        fair_share=choice("muster.sh/fair-share", fair_share, ("group", "namespace")),
-        half_life=seconds("muster.sh/fair-share-half-life"),
-        sla=seconds("muster.sh/sla-waiting-time"),
         default_run_limit=default_run_limit or None,
         max_run_limit=max_run_limit or None,
         run_limit_fault=next((each for each in warnings if each.startswith(_RUN_LIMITS)), None),
+        fair_share=choice("muster.sh/fair-share", fair_share, _FAIR_SHARES),
+        half_life=setting("fair-share-half-life", parse_duration),
+        sla=setting("sla-waiting-time", parse_duration),
+        pools=setting("pools", read_pools) or (),
+        max_running_jobs=setting("max-running-jobs", read_job_count),
+        user_max_running_jobs=setting("user-max-running-jobs", read_job_count),
+        user_capability=setting("user-capability", read_resource_list) or {},
+        only_preemptable_borrows=bool(choice("muster.sh/borrowing", borrowing, ("preemptable",))),
         warnings=tuple(warnings),
     )
 
@@ -138,7 +163,24 @@ class Queue:
     def usage(self, accounts: AccountUsage) -> Amounts:
         if not self.children:
             return accounts.of(self.key)
-        return total(accounts.of(queue.key) for queue in self.subtree())
+        return total(accounts.of(queue.key) for queue in self._subtree)
+
+    @cached_property
+    def _subtree(self) -> list["Queue"]:
+        return list(self.subtree())
+
+    @cached_property
+    def listed_share(self) -> dict[str, float]:
+        """Its `deserved`, kept between its guarantee and its cap."""
+        spec = self.spec
+        return {
+            name: min(max(amount, spec.guarantee.get(name, 0)), spec.capability.get(name, math.inf))
+            for name, amount in spec.deserved.items()
+        }
+
+    def branch(self, other: "Queue") -> tuple["Queue", ...]:
+        """Itself and its ancestors, up to but without the first that it shares with the other."""
+        return tuple(each for each in self.lineage if each not in other.lineage)
 
     @cached_property
     def closed(self) -> bool:
@@ -172,7 +214,8 @@ class QueueTree:
             if queue is not self.root:
                 queue.parent = self._parent_of(queue)
                 queue.parent.children.append(queue)
-        for queue in self.root.subtree():
+        self.top_down = list(self.root.subtree())
+        for queue in self.top_down:
             queue.lineage = (queue, *(queue.parent.lineage if queue.parent else ()))
         self.depth = max(len(queue.lineage) for queue in self.queues.values()) - 1
 

@@ -7,6 +7,7 @@ from scheduler.core.cache.cache import SchedulerCache
 from scheduler.core.jobs import Entry
 from scheduler.core.model.disruption import DisruptionBudget, Health, PodHealth
 from scheduler.core.model.plan import Slot
+from scheduler.core.model.pod_shape import index_labels
 
 _UNKNOWN = PodHealth({}, Health.PENDING)
 """In a slot of a task that a damaged record has lost."""
@@ -18,10 +19,16 @@ class JobPods:
     def __init__(self, job: Entry) -> None:
         gang, self._job, self._real = job.gang, job, job.standing.pods or {}
         health = Health.READY if job.standing.pods is None else Health.PENDING
-        self._by_task = {task.name: PodHealth(gang.labels_of(task), health) for task in gang.tasks}
+        queue = {"volcano.sh/queue-name": job.filing.queue.rpartition("/")[2]}
+        self._by_task = {
+            t.name: PodHealth({**queue, **gang.labels_of(t)}, health) for t in gang.tasks
+        }
 
     def at(self, slot: Slot) -> PodHealth:
-        return self._real.get(slot) or self._by_task.get(slot.task, _UNKNOWN)
+        if real := self._real.get(slot):
+            return real
+        labels, health = self._by_task.get(slot.task, _UNKNOWN)
+        return PodHealth({**labels, **index_labels(labels, slot.number)}, health)
 
     def cost(
         self, slots: Iterable[Slot], budgets: Iterable[DisruptionBudget]

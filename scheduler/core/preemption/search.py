@@ -1,187 +1,186 @@
-"""Finds the cheapest victims after whose exit a job fits.
+"""Finds the cheapest allowed victims after whose exit a job fits.
 
-That is NP-hard. A few greedy orders each give a set from which no victim can be spared, and among
-few candidates a bounded exhaustive search then looks for a cheaper one.
+That is NP-hard. The search first finds how bad the worst victim must be. Among those that are no
+worse, greedy orders each give a set from which none can be spared. Where few candidates are left,
+a bounded exhaustive search then finds the best set, or one that the greedy orders missed.
 """
 
-from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
-from itertools import chain, combinations, islice
+from bisect import bisect_left
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from itertools import pairwise
 
 from scheduler.core.accounting import ResourceState
-from scheduler.core.context.context import SchedulingContext
-from scheduler.core.jobs import Entry
-from scheduler.core.model.disruption import DisruptionBudget
-from scheduler.core.placement import PlacementRequest
-from scheduler.core.preemption.victims import Selection, VictimCandidate, cost_of
+from scheduler.core.placement import Cluster, PlacementRequest
+from scheduler.core.preemption.clearing import NodeClearing
+from scheduler.core.preemption.victims import (
+    VictimCandidate,
+    VictimSet,
+    cost_of,
+    leaves_working_jobs,
+)
+
+Victims = Sequence[VictimCandidate]
 
 _FEW_CANDIDATES = 40
-_MOST_COMBINATIONS = 3000
-_MOST_TRIALS = 300
+_FEW_JOBS = 12
+_MOST_TRIALS = 2000
+"""Among few jobs, to find any set. Improving a set gets a tenth as many."""
 _MOST_DOMAINS = 3
 
-_Priced = tuple[str, float, list[VictimCandidate]]
-"""A node, how many pods it costs to clear, and its victims."""
-_MOST_REFUSALS = 256
-"""After so many in a row, a queue is taken to have nothing more to give."""
 
-
-class Pool:
-    """Possible victims, in the orders that every search among them follows."""
+class Search:
+    """One search. `fits` is a quick test of a state; `accepts` has the last word on a set."""
 
     def __init__(
-        self, victims: list[VictimCandidate], allowances: dict[DisruptionBudget, int]
+        self,
+        cluster: Cluster,
+        request: PlacementRequest,
+        state: ResourceState,
+        fits: Callable[[ResourceState], bool],
+        accepts: Callable[[Victims, ResourceState], bool],
+        *,
+        limited: bool,
     ) -> None:
-        self.allowances = allowances
-        self.cheapest = sorted(victims, key=_cheapest)
-        self.roomiest = sorted(self.cheapest, key=lambda v: (not v.task, -v.size / len(v.slots)))
-        self.surplus = sum(victim.task is not None for victim in victims)
-        """How many are surplus pods. They come first in both orders."""
+        """`limited` says that a cap, quota or share is in the job's way."""
+        self._anywhere = limited or request.depends_on_other_pods
+        """Whether victims can help even on nodes that the job will not use."""
+        self._cluster, self._request, self._before = cluster, request, state
+        self._fits, self._accepts = fits, accepts
+        self._state = state.copy()
+        self._released: set[VictimCandidate] = set()
+        self._most_trials = _MOST_TRIALS
 
+    def run(self, candidates: Victims) -> tuple[Victims, ResourceState] | None:
+        """The victims, and the state without them."""
+        candidates = sorted(candidates, key=_cheapest)
+        if len({victim.job for victim in candidates}) > _FEW_JOBS:
+            self._most_trials //= 20
+        ends = [n for n, (a, b) in enumerate(pairwise(candidates), 1) if a.grade != b.grade]
+        ends.append(len(candidates))
+        low = bisect_left(ends, True, key=lambda end: self._suffice(_outermost(candidates[:end])))
+        high, at, best = len(ends), low, None
+        while low < high:
+            if (found := self._among(candidates[: ends[at]])) is None:
+                low = at + 1
+            else:
+                best, worst = found, cost_of(found)[0]
+                high = bisect_left(ends, worst, key=lambda end: candidates[end - 1].grade)
+            at = high - 1 if best is None else (low + high) // 2
+        return None if best is None else (best, self._without(best))
 
-@dataclass(slots=True)
-class Search:
-    """One search for the victims of one job."""
+    def _without(self, victims: Iterable[VictimCandidate]) -> ResourceState:
+        wanted = set(victims)
+        self._state.charge_all([victim.charge for victim in self._released - wanted])
+        self._state.release_all([victim.charge for victim in wanted - self._released])
+        self._released = wanted
+        return self._state
 
-    context: SchedulingContext
-    job: Entry
-    request: PlacementRequest
-    pool: Pool
+    def _suffice(self, victims: Iterable[VictimCandidate]) -> bool:
+        return self._fits(self._without(victims))
 
-    def run(self, emptied: ResourceState) -> Selection | None:
-        """`emptied` is the state without any of the victims, in which the job must fit."""
-        gains = self.context.cluster.gains(
-            self.request, self.context.settled.capacity, emptied.capacity
-        )
-        victims, surplus = self.pool.cheapest, self.pool.surplus
-        best = self._greedy(surplus, gains) if surplus else None
-        best = best or self._greedy(len(victims), gains)
-        if len(victims) > _FEW_CANDIDATES:
-            # Victims elsewhere can only help by freeing quota or lifting a constraint.
-            nearby = (victim for victim in victims if not gains.keys().isdisjoint(victim.nodes))
-            victims = list(islice(nearby, _FEW_CANDIDATES + 1))
-        return self._exhaustive(victims, best) if len(victims) <= _FEW_CANDIDATES else best
+    def _works(self, victims: Victims) -> bool:
+        return self._suffice(victims) and leaves_working_jobs(self._cluster, victims)
 
-    def _start(self) -> Selection:
-        return Selection(self.context.settled.copy(), dict(self.pool.allowances))
+    def _among(self, candidates: Victims) -> Victims | None:
+        cluster, request, before = self._cluster, self._request, self._before.capacity
+        gains = cluster.gains(request, before, self._without(_outermost(candidates)).capacity)
 
-    def _fits(self, selection: Selection) -> bool:
-        return self.context.fits(self.job, self.request, selection.state)
+        def has_gained(node: str, victims: Victims) -> bool:
+            return node in cluster.gains(request, before, self._without(victims).capacity)
 
-    def _greedy(self, count: int, gains: dict[str, int]) -> Selection | None:
-        cheapest, roomiest = self.pool.cheapest[:count], self.pool.roomiest[:count]
-        best = None
-        priced = self._by_node(roomiest, gains)
-        by_node = (victim for _, _, victims in priced for victim in victims)
-        for order in (
-            *self._by_domain(priced, gains),
-            chain(by_node, cheapest),
-            cheapest,
-            roomiest,
-        ):
-            # Another order is worth following only while it could still come out cheaper.
-            found = self._take(order, count if best is None else 64 + 2 * len(best.chosen))
-            if found and (best is None or cost_of(found.chosen) < cost_of(best.chosen)):
-                best = found
-        return best
-
-    def _by_node(self, victims: Sequence[VictimCandidate], gains: dict[str, int]) -> list[_Priced]:
-        """Node by node, starting where one of the job's pods costs the fewest evicted pods."""
-        on_node: dict[str, list[VictimCandidate]] = defaultdict(list)
-        pods: dict[str, float] = defaultdict(float)
-        for victim in victims:
-            nodes = [node for node in victim.nodes if node in gains]
-            for node in nodes:
-                on_node[node].append(victim)
-                pods[node] += len(victim.slots) / min(len(nodes), self.request.minimum)
-
-        def price(node: str) -> tuple[float, int, float, float, str]:
-            here = on_node[node]
-            highest = max(victim.job.filing.priority for victim in here)
-            youngest = -max(victim.job.standing.submitted_at for victim in here)
-            lost = sum(victim.lost_work for victim in here)
-            return pods[node] / gains[node], highest, lost, youngest, node
-
-        return [(node, pods[node], on_node[node]) for node in sorted(on_node, key=price)]
-
-    def _by_domain(
-        self, priced: list[_Priced], gains: dict[str, int]
-    ) -> Iterator[list[VictimCandidate]]:
-        """For a job that needs one domain: the victims of those that look cheapest to clear."""
-        context, places = self.context, {each[0]: at for at, each in enumerate(priced)}
-        options = []
-        for nodes, lacking in context.cluster.shortfalls(self.request, context.settled.capacity):
-            own, evicted = sorted(places[node] for node in nodes if node in places), 0.0
-            for node, pods, _ in (priced[at] for at in own):
-                evicted, lacking = evicted + pods, lacking - gains[node]
-                if lacking <= 0:
-                    options.append((evicted, own))
-                    break
-        for _, own in sorted(options)[:_MOST_DOMAINS]:
-            yield [victim for at in own for victim in priced[at][2]]
-
-    def _take(self, order: Iterable[VictimCandidate], longest: int) -> Selection | None:
-        selection, tested, added = self._start(), 0, 0
-        refusals: Counter[str] = Counter()
-        for victim in order:
-            if added >= longest:
+        clearing = NodeClearing(cluster, request, before, candidates, gains, has_gained)
+        best, domains = None, 0
+        for steps in clearing.by_domain():
+            if found := self._follow(steps, best):
+                best, domains = found, domains + 1
+            if domains == _MOST_DOMAINS:
                 break
-            queue = victim.job.filing.queue
-            if refusals[queue] > _MOST_REFUSALS:
-                continue
-            if selection.add(victim):
-                added, refusals[queue] = added + 1, 0
-            elif victim.basis.allows and not (victim.task or victim.budgets):
-                refusals[queue] += victim not in selection.chosen
-            if added > tested + tested // 16:
-                tested = added
-                if self._fits(selection):
-                    return self._spare(selection)
-        return self._spare(selection) if added > tested and self._fits(selection) else None
+        cheapest = sorted(candidates, key=lambda v: v.lost_work) if self._anywhere else []
+        best = self._follow(_then_each(clearing.by_node(), cheapest), best) or best
+        best = self._follow(_then_each((), cheapest), best) or best
+        if len(candidates) > _FEW_CANDIDATES or not (best or self._anywhere):
+            nodes = {node for victim in best for node in victim.nodes} if best else None
+            candidates = clearing.on(nodes)
+        return self._exhaustive(candidates, best) if len(candidates) <= _FEW_CANDIDATES else best
 
-    def _spare(self, selection: Selection) -> Selection:
-        """Give back every victim that the job can do without, the dearest first."""
-        found = self.context.find(self.job, self.request, [selection.state], surplus=False)
-        used = {place.node for places in found or () for place in places}
-        far = [victim for victim in selection.chosen if used.isdisjoint(victim.nodes)]
-        for group in (far, *([v] for v in sorted(selection.chosen, key=_cheapest, reverse=True))):
-            if not group or group[0] not in selection.chosen:
-                continue
-            for victim in group:
-                selection.remove(victim)
-            if not self._fits(selection):
-                for victim in group:
-                    selection.restore(victim)
-        return selection
+    def _follow(self, steps: Iterable[VictimSet], best: Victims | None) -> Victims | None:
+        """The first of these growing sets that works, pared down, if that beats the best."""
+        victims: Victims = ()
+        tested = 0
+        for step in steps:
+            victims = step.victims
+            if best is not None and len(victims) > 64 + 2 * len(best):
+                return None
+            if not tested <= len(victims) - 1 < tested + tested // 16:
+                tested = len(victims)
+                if self._works(victims):
+                    break
+        else:
+            if not victims or not self._works(victims):
+                return None
+        return self._if_better(self._pared(victims), best)
 
-    def _exhaustive(
-        self, victims: Sequence[VictimCandidate], best: Selection | None
-    ) -> Selection | None:
-        # Small before large, since a queue must still be above its share before the last one.
-        victims = sorted(victims, key=lambda victim: (victim.size, _cheapest(victim)))
-        bound = cost_of(best.chosen) if best else None
-        sizes = range(1, len(victims) + 1 if bound is None or bound[0] else bound[1] + 1)
-        subsets = chain.from_iterable(combinations(victims, size) for size in sizes)
-        priced = ((cost_of(subset), subset) for subset in islice(subsets, _MOST_COMBINATIONS))
-        least, capacity = self.request.least, self.context.settled.capacity
-        short = {
-            name: n - capacity.total(name) for name, n in least.items() if n > capacity.total(name)
-        }
-        cheaper = [
-            (cost, subset)
-            for cost, subset in priced
-            if (bound is None or cost < bound)
-            and all(sum(v.charge.amounts.get(r, 0) for v in subset) >= n for r, n in short.items())
-        ]
-        for _, subset in sorted(cheaper, key=lambda item: item[0])[:_MOST_TRIALS]:
-            selection = self._start()
-            if all(selection.add(victim) for victim in subset) and self._fits(selection):
-                return self._spare(selection)
+    def _pared(self, victims: Victims) -> Victims:
+        """Without every victim that the job can do without, the dearest first."""
+        kept = sorted(victims, key=_cheapest, reverse=True)
+        for victim in list(kept):
+            if self._works(rest := [other for other in kept if other is not victim]):
+                kept = rest
+        return kept
+
+    def _if_better(self, victims: Victims, best: Victims | None) -> Victims | None:
+        better = best is None or cost_of(victims) < cost_of(best)
+        return victims if better and self._accepts(victims, self._without(victims)) else None
+
+    def _exhaustive(self, candidates: Victims, best: Victims | None) -> Victims | None:
+        """Decide on each candidate in turn, the dearest first, trying first to spare it."""
+        order = sorted(candidates, key=lambda v: (v.whole, _cheapest(v)), reverse=True)
+        trials = self._most_trials // (1 if best is None else 10)
+        stack = [(VictimSet(), order)]
+        while stack and trials > 0:
+            chosen, undecided = stack.pop()
+            if best is not None and cost_of(chosen.victims)[:4] > cost_of(best)[:4]:
+                continue
+            allowed = [(v, grown) for v in undecided if (grown := chosen.plus(v))]
+            undecided = [victim for victim, _ in allowed]
+            trials -= 1
+            if not self._suffice(_outermost([*chosen.victims, *undecided])):
+                continue
+            if not allowed:
+                if self._works(chosen.victims):
+                    best = self._if_better(self._pared(chosen.victims), best) or best
+                continue
+            # Sparing a part spares its equals that follow it: taking those instead is no better.
+            first, grown = allowed[0]
+            stack.append((grown, undecided[1:]))
+            stack.append((chosen, [v for v in undecided[1:] if not _alike(first, v)]))
         return best
 
 
-def _cheapest(victim: VictimCandidate) -> tuple[bool, int, int, float, float, str]:
-    job = victim.job
-    pods, youngest = len(victim.slots), -job.standing.submitted_at
-    return not victim.task, pods, job.filing.priority, victim.lost_work, youngest, job.key
+def _then_each(steps: Iterable[VictimSet], victims: Victims) -> Iterator[VictimSet]:
+    """The steps, and then one more of the victims at a time."""
+    chosen = VictimSet()
+    for chosen in steps:
+        yield chosen
+    for victim in victims:
+        if grown := chosen.plus(victim):
+            yield (chosen := grown)
+
+
+def _outermost(victims: Collection[VictimCandidate]) -> list[VictimCandidate]:
+    """Without the parts of jobs that are among them whole."""
+    whole = {victim.job for victim in victims if victim.whole}
+    return [v for v in victims if v.whole or not v.slots or v.job not in whole]
+
+
+def _alike(first: VictimCandidate, other: VictimCandidate) -> bool:
+    def traits(victim: VictimCandidate) -> object:
+        pods = [(each.shape, each.labels, each.places) for each in victim.charge.pod_sets]
+        return victim.whole, victim.age, victim.takes, pods
+
+    return first.job is other.job and traits(first) == traits(other)
+
+
+def _cheapest(victim: VictimCandidate) -> tuple[object, ...]:
+    newest = -victim.job.standing.submitted_at
+    return victim.grade, victim.lost_work, victim.grace, len(victim.slots), newest, victim.job.key

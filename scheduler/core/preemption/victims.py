@@ -1,145 +1,234 @@
-"""What can be evicted, and the rules that a set of evictions must keep."""
+"""What can be evicted, what that costs, and the rules that a set of evictions must keep."""
 
-from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
+from collections import Counter, defaultdict
+from collections.abc import (
+    Callable,
+    Collection,
+    Container,
+    Iterable,
+    Iterator,
+    Mapping,
+    Sequence,
+)
 from dataclasses import dataclass, field
+from functools import partial
+from operator import sub
 from typing import NamedTuple
 
 from muster.models.reasons import Text
-from scheduler.core.accounting import Charge, ResourceState
+from scheduler.core.accounting import NOTHING, Charge
 from scheduler.core.cache.usage import dominant_share
-from scheduler.core.context.context import SchedulingContext
+from scheduler.core.framework import Cycle
 from scheduler.core.jobs import Entry
-from scheduler.core.model.disruption import DisruptionBudget
-from scheduler.core.model.gang import GangTask
 from scheduler.core.model.plan import Slot
-from scheduler.core.preemption.budgets import JobPods
+from scheduler.core.model.resources import JOBS, Amounts, plus
+from scheduler.core.placement import Cluster
+from scheduler.core.policy.accounts import Account
+from scheduler.core.preemption.budgets import JobPods, allowance
+from scheduler.core.preemption.surplus import Allowance, strands_a_pod, surplus_parts
 
 
-class EvictionBasis(NamedTuple):
+class Loan(NamedTuple):
+    """How far a queue, or its use of a pool, is above its share of a resource."""
+
+    account: str | Account
+    resource: str
+    excess: float
+
+    def repaid_by(self, charge: Charge) -> int:
+        if isinstance(self.account, str):
+            return charge.amounts.get(self.resource, 0)
+        return dict(charge.usage).get(self.account, NOTHING).get(self.resource, 0)
+
+
+Grounds = tuple[tuple[Loan, ...], ...]
+"""A reclaim is just if, for one of these, every loan is still outstanding when the victim goes."""
+
+
+@dataclass(frozen=True, eq=False)
+class EvictionBasis:
     """A right to evict some jobs."""
 
     reason: str
-    jobs: Iterable[Entry]
+    jobs: Collection[Entry]
     explain: Callable[[Entry], Text]
     """Ends the sentence that tells a victim for whom it made way."""
-    allows: Callable[["VictimCandidate", ResourceState], bool] | None = None
-    """Asked before each eviction, with the earlier ones already released."""
+    surplus_only: bool = False
+    grounds: Grounds = ()
+    """Set for a reclaim, as are the next two."""
+    overuse: tuple[float, ...] = ()
+    """The victims' queues' use over their shares, from the top of the tree down."""
+    above_guarantees: tuple[tuple[str, Allowance], ...] = ()
 
 
 @dataclass(slots=True, eq=False)
 class VictimCandidate:
-    """One surplus pod of an elastic job, or a whole job."""
+    """A whole job, one surplus part of an elastic job, or with no slots the room held for a job."""
 
     job: Entry
-    basis: EvictionBasis
+    basis: EvictionBasis | None
     slots: tuple[Slot, ...]
-    task: GangTask | None
-    """Set for a surplus pod."""
+    whole: bool
     charge: Charge
-    nodes: set[str]
-    size: float
-    lost_work: float
-    budgets: dict[DisruptionBudget, int]
+    grade: tuple[object, ...] = ()
+    """Lower is taken first. A set of victims is as bad as its worst."""
+    age: float = 0.0
+    """The seconds of work that it would lose."""
+    lost_work: float = 0.0
+    """Its age times its part of the cluster."""
+    grace: float = 0.0
+    takes: Mapping[Allowance, int] = field(default_factory=dict)
+    repays: Sequence[tuple[Loan, int, int]] = ()
+    """For each loan: the amount, and how much of that is left once its surplus has gone."""
+    grounds: Grounds = ()
+
+    def __post_init__(self) -> None:
+        pod_sets = self.charge.pod_sets
+        if len(pod_sets) == 1 and len(pod_sets[0].places) == 1:
+            self.nodes = {pod_sets[0].places[0].node: pod_sets[0].shape.amounts}
+            return
+        nodes = self.nodes = {}
+        for pod_set in pod_sets:
+            amounts = pod_set.shape.amounts
+            for node, _ in pod_set.places:
+                nodes[node] = plus(nodes[node], amounts) if node in nodes else amounts
+
+    nodes: dict[str, Amounts] = field(init=False)
+    """What it frees on each of its nodes."""
 
 
 def victims_in(
-    context: SchedulingContext, job: Entry, basis: EvictionBasis
+    cycle: Cycle, job: Entry, basis: EvictionBasis, unstarted: Collection[Slot] = ()
 ) -> Iterator[VictimCandidate]:
-    members, cache = job.standing.members, context.cache
-    ran = context.now - job.started_at
-    in_namespace = cache.policies.budgets.get(job.gang.namespace, {}).values()
-    pods = JobPods(job) if in_namespace else None
+    """The job's surplus parts, and the job. Its `unstarted` slots have done no work yet."""
+    assert job.running
+    standing, whole = job.standing, cycle.cluster.allocatable
+    ran = job.age(cycle.now)
+    graces = {task.name: task.grace for task in job.gang.tasks}
+    budgets = cycle.cache.policies.budgets.get(job.gang.namespace, {}).values()
+    pods = JobPods(job) if budgets else None
 
-    def victim(slots: tuple[Slot, ...], task: GangTask | None, charge: Charge) -> VictimCandidate:
-        size = dominant_share(charge.amounts, cache.cluster.allocatable)
-        budgets = pods.cost(slots, in_namespace) if pods else {}
-        nodes = {place.node for pod_set in charge.pod_sets for place in pod_set.places}
-        return VictimCandidate(job, basis, slots, task, charge, nodes, size, size * ran, budgets)
+    def victim(
+        slots: tuple[Slot, ...], charge: Charge, takes: dict[Allowance, int], core: Charge | None
+    ) -> Iterator[VictimCandidate]:
+        age = 0.0 if unstarted and all(slot in unstarted for slot in slots) else ran
+        lost = age * dominant_share(charge.amounts, whole)
+        grace = max([graces[slot.task] for slot in slots] if len(graces) > 1 else graces.values())
+        stops = core is not None
+        grade = (not basis.grounds, stops, [-n for n in basis.overuse], job.filing.priority)
+        found = VictimCandidate(job, basis, slots, stops, charge, grade, age, lost, grace, takes)
+        for budget, count in pods.cost(slots, budgets).items() if pods else ():
+            most = cycle.remember(budget, partial(allowance, cycle.cache, budget))
+            takes[Allowance(budget, most)] = count
+        if basis.grounds:
+            found.grounds = tuple([g for g in basis.grounds if g[0].repaid_by(charge)])
+            loans = dict.fromkeys(loan for ground in basis.grounds for loan in ground)
+            found.repays = [(n, n.repaid_by(charge), n.repaid_by(core or charge)) for n in loans]
+            takes |= {most: charge.amounts.get(r, 0) for r, most in basis.above_guarantees}
+        if found.grounds or not basis.grounds:
+            yield found
 
-    if len(members) > max(1, job.minimum):
-        for task in job.gang.tasks:
-            slots = sorted((slot for slot in members if slot.task == task.name), reverse=True)
-            for slot in slots if len(slots) > job.task_minimum(task) else ():
-                yield victim((slot,), task, cache.charge_of(job, {slot: members[slot]}))
-    if job.running:
-        yield victim(tuple(members), None, job.running)
+    core, members = job.running, standing.members
+    if job.has_surplus:
+        shed, nodes = Counter[Allowance](), job.nodes
+        minimum = dict(members)
+        for slots, takes in surplus_parts(job):
+            if all(shed[each] + count <= each.most for each, count in takes.items()):
+                shed.update(takes)
+                for slot in slots:
+                    del minimum[slot]
+            part = {slot: members[slot] for slot in slots}
+            others = nodes - {at.node for at in part.values()} if job.gang.exclusive else nodes
+            yield from victim(slots, cycle.cache.charge_of(job, part, others), takes, None)
+        core = cycle.cache.charge_of(job, minimum, ())
+    if not basis.surplus_only:
+        yield from victim(tuple(members), _without_count(job.running, job), {}, core)
 
 
-Cost = tuple[int, int, int, int, int, float]
+def _without_count(charge: Charge, job: Entry) -> Charge:
+    """Nobody is evicted to get under a cap on running jobs, so no eviction counts towards one."""
+    if not job.filing.accounts.counts:
+        return charge
+    return charge._replace(usage=tuple(item for item in charge.usage if JOBS not in item[1]))
 
 
-def cost_of(victims: Iterable[VictimCandidate]) -> Cost:
-    """Lower is better: pods of stopped jobs, pods in all, reclaim first, priorities, lost work."""
-    stopped = pods = preempted = priorities = 0
-    highest, lost = -(1 << 62), 0.0
-    for victim in victims:
-        count, priority = len(victim.slots), victim.job.filing.priority
-        pods += count
-        stopped += 0 if victim.task else count
-        preempted += victim.basis.allows is None
-        highest, priorities = max(highest, priority), priorities + priority * count
-        lost += victim.lost_work
-    return stopped, pods, preempted, highest, priorities, lost
+def held_room(job: Entry, charge: Charge) -> VictimCandidate:
+    return VictimCandidate(job, None, (), False, charge, (-1, job.filing.priority))
 
 
-@dataclass(slots=True)
-class Selection:
-    """Victims chosen so far, released in a copy of the state. It refuses any that break a rule."""
+Cost = tuple[tuple[object, ...], float, float, int, float]
 
-    state: ResourceState
-    allowances: dict[DisruptionBudget, int]
-    chosen: dict[VictimCandidate, None] = field(default_factory=dict)
-    _by_job: dict[str, dict[VictimCandidate, None]] = field(default_factory=dict)
-    _shed: Counter[tuple[str, str]] = field(default_factory=Counter)
-    _stopped: set[str] = field(default_factory=set)
-    _sizes: dict[str, Counter[str]] = field(default_factory=dict)
 
-    def add(self, victim: VictimCandidate) -> bool:
+def cost_of(victims: Collection[VictimCandidate]) -> Cost:
+    """Lower is better: the worst victim, the lost work, the last exit, the pods, the newest."""
+    return (
+        max((victim.grade for victim in victims), default=()),
+        float(f"{sum(victim.lost_work for victim in victims):.9g}"),
+        max((victim.grace for victim in victims), default=0.0),
+        sum(len(victim.slots) for victim in victims),
+        -min((victim.job.standing.submitted_at for victim in victims), default=0.0),
+    )
+
+
+class VictimSet(NamedTuple):
+    """Victims that the rules allow together. Any part of such a set is allowed too."""
+
+    victims: tuple[VictimCandidate, ...] = ()
+    taken: Mapping[Allowance, int] = {}
+    repaid: Mapping[Loan, tuple[int, int]] = {}
+    """The sum, and the largest part of it, which can be taken last."""
+    grounds: frozenset[Grounds] = frozenset()
+
+    @classmethod
+    def of(cls, victims: Iterable[VictimCandidate]) -> "VictimSet | None":
+        found: VictimSet | None = cls()
+        for victim in victims:
+            found = found and found._with(victim)
+        return found
+
+    def plus(self, victim: VictimCandidate) -> "VictimSet | None":
+        """None if the rules forbid it, or it is covered already. A job replaces its own parts."""
         job = victim.job
-        if job.key in self._stopped or victim in self.chosen:
-            return False
-        if victim.task and not self._can_shed(job, victim.task):
-            return False
-        replaced = [] if victim.task else list(self._by_job.get(job.key, ()))
-        for pod in replaced:
-            self.remove(pod)
-        allows = victim.basis.allows
-        if all(self.allowances[budget] >= n for budget, n in victim.budgets.items()) and (
-            allows is None or allows(victim, self.state)
-        ):
-            self.restore(victim)
-            return True
-        for pod in replaced:
-            self.restore(pod)
-        return False
+        if victim in self.victims:
+            return None
+        if job.has_surplus and (own := [v for v in self.victims if v.job is job and v.slots]):
+            if victim.whole:
+                return self.of([*(v for v in self.victims if v not in own), victim])
+            if own[0].whole and victim.slots:
+                return None
+        return self._with(victim)
 
-    def restore(self, victim: VictimCandidate) -> None:
-        """Add, unchecked, a victim that was just removed."""
-        self.chosen[victim] = None
-        self._by_job.setdefault(victim.job.key, {})[victim] = None
-        self.state.release(victim.charge)
-        self._count(victim, 1)
+    def is_just(self, resources: Container[str] | None = None) -> bool:
+        """Whether each victim's queue is above its share, of one of these, when the victim goes."""
+        return all(
+            any(
+                (resources is None or ground[0].resource in resources)
+                and all(sub(*self.repaid[loan]) < loan.excess for loan in ground)
+                for ground in grounds
+            )
+            for grounds in self.grounds
+        )
 
-    def remove(self, victim: VictimCandidate) -> None:
-        del self.chosen[victim], self._by_job[victim.job.key][victim]
-        self.state.charge(victim.charge)
-        self._count(victim, -1)
+    def _with(self, victim: VictimCandidate) -> "VictimSet | None":
+        taken, repaid = self.taken, self.repaid
+        if victim.takes:
+            taken = {**taken, **{a: taken.get(a, 0) + n for a, n in victim.takes.items()}}
+            if any(taken[each] > each.most for each in victim.takes):
+                return None
+        if not victim.grounds:
+            return VictimSet((*self.victims, victim), taken, repaid, self.grounds)
+        repaid = dict(repaid)
+        for loan, amount, last in victim.repays:
+            before, largest = repaid.get(loan, (0, 0))
+            repaid[loan] = before + amount, max(largest, last)
+        found = VictimSet((*self.victims, victim), taken, repaid, self.grounds | {victim.grounds})
+        return found if found.is_just() else None
 
-    def _count(self, victim: VictimCandidate, sign: int) -> None:
-        for budget, pods in victim.budgets.items():
-            self.allowances[budget] -= sign * pods
-        if victim.task:
-            self._shed[victim.job.key, victim.task.name] += sign
-        elif sign > 0:
-            self._stopped.add(victim.job.key)
-        else:
-            self._stopped.remove(victim.job.key)
 
-    def _can_shed(self, job: Entry, task: GangTask) -> bool:
-        members = job.standing.members
-        if job.key not in self._sizes:
-            self._sizes[job.key] = Counter(slot.task for slot in members)
-        in_task = self._sizes[job.key][task.name] - self._shed[job.key, task.name]
-        in_all = len(members) - len(self._by_job.get(job.key, ()))
-        return in_task > job.task_minimum(task) and in_all > max(1, job.minimum)
+def leaves_working_jobs(cluster: Cluster, victims: Iterable[VictimCandidate]) -> bool:
+    """Whether every shrunk job keeps the pods that its other pods must be near."""
+    taken: dict[Entry, set[Slot]] = defaultdict(set)
+    for victim in victims:
+        if not victim.whole and any(task.shape.inter_pod for task in victim.job.gang.tasks):
+            taken[victim.job].update(victim.slots)
+    return not any(strands_a_pod(cluster, job, slots) for job, slots in taken.items())

@@ -10,7 +10,7 @@ from scheduler.core.context.context import SchedulingContext
 from scheduler.core.jobs import Entry
 from scheduler.core.model.gang import Gang
 from scheduler.core.model.plan import Hold, Members, Standing
-from scheduler.core.model.resources import format_amount
+from scheduler.core.model.resources import format_amount, resource_name
 from scheduler.core.snapshot import Snapshot
 from scheduler.core.whatif.assessment import Assessment
 from scheduler.core.whatif.forecast import arriving
@@ -151,7 +151,7 @@ def _share_note(context: SchedulingContext, job: Entry) -> list[Text]:
             "so queues below their shares go first.",
             queue=QueueRef(queue.key, capital=True),
             used=format_amount(name, used[name]),
-            name=name,
+            name=resource_name(name),
             share=format_amount(name, int(share.get(name, 0))),
         )
         for name in sorted(context.shares.above(queue, context.settled))

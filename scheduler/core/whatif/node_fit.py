@@ -8,7 +8,8 @@ from typing import Any
 from muster.models.advice import Verdict
 from muster.models.reasons import counted
 from muster.values.base import Json
-from scheduler.core.context.context import SchedulingContext, want_of
+from scheduler.core.context.context import SchedulingContext
+from scheduler.core.jobs import want_of
 from scheduler.core.model.gang import Gang
 from scheduler.core.model.objection import Objection, is_, node_causes
 from scheduler.core.model.plan import Standing

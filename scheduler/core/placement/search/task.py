@@ -134,19 +134,21 @@ class TaskPlacer:
                 found = place(mask & nodes)
                 if len(found) >= min(most, enough) and len(found) > len(best):
                     best = found
-                if len(best) == most:
+                if len(best) >= most:
                     break
         return best
 
     def _by_partition(self, mask: Mask, most: int, done: Sequence[Place]) -> list[Place]:
+        """Whole partitions only, so it may place more than `most`."""
         if self.task.shape.partition is None:
             return self._pods(mask, most)
         constraint, found, end = self.task.shape.partition[1], list(done), 0
         with trial(self.capacities):
             for size, node in self.task.gaps:
                 start, end = end, end + size
-                wanted = min(end, len(done) + most) - len(found)
-                if wanted <= 0:
+                if len(found) >= len(done) + most or end > self.task.maximum:
+                    break
+                if (wanted := end - len(found)) <= 0:
                     continue
                 beside = [*filter(None, [node]), *(place.node for place in found[start:])]
 
@@ -157,7 +159,10 @@ class TaskPlacer:
                 if constraint.apart:
                     taken = [*self.task.beside, *(place.node for place in found)]
                     nodes = mask & nodes_apart(self.inventory, constraint, taken, beside)
-                run = self._together(constraint, beside, nodes, wanted, end - len(found), place)
+                if any(constraint):
+                    run = self._together(constraint, beside, nodes, wanted, wanted, place)
+                else:
+                    run = place(mask)
                 if len(run) < wanted:
                     break
                 self.charge(run)

@@ -1,0 +1,67 @@
+"""What a job's pods are charged: everything that they keep from others, to every account."""
+
+from collections.abc import Collection, Hashable, Iterable
+
+from scheduler.core.accounting import Charge
+from scheduler.core.jobs import Entry
+from scheduler.core.model.gang import GangTask
+from scheduler.core.model.plan import Place
+from scheduler.core.model.quotas import QuotaAccount
+from scheduler.core.model.resources import JOBS, Amounts, plus, total, with_any_gpu
+from scheduler.core.placement import Cluster, Region
+
+TaskPlaces = Iterable[tuple[GangTask, list[Place]]]
+
+_ONE_JOB = {JOBS: 1}
+
+
+def charge_for(cluster: Cluster, job: Entry, tasks: TaskPlaces, beside: Collection[str]) -> Charge:
+    """`beside` has the nodes of the job's other pods, whose charge covers the job as such."""
+    tasks = [(task, places) for task, places in tasks if places]
+    pod_sets, amounts = [], Amounts()
+    usage: list[tuple[Hashable, Amounts]] = []
+    for task, places in tasks:
+        pod_sets.append(cluster.pod_set(job.key, task, places))
+        own = cluster.amounts(task.shape, places)
+        amounts = plus(amounts, own) if amounts else own
+        if not job.standing.pods_exist:
+            counted = plus(own, dict(task.limits), len(places)) if task.limits else own
+            usage.append((QuotaAccount(job.gang.namespace, task.scope), counted))
+    amounts = kept(cluster, tasks, beside) if job.gang.exclusive else with_any_gpu(amounts)
+    usage.append((job.filing.queue, amounts))
+    accounts = job.filing.accounts
+    if any(accounts):
+        usage += [(account, amounts) for account in accounts.whole]
+        usage += [(account, _ONE_JOB) for account in accounts.counts if not beside]
+        for account, nodes in accounts.pools:
+            inside = within(cluster, tasks, cluster.regions.of(nodes))
+            usage.append((account, kept(cluster, inside, beside)))
+    return Charge(tuple(pod_sets), tuple(usage), amounts)
+
+
+def kept(cluster: Cluster, tasks: TaskPlaces, beside: Collection[str]) -> Amounts:
+    """What the pods keep from others: their requests, or an exclusive job's whole nodes."""
+    parts, nodes = [], set[str]()
+    for task, places in tasks:
+        if task.shape.exclusive:
+            parts.append({"pods": len(places)})
+            nodes.update(place.node for place in places if place.node not in beside)
+        else:
+            parts.append(with_any_gpu(cluster.amounts(task.shape, places)))
+    return total([*parts, *map(cluster.regions.allocatable, nodes)])
+
+
+def within(cluster: Cluster, tasks: TaskPlaces, region: Region) -> TaskPlaces:
+    """Those of the pods that are in the region."""
+    for task, places in tasks:
+        if inside := [at for at in places if cluster.regions.includes(region, at.node)]:
+            yield task, inside
+
+
+def depends_on_nodes(job: Entry) -> bool:
+    """Whether the job's charge can change when a node's size or labels do."""
+    return (
+        job.gang.exclusive
+        or bool(job.filing.accounts.pools)
+        or any(task.shape.gpus and not task.shape.gpus.share for task in job.gang.tasks)
+    )

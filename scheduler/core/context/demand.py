@@ -1,0 +1,84 @@
+"""What each queue's jobs use or could use, and on which nodes. Shares follow from it."""
+
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Sequence
+
+from scheduler.core.cache.cache import SchedulerCache
+from scheduler.core.cache.charges import kept
+from scheduler.core.context.limits import (
+    CAPABILITY,
+    GUARANTEE,
+    POOL,
+    Headroom,
+    clamp_to_limits,
+)
+from scheduler.core.jobs import Entry, Footprint, want_of
+from scheduler.core.model.resources import JOBS, Amounts, plus, total
+from scheduler.core.placement import Cluster, PlacementRequest
+
+QueueDemand = dict[str, dict[Footprint, Amounts]]
+"""By queue, and then by where the jobs can run."""
+
+
+def demand_of(
+    cache: SchedulerCache,
+    waiting: Sequence[Sequence[Entry]],
+    limits_of: Callable[[Entry], list[Headroom]],
+) -> QueueDemand:
+    """`waiting` has lists of identical jobs. Of those, only what their limits allow counts."""
+    demand: QueueDemand = defaultdict(dict)
+    for queue, amounts in cache.running.by_footprint().items():
+        demand[queue] = dict(amounts)
+
+    def add(job: Entry, amounts: Amounts, times: int = 1) -> None:
+        own = demand[job.filing.queue]
+        own[job.footprint] = plus(own.get(job.footprint, {}), amounts, times)
+
+    for job in cache.leaving.values():
+        add(job, job.leaving.amounts if job.leaving else {})
+    lefts: dict[Hashable, Amounts] = {}
+    for jobs in waiting:
+        job, number = jobs[0], len(jobs)
+        limits = [limit for limit in limits_of(job) if _blocks(cache, job, limit)]
+        while number:
+            limits = [h._replace(left=lefts.get((job.filing.queue, h.key), h.left)) for h in limits]
+            request = clamp_to_limits(cache.cluster, want_of(job), want_of(job).request, limits)
+            if request is None:
+                break
+            costs = [_cost(cache.cluster, job, request, limit) for limit in limits]
+            times = min([number, *map(_times, costs, limits)])
+            for cost, limit in zip(costs, limits, strict=True):
+                left = {name: n - times * cost.get(name, 0) for name, n in limit.left.items()}
+                lefts[job.filing.queue, limit.key] = left
+            add(job, _most(cache.cluster, job, request), times)
+            number -= times
+    return demand
+
+
+def _blocks(cache: SchedulerCache, job: Entry, limit: Headroom) -> bool:
+    """False for a limit under which the job could make room by evicting."""
+    if limit.region is not None or limit.reason == GUARANTEE:
+        return False
+    filing = job.filing
+    if limit.reason in (CAPABILITY, POOL):
+        preempts = filing.may_preempt and cache.running.any_below(filing.queue, filing.priority)
+        return limit.name == filing.queue and not preempts
+    return True
+
+
+def _cost(cluster: Cluster, job: Entry, request: PlacementRequest, limit: Headroom) -> Amounts:
+    pairs = zip(want_of(job).tasks, request.tasks, strict=True)
+    pods = total(plus({}, limit.cost(cluster, task), wanted.maximum) for task, wanted in pairs)
+    return pods | {JOBS: 1}
+
+
+def _times(cost: Amounts, limit: Headroom) -> int:
+    fitting = (n // cost[name] for name, n in limit.left.items() if cost.get(name))
+    return int(max(1, min(fitting, default=1 << 62)))
+
+
+def _most(cluster: Cluster, job: Entry, request: PlacementRequest) -> Amounts:
+    """All that the job would be charged if it had the whole request."""
+    if job.gang.exclusive and (found := cluster.place(request, [cluster.base])):
+        return kept(cluster, zip(want_of(job).tasks, found, strict=True), job.nodes)
+    return total(plus({}, cluster.cost(task.shape), task.maximum) for task in request.tasks)

@@ -1,0 +1,275 @@
+"""Works out whom a job may evict, and has the search choose among them. It decides nothing."""
+
+from collections.abc import Callable, Collection, Hashable, Iterator, Mapping, Sequence
+from itertools import combinations
+from typing import Any, NamedTuple, TypeVar
+
+from scheduler.core.accounting import ResourceState
+from scheduler.core.context.limits import Headroom
+from scheduler.core.context.regional import excess
+from scheduler.core.framework import Cycle
+from scheduler.core.jobs import Entry
+from scheduler.core.model.plan import Slot
+from scheduler.core.model.resources import (
+    ANY_GPU,
+    GPU,
+    PLUGIN_GPU,
+    Amounts,
+    counted_as,
+    total,
+    with_any_gpu,
+)
+from scheduler.core.placement import Placement, PlacementRequest
+from scheduler.core.policy.queues import Queue
+from scheduler.core.preemption.own_queue import holders_behind, own_bases
+from scheduler.core.preemption.reclaim import Borrower, share_limits
+from scheduler.core.preemption.search import Search, Victims
+from scheduler.core.preemption.victims import (
+    EvictionBasis,
+    VictimCandidate,
+    VictimSet,
+    cost_of,
+    held_room,
+    victims_in,
+)
+from scheduler.core.protections import protected_until
+
+T = TypeVar("T")
+
+
+class EvictionPlan(NamedTuple):
+    """Victims, and the job's places once they have gone."""
+
+    victims: Victims
+    placement: Placement
+    state: ResourceState
+    """Without the victims, and without the job."""
+
+
+class Entrant(NamedTuple):
+    """A job as it would be after a grant that has not been made."""
+
+    job: Entry
+    slots: set[Slot]
+    displaced: set[str]
+    """The jobs that it would evict, or whose holds it would take."""
+
+
+class EvictionPlanner:
+    """Plans evictions in one state, which must not change while the planner is in use."""
+
+    def __init__(
+        self, cycle: Cycle, state: ResourceState, longest: float, entrant: Entrant | None = None
+    ) -> None:
+        """It spares the jobs that would lose more than `longest` seconds of work."""
+        self._cycle, self._state, self._longest, self._entrant = cycle, state, longest, entrant
+        self.has_spared = False
+        self._memo: dict[Hashable, Any] = {}
+
+    def best(self, job: Entry, request: PlacementRequest, *, growing: bool) -> EvictionPlan | None:
+        """The cheapest way to make room by reclaim, by preemption, or by both."""
+        cycle, filing = self._cycle, job.filing
+        own = own_bases(cycle, job, self._jobs(filing.queue), self._remember, growing=growing)
+        need, inside = with_any_gpu(request.least), [self._most(basis) for basis in own]
+        inside += [cycle.holds[other.key].amounts for other in self._holders(job)]
+        best = None
+        for bases, levels, contested in self._ways_to_reclaim(job, request, need, inside):
+            plan = self.plan(job, request, [*bases, *own], levels, contested)
+            if plan and (best is None or cost_of(plan.victims) < cost_of(best.victims)):
+                best = plan
+        # Its own queue alone may do better, as no share then binds it.
+        only_reclaims = best and all(victim.grounds for victim in best.victims)
+        if not only_reclaims and self._could_cover(need, inside):
+            plan = self.plan(job, request, own)
+            if plan and (best is None or cost_of(plan.victims) <= cost_of(best.victims)):
+                best = plan
+        return best
+
+    def plan(
+        self,
+        job: Entry,
+        request: PlacementRequest,
+        bases: Sequence[EvictionBasis],
+        levels: Collection[Queue] = (),
+        contested: Collection[str] = (),
+    ) -> EvictionPlan | None:
+        """Among these jobs, within the shares of these levels of the contested resources."""
+        cycle, state = self._cycle, self._state
+        held = [held_room(other, cycle.holds[other.key]) for other in self._holders(job)]
+        if not held and not any(map(self._exposed, bases)):
+            return None
+
+        def shares(after: ResourceState) -> list[Headroom]:
+            return list(share_limits(cycle, job, levels, contested, after)) if levels else []
+
+        def fits(after: ResourceState) -> bool:
+            limits = [*cycle.headrooms(job, [after]), *shares(after)]
+            return cycle.fits_within(job, request, limits, after)
+
+        def place(after: ResourceState) -> Placement | None:
+            return cycle.find(job, request, [after], surplus=False, limits=shares(after))
+
+        def accepts(victims: Victims, after: ResourceState) -> bool:
+            return not any(victim.grounds for victim in victims) or bool(
+                (found := place(after)) and self._is_just(job, request, found, victims, after)
+            )
+
+        if not fits(self._emptied(bases, held)):
+            return None
+        found: tuple[Victims, ResourceState] | None = (), state
+        if not fits(state):
+            victims = [victim for basis in bases for victim in self._victims(basis)]
+            limits = [*cycle.headrooms(job, [state]), *shares(state)]
+            limited = any(h.region for h in limits) or not cycle.clamp(job, request, limits)
+            search = Search(cycle.cluster, request, state, fits, accepts, limited=limited)
+            found = search.run([*held, *victims])
+            cycle.searched_in_vain += 0 if found else len(victims)
+        placement = place(found[1]) if found else None
+        return EvictionPlan(found[0], placement, found[1]) if found and placement else None
+
+    def _is_just(
+        self,
+        job: Entry,
+        request: PlacementRequest,
+        placement: Placement,
+        victims: Victims,
+        after: ResourceState,
+    ) -> bool:
+        """Judge a reclaim on the resources that these very places lack."""
+        cycle, cluster, queue = self._cycle, self._cycle.cluster, self._cycle.queue_of(job)
+        lacking = cluster.regions.overflows(request, placement, self._state.capacity)
+        for limit in cycle.headrooms(job, [self._state]):
+            lacking |= excess(cluster, job, limit, placement)
+        contested, chosen = counted_as(lacking), VictimSet.of(victims)
+        levels = {queue.branch(cycle.queue_of(v.job))[-1] for v in victims if v.grounds}
+        return bool(chosen and chosen.is_just(contested)) and not any(
+            excess(cluster, job, limit, placement)
+            for limit in share_limits(cycle, job, levels, contested, after)
+        )
+
+    def _ways_to_reclaim(
+        self, job: Entry, request: PlacementRequest, need: Amounts, inside: Sequence[Amounts]
+    ) -> Iterator[tuple[list[EvictionBasis], set[Queue], set[str]]]:
+        """Whom to reclaim from, and the levels and resources whose shares then bind the job.
+
+        `inside` is the most that could be freed in the job's own queue.
+        """
+        cycle, queue = self._cycle, self._cycle.queue_of(job)
+        borrowers = self._remember(queue, lambda: list(self._borrowers(queue)))
+        if not borrowers:
+            return
+
+        def beyond(level: Queue) -> set[str]:
+            """What it would be above its share of, however much were evicted within it."""
+            freed: list[Mapping[str, float]] = [*inside]
+            freed += [b.most for b in borrowers if level in b.level.lineage[1:]]
+            net = {r: n - int(sum(each.get(r, 0) for each in freed)) for r, n in need.items()}
+            return cycle.shares.beyond(level, self._state, net)
+
+        lost = {level: beyond(level) for level in {borrower.level for borrower in borrowers}}
+        open_to = [b for b in borrowers if {g[0].resource for g in b.grounds} - lost[b.level]]
+        if not open_to or not self._could_cover(need, [*inside, *(b.most for b in open_to)]):
+            return
+        certain, possible = cycle.contention(job, request, self._state)
+        open_to = [borrower for borrower in open_to if not certain & lost[borrower.level]]
+        levels = [level for level in queue.lineage if any(b.level is level for b in open_to)]
+        sure = {q for q in levels if not certain & cycle.shares.beyond(q, self._state, need)}
+        unsure = [level for level in levels if level not in sure]
+        tried: list[list[EvictionBasis]] = [[]]
+        for names in (certain, possible):
+            for some in (c for n in range(len(unsure) + 1) for c in combinations(unsure, n)):
+                allowed = [b for b in open_to if b.level in sure or b.level in some]
+                bases = {b: x for b in allowed if (x := b.basis(names - lost[b.level]))}
+                if list(bases.values()) not in tried:
+                    tried.append(list(bases.values()))
+                    yield tried[-1], {borrower.level for borrower in bases}, certain
+
+    def _borrowers(self, owner: Queue) -> Iterator[Borrower]:
+        cycle, entrant = self._cycle, self._entrant
+        if owner.spec.namespace is not None or not (entrant or cycle.any_above_share):
+            return
+        keys = {*cycle.cache.running.by_queue, *([entrant.job.filing.queue] if entrant else ())}
+        for key in sorted(keys):
+            queue = cycle.cache.policies.tree.queues.get(key)
+            related = queue is None or queue in owner.lineage or owner in queue.lineage
+            if queue and not related and self._jobs(key):
+                borrower = Borrower(cycle, self._state, owner, queue, self._jobs(key))
+                if borrower.grounds:
+                    yield borrower
+
+    def _could_cover(self, need: dict[str, int], freed: Sequence[Mapping[str, float]]) -> bool:
+        """A test of totals that spares most searches that would fail."""
+        free = self._state.capacity.total
+        gpus = free(GPU) + 1000 * free(PLUGIN_GPU) if ANY_GPU in need else 0
+        return all(
+            (gpus if name == ANY_GPU else free(name)) + sum(x.get(name, 0) for x in freed) >= amount
+            for name, amount in need.items()
+        )
+
+    def _remember(self, key: Hashable, work_out: Callable[[], T]) -> T:
+        if key not in self._memo:
+            self._memo[key] = work_out()
+        result: T = self._memo[key]
+        return result
+
+    def _jobs(self, queue: str) -> list[Entry]:
+        def work_out() -> list[Entry]:
+            cycle, entrant = self._cycle, self._entrant
+            running = cycle.cache.running.by_queue.get(queue, {})
+            jobs = [job for job in running.values() if job.age(cycle.now) <= self._longest]
+            self.has_spared |= len(jobs) < len(running)
+            if entrant and entrant.job.filing.queue == queue:
+                jobs = [*(job for job in jobs if job.key != entrant.job.key), entrant.job]
+            return [job for job in jobs if job.key not in entrant.displaced] if entrant else jobs
+
+        return self._remember((queue, "jobs"), work_out)
+
+    def _holders(self, job: Entry) -> list[Entry]:
+        displaced = self._entrant.displaced if self._entrant else ()
+        return [other for other in holders_behind(self._cycle, job) if other.key not in displaced]
+
+    def _exposed(self, basis: EvictionBasis) -> list[Entry]:
+        """The jobs that no protection shields."""
+
+        def work_out() -> list[Entry]:
+            cycle, jobs = self._cycle, []
+            for job in basis.jobs:
+                # One plan never both grants to a job and evicts it.
+                granted = job.key in cycle.grants and not self._entrant
+                if (until := cycle.now if granted else protected_until(job, cycle.now)) is None:
+                    jobs.append(job)
+                else:
+                    cycle.unprotected_at = min(cycle.unprotected_at, until)
+            return jobs
+
+        return self._remember((basis, "exposed"), work_out)
+
+    def _most(self, basis: EvictionBasis) -> dict[str, int]:
+        charges = (job.running.amounts for job in self._exposed(basis) if job.running)
+        return self._remember((basis, "most"), lambda: total(charges))
+
+    def _emptied(self, bases: Sequence[EvictionBasis], held: Victims) -> ResourceState:
+        def work_out() -> ResourceState:
+            jobs, state = (
+                [job for basis in bases for job in self._exposed(basis)],
+                self._state.copy(),
+            )
+            state.release_all([job.running for job in jobs if job.running])
+            state.release_all([victim.charge for victim in held])
+            return state
+
+        return self._remember((*bases, *(victim.job for victim in held), "emptied"), work_out)
+
+    def _victims(self, basis: EvictionBasis) -> list[VictimCandidate]:
+        def of(job: Entry) -> Iterator[VictimCandidate]:
+            entrant = self._entrant
+            unstarted = entrant.slots if entrant and job is entrant.job else ()
+            return victims_in(self._cycle, job, basis, unstarted)
+
+        return self._remember(basis, lambda: [v for job in self._exposed(basis) for v in of(job)])
+
+
+def planner_of(cycle: Cycle, longest: float) -> EvictionPlanner:
+    """The planner for the settled state, shared until the next decision."""
+    key = EvictionPlanner, longest
+    return cycle.remember(key, lambda: EvictionPlanner(cycle, cycle.settled, longest))
