@@ -273,6 +273,11 @@ def requeue(scope: Scope, name: str) -> Steps[JobStatus]:
     return parse(JobStatus, (yield HttpRequest("POST", job_path(scope, name, "requeue"))))
 
 
+def checkpoint(scope: Scope, name: str) -> Steps[JobStatus]:
+    """Say that the running job has just saved its work."""
+    return parse(JobStatus, (yield HttpRequest("POST", job_path(scope, name, "checkpoint"))))
+
+
 def modify(
     scope: Scope,
     name: str,

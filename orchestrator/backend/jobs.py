@@ -37,7 +37,7 @@ from scheduler.kube.lease import Election
 from scheduler.protocol import WAITING, Mode
 from scheduler.records.origin import Origin
 from scheduler.records.reading import readable
-from scheduler.records.record import JobRecord
+from scheduler.records.record import Edit, JobRecord
 
 _PATIENCE_SECONDS = 30.0
 _EXPLAINED_IN_A_LIST = 500
@@ -159,6 +159,18 @@ class Jobs:
 
     async def requeue(self, namespace: str, name: str) -> JobStatus:
         return await self._update(namespace, name, "requeue")
+
+    async def checkpoint(self, namespace: str, name: str) -> JobStatus:
+        """Only the scheduler reads it, so it goes on the record and not through the workflow."""
+        record, now = readable(await self.record(namespace, name)), time.time()
+
+        def note(current: JobRecord) -> Edit:
+            if not current.allocation.active:
+                raise JobConflict(f"job {record.key} is not running, so it has no work to save")
+            return Edit(allocation=current.allocation.changed(checkpointed_at=now))
+
+        await self._context.store.update(record.key, record.uid, note)
+        return await self.status(namespace, name)
 
     async def modify(self, namespace: str, name: str, change: JobChange) -> JobStatus:
         return await self._update(namespace, name, "modify", change)

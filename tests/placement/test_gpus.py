@@ -39,8 +39,8 @@ def test_slices_add_up_exactly_on_each_gpu(memory, wanted, fitting):
 
 
 def test_shares_and_memory_draw_on_the_same_gpu():
-    jobs = job("a", gpu=0.5), job("b", 3, minimum=1, gpu={"gpu-memory": "4Gi"}), job("c", gpu=0.01)
-    core = Core(node("n1", 9, [{"memory": "16Gi"}]), *jobs)
+    jobs = job("a", gpu=0.5), job("b", 3, minimum=1, gpu={"gpu-memory": "4Gi"})
+    core = Core(node("n1", 9, [{"memory": "16Gi"}]), *jobs, job("c", gpu=0.01, priority=-1))
     assert given(core, "a", "b", "c") == [(0,)] * 3
     assert "has no GPU with enough left" in core.why("c").message
 
@@ -116,7 +116,7 @@ def test_shares_count_against_queues_and_quotas(resource, wanted):
         jobs = job("a", 3, gpu=wanted), job("b", 2, gpu=wanted), job("c", gpu=wanted)
         core = Core(node("n1", 64, [{"memory": "16Gi"}] * 4), limit, *jobs)
         assert core.grants().keys() == {"a", "c"}
-        assert f"It needs 500m {limit}" in core.why("b").message
+        assert f"It needs 500m {resource}" in core.why("b").message
         assert core.queues()[0].allocated["muster.sh/gpu"] == "1"
 
 

@@ -133,6 +133,12 @@ async def requeue(job: JobToUpdate, caller: TheCaller, service: TheService) -> J
     return await shown(caller, await service.jobs.requeue(*job))
 
 
+@router.post(f"{_JOB}/checkpoint")
+async def checkpoint(job: JobToUpdate, caller: TheCaller, service: TheService) -> JobStatus:
+    """Says that the job has just saved its work, so that an eviction would lose only the rest."""
+    return await shown(caller, await service.jobs.checkpoint(*job))
+
+
 @router.patch(_JOB)
 async def modify(
     job: JobToUpdate, change: JobChange, caller: TheCaller, service: TheService

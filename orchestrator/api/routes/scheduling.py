@@ -23,6 +23,7 @@ from scheduler.core.whatif.assessment import Assessment
 from scheduler.kube import kinds
 from scheduler.kube.client import key_of
 from scheduler.kube.kinds import Kind
+from scheduler.records.origin import user_submitter
 
 _Name = Annotated[str, Path(pattern=NAME_PATTERN)]
 _BODY = {
@@ -95,7 +96,7 @@ async def dry_run(
     if job.schedule:
         job = await service.schedules.check(job)
         warnings.append("schedule: this answer is for one of its runs, if it were due now")
-    advice = await service.advisor.dry_run(job)
+    advice = await service.advisor.dry_run(job, user_submitter(caller.name))
     advice.warnings = list(dict.fromkeys([*warnings, *advice.warnings]))
     return await _reply(caller, advice)
 

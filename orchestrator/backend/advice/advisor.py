@@ -57,12 +57,12 @@ class Advisor:
             return replace(snapshot, usage=orjson.loads((saved or {})["data"]["usage"]))
         return snapshot
 
-    async def dry_run(self, job: Job) -> Assessment:
+    async def dry_run(self, job: Job, submitter: str) -> Assessment:
         """What submitting the job now would do. Raises whatever would refuse it."""
         mode = self._context.mode
         validated = await self._validator.validate(job, mode)
         if mode is Mode.MUSTER:
-            gang = replace(gang_of(validated.gang), key=f"{job.key} (dry run)")
+            gang = replace(gang_of(validated.gang, submitter), key=f"{job.key} (dry run)")
             snapshot = await self.snapshot()
             advice = await self._runner.run(
                 snapshot, lambda shadow: dry_run(shadow, snapshot, gang)
@@ -76,7 +76,7 @@ class Advisor:
             advice.estimated_start = StartEstimate(_NO_LEADER)
         elif mode is Mode.MUSTER:
             advice.estimated_start = _evident_start(advice) or await self._estimator.of_newcomer(
-                snapshot, gang, spec_hash(job)
+                snapshot, gang, f"{submitter} {spec_hash(job)}"
             )
         advice.warnings += validated.warnings
         holder = self._view.jobs.get(job.key)

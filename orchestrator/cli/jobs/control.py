@@ -62,6 +62,14 @@ def requeue(
         _each(names, client.requeue, output)
 
 
+def checkpoint(
+    names: JobNames, namespace: Namespace = "default", output: Output = Format.TEXT
+) -> None:
+    """Say that running jobs have just saved their work, so that evicting them loses less."""
+    with connect(namespace) as client:
+        _each(names, client.checkpoint, output)
+
+
 def modify(
     name: JobName,
     namespace: Namespace = "default",

@@ -93,7 +93,7 @@ class NexusService:
     async def dry_run(self, call: StartOperationContext, job: Any) -> Json:
         async with _answering():
             caller, read, _, warnings = await self._read(call, job)
-            advice = (await self._advisor.dry_run(read)).worded(Reader(caller.may_use))
+            advice = (await self._advisor.dry_run(read, caller.name)).worded(Reader(caller.may_use))
         advice.warnings = list(dict.fromkeys([*warnings, *advice.warnings]))
         return advice.to_json()
 

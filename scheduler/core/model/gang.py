@@ -118,7 +118,8 @@ class Gang:
 
 def gang_of(job: Job, submitter: str = NOBODY) -> Gang:
     """Raises `InvalidJob`, naming the field, for a constraint that the core cannot evaluate."""
-    tasks = tuple(_task_of(job, task) for task in job.tasks)
+    leaders = _leaders(job)
+    tasks = tuple(_task_of(job, task, leaders.get(task.name, 0)) for task in job.tasks)
     classes = [task.scope.priority_class for task in tasks if task.scope.priority_class]
     run_limit, estimate = _durations(job)
     return Gang(
@@ -164,7 +165,7 @@ def scheduling_view(job: Job) -> Job:
     return Job(**kept, tasks=tasks, run_limit=run_limit, running_estimate=estimate)
 
 
-def _task_of(job: Job, task: Task) -> GangTask:
+def _task_of(job: Job, task: Task, leaders: int) -> GangTask:
     try:
         spec = task.template.get("spec") or {}
         grace = spec.get("terminationGracePeriodSeconds")
@@ -177,7 +178,7 @@ def _task_of(job: Job, task: Task) -> GangTask:
             limits=tuple(sorted(pod_limits(task.template).items())),
             labels=tuple(sorted(template_labels(job, task).items())),
             grace=30.0 if grace is None else float(grace),
-            leaders=_leaders(job).get(task.name, 0),
+            leaders=leaders,
         )
         return _shared(gang_task)
     except MALFORMED as error:

@@ -1,9 +1,9 @@
 """Tells when a job does better to wait for others to reach their run limits than to evict."""
 
 import math
-from bisect import bisect_right
+from collections.abc import Iterator
 
-from scheduler.core.accounting import ResourceState
+from scheduler.core.accounting import Charge, ResourceState
 from scheduler.core.framework import Cycle
 from scheduler.core.jobs import Entry
 from scheduler.core.placement import PlacementRequest
@@ -18,8 +18,7 @@ PATIENCE = 1800.0
 
 def longest_lost(cycle: Cycle) -> float:
     """The longest run to evict at first. With no end in sight, sparing one only defers its loss."""
-    by_end = cycle.cache.running.by_end
-    return LONG_RUN if by_end and by_end[0][0] <= cycle.now + PATIENCE else math.inf
+    return LONG_RUN if any(_ending(cycle, cycle.now + PATIENCE)) else math.inf
 
 
 def plan_or_wait(
@@ -53,15 +52,18 @@ def freed_as_soon(
 
 def _after_limits(cycle: Cycle, until: float) -> ResourceState | None:
     """The state without the jobs that their limits have ended by then. None if there are none."""
-    jobs, by_end = cycle.cache.jobs, cycle.cache.running.by_end
-    soon = (jobs[key] for _, key in by_end[: bisect_right(by_end, until, key=lambda e: e[0])])
-    ending = [job.running for job in soon if job.running and cycle.now < _gone_by(job) <= until]
-    if not ending:
+    if not (ending := list(_ending(cycle, until))):
         return None
     state = cycle.settled.copy()
     state.release_all(ending)
     return state
 
 
-def _gone_by(job: Entry) -> float:
-    return job.started_at + job.limit + max(task.grace for task in job.gang.tasks)
+def _ending(cycle: Cycle, until: float) -> Iterator[Charge]:
+    for end, key in cycle.cache.running.by_end:
+        if end > until:
+            return
+        job = cycle.cache.jobs[key]
+        gone_by = job.started_at + job.limit + max(task.grace for task in job.gang.tasks)
+        if job.running and cycle.now < gone_by <= until:
+            yield job.running
