@@ -30,7 +30,7 @@ def rig(tmp_path_factory):
 def batch(rig):
     """A fresh namespace. The test fails if the watcher saw a promise broken, or a program died."""
     namespace = rig.kube.create_namespace(f"test-{uuid.uuid4().hex[:8]}")
-    rig.watcher.violations.clear()
+    rig.watcher.forget()
     driver = Batch(rig.temporal, rig.kube, namespace, rig)
     yield driver
     violations = list(rig.watcher.violations)

@@ -93,6 +93,12 @@ class Watcher:
         }
         return {"name": "main", "replicas": replicas, "template": template}
 
+    def forget(self):
+        """It knows jobs by name alone, and the next test may use the same names."""
+        with self._lock:
+            for past in (self.violations, self.processes, self._released):
+                past.clear()
+
     def release(self, job):
         """Lets the job's processes end, now and in later attempts."""
         with self._lock:
