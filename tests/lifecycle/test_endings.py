@@ -2,6 +2,7 @@
 
 from datetime import datetime
 
+import psutil
 import pytest
 from temporalio.client import WorkflowUpdateFailedError
 
@@ -82,6 +83,21 @@ def test_a_drained_pod_of_a_kubernetes_job_is_replaced_alone_after_ten_seconds(b
     for pod in after.values():
         kubelet.end(pod, 0)
     assert batch.result("three")["attempts"] == 1
+
+
+def test_a_policy_sees_the_exit_code_of_a_pod_that_has_vanished(batch, kubelet, sandbox):
+    rule = {"action": "FailJob", "onExitCodes": {"operator": "In", "values": [143]}}
+    spec = {"template": pod_template(**kubelet.here), "podFailurePolicy": {"rules": [rule]}}
+    start(batch, "gone", builders.batch(**spec))
+    [pod] = kubelet.running(batch.namespace, "gone").values()
+    batch.until("gone", "Running")
+    temporal = psutil.Process(sandbox.component("temporal").pid)
+    temporal.suspend()  # So that the workflow looks only once the pod has gone.
+    try:
+        kubelet.delete(pod)
+    finally:
+        temporal.resume()
+    assert batch.failure("gone")["failure"]["exitCode"] == 143
 
 
 def test_a_jobsets_job_uses_its_own_backoff_limit_before_the_set_restarts(batch, tmp_path):

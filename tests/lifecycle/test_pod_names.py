@@ -4,6 +4,7 @@ import pytest
 from temporalio.client import WorkflowFailureError
 
 from tests.formats import builders
+from tests.placement.builders import claim_spec, volume
 from tests.support import backups
 from tests.support.batch import task
 from tests.support.steps import step
@@ -98,3 +99,22 @@ def test_a_lost_pod_uses_a_retry_and_a_requeue_does_not(batch, kubelet):
     wait_for(lambda: not kubelet.tend(batch.namespace, "") or batch.status("j").get("finishedAt"))
     status = batch.failure("j")
     assert (status["reason"], status["attempts"], status["retries"]) == ("PodEvicted", 3, 1)
+
+
+def test_the_new_pod_gets_an_ephemeral_claim_of_its_own(batch, kube, kubelet, cluster_object):
+    def claim():
+        return kube.get("PersistentVolumeClaim", "j-main-0-scratch", batch.namespace)
+
+    lazy = {"provisioner": "example.com/none", "volumeBindingMode": "WaitForFirstConsumer"}
+    storage = cluster_object("storage.k8s.io/v1", "StorageClass", **lazy)
+    for name in "ab":
+        cluster_object("v1", "PersistentVolume", spec=volume(name, storage)["spec"])
+    template = {"spec": claim_spec(storage)}
+    volumes = [{"name": "scratch", "ephemeral": {"volumeClaimTemplate": template}}]
+    policies = [{"event": "PodFailed", "action": "RestartPod"}]
+    start(batch, task(spec=kubelet.here | {"volumes": volumes}), policies=policies)
+    [old] = kubelet.running(batch.namespace, "j").values()
+    kubelet.end(old, 1)
+    [new] = kubelet.running(batch.namespace, "j").values()
+    assert claim()["metadata"]["ownerReferences"][0]["uid"] == new["metadata"]["uid"]
+    assert claim()["spec"]["volumeName"]
