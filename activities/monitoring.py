@@ -20,10 +20,11 @@ from activities.payloads import (
 )
 from activities.pods.observations import observe
 from activities.pods.stop import list_pods
-from muster.models.status import JobStatus
+from muster.models.status import JobStatus, Phase
 from scheduler.concurrency import map_concurrently
 from scheduler.kube import kinds
 from scheduler.kube.errors import ApiError
+from scheduler.live.resumption import resumption_of
 from scheduler.live.view import ClusterView
 from scheduler.live.waker import MISSING
 from scheduler.protocol import Fate
@@ -119,13 +120,24 @@ class Monitoring:
     async def _dependency(self, key: str) -> Dependency:
         """While the archive is down an expired job is missing. The leader says when it is back."""
         if record := await self._context.store.inspect(key):
-            return _as_dependency(record.status, record.progress)
+            return self._as_dependency(key, record.status, record.progress)
         namespace, _, name = key.partition("/")
         with suppress(ArchiveUnavailable, TimeoutError):
             async with asyncio.timeout(_ARCHIVE_PATIENCE_SECONDS):
                 if run := await self._context.archive.find(namespace, name):
-                    return _as_dependency(run.status, run.status.phase)
+                    return self._as_dependency(key, run.status, run.status.phase)
         return Dependency(progress=MISSING)
+
+    def _as_dependency(self, key: str, status: JobStatus, progress: str) -> Dependency:
+        resumable = status.sweep and status.phase in (Phase.FAILED, Phase.CANCELLED)
+        return Dependency(
+            progress=progress,
+            uid=(status.uid or "")[:8],
+            phase=status.phase,
+            started=status.started_at is not None,
+            exit_code=status.failure.exit_code if status.failure else None,
+            resumption=resumption_of(self._context.view, key) if resumable else None,
+        )
 
     def _vanished(self, record: JobRecord, name: str) -> PodObservation:
         """A policy may ask how a deleted pod went, and most are gone within a moment."""
@@ -172,16 +184,6 @@ def node_is_ready(view: ClusterView, name: str) -> bool:
 def _lingers(pod: JobPod, dead_nodes: set[str]) -> bool:
     stuck = pod.raw["metadata"].get("finalizers") or (pod.place and pod.place.node in dead_nodes)
     return (pod.alive and (pod.place is not None or not pod.deleting)) or not stuck
-
-
-def _as_dependency(status: JobStatus, progress: str) -> Dependency:
-    return Dependency(
-        progress=progress,
-        uid=(status.uid or "")[:8],
-        phase=status.phase,
-        started=status.started_at is not None,
-        exit_code=status.failure.exit_code if status.failure else None,
-    )
 
 
 def _deadlock(view: ClusterView, job: str, awaited: list[str]) -> list[str]:

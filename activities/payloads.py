@@ -13,6 +13,7 @@ from scheduler.protocol import (
     Mode,
     Owner,
     ResultIndex,
+    Resumption,
     SchedulingRequest,
     Slots,
     Step,
@@ -265,6 +266,8 @@ class Dependency(Model):
     phase: Phase | None = None
     started: bool = False
     exit_code: int | None = None
+    resumption: Resumption | None = None
+    """Of a sweep that failed or was cancelled."""
 
 
 class DependencyInput(Model):

@@ -233,6 +233,7 @@ class Queueing:
         context = self._context
         status = _placed(queued.status, validated)
         status.mode, status.number, status.title = context.mode, job.number, job.title
+        status.sweep = (job.resumes or job.name) if job.sweep else None
         warnings = [
             *status.warnings,
             *validated.warnings,

@@ -34,6 +34,19 @@ class Mode(StrEnum):
     VOLCANO = "volcano"
 
 
+class Resumption(StrEnum):
+    """What `rerun --failed` has made of a sweep that did not succeed."""
+
+    SUCCEEDED = "Succeeded"
+    POSSIBLE = "Possible"
+    """The sweep, or a rerun of it, has not yet expired or been deleted."""
+    NONE = "None"
+
+
+RESUMED = "+"
+"""After a sweep's key in a request's `awaits`, it stands for that sweep's `Resumption`."""
+
+
 class Fate(StrEnum):
     """The state of a pod, as far as its job cares."""
 

@@ -248,8 +248,11 @@ def logs(
     return reply.decode(errors="replace")
 
 
-def cancel(scope: Scope, name: str) -> Steps[JobStatus]:
-    """Stop the job and keep its status."""
+def cancel(scope: Scope, name: str, *, indexes: str | None = None) -> Steps[JobStatus]:
+    """Stop the job and keep its status. With `indexes`, such as `3,10-20`, only those elements."""
+    if indexes is not None:
+        path = job_path(scope, name, "cancel-elements")
+        return parse(JobStatus, (yield HttpRequest("POST", path, {"indexes": indexes})))
     return parse(JobStatus, (yield HttpRequest("DELETE", job_path(scope, name))))
 
 

@@ -5,7 +5,6 @@ from datetime import UTC, datetime
 
 from muster.errors import JobConflict
 from muster.models.job import Job
-from muster.models.reasons import counted
 from muster.models.status import JobStatus
 from muster.values.base import Json
 from muster.values.ranges import format_ranges, parse_ranges
@@ -15,7 +14,7 @@ from muster.values.scalars import literal
 def rerun_document(spec: Job, status: JobStatus, failed: bool) -> tuple[Json, list[str]]:
     """The same job without what was about its first run only, and warnings.
 
-    With `failed` it has only a sweep's failed elements, and `status` needs all its results.
+    With `failed` it has the elements that did not succeed, and `status` needs all its results.
     """
     if not status.phase.final:
         raise JobConflict(
@@ -33,9 +32,9 @@ def rerun_document(spec: Job, status: JobStatus, failed: bool) -> tuple[Json, li
     if status.scheduled_time:  # It is to process the same day.
         _set_default(document["tasks"], "MUSTER_SCHEDULED_TIME", status.scheduled_time)
     if failed:
-        document["sweep"] = _failures(spec, status)
-        if (unfinished := status.pods.total - status.pods.succeeded - status.pods.failed) > 0:
-            warnings.append(f"left out: {counted(unfinished, 'element')} that never finished")
+        document |= {"sweep": _unsucceeded(spec, status), "resumes": spec.resumes or spec.name}
+        if spec.min_success:
+            document["minSuccess"] = max(spec.min_success - status.pods.succeeded, 1)
     return document, warnings
 
 
@@ -47,14 +46,18 @@ def _set_default(tasks: list[Json], name: str, value: str) -> None:
                 variables.insert(0, {"name": name, "value": literal(value)})
 
 
-def _failures(spec: Job, status: JobStatus) -> Json:
+def _unsucceeded(spec: Job, status: JobStatus) -> Json:
     if spec.sweep is None:
         raise JobConflict(f"{spec.key} is not a sweep; leave out --failed to run all of it again")
-    if not status.failed_indexes:
-        raise JobConflict(f"no element of {spec.key} failed")
-    # Either list may be incomplete in a large sweep.
+    left = status.pods.total - status.pods.succeeded
+    # Any of these lists may be incomplete in a large sweep.
+    succeeded = {row.index for row in status.results if row.succeeded}
     indexes = {row.index for row in status.results if not row.succeeded}
-    indexes.update(parse_ranges(status.failed_indexes))
-    if len(indexes) < status.pods.failed:
+    indexes.update(parse_ranges(status.failed_indexes or ""))
+    if len(succeeded) == status.pods.succeeded:
+        indexes = set(spec.sweep.elements()) - succeeded
+    if len(indexes) < left:
         raise JobConflict(f"only {len(indexes):,} of the failed elements of {spec.key} are known")
+    if not indexes:
+        raise JobConflict(f"no element of {spec.key} failed")
     return spec.sweep.to_json() | {"indexes": format_ranges(indexes)}

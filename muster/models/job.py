@@ -162,6 +162,9 @@ class Job(Spec):
     ttl_seconds_after_finished: Count | None = None
 
     sweep: Sweep | None = None
+    resumes: str | None = Field(
+        default=None, description="The sweep whose dependents go on if this one succeeds."
+    )
     pre_exec: Hook | None = None
     post_exec: Hook | None = None
     output_files: OutputFiles | None = None

@@ -89,6 +89,7 @@ class JobStatus(Model):
     uid: str | None = Field(default=None, description="Tells this run of the name from others.")
     number: int | None = Field(default=None, description="Of a job from `bsub` or `sbatch`.")
     title: str | None = Field(default=None, description="Its name in its script.")
+    sweep: str | None = Field(default=None, description="The sweep that it is, or resumes.")
     submitter: str | None = Field(
         default=None,
         description="A Kubernetes user, else `temporal:NAMESPACE` or `namespace:NAMESPACE`.",

@@ -151,6 +151,9 @@ class Jobs:
                 await self._view.until(record.key, lambda now: not now or now.uid != record.uid)
         return None
 
+    async def cancel_elements(self, namespace: str, name: str, indexes: str) -> JobStatus:
+        return await self._update(namespace, name, "cancel_elements", indexes)
+
     async def hold(self, namespace: str, name: str) -> JobStatus:
         return await self._update(namespace, name, "hold")
 
@@ -228,7 +231,7 @@ class Jobs:
         self, namespace: str, name: str, update: str, *arguments: object
     ) -> JobStatus:
         record = await self._own_record(namespace, name)
-        ended = f"job {record.key} has ended, so it is too late to {update} it"
+        ended = f"job {record.key} has ended, so it is too late to {update.partition('_')[0]} it"
         if record.finished:
             raise JobConflict(ended)
         if record.stranded:

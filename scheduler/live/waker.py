@@ -9,8 +9,9 @@ from muster.errors import Unavailable
 from muster.models.status import Phase
 from scheduler.concurrency import Bulkhead
 from scheduler.kube import kinds
+from scheduler.live.resumption import resumption_of
 from scheduler.live.view import ClusterView, Observer
-from scheduler.protocol import Fate, Mode, SchedulingRequest, Wake
+from scheduler.protocol import RESUMED, Fate, Mode, SchedulingRequest, Wake
 from scheduler.records.record import JobRecord
 
 log = logging.getLogger(__name__)
@@ -31,6 +32,8 @@ _SECONDS_BETWEEN_POD_NEWS = 0.25
 
 
 def dependency_progress(view: ClusterView, key: str) -> str:
+    if key.endswith(RESUMED):
+        return resumption_of(view, key.removesuffix(RESUMED))
     return record.progress if (record := view.jobs.get(key)) else MISSING
 
 
@@ -84,6 +87,9 @@ class Waker(Observer):
             for index in (self.dependents, self._outlasting):
                 for dependent in index.get(record.key, ()):
                     self._nudge(dependent)
+            sweep = f"{record.namespace}/{record.status.sweep}{RESUMED}"
+            for dependent in self.dependents.get(sweep, ()):
+                self._nudge(dependent)
         if new and old is None and awaits_first_offer(new):
             self._new_jobs.add(new.key)
         if new and self._behind(new) and (old is None or _summons(old) != _summons(new)):

@@ -19,6 +19,7 @@ from muster.models.status import Phase
 from scheduler.protocol import ResultIndex
 from workflows.batch_job.checkpoint import checkpoint_of
 from workflows.batch_job.deadlines import time_limits
+from workflows.batch_job.pod_events import PodEventHandler
 from workflows.batch_job.reporter import Reporter
 from workflows.batch_job.round_pods import RoundPods
 from workflows.batch_job.state import Outcome, WorkflowState
@@ -83,6 +84,13 @@ class JobContext:
         if state.requeue_asked and state.step == "running":
             return Outcome(phase=Phase.QUEUED, reason="Requeued", message="Requeued on request.")
         return None
+
+    def drop_cancelled_elements(self) -> Outcome | None:
+        """Returns the sweep's end, if they were its last."""
+        if not self.state.cancelled_elements:
+            return None
+        handler = PodEventHandler(self.gang, self.state.tally, workflow.time())
+        return handler.to_cancelled_elements(self.state.cancelled_elements)
 
     def owes_epilogue(self, outcome: Outcome) -> bool:
         status = self.state.status

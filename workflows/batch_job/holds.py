@@ -5,10 +5,15 @@ from muster.models import dependencies
 from muster.models.dependencies import Truth
 from muster.models.job import Job
 from muster.models.status import Phase
+from scheduler.protocol import RESUMED, Resumption
 from workflows.batch_job.state import Outcome, WorkflowState
 from workflows.common import calls
 
 _NAMED_IN_MESSAGE = 5
+_AS_RESUMED: dict[Resumption | None, Phase] = {
+    Resumption.SUCCEEDED: Phase.SUCCEEDED,
+    Resumption.POSSIBLE: Phase.RUNNING,
+}
 
 
 def current_hold(job: Job, state: WorkflowState, now: float) -> tuple[str, str] | None:
@@ -32,6 +37,11 @@ async def check_dependencies(job: Job, state: WorkflowState) -> Outcome | None:
     found = await calls.local("read_dependencies", asked, Dependencies, "Check its dependencies")
     # A job's end is remembered past its TTL, until its name runs again.
     deleted = Dependency(progress=Phase.CANCELLED, phase=Phase.CANCELLED)
+    for key, seen in state.dependencies.items():
+        if seen.resumption is Resumption.POSSIBLE:
+            seen.resumption = None  # It stays so only if the sweep is found again.
+        elif seen.resumption is Resumption.SUCCEEDED and found.jobs[key].uid == seen.uid:
+            found.jobs[key] = seen
     gone = {
         key: seen if _ended(seen) else deleted
         for key, seen in state.dependencies.items()
@@ -44,6 +54,14 @@ async def check_dependencies(job: Job, state: WorkflowState) -> Outcome | None:
         if seen.phase
     }
     verdict = condition.evaluate(states, job.namespace)
+    if verdict is not Truth.MET:
+        resumed = {
+            key: dependencies.DependencyState(_AS_RESUMED[seen.resumption], seen.started)
+            for key, seen in state.dependencies.items()
+            if seen.resumption in _AS_RESUMED
+        }
+        hoped = condition.evaluate(states | resumed, job.namespace)
+        verdict = max(verdict, hoped, key=lambda truth: truth.value)
     if verdict is Truth.MET:
         state.dependencies_met, state.dependencies = True, {}
     elif verdict is Truth.NEVER:
@@ -57,7 +75,13 @@ async def check_dependencies(job: Job, state: WorkflowState) -> Outcome | None:
 
 def awaited_progress(state: WorkflowState) -> dict[str, str]:
     """What the leader is to watch for this job."""
-    return {key: seen.progress for key, seen in state.dependencies.items() if not _ended(seen)}
+    seen = state.dependencies.items()
+    resumable = {
+        key + RESUMED: job.resumption.value
+        for key, job in seen
+        if job.resumption is Resumption.POSSIBLE
+    }
+    return {key: job.progress for key, job in seen if not _ended(job)} | resumable
 
 
 def outlasted_runs(state: WorkflowState) -> dict[str, str]:
@@ -76,6 +100,7 @@ def _standing(state: WorkflowState) -> str:
         f"{key} {words.get(job.progress, f'has {job.progress.lower()}')}".replace(
             "has cancelled", "was cancelled"
         )
+        + ", and `muster rerun --failed` can resume it" * (job.resumption is Resumption.POSSIBLE)
         for key, job in jobs[:_NAMED_IN_MESSAGE]
     ]
     if len(jobs) > _NAMED_IN_MESSAGE:

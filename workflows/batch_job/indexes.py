@@ -106,11 +106,13 @@ class IndexTracker:
             progress.drained.add(self.child(result.task, result.index))
         self.results.add(result)
 
-    def abandon(self, result: PodResult) -> None:
-        """End an index that waits to run again."""
-        self._waiting[result.task].remove(result.index)
-        heapq.heapify(self._waiting[result.task])
-        self.finish(result)
+    def abandon(self, *results: PodResult) -> None:
+        """End indexes that may be waiting to run."""
+        ended = {(result.task, result.index) for result in results}
+        for task, waiting in self._waiting.items():
+            waiting[:] = sorted(index for index in waiting if (task, index) not in ended)
+        for result in results:
+            self.finish(result)
 
     def reopen(self, task: str, index: int) -> None:
         """Take back an index's failure."""

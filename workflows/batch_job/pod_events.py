@@ -4,7 +4,7 @@ from math import inf
 
 from activities.payloads import Launch, PodObservation, Seen, Setback
 from muster.models.policies import Action, Event
-from muster.models.status import Phase
+from muster.models.status import Phase, PodResult
 from scheduler.protocol import EVICTION_REASONS, Fate
 from workflows.batch_job import policies
 from workflows.batch_job.retries import Restarts, Retries
@@ -57,6 +57,28 @@ class PodEventHandler:
         if self.outcome and not self.outcome.phase.final and self._nothing_to_run_again():
             self._tally.retries -= self.outcome.used_retry
             self.outcome = policies.judge(self._gang)
+        return self.outcome
+
+    def to_cancelled_elements(self, asked: set[int]) -> Outcome | None:
+        """They count as failed, and use no retry. Empties `asked`."""
+        task = self._job.tasks[0].name
+        progress = self._indexes.of(task)
+        indexes = set() if self._gang.epilogue else asked - progress.succeeded - progress.failed
+        asked.clear()
+        pods = {}
+        for run in self._gang.active:
+            if run.launch.index in indexes and not run.launch.hook:
+                self._gang.stop(run, keep_slot=True)
+                pods[run.launch.index] = self._name(run)
+        self._indexes.abandon(
+            *(
+                PodResult(
+                    task=task, index=i, pod=pods.get(i, ""), succeeded=False, message="Cancelled"
+                )
+                for i in sorted(indexes)
+            )
+        )
+        self._judge()
         return self.outcome
 
     def to_setback(self, setback: Setback, launches: list[Launch]) -> Outcome | None:

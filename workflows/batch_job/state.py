@@ -189,6 +189,8 @@ class WorkflowState(Model):
     held_at: int | None = None
     """The ticket's serial when its user last changed `held`. Until that rises, it is not stored."""
     cancelled: str | None = None
+    cancelled_elements: Indexes = Field(default_factory=set)
+    """Those that its user has cancelled, until they are dealt with."""
     requeue_asked: bool = False
     dependencies_met: bool = False
     dependencies: dict[str, Dependency] = Field(default_factory=dict)

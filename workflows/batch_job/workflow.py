@@ -16,6 +16,7 @@ from muster.models.changes import JobChange
 from muster.models.job import Job
 from muster.models.status import JobStatus, Phase
 from muster.values.base import Json
+from muster.values.ranges import parse_ranges
 from scheduler.compression import unpack
 from scheduler.protocol import WAKE_SIGNAL, Wake
 from workflows.batch_job.context import ContinueAsNew, JobContext
@@ -210,6 +211,22 @@ class BatchJob:
         if self._state.step != "running":
             raise self._conflict("only a running job can be requeued")
         await self.requeue()
+        return await self._settled()
+
+    @workflow.update(name="cancel_elements")
+    async def cancel_elements(self, indexes: Any = None) -> JobStatus:
+        """Stop some elements of a sweep, such as `3,10-20`, or keep them from starting."""
+        sweep = (await self._controllable()).job.sweep
+        if sweep is None:
+            raise self._conflict("it is not a sweep, so it has no elements")
+        try:
+            asked = set(parse_ranges(str(indexes)))
+        except ValueError as error:
+            raise ApplicationError(str(error), type="InvalidJob", non_retryable=True) from None
+        if unknown := asked.difference(sweep.elements()):
+            raise self._conflict(f"it has no element {min(unknown)}")
+        self._state.cancelled_elements |= asked
+        self._nudge()
         return await self._settled()
 
     @workflow.update(name="modify")

@@ -111,6 +111,17 @@ async def cancel(job: JobToDelete, caller: TheCaller, service: TheService) -> Jo
     return await shown(caller, await service.jobs.cancel(*job))
 
 
+@router.post(f"{_JOB}/cancel-elements")
+async def cancel_elements(
+    job: JobToDelete,
+    caller: TheCaller,
+    service: TheService,
+    indexes: Annotated[str, Query(min_length=1, description="Such as `3,10-20`.")],
+) -> JobStatus:
+    """Stops these elements of a sweep, which then count as failed. The others go on."""
+    return await shown(caller, await service.jobs.cancel_elements(*job, indexes))
+
+
 @router.post(f"{_JOB}/purge", status_code=204)
 async def purge(job: JobToDelete, service: TheService) -> None:
     """Cancels the job if need be, then removes it with its pods, logs and volumes."""

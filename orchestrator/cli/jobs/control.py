@@ -1,5 +1,6 @@
 """The commands that change a submitted job."""
 
+import re
 from collections.abc import Callable, Sequence
 from typing import Annotated
 
@@ -28,10 +29,23 @@ from orchestrator.cli.options import (
 from orchestrator.cli.terminal import print_error, print_json, say
 
 
-def cancel(names: JobNames, namespace: Namespace = "default", output: Output = Format.TEXT) -> None:
-    """Stop jobs. Their status stays."""
+def cancel(
+    names: JobNames,
+    namespace: Namespace = "default",
+    index: Annotated[
+        str | None, typer.Option(metavar="INDEXES", help="Only these elements, such as 3,10-20.")
+    ] = None,
+    output: Output = Format.TEXT,
+) -> None:
+    """Stop jobs. Their status stays. JOB[3] or JOB_3 is one element of a sweep."""
+
+    def stop(name: str) -> JobStatus:
+        if element := re.fullmatch(r"([^\[_]+)(?:_?\[(.+)\]|_([0-9]+))", name):
+            return client.cancel(element[1], indexes=element[2] or element[3])
+        return client.cancel(name, indexes=index)
+
     with connect(namespace) as client:
-        _each(names, client.cancel, output)
+        _each(names, stop, output)
 
 
 def delete(names: JobNames, namespace: Namespace = "default", output: Output = Format.TEXT) -> None:

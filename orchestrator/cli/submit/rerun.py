@@ -23,7 +23,7 @@ def rerun(
     job: JobName,
     namespace: Namespace = "default",
     failed: Annotated[
-        bool, typer.Option("--failed", help="Only the elements of a sweep that failed.")
+        bool, typer.Option("--failed", help="Only the elements of a sweep that did not succeed.")
     ] = False,
     name: Annotated[
         str | None, typer.Option(metavar="NAME", help="Default: the old name with a suffix.")

@@ -101,7 +101,7 @@ async def queue(job: Job, state: WorkflowState, reporter: Reporter) -> Queued:
     if queued.owned and queued.ticket.key == job.key:
         # After a crash the record may be ahead of this run, so only what was resolved is taken.
         resolved = ("queue", "priority", "run_limit", "mode", "warnings")
-        for field in (*resolved, "uid", "submitter", "number", "title"):
+        for field in (*resolved, "uid", "submitter", "number", "title", "sweep"):
             setattr(state.status, field, getattr(queued.status, field))
         reporter.stored(wanted.request, queued.status)
     return queued

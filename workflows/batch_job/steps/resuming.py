@@ -55,6 +55,7 @@ def _adopt(context: JobContext, recorded: Recorded) -> None:
         fresh.dependencies |= _ended_dependencies(state)
     fresh.status.workflow_id = workflow.info().workflow_id
     fresh.cancelled = fresh.cancelled or state.cancelled
+    fresh.cancelled_elements |= state.cancelled_elements
     fresh.requeue_asked = state.requeue_asked and state.round_number == fresh.round_number
     fresh.generation = max(fresh.generation, state.generation)
     fresh.ticket, ticket.serial = ticket, recorded.request.serial

@@ -25,7 +25,8 @@ async def bind_and_monitor(context: JobContext) -> Outcome:
     if state.round.launched and (outcome := await _react(context)):
         return outcome
     while True:
-        if outcome := context.interruption() or await _bind(context):
+        outcome = context.interruption() or context.drop_cancelled_elements()
+        if outcome := outcome or await _bind(context):
             if outcome.reason == "RunLimitExceeded":
                 return PodEventHandler(gang, state.tally, workflow.time()).to_run_limit(outcome)
             return outcome

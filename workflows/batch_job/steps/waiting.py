@@ -18,7 +18,8 @@ async def wait_for_admission(context: JobContext) -> Outcome | None:
     state = context.state
     while True:
         signalled, context.woken = context.woken, False
-        outcome = context.interruption() or await holds.check_dependencies(context.job, state)
+        outcome = context.interruption() or context.drop_cancelled_elements()
+        outcome = outcome or await holds.check_dependencies(context.job, state)
         if outcome:
             return outcome
         if state.tally.obstructed and workflow.time() >= state.tally.not_before:
