@@ -54,10 +54,11 @@ def _count(demand: NodeDemand, warnings: list[str]) -> tuple[int, int]:
     if tasks < nodes:
         warnings.append(f"as in Slurm, {tasks} tasks get {tasks} nodes, not {nodes}")
     nodes = max(min(nodes, tasks), math.ceil(tasks / (per_node or tasks)))
-    if nodes > (demand.most_nodes or nodes):
-        raise ValueError(
-            f"its tasks or GPUs need {nodes} nodes, and --nodes is {demand.most_nodes}"
-        )
+    if demand.most_nodes and nodes > demand.most_nodes:
+        if demand["gpus"] > demand["gpus-per-node"] * demand.most_nodes > 0:
+            raise ValueError(f"--gpus needs {nodes} nodes, and --nodes is {demand.most_nodes}")
+        warnings.append("--ntasks-per-node is too low for --ntasks and --nodes, and is ignored")
+        nodes = demand.most_nodes
     if 0 < demand["gpus"] < nodes:
         raise ValueError(f"--gpus: {demand['gpus']} is fewer than the {nodes} nodes")
     return check_host_count(nodes), tasks
