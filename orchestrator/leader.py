@@ -11,13 +11,13 @@ from orchestrator.backend.jobs import Jobs
 from orchestrator.controllers.adoption import Adopter, GroupGate, PodNotes
 from orchestrator.controllers.archiver import Archiver
 from orchestrator.controllers.auditor import Auditor
+from orchestrator.controllers.caller_watch import CallerWatch
 from orchestrator.controllers.janitor import Janitor
 from orchestrator.controllers.pod_janitor import PodJanitor
 from orchestrator.controllers.retention import Retention
 from orchestrator.controllers.sweeper import Sweeper
 from orchestrator.controllers.volcano_detector import VolcanoDetector
 from orchestrator.controllers.volcano_jobs import VolcanoJobs
-from orchestrator.integrations.hub.cancellation import CallerWatch
 from orchestrator.settings import Settings
 from orchestrator.telemetry import metrics
 from orchestrator.telemetry.meter import Meter

@@ -36,12 +36,14 @@ def digest(*parts: str) -> str:
 
 
 class CallingActivity(Model):
-    """An activity of someone else's workflow, for which the job runs."""
+    """An activity or Nexus operation of someone else's workflow, for which the job runs."""
 
     workflow_id: str
     run_id: str
-    activity_id: str
+    activity_id: str = ""
     waits: bool
+    nexus_namespace: str | None = None
+    """For a Nexus operation: its workflow's Temporal namespace."""
 
 
 class Receipt(Model):

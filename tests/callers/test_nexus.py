@@ -153,6 +153,14 @@ async def test_a_cancel_whose_token_names_another_workflow_is_refused():
     handler.execute_nexus_operation_cancel.assert_awaited_once()
 
 
+def test_a_job_whose_caller_is_terminated_is_cancelled(team, batch):
+    caller = team.start("orphan", command="exec sleep 3600")
+    batch.until("orphan", "Running")
+    batch.temporal.run(caller.terminate())
+    batch.until("orphan", "Cancelled")
+    assert batch.pods("orphan") == {}
+
+
 def test_the_short_operations(team, batch):
     big = {"name": "big", "namespace": batch.namespace, "command": "true", "replicas": 20}
     assert team.call("dry_run", big)["verdict"] == "NeverFits"

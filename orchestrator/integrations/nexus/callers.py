@@ -16,7 +16,7 @@ from temporalio.service import RPCError, RPCStatusCode
 from activities.context import Context
 from activities.podgroups.owners import RPC_TIMEOUT
 from muster.models.wire import Forbidden
-from scheduler.records.origin import nexus_submitter, temporal_submitter
+from scheduler.records.origin import CallingActivity, nexus_submitter, temporal_submitter
 
 _LINK = re.compile(r"temporal:///namespaces/([^/]+)/workflows/([^/]+)/([^/]+)/history\?")
 _EVENT_ID = re.compile(r"[?&]eventID=(\d{1,18})")
@@ -34,6 +34,8 @@ class NexusCaller:
 
     name: str
     namespaces: Sequence[str]
+    workflow: CallingActivity | None
+    """The calling workflow, if its history proves that it is."""
 
     @property
     def default_namespace(self) -> str:
@@ -54,12 +56,15 @@ class NexusCaller:
 async def identify(context: Context, call: StartOperationContext) -> NexusCaller:
     """A listed endpoint is the caller. Otherwise the calling namespace is, if that is proven."""
     callers, name = context.tenancy.callers, nexus_submitter(nexus.info().endpoint)
-    if name not in (callers or ()) and (proven := await _calling_namespace(context.temporal, call)):
-        name = temporal_submitter(proven)
-    return NexusCaller(name, ["*"] if callers is None else callers.get(name, []))
+    proven = await _calling_workflow(context.temporal, call)
+    if name not in (callers or ()) and proven and proven.nexus_namespace:
+        name = temporal_submitter(proven.nexus_namespace)
+    return NexusCaller(name, ["*"] if callers is None else callers.get(name, []), proven)
 
 
-async def _calling_namespace(temporal: Client, call: StartOperationContext) -> str | None:
+async def _calling_workflow(
+    temporal: Client, call: StartOperationContext
+) -> CallingActivity | None:
     """A caller can set the call's link to anything, so the linked history must hold this call."""
     url = next((link.url for link in call.inbound_links), "")
     if not ((link := _LINK.match(url)) and (event_id := _EVENT_ID.search(url))):
@@ -82,10 +87,10 @@ async def _calling_namespace(temporal: Client, call: StartOperationContext) -> s
         for event in page.history.events:
             if event.event_id <= int(event_id[1]):
                 scheduled = event.nexus_operation_scheduled_event_attributes
-                return (
-                    namespace
-                    if call.request_id and scheduled.request_id == call.request_id
-                    else None
+                if not (call.request_id and scheduled.request_id == call.request_id):
+                    return None
+                return CallingActivity(
+                    workflow_id=workflow_id, run_id=run_id, waits=True, nexus_namespace=namespace
                 )
         if not page.next_page_token:
             return None

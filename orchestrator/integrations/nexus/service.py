@@ -72,13 +72,14 @@ class NexusService:
         workflow_id = workflow_id_for(call.request_id)
         async with _answering():
             try:
-                _, read, origin, warnings = await self._read(call, job)
+                caller, read, origin, warnings = await self._read(call, job)
             except Unavailable:
                 raise
             except MusterError as error:
                 # Failing as a workflow gives the caller the same error as BatchJob's own refusals.
                 refusal = [published_kind(error).__name__, str(error)]
                 return await call.start_workflow(RefusedCall.run, args=refusal, id=workflow_id)
+            origin.caller = caller.workflow
             memo = await self._jobs.submissions.memo(read, origin, warnings, workflow_id)
         with trace.use_span(trace.get_current_span(read_context(call.headers))):
             return await call.start_workflow("BatchJob", read.to_json(), id=workflow_id, memo=memo)

@@ -87,7 +87,7 @@ kind: PodDisruptionBudget
 metadata: {{- include "muster.metadata" . | nindent 2 }}
 spec:
   maxUnavailable: 1
-  # An outage of Temporal makes every replica unready, and must not block a drain.
+  # A fault that makes every replica unready must not block a drain.
   unhealthyPodEvictionPolicy: AlwaysAllow
   selector:
     matchLabels: {{- include "muster.selector" . | nindent 6 }}

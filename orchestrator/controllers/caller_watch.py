@@ -1,6 +1,7 @@
 """Cancels the jobs whose callers have given up.
 
-The leader asks Temporal, because a cancellation reaches an activity only while an attempt runs.
+The leader asks Temporal, because a cancellation reaches an activity only while an attempt runs,
+and a Nexus operation is not told when its calling workflow closes.
 """
 
 import asyncio
@@ -81,6 +82,10 @@ class CallerWatch(Observer):
         self, call: str, caller: CallingActivity, ended: dict[str, _Interest]
     ) -> _Interest:
         temporal = self._context.temporal
+        if caller.nexus_namespace:
+            config = temporal.config()
+            config["namespace"] = caller.nexus_namespace
+            temporal = Client(**config)
         run = await describe(temporal, caller.workflow_id, caller.run_id) if caller.waits else None
         if run is None:
             return _Interest.AWAY
@@ -93,9 +98,13 @@ class CallerWatch(Observer):
                 and latest.raw_info.first_run_id == run.raw_info.first_run_id
             ):
                 return _Interest.AWAY
-            if await _interest_after_end(temporal, call, caller, ended) is _Interest.CANCELLED:
+            if caller.activity_id and (
+                await _interest_after_end(temporal, call, caller, ended) is _Interest.CANCELLED
+            ):
                 return _Interest.CANCELLED
             return _Interest.CLOSED
+        if caller.nexus_namespace:  # Temporal itself delivers an operation's cancel.
+            return _Interest.WAITING
         for pending in run.raw_description.pending_activities:
             if pending.activity_id == caller.activity_id:
                 asked = PendingActivityState.PENDING_ACTIVITY_STATE_CANCEL_REQUESTED
