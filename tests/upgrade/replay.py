@@ -16,5 +16,6 @@ async def replay(*histories):
         data_converter=DATA_CONVERTER,
         workflow_runner=workflow_runner(),
         build_id="replay",  # The default is a hash of every loaded module, which is slow.
+        debug_mode=True,  # Otherwise a busy machine is taken for a deadlock.
     )
     await replayer.replay_workflows(each())
