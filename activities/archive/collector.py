@@ -13,6 +13,8 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
 
+from cachetools import LRUCache
+
 from activities.archive.database import Database
 from activities.archive.health import ArchiveUnavailable
 from activities.archive.identity import (
@@ -47,6 +49,7 @@ _TRIES_FOR_AN_ENDED_RUN = 8
 _LOOK_UP_SECONDS = 0.1
 _PATIENCE_SECONDS = 3.0
 _LEAST_CAP = 64 << 10
+_REMEMBERED_JOBS = 20_000
 
 
 @dataclass(frozen=True)
@@ -99,6 +102,8 @@ class LogCollector(Observer):
         """By the UID of a pod that exists."""
         self._unfinished: dict[str, set[_Copy]] = {}
         """By job."""
+        self._departed = LRUCache[tuple[str, str], None](_REMEMBERED_JOBS)
+        """The keys and UIDs of records that have gone, whose pods may still be stopping."""
 
     async def run(self) -> None:
         self._view.observers.append(self)
@@ -169,6 +174,8 @@ class LogCollector(Observer):
 
     def job_changed(self, old: JobRecord | None, new: JobRecord | None) -> None:
         """An order to stop comes well before the deletions, which then need not wait."""
+        if old and not (new and new.uid == old.uid):
+            self._departed[old.key, old.uid] = None
         if new and new.allocation.draining.keys() - (old.allocation.draining if old else ()):
             pods = self._view.live_pods_of(new.key).values()
             self._copy_runs([pod for pod in pods if self._is_stopping(pod)], urgent=True)
@@ -194,7 +201,9 @@ class LogCollector(Observer):
         for pod in pods:
             record = self._view.jobs.get(pod.job)
             record = record if record and record.owns(pod) else None
-            if (runs := list(container_runs(pod))) and (record or not pod.adopted):
+            # A pod's owner is its maker's word: it could name another tenant's job, or any path.
+            genuine = record or (pod.job, pod.group_uid) in self._departed
+            if genuine and (runs := list(container_runs(pod))):
                 copies = self._copies.setdefault(pod.uid, {})
                 for run in runs:
                     if run not in copies:

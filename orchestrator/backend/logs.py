@@ -60,6 +60,9 @@ async def open_logs(jobs: Jobs, context: Context, query: LogQuery) -> AsyncItera
         status.phase.final or not query.follow
     ):
         query.require_match(pods)
+    unread = status.pods.succeeded - len(pods) if status.phase.final else 0
+    if unread > 0 and not (notice or query.choices or query.progress.positions):
+        notice = f"this log is incomplete: {unread} of its pods went before they were read"
     reused_names: set[str] = set()
     if query.prefix is None:
         reused_names = {name for name, count in Counter(p.name for p in pods).items() if count > 1}

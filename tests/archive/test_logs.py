@@ -1,5 +1,9 @@
 """Logs outlive their pods."""
 
+import sqlite3
+from contextlib import closing
+from pathlib import Path
+
 import pytest
 
 from muster import Phase
@@ -73,3 +77,42 @@ def test_a_cancelled_sweep_keeps_its_finished_elements_and_each_containers_runs(
     assert client.logs("a", container="first", index=0) == "init\n"
     with pytest.raises(BadRequest, match="there is 0, 1"):
         client.logs("a", index=2)
+
+
+def test_a_pod_that_only_claims_an_owner_is_not_archived(client, kube):
+    client.submit(job("other", "echo own") | {"namespace": "default"})
+    other = client.wait("default/other")
+    for name, uid in (("claims-a-job", other.uid), ("claims-a-path", "../outside")):
+        spec = {"containers": [shell("echo first; exec sleep 3600")], "nodeName": "node-0"}
+        metadata = {"name": name, "namespace": client.namespace}
+        kube.create({"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": spec})
+        log = kube.path("Pod", name, client.namespace, "log")
+        wait_for(lambda log=log: kube.http.get(log).text == "first\n")
+        owner = {"apiVersion": "example.com/v1", "kind": "PodGroup", "name": "other", "uid": uid}
+        marks = {"muster.sh/slot": "w/0", "muster.sh/round": "1"}
+        claim = {"metadata": {"ownerReferences": [owner], "annotations": marks}}
+        kube.patch("Pod", name, claim, client.namespace)
+        kube.delete("Pod", name, client.namespace)
+    wait_for(lambda: not kube.list("Pod", client.namespace))
+    client.submit(job("a", "echo later", ttlSecondsAfterFinished=0))
+    client.wait("a")
+    wait_for(lambda: not kube.get("PodGroup", "a", client.namespace))
+    assert (client.logs("default/other"), client.logs("a")) == ("own\n", "later\n")
+    client.delete("default/other")
+
+
+def test_a_log_says_so_if_its_pods_were_never_read(client, kube, sandbox):
+    client.submit(job("a", "echo one", replicas=2))
+    ended = client.wait("a")
+    assert client.logs("a").count("one") == 2
+    kube.delete("Pod", "a-w-1", client.namespace)
+    wait_for(lambda: len(kube.list("Pod", client.namespace)) == 1)
+    file = Path(sandbox.env["MUSTER_STATE_DIR"], "archive.db")
+
+    def first_line_without_it():
+        with closing(sqlite3.connect(file, timeout=60)) as database, database:
+            database.execute("DELETE FROM logs WHERE job = ? AND name = 'a-w-1'", [ended.uid])
+        return client.logs("a").partition("\n")[0]
+
+    wait_for(lambda: first_line_without_it().startswith("muster: this log is incomplete: 1 of"))
+    assert client.logs("a", index=0) == "one\n"
