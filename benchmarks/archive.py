@@ -26,6 +26,7 @@ _START = _END - 30 * DAY
 _PAGES = {
     "user": HistoryFilter(user="user-7"),
     "queue-and-phase": HistoryFilter(queue="queue-1", phases=[Phase.FAILED]),
+    "rare-phase": HistoryFilter(queue="queue-1", phases=[Phase.CANCELLED]),
     "label": HistoryFilter(labels=["trial=3"]),
     "tenant-since": HistoryFilter(namespace_uids=["team-2", "team-3"], since=_START + DAY),
     "search-without-a-match": HistoryFilter(search="nothing"),

@@ -1,5 +1,6 @@
 """Finished runs: storing, finding and expiring them."""
 
+import math
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
@@ -160,8 +161,8 @@ def list_runs(
     query = query.where(*_conditions(wanted)).order_by(finished.desc(), key.desc())
     if wanted.since is not None:
         query = query.where(finished >= wanted.since)
-    if wanted.until is not None:
-        query = query.where(finished < wanted.until)
+    # Always with a bound, or SQLite may choose an index that does not give the order.
+    query = query.where(finished < (math.inf if wanted.until is None else wanted.until))
     if after:
         query = query.where(tuple_(finished, key) < after)
     last = None

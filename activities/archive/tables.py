@@ -59,6 +59,11 @@ jobs = Table(
         Index(f"jobs_by_{column}", column, "finished", "id")
         for column in ("namespace", "namespace_uid", "submitter", "queue", "phase")
     ),
+    # Without these, asking for someone's few failures would read all their runs.
+    *(
+        Index(f"jobs_by_{column}_and_phase", column, "phase", "finished", "id")
+        for column in ("namespace", "namespace_uid", "submitter", "queue")
+    ),
 )
 
 documents = Table(

@@ -81,6 +81,27 @@ async def test_history_is_filtered_and_paged_newest_first(database, monkeypatch)
         assert await names(database, limit=1, **filters) == expected, filters
 
 
+async def test_the_work_for_a_page_does_not_grow_with_the_history(tmp_path, monkeypatch):
+    rare = {"phases": [Phase.CANCELLED]}
+    owners = [{"user": "ada"}, {"queue": "default"}, {"namespace": "team"}]
+    owners.append({"namespace_uids": ["uid-team", "uid-other"]})
+    filters = [*owners, *(each | rare for each in owners), {"search": "nothing"}]
+    filters.append({"namespace_uids": ["uid-other"], "phases": [Phase.SUCCEEDED]})
+
+    def steps(connection, wanted):
+        counted = []
+        connection.connection.set_progress_handler(lambda: counted.append(1), 1)
+        list_runs(connection, HistoryFilter(**wanted), None, 10)
+        return len(counted)
+
+    monkeypatch.setattr(history, "_SEARCHED_PER_PAGE", 50)
+    database, work = Database(f"sqlite:///{tmp_path}/archive.db"), []
+    for size in (100, 1000):
+        await database.write(add_entries, [entry(f"j{n}", n) for n in range(size)])
+        work.append([await database.read(steps, wanted) for wanted in filters])
+    assert [each for each, few, many in zip(filters, *work, strict=True) if many > 2 * few] == []
+
+
 async def test_a_name_stands_for_its_latest_run_in_this_namespace_until_it_is_deleted(database):
     async def found(uid=None, namespace_uid="uid-team"):
         run = await database.read(find_run, "team", namespace_uid, "a", uid)

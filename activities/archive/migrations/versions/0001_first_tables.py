@@ -43,6 +43,8 @@ def upgrade() -> None:
     op.create_index("jobs_by_queue", "jobs", ["queue", "finished", "id"])
     op.create_index("jobs_by_submitter", "jobs", ["submitter", "finished", "id"])
     op.create_index("jobs_by_time", "jobs", ["finished", "id", "namespace", "name"])
+    for column in ("namespace", "namespace_uid", "submitter", "queue"):
+        op.create_index(f"jobs_by_{column}_and_phase", "jobs", [column, "phase", "finished", "id"])
     op.create_table(
         "labels",
         sa.Column("job", sa.Text(), nullable=False),
