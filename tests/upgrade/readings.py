@@ -58,3 +58,12 @@ READERS = {"PodGroup": of_pod_group, "Pod": of_pod, "ConfigMap": of_usage}
 
 def reading(obj):
     return READERS[obj["kind"]](obj)
+
+
+def known_part(now, then):
+    """A later release may read more fields than an earlier one did, but no fewer."""
+    if isinstance(now, dict) and isinstance(then, dict):
+        return {key: known_part(now.get(key), then[key]) for key in then}
+    if isinstance(now, list) and isinstance(then, list) and len(now) == len(then):
+        return list(map(known_part, now, then))
+    return now

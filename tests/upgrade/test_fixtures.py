@@ -5,21 +5,12 @@ from temporalio import workflow
 from temporalio.client import WorkflowHistory
 
 from tests.upgrade.archive import FIXTURES, label, load, recorded, this_release
-from tests.upgrade.readings import reading
+from tests.upgrade.readings import known_part, reading
 from tests.upgrade.replay import replay
 
 
 def history_of(run):
     return WorkflowHistory.from_json(run["workflowId"], {"events": run["events"]})
-
-
-def known_part(now, then):
-    """A later release may read more fields than an earlier one did."""
-    if isinstance(now, dict) and isinstance(then, dict):
-        return {key: known_part(now[key], then[key]) for key in then if key in now}
-    if isinstance(now, list) and isinstance(then, list) and len(now) == len(then):
-        return list(map(known_part, now, then))
-    return now
 
 
 @pytest.mark.parametrize("path", recorded("history-*"), ids=label)
