@@ -1,73 +1,74 @@
 # Runs "$@" in a process group of its own, and passes signals on to the programs in it.
+# Its variables begin with _, since it would overwrite any of the job's that had the same name.
 members() {
-    for file in /proc/[0-9]*/stat; do
-        read -r line <"$file" || continue
-        set -- ${line##*) }
-        [ "$3" = "$group" ] && [ "$1" != Z ] && echo "${line%% *}"
+    for _file in /proc/[0-9]*/stat; do
+        read -r _line <"$_file" || continue
+        set -- ${_line##*) }
+        [ "$3" = "$_group" ] && [ "$1" != Z ] && echo "${_line%% *}"
     done 2>/dev/null
 }
 handles() {
-    while read -r name mask; do
-        case $name in SigBlk: | SigCgt:)
-            [ $((0x${mask#????????} >> (signal - 1) & 1)) = 1 ] && return ;;
+    while read -r _name _mask; do
+        case $_name in SigBlk: | SigCgt:)
+            [ $((0x${_mask#????????} >> (_signal - 1) & 1)) = 1 ] && return ;;
         esac
     done 2>/dev/null <"/proc/$1/status"
     return 1
 }
 warn() {
     # The signal would kill a process that has no handler, such as the shell around the program.
-    [ "$shell_first" ] && handles "$group" && kill "-$signal" "$group" && return
-    for pid in $(members); do handles "$pid" && kill "-$signal" "$pid"; done
+    [ "$_shell_first" ] && handles "$_group" && kill "-$_signal" "$_group" && return
+    for _pid in $(members); do handles "$_pid" && kill "-$_signal" "$_pid"; done
 }
 stop() {
     trap '' TERM
-    stopping=1
-    kill -TERM "-$group" 2>/dev/null || kill -TERM "$group"
+    _stopping=1
+    kill -TERM "-$_group" 2>/dev/null || kill -TERM "$_group"
 }
 copy() {
-    mkdir -p -- "$(dirname -- "$2")" && mkfifo "$scratch/$1" && true >>"$2" || return
-    [ "$append" ] || true >"$2"
-    (trap '' TERM; exec tee -a -- "$2" <"$scratch/$1" >&"$1") &
-    copiers="$copiers $!"
+    mkdir -p -- "$(dirname -- "$2")" && mkfifo "$_scratch/$1" && true >>"$2" || return
+    [ "$_append" ] || true >"$2"
+    (trap '' TERM; exec tee -a -- "$2" <"$_scratch/$1" >&"$1") &
+    _copiers="$_copiers $!"
 }
 
-signal=$1 shell_first=$2 warn_at=$3 directory=$4 out=$5 err=$6 append=$7
+_signal=$1 _shell_first=$2 _warn_at=$3 _directory=$4 _out=$5 _err=$6 _append=$7
 shift 7
-stopping='' copiers='' timer='' scratch='' start=$PWD
-if [ "$out$err$MUSTER_HOSTS" ]; then
-    scratch=$(mktemp -d 2>/dev/null || mktemp -d /dev/shm/muster.XXXXXX)
+_stopping='' _copiers='' _timer='' _scratch='' _start=$PWD
+if [ "$_out$_err$MUSTER_HOSTS" ]; then
+    _scratch=$(mktemp -d 2>/dev/null || mktemp -d /dev/shm/muster.XXXXXX)
 fi
 [ "$MUSTER_HOSTS" ] && . "$MUSTER_TOOLS/allocation.sh"
-if [ "$directory" ]; then mkdir -p -- "$directory" && cd -- "$directory" || exit; fi
-[ "$out" ] && ! copy 1 "$out" && echo "muster: cannot write $out" >&2 && out=
-[ "$err" ] && [ "$err" != "$out" ] && ! copy 2 "$err" && echo "muster: cannot write $err" >&2 && err=
+if [ "$_directory" ]; then mkdir -p -- "$_directory" && cd -- "$_directory" || exit; fi
+[ "$_out" ] && ! copy 1 "$_out" && echo "muster: cannot write $_out" >&2 && _out=
+[ "$_err" ] && [ "$_err" != "$_out" ] && ! copy 2 "$_err" && echo "muster: cannot write $_err" >&2 && _err=
 
 # A shell makes its background commands ignore these two.
 env --default-signal=INT true 2>/dev/null && set -- env --default-signal=INT,QUIT -- "$@"
 if command -v setsid >/dev/null; then set -- setsid "$@"; else set -m; fi
 (
-    [ "$out" ] && exec >"$scratch/1"
-    [ "$err" ] && if [ "$err" = "$out" ]; then exec 2>&1; else exec 2>"$scratch/2"; fi
+    [ "$_out" ] && exec >"$_scratch/1"
+    [ "$_err" ] && if [ "$_err" = "$_out" ]; then exec 2>&1; else exec 2>"$_scratch/2"; fi
     exec "$@"
 ) &
-group=$!
+_group=$!
 trap stop TERM
 set +m
-if [ "$signal" ]; then
-    case $warn_at in +*) left=${warn_at#+} ;; *) left=$((warn_at - $(date +%s))) ;; esac
+if [ "$_signal" ]; then
+    case $_warn_at in +*) _left=${_warn_at#+} ;; *) _left=$((_warn_at - $(date +%s))) ;; esac
     # A program needs a moment to set its handler.
-    (sleep $((left < 2 ? 2 : left)) && warn) >/dev/null 2>&1 &
-    timer=$!
+    (sleep $((_left < 2 ? 2 : _left)) && warn) >/dev/null 2>&1 &
+    _timer=$!
 fi
-while wait "$group" 2>/dev/null; code=$?; kill -0 "$group" 2>/dev/null; do :; done
+while wait "$_group" 2>/dev/null; _code=$?; kill -0 "$_group" 2>/dev/null; do :; done
 # SIGTERM ends a script's shell at once, while its program may still be saving its work.
-while [ "$stopping" ] && [ "$(members)" ]; do sleep 1; done
-kill -KILL "-$group" $timer 2>/dev/null
-if [ "$copiers" ]; then
-    (sleep 5 && kill -KILL $copiers) >/dev/null 2>&1 &
-    timer=$!
-    wait $copiers
-    kill -KILL "$timer" 2>/dev/null
+while [ "$_stopping" ] && [ "$(members)" ]; do sleep 1; done
+kill -KILL "-$_group" $_timer 2>/dev/null
+if [ "$_copiers" ]; then
+    (sleep 5 && kill -KILL $_copiers) >/dev/null 2>&1 &
+    _timer=$!
+    wait $_copiers
+    kill -KILL "$_timer" 2>/dev/null
 fi
-[ "$scratch" ] && rm -rf "$scratch"
-exit "$code"
+[ "$_scratch" ] && rm -rf "$_scratch"
+exit "$_code"

@@ -94,6 +94,8 @@ class JobValidator:
             gang, its_own = await self._in_its_queue(gang, mode)
             limits += its_own
         run_limit = run_limit_under(limits, job.run_limit, job.active_deadline)
+        if job.warning_signal and not run_limit:
+            warnings.append("warningSignal: is never sent, because the job has no run limit")
         if run_limit and not job.sweep:  # Backfill may count on it.
             gang.run_limit = min(run_limit, gang.run_limit or run_limit)
         if len(pack(gang)) > _LARGEST_GANG_BYTES:

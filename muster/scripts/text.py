@@ -32,7 +32,7 @@ class BatchScript(NamedTuple):
     def read(cls, path: str) -> "BatchScript":
         if path == "-" and sys.stdin.isatty():
             raise InvalidJob("name what to run, or give a script on standard input")
-        return cls(read_text(path), "standard input" if path == "-" else path)
+        return cls(f"{read_text(path).rstrip()}\n", "standard input" if path == "-" else path)
 
     @property
     def directives(self) -> set[str]:

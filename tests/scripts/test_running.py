@@ -95,9 +95,10 @@ echo not reached
 
 
 def test_a_warning_reaches_the_program_and_spares_its_shell(client, tmp_path):
-    script = f"python {tmp_path}/saver.py {tmp_path}/saved SIGUSR2; echo went on"
+    script = f"python {tmp_path}/saver.py {tmp_path}/saved SIGUSR2; echo $out $signal"
     options = ("--run-limit=5m", "--signal=USR2@292s", "--grace=7s", "--volume=/scratch")
-    muster("submit", "--name=warned", *options, "--", "sh", "-c", script)
+    variables = ("--env=out=went", "--env=signal=on")
+    muster("submit", "--name=warned", *options, *variables, "--", "sh", "-c", script)
     assert log_of(client, "warned") == "went on\n"
     assert (tmp_path / "saved").read_text() == "SIGUSR2\n"
     spec = client.spec("warned").tasks[0].template["spec"]
