@@ -242,11 +242,98 @@ def test_queues_report_their_pools_and_users():
         {"max_running_jobs": "-1"},
         {"user_max_running_jobs": "1.5"},
         {"user_capability": [4]},
+        {"user_capability": {"CPU": 4}},
         {"borrowing": "never"},
     ],
 )
-def test_a_bad_setting_is_named_and_stops_nothing(bad):
-    core = Core(node("n"), queue("default", settings(**bad)), job("j"))
-    assert core.grants() == {"j": ["n"]}
-    (warning,) = core.queues()[0].warnings
+def test_a_cap_that_cannot_be_read_is_named_and_starts_nothing_until_it_is_mended(bad):
+    core = Core(node("n"), queue("dept", settings(**bad)), queue("x", parent="dept"))
+    core.add(job("j", queue="x"), job("other"))
+    assert core.grants() == {"other": ["n"]}
+    (warning,) = (each for report in core.queues() for each in report.warnings or ())
     assert warning.startswith(f"{next(iter(settings(**bad)))}: ")
+    why = core.why("j")
+    assert why.reason == "QueueMisconfigured" and warning in why.message
+    core.add(queue("dept"))
+    assert core.grants() == {"j": ["n"]}
+
+
+def test_nodes_too_small_for_every_pod_enlarge_no_share():
+    hogs = [job(f"a{n}", cpu=2, queue="a") for n in range(4)]
+    late = job("b", 2, cpu=2, queue="b", at=10)
+    outcome = Outcome(node("big", 8), *nodes(8, cpu=1), *map(queue, "ab"), *hogs, late)
+    assert outcome.starts["b"] == 40 and len(outcome.evicted) == 2
+
+
+@pytest.mark.parametrize("cap", [{GPU: 1}, cpu(3)])
+def test_jobs_that_a_parents_cap_blocks_take_no_share(cap):
+    queues = queue("dept", capability=cap), queue("x", parent="dept"), *map(queue, "ab")
+    blocked = [job(f"x{n}", cpu=2, gpu=1, queue="x") for n in range(4)]
+    jobs = elastic("a", 12, queue="a", at=1), job("b", 5, queue="b", at=10)
+    assert Outcome(node("n", 12, gpu=8), *queues, *blocked, *jobs).starts["b"] == 40
+
+
+def with_gpu(name, memory):
+    obj = node(name, 32)
+    obj["metadata"]["annotations"] = {"muster.sh/gpus": json.dumps([{"memory": memory}])}
+    return obj
+
+
+@pytest.mark.parametrize(("cap", "memory", "fit"), [("1", "10Gi", 8), ("0.5", "40Gi", 1)])
+def test_gpu_memory_counts_against_a_cap_as_a_part_of_the_gpu_that_it_gets(cap, memory, fit):
+    pod = task()
+    pod["template"]["metadata"]["annotations"] = {"muster.sh/gpu-memory": memory}
+    cluster = with_gpu("large", "80Gi"), with_gpu("small", "40Gi")
+    if fit > 1:
+        pod["template"]["spec"]["nodeSelector"] = {"host": "large"}
+    jobs = [job(f"j{n}", tasks=[pod]) for n in range(9)]
+    outcome = Outcome(*cluster, queue("default", capability={GPU: cap}), *jobs)
+    assert list(outcome.nodes.values()) == [["large"]] * fit
+
+
+@pytest.mark.parametrize(("own", "other"), [("n1", "n2"), ("n2", "n1")])
+def test_a_job_takes_the_pool_in_which_it_need_not_borrow(own, other):
+    pools = [pool(own, deserved=cpu(2)), pool(other, deserved=cpu(0))]
+    outcome = Outcome(*nodes(2), queue("default", settings(pools=pools)), job("j", 2), job("k", 3))
+    assert outcome.nodes["j"] == [own, own] and "k" in outcome.starts
+
+
+def test_a_protected_job_borrows_from_no_pool():
+    careful = settings(borrowing="preemptable", pools=[pool("n1", deserved=cpu(2))])
+    jobs = job("fixed", 3, on="n1", **FIXED), job("loose", 3, on="n1", at=1)
+    outcome = Outcome(*nodes(2), queue("default", careful, deserved=cpu(8)), *jobs)
+    assert outcome.waiting.keys() == {"fixed"}
+    assert outcome.waiting["fixed"].endswith("share of 2 of queue default in pool n1.")
+
+
+def budget():
+    spec = {"selector": {"matchLabels": {"muster.sh/job": "kept"}}, "maxUnavailable": 1}
+    return manifest("policy/v1", "PodDisruptionBudget", "keep", spec=spec)
+
+
+def test_a_disruption_budget_counts_as_protection_where_only_the_preemptable_borrow():
+    careful = queue("default", settings(borrowing="preemptable"), deserved=cpu(2))
+    core = Core(node("n"), careful, job("kept", 4))
+    assert core.why("kept").reason == "Schedulable"
+    core.add(budget())
+    assert not core.grants() and core.why("kept").reason == "MayNotBorrow"
+
+
+def test_a_job_is_told_that_a_disruption_budget_is_in_its_way():
+    outcome = Outcome(node("n"), budget(), job("kept", 4), job("high", priority=9, at=10))
+    assert "Disruption budgets guard 1 of 1 lower-priority jobs." in outcome.waiting["high"]
+
+
+def test_fair_share_by_user_on_a_parent_covers_its_children():
+    queues = queue("dept", settings(fair_share="user")), *(queue(q, parent="dept") for q in "xy")
+    first = job("first", 4, queue="y", runs=100, **FIXED, **by("ann"))
+    jobs = (job(u, 4, queue="x", at=at, **by(u)) for at, u in enumerate(("ann", "bob"), 1))
+    assert Outcome(node("n"), *queues, first, *jobs).starts == {"first": 0, "bob": 100}
+
+
+def test_two_equal_jobs_do_not_both_wait_for_the_room_that_one_limit_frees():
+    ending = job("ending", 4, priority=9, runLimit=20, spec={"terminationGracePeriodSeconds": 5})
+    urgent = (job(name, 4, priority=9, at=10) for name in ("one", "two"))
+    outcome = Outcome(*nodes(2), ending, job("low", 4), *urgent)
+    assert sorted([outcome.starts["one"], outcome.starts["two"]]) == [20, 40]
+    assert outcome.evicted == {"low": 4}

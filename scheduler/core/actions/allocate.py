@@ -7,10 +7,11 @@ from dataclasses import replace
 from scheduler.core.backfill.reserved_starts import ReservedStart
 from scheduler.core.context.job_iterator import Turn
 from scheduler.core.context.limits import BORROWING, SHARE, Headroom, headroom
-from scheduler.core.context.regional import place_within
+from scheduler.core.context.regional import excess, place_within
 from scheduler.core.framework import Cycle
 from scheduler.core.jobs import Entry, want_of
 from scheduler.core.placement import Placement, PlacementRequest
+from scheduler.core.preemption.reclaim import share_limits
 from scheduler.core.preemption.take_back import owners, taken_back_by
 
 
@@ -54,6 +55,8 @@ def start(
     if allowed and covered:
         capacities = [state.capacity for state in states]
         found = place_within(cycle.cluster, job, allowed, limits, capacities, surplus=surplus)
+        if found and job.filing.accounts.pools:
+            found = _in_own_pools(cycle, job, allowed, found) or found
     if not found:
         turn.failure.limited = allowed is not request or any(h.region is not None for h in limits)
         ahead = [each.start - cycle.now for each in cycle.excluding(job) if each.start > cycle.now]
@@ -76,6 +79,19 @@ def start(
             cycle.cache.backfilled[job.key] = passed
     cycle.grant(job, want_of(job).members(found))
     return True
+
+
+def _in_own_pools(
+    cycle: Cycle, job: Entry, request: PlacementRequest, found: Placement
+) -> Placement | None:
+    """Places for as many pods that borrow from no pool, if these do and there are such places."""
+    levels, placed = cycle.queue_of(job).lineage, cycle.charge(job, found).amounts
+    shares = share_limits(cycle, job, levels, placed, cycle.settled)
+    pools = [limit for limit in shares if limit.part and limit.region is not None]
+    if not any(excess(cycle.cluster, job, limit, found) for limit in pools):
+        return None
+    as_many = replace(request, minimum=sum(map(len, found)))
+    return cycle.find(job, as_many, cycle.present, surplus=False, limits=pools)
 
 
 def reserve_for_the_starved(cycle: Cycle, job: Entry, found: Placement) -> None:

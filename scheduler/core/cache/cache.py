@@ -83,7 +83,10 @@ class SchedulerCache:
             (self.cluster.apply if present else self.cluster.delete)(obj)
         elif self.policies.put(obj, present=present):
             self.unschedulable.note(CacheEvent.RULES_CHANGED)
-            self._refile |= kind in ("Queue", "PriorityClass", "Reservation")
+            self._refile |= kind in ("Queue", "PriorityClass", "Reservation") or (
+                kind == "PodDisruptionBudget"
+                and any(q.only_preemptable_borrows for q in self.policies.tree.top_down)
+            )
 
     def refresh(self) -> None:
         """File and charge every job under the present policies and nodes, if those have changed."""
@@ -174,14 +177,16 @@ class SchedulerCache:
                 key, priority, may_preempt, None, None, NodeRestrictions(), order, problem
             )
         spec, group, submitter = queue.spec, None, gang.submitter
-        if spec.fair_share in ("group", "namespace", "user"):
+        owner = queue.fair_share_owner
+        if (fair_share := owner.spec.fair_share) in ("group", "namespace", "user"):
             names = {"group": gang.group, "user": submitter}
-            group = GroupAccount(key, names.get(spec.fair_share) or gang.namespace)
+            group = GroupAccount(owner.key, names.get(fair_share) or gang.namespace)
         sla = spec.sla if gang.sla is None else gang.sla
         order, restrictions = spec.order or order, queue.restrictions
-        accounts = accounts_of(
-            queue, group, submitter, protected=is_ever_protected(gang.preemption)
+        protected = queue.only_preemptable_borrows and (
+            is_ever_protected(gang.preemption) or self.policies.is_guarded(gang)
         )
+        accounts = accounts_of(queue, group, submitter, protected=protected)
         return Filing(
             key, priority, may_preempt, group, sla, restrictions, order, problem, accounts
         )

@@ -218,7 +218,7 @@ class SchedulingContext:
         for charge in self.holds.values():
             limited.book(charge.usage, -1)
         waiting.sort(key=lambda jobs: (not jobs[0].standing.hold, jobs[0].arrival))
-        demand = demand_of(cache, waiting, lambda job: self._listed_limits(job, limited))
+        demand = demand_of(cache, waiting, lambda job: self._listed_limits(job, limited), limited)
         return Shares(cache, demand, self.use_of)
 
     @cached_property

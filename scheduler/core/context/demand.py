@@ -1,8 +1,9 @@
 """What each queue's jobs use or could use, and on which nodes. Shares follow from it."""
 
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 
+from scheduler.core.accounting import AccountUsage
 from scheduler.core.cache.cache import SchedulerCache
 from scheduler.core.cache.charges import kept
 from scheduler.core.context.limits import (
@@ -11,6 +12,7 @@ from scheduler.core.context.limits import (
     POOL,
     Headroom,
     clamp_to_limits,
+    headroom,
 )
 from scheduler.core.jobs import Entry, Footprint, want_of
 from scheduler.core.model.resources import JOBS, Amounts, plus, total
@@ -24,6 +26,7 @@ def demand_of(
     cache: SchedulerCache,
     waiting: Sequence[Sequence[Entry]],
     limits_of: Callable[[Entry], list[Headroom]],
+    accounts: AccountUsage,
 ) -> QueueDemand:
     """`waiting` has lists of identical jobs. Of those, only what their limits allow counts."""
     demand: QueueDemand = defaultdict(dict)
@@ -39,7 +42,7 @@ def demand_of(
     lefts: dict[Hashable, Amounts] = {}
     for jobs in waiting:
         job, number = jobs[0], len(jobs)
-        limits = [limit for limit in limits_of(job) if _blocks(cache, job, limit)]
+        limits = list(_blocking(cache, job, limits_of(job), accounts))
         while number:
             limits = [h._replace(left=lefts.get((job.filing.queue, h.key), h.left)) for h in limits]
             request = clamp_to_limits(cache.cluster, want_of(job), want_of(job).request, limits)
@@ -55,15 +58,22 @@ def demand_of(
     return demand
 
 
-def _blocks(cache: SchedulerCache, job: Entry, limit: Headroom) -> bool:
-    """False for a limit under which the job could make room by evicting."""
-    if limit.region is not None or limit.reason == GUARANTEE:
-        return False
+def _blocking(
+    cache: SchedulerCache, job: Entry, limits: Sequence[Headroom], accounts: AccountUsage
+) -> Iterator[Headroom]:
+    """The limits as they would be once the job had evicted all that it might."""
     filing = job.filing
-    if limit.reason in (CAPABILITY, POOL):
-        preempts = filing.may_preempt and cache.running.any_below(filing.queue, filing.priority)
-        return limit.name == filing.queue and not preempts
-    return True
+    for limit in limits:
+        if limit.region is not None or limit.reason == GUARANTEE:
+            continue
+        if limit.reason not in (CAPABILITY, POOL):
+            yield limit
+        elif filing.may_preempt and cache.running.any_below(filing.queue, filing.priority):
+            continue
+        elif limit.name == filing.queue:
+            yield limit
+        elif limit.reason == CAPABILITY:  # It may reclaim a parent's cap from its siblings.
+            yield headroom(CAPABILITY, limit.name, limit.hard, accounts.of(filing.queue))
 
 
 def _cost(cluster: Cluster, job: Entry, request: PlacementRequest, limit: Headroom) -> Amounts:

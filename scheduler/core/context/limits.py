@@ -102,7 +102,10 @@ def applied(
             return
         if reach & ~region:
             limit = limit._replace(region=region)
-    yield limit._replace(region=region) if job.gang.exclusive else limit
+    varies = job.gang.exclusive or (
+        ANY_GPU in limit.left and any(cache.cluster.cost_varies(t.shape) for t in job.gang.tasks)
+    )
+    yield limit._replace(region=region) if varies else limit
 
 
 def region_of(cluster: Cluster, footprint: Footprint, resources: Collection[str]) -> Region:
@@ -136,6 +139,10 @@ def _of_accounts(
             if pool.capability:
                 used = state.of(Account(AccountKind.POOL, queue.key, pool.name))
                 limit = headroom(POOL, queue.key, pool.capability, used, pool.name)
+                yield from applied(cache, job, limit, cache.cluster.regions.of(pool.nodes))
+            account = Account(AccountKind.PROTECTED, queue.key, pool.name)
+            if pool.deserved and (account, pool.nodes) in accounts.pools:
+                limit = headroom(BORROWING, queue.key, pool.deserved, state.of(account), pool.name)
                 yield from applied(cache, job, limit, cache.cluster.regions.of(pool.nodes))
 
 

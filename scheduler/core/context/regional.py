@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 from scheduler.core.cache.charges import kept, within
 from scheduler.core.context.limits import Headroom, region_of
 from scheduler.core.jobs import Entry, want_of
-from scheduler.core.model.resources import Amounts, plus
+from scheduler.core.model.resources import ANY_GPU, Amounts, plus
 from scheduler.core.placement import Cluster, NodeCapacity, Placement, PlacementRequest
 
 
@@ -28,7 +28,7 @@ def place_within(
     regional = [limit for limit in limits if limit.region is not None]
     while found and (broken := next((h for h in regional if excess(cluster, job, h, found)), None)):
         regional.remove(broken)
-        confine = _whole_nodes if job.gang.exclusive else _pods
+        confine = _whole_nodes if job.gang.exclusive else _on_any_gpus
         for confined in confine(cluster, job, request, broken, found, capacities[0]):
             narrower = [*capacities, confined]
             found = cluster.place(request, narrower, surplus=surplus, sparing=sparing)
@@ -54,6 +54,23 @@ def excess(cluster: Cluster, job: Entry, limit: Headroom, placement: Placement) 
 
 def _beyond(cost: Amounts, left: Amounts) -> set[str]:
     return {name for name, amount in cost.items() if amount > left.get(name, amount)}
+
+
+def _on_any_gpus(
+    cluster: Cluster,
+    job: Entry,
+    request: PlacementRequest,
+    limit: Headroom,
+    found: Placement,
+    capacity: NodeCapacity,
+) -> Iterator[NodeCapacity]:
+    """Try the found places, and then larger GPUs, of which the same memory is a smaller part."""
+    yield from _pods(cluster, job, request, limit, found, capacity)
+    if any(cluster.cost_varies(task.shape) for task in request.tasks):
+        for smaller in cluster.regions.with_smaller_gpus():
+            larger = cluster.regions.confined(capacity, smaller, [ANY_GPU], {})
+            if places := cluster.place(request, [capacity, larger]):
+                yield from _pods(cluster, job, request, limit, places, capacity)
 
 
 def _pods(

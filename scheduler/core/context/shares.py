@@ -4,6 +4,7 @@ import math
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
 from functools import cached_property
+from itertools import chain
 from typing import NamedTuple
 
 from scheduler.core.accounting import AccountUsage
@@ -138,6 +139,17 @@ class Shares:
                     weights[queue] *= 0.5 ** min(use / (due * queue.spec.weight), 20)
         return weights
 
+    @cached_property
+    def _too_small(self) -> Region:
+        """The nodes that are too small for every job's pods."""
+        cache, among = self._cache, 0
+        for footprint in {each for own in self._by_footprint.values() for each in own}:
+            among |= region_of(cache.cluster, footprint, ())
+        waiting = (job_class.jobs[0] for job_class in cache.pending.classes.values())
+        jobs = chain(waiting, cache.holding.values(), cache.leaving.values(), cache.running)
+        shapes = (task.shape for job in jobs for task in job.gang.tasks)
+        return self._regions.too_small(among, shapes, cache.now.capacity)
+
     def _split(self, name: str) -> _Split:
         if name not in self._splits:
             self._splits[name] = self._share_out(name)
@@ -150,7 +162,7 @@ class Shares:
         for key, own in self._by_footprint.items():
             for footprint, amounts in own.items() if key in self._tree.queues else ():
                 if name in amounts:
-                    region = region_of(self._cache.cluster, footprint, (name,))
+                    region = region_of(self._cache.cluster, footprint, (name,)) & ~self._too_small
                     groups[self._tree.queues[key]][region] += amounts[name]
                     everywhere |= region
         narrow = {region for own in groups.values() for region in own} - {everywhere}

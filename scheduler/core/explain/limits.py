@@ -14,10 +14,11 @@ from scheduler.core.placement import PlacementRequest
 
 _WORDS: dict[str, LiteralString] = {
     limits.CAPABILITY: ("{queue} has {left} left of its capability of {hard}"),
-    limits.POOL: ("{queue} has {left} left of its capability of {hard} in pool {part}"),
+    limits.POOL: ("{queue} has {left} left of its capability of {hard}{pool}"),
     limits.USER: ("{part} has {left} left of the {hard} that each user may have in {queue}"),
     limits.BORROWING: (
         "jobs that are protected from eviction have {left} left of the share of {hard} of {queue}"
+        "{pool}"
     ),
     limits.QUOTA: ("ResourceQuota {limit} has {left} left of {hard}"),
     limits.GUARANTEE: ("only {left} of the {hard} that is free is not guaranteed to other queues"),
@@ -77,7 +78,8 @@ def _worded(limit: Headroom, need: Amounts) -> Explanation:
         format_amount(name, max(0, amounts.get(name, 0)))
         for amounts in (need, limit.left, limit.hard)
     )
-    fields = {"left": left, "hard": hard, "part": limit.part}
+    pool = f" in pool {limit.part}" if limit.part else ""
+    fields = {"left": left, "hard": hard, "part": limit.part, "pool": pool}
     where: dict[str, object] = {"limit": limit.name} if limit.quota else {"queue": queue}
     words = Phrase(_WORDS[limit.reason], **fields, **where)
     message = Phrase(

@@ -89,4 +89,6 @@ def _why_no_preemption(cycle: Cycle, job: Entry) -> Text | None:
     lower = [other for other in jobs if other.filing.priority < filing.priority]
     if protected := sum(protected_until(other, cycle.now) is not None for other in lower):
         return f"Protected from preemption: {protected} of {len(lower)} lower-priority jobs."
+    if guarded := sum(cycle.cache.policies.is_guarded(other.gang) for other in lower):
+        return f"Disruption budgets guard {guarded} of {len(lower)} lower-priority jobs."
     return None

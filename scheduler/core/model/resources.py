@@ -82,6 +82,14 @@ def as_limit(amounts: Amounts) -> Amounts:
     return others | {ANY_GPU: 1000 * amounts[PLUGIN_GPU]}
 
 
+def parse_limit(quantities: Json | None) -> Amounts:
+    """A queue's share or cap, which may be a part of a GPU."""
+    limit = as_limit(parse_amounts(quantities))
+    if quantities and ANY_GPU in limit:
+        limit[ANY_GPU] = parse_amount(GPU, quantities[PLUGIN_GPU])
+    return limit
+
+
 def counted_as(resources: Iterable[str]) -> set[str]:
     """The names under which shares count these resources."""
     names = {name.removeprefix("limits.") for name in resources}

@@ -242,6 +242,13 @@ class Cluster:
         part = max(1, int(self._table.numbers(("cost", need), most).max(initial=0)))
         return with_any_gpu(shape.amounts | {GPU: part})
 
+    def cost_varies(self, shape: PodShape) -> bool:
+        """Whether the pod asks for GPU memory, and that is a smaller part of some GPUs."""
+        if not shape.gpus or shape.gpus.share:
+            return False
+        least = 1000 * shape.amounts[GPU_MEMORY] // int(self.regions.largest_gpus().max(initial=1))
+        return self.cost(shape)[GPU] > max(1, least)
+
     def _part(self, shape: PodShape, node: Node | None, gpus: Sequence[int]) -> int:
         memory = shape.amounts[GPU_MEMORY]
         sizes = [node.gpus[at].memory for at in gpus if at < len(node.gpus)] if node else []

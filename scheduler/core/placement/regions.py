@@ -1,6 +1,6 @@
 """Sets of nodes and the room on them, for the shares and limits that cover only some nodes."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from typing import NamedTuple, Protocol
 
 import numpy as np
@@ -79,9 +79,34 @@ class Regions:
             self._known, self._version = {}, self.version
         if (region := self._known.get(nodes)) is None:
             mask = self._table.mask((type(nodes), nodes), nodes.contains)
-            packed = np.packbits(mask, bitorder="little").tobytes()
-            region = self._known[nodes] = int.from_bytes(packed, "little")
+            region = self._known[nodes] = _region(mask)
         return region
+
+    def too_small(self, among: Region, shapes: Iterable[PodShape], now: NodeCapacity) -> Region:
+        """Those of these nodes that run no job, and have room for none of these pods."""
+        base, seen = self._base, set[object]()
+        left = self._usable(among) & (now.column("pods") == base.column("pods"))
+        for shape in shapes if left.any() else ():
+            if shape.requests not in seen:
+                seen.add(shape.requests)
+                short = np.zeros_like(left)
+                for name, amount in shape.requests:
+                    if name not in _DEVICES:
+                        short |= base.column(name) < amount
+                if not (left := left & short).any():
+                    break
+        return _region(left)
+
+    def largest_gpus(self) -> Ints:
+        """The memory of each node's largest GPU."""
+        return self._table.numbers(
+            "largest gpu", lambda node: max((gpu.memory for gpu in node.gpus), default=0)
+        )
+
+    def with_smaller_gpus(self) -> list[Region]:
+        """For each size of GPU, the largest first, the nodes that have only smaller ones."""
+        sizes = self.largest_gpus()
+        return [_region(sizes < size) for size in np.unique(sizes)[:0:-1]]
 
     def includes(self, region: Region, node: str) -> bool:
         row = self._table.rows.get(node)
@@ -95,10 +120,7 @@ class Regions:
 
     def free(self, resource: str, region: Region, capacity: NodeCapacity | None = None) -> int:
         """How much is free on the region's usable nodes. By default, without Muster's jobs."""
-        usable = self._table.mask("ready", lambda node: node.ready and not node.cordoned)
-        if region != EVERYWHERE:
-            usable = usable & self._mask(region)
-        return int(self._free(resource, capacity or self._base)[usable].sum())
+        return int(self._free(resource, capacity or self._base)[self._usable(region)].sum())
 
     def confined(
         self,
@@ -185,8 +207,16 @@ class Regions:
         unshared: Ints = free if capacity.exclusive is None else free * (capacity.exclusive == 0)
         return unshared
 
+    def _usable(self, region: Region) -> Mask:
+        usable = self._table.mask("ready", lambda node: node.ready and not node.cordoned)
+        return usable if region == EVERYWHERE else usable & self._mask(region)
+
     def _mask(self, region: Region) -> Mask:
         size = self._table.size
         packed = (region & ((1 << size) - 1)).to_bytes(size // 8 + 1, "little")
         bits = np.unpackbits(np.frombuffer(packed, np.uint8), count=size, bitorder="little")
         return bits.view(np.bool_)
+
+
+def _region(mask: Mask) -> Region:
+    return int.from_bytes(np.packbits(mask, bitorder="little").tobytes(), "little")

@@ -61,5 +61,8 @@ def accounts_of(
             counts.append(Account(AccountKind.JOB_COUNT, each.key))
         if protected and spec.only_preemptable_borrows:
             whole.append(Account(AccountKind.PROTECTED, each.key))
+            pools += [
+                (Account(AccountKind.PROTECTED, each.key, p.name), p.nodes) for p in spec.pools
+            ]
         pools += [(Account(AccountKind.POOL, each.key, p.name), p.nodes) for p in spec.pools]
     return JobAccounts(tuple(whole), tuple(pools), tuple(counts))

@@ -94,6 +94,14 @@ class Policies:
             named.may_preempt if may_preempt is None else may_preempt,
         )
 
+    def is_guarded(self, gang: Gang) -> bool:
+        """Whether a disruption budget would keep the job from being evicted whole."""
+        for budget in self.budgets.get(gang.namespace, {}).values():
+            pods = sum(t.replicas for t in gang.tasks if budget.covers(gang.labels_of(t)))
+            if pods and budget.allowance(pods, pods) < pods:
+                return True
+        return False
+
     def problem(self, gang: Gang, queue_key: str, *, running: bool) -> AdmissionFailure | None:
         queue = self.tree.queues.get(queue_key)
         if queue is None:
@@ -104,6 +112,9 @@ class Policies:
         if queue.closed and not running:
             closed = next(each.spec.name for each in queue.lineage if each.spec.closed)
             return AdmissionFailure("queue", "QueueClosed", f"queue {closed} is closed")
+        if spec := queue.misconfigured:
+            cause = f"queue {spec.name} starts nothing until an operator mends its annotation"
+            return AdmissionFailure("queue", "QueueMisconfigured", f"{cause} {spec.cap_fault}")
         if gang.reservation is not None:
             reservation = self.reservations.get(gang.reservation)
             if reservation is None:

@@ -10,7 +10,7 @@ from muster.models.job import QueueScope
 from muster.values.base import Json
 from muster.values.duration import parse_duration
 from scheduler.core.accounting import AccountUsage
-from scheduler.core.model.resources import Amounts, as_limit, parse_amounts, total
+from scheduler.core.model.resources import Amounts, parse_limit, total
 from scheduler.core.model.selectors import Requirement
 from scheduler.core.placement import NodeRestrictions, NodeSet
 from scheduler.core.policy.settings import NodePool, read_job_count, read_pools, read_resource_list
@@ -20,6 +20,16 @@ T = TypeVar("T")
 ROOT = "root"
 DEFAULT = "default"
 _RUN_LIMITS = ("muster.sh/default-run-limit", "muster.sh/max-run-limit")
+_CAPS = tuple(
+    f"muster.sh/{name}"
+    for name in (
+        "pools",
+        "max-running-jobs",
+        "user-max-running-jobs",
+        "user-capability",
+        "borrowing",
+    )
+)
 _FAIR_SHARES = ("group", "namespace", "user", "queue")
 _NODE_GROUP = "volcano.sh/nodegroup-name"
 
@@ -54,6 +64,8 @@ class QueueSpec:
     user_max_running_jobs: int | None = None
     user_capability: Amounts = field(default_factory=dict)
     only_preemptable_borrows: bool = False
+    cap_fault: str | None = None
+    """Why one of those five cannot be read."""
     warnings: tuple[str, ...] = ()
 
     @property
@@ -105,9 +117,9 @@ def read_queue(obj: Json, orders: Collection[str]) -> QueueSpec:
         priority=None if spec.get("priority") is None else int(spec["priority"]),
         priority_class=str(spec.get("priorityClassName") or "") or None,
         reclaimable=spec.get("reclaimable") is not False,
-        capability=as_limit(parse_amounts(spec.get("capability"))),
-        deserved=as_limit(parse_amounts(spec.get("deserved"))),
-        guarantee=as_limit(parse_amounts((spec.get("guarantee") or {}).get("resource"))),
+        capability=parse_limit(spec.get("capability")),
+        deserved=parse_limit(spec.get("deserved")),
+        guarantee=parse_limit((spec.get("guarantee") or {}).get("resource")),
         restrictions=_node_groups(name, spec.get("affinity") or {}),
         order=order or choice("queuePolicy", spec.get("queuePolicy"), orders),
         default_run_limit=default_run_limit or None,
@@ -121,6 +133,7 @@ def read_queue(obj: Json, orders: Collection[str]) -> QueueSpec:
         user_max_running_jobs=setting("user-max-running-jobs", read_job_count),
         user_capability=setting("user-capability", read_resource_list) or {},
         only_preemptable_borrows=bool(choice("muster.sh/borrowing", borrowing, ("preemptable",))),
+        cap_fault=next((each for each in warnings if each.startswith(_CAPS)), None),
         warnings=tuple(warnings),
     )
 
@@ -185,6 +198,21 @@ class Queue:
     @cached_property
     def closed(self) -> bool:
         return any(queue.spec.closed for queue in self.lineage)
+
+    @cached_property
+    def misconfigured(self) -> QueueSpec | None:
+        """The nearest of itself and its ancestors that has a cap which cannot be read."""
+        return next((queue.spec for queue in self.lineage if queue.spec.cap_fault), None)
+
+    @cached_property
+    def fair_share_owner(self) -> "Queue":
+        """Whose `fair-share` orders its jobs: its own, else an ancestor's that is by user."""
+        by_user = (queue for queue in self.lineage if queue.spec.fair_share == "user")
+        return self if self.spec.fair_share else next(by_user, self)
+
+    @cached_property
+    def only_preemptable_borrows(self) -> bool:
+        return any(queue.spec.only_preemptable_borrows for queue in self.lineage)
 
     @cached_property
     def restrictions(self) -> NodeRestrictions:

@@ -3,11 +3,12 @@
 import json
 from typing import NamedTuple
 
-from scheduler.core.model.resources import Amounts, as_limit, parse_amounts
+from scheduler.core.model.resources import Amounts, parse_limit
 from scheduler.core.model.selectors import read_labels
 from scheduler.core.placement import NodeSet
 
 _POOL_FIELDS = ("name", "nodeSelector", "deserved", "capability")
+_PLAIN_RESOURCES = ("cpu", "memory", "ephemeral-storage", "pods")
 
 
 class NodePool(NamedTuple):
@@ -51,4 +52,8 @@ def read_job_count(text: str) -> int:
 def _resource_list(value: object) -> Amounts:
     if not isinstance(value, dict) or not all(type(v) in (str, int, float) for v in value.values()):
         raise ValueError('resources must be a JSON object such as {"cpu": "4"}')
-    return as_limit(parse_amounts(value))
+    for name in value:
+        if name not in _PLAIN_RESOURCES and "/" not in name and not name.startswith("hugepages-"):
+            known = ", ".join(_PLAIN_RESOURCES)
+            raise ValueError(f"unknown resource {name!r}; use {known} or one like nvidia.com/gpu")
+    return parse_limit(value)
