@@ -215,7 +215,7 @@ class SchedulerCache:
             self._recharge((old.running, old.leaving), (job.running, job.leaving), only_grew)
             if before.hold and before.hold != standing.hold:
                 taken_up = before.hold.items() <= standing.members.items()
-                event = CacheEvent.HOLD_TAKEN_UP if taken_up else CacheEvent.RULES_CHANGED
+                event = CacheEvent.HOLD_TAKEN_UP if taken_up else CacheEvent.HOLD_DROPPED
                 self.unschedulable.note(event)
             if before.members and not standing.members:
                 self.backfilled.pop(job.key, None)

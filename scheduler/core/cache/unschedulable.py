@@ -23,8 +23,9 @@ class CacheEvent(Enum):
     """A change in the cache that may unblock a job. `Cluster` reports those of nodes and pods."""
 
     RULES_CHANGED = auto()
-    """A policy object, a quota's use or a hold has changed, which may help any job."""
+    """A policy object, a budget or a quota's use has changed, which may help any job."""
     ROOM_RELEASED = auto()
+    HOLD_DROPPED = auto()
     HOLD_TAKEN_UP = auto()
     """No room came free, but there is one more job to evict."""
 
@@ -113,6 +114,11 @@ class UnschedulableJobs:
     def blocked(self) -> list[EquivalenceClass]:
         return [each for each, f in self._findings.items() if f.no_room and f.no_victims]
 
+    @property
+    def is_crowded(self) -> bool:
+        """Whether too many classes wait to search for each one's victims after every change."""
+        return len(self._findings) > _MANY_CLASSES
+
     def is_blocked(self, job_class: EquivalenceClass) -> bool:
         found = self._findings[job_class]
         return found.no_room and found.no_victims
@@ -171,13 +177,15 @@ class UnschedulableJobs:
         overuse = overuse_now() if self._findings else None
         before, self._overuse = self._overuse, overuse
         reshared = overuse is not None and (released or overuse != before)
-        taken_up = CacheEvent.HOLD_TAKEN_UP in events
+        dropped = CacheEvent.HOLD_DROPPED in events
+        hold_ended = dropped or CacheEvent.HOLD_TAKEN_UP in events
         freed = {} if changes.rows is None else cluster.now.most_on(changes.rows)
         for job_class, found in self._findings.items():
             if (changes.pods or changes.storage) and changes.reopen(job_class.want.request):
                 found.no_room = found.no_victims = False
                 found.reach = None if changes.storage else found.reach
-            if reshared or taken_up or (found.deferred and changes.pods):
+            found.no_room &= not dropped
+            if reshared or hold_ended or (found.deferred and changes.pods):
                 self._search_again(found)
             if found.retry_at <= now or not found.no_victims:
                 found.no_victims, found.deferred, found.retry_at = False, False, math.inf
@@ -198,7 +206,7 @@ class UnschedulableJobs:
                     self._search_again(found)
 
     def _search_again(self, found: _Findings) -> None:
-        if len(self._findings) > _MANY_CLASSES:
+        if self.is_crowded:
             found.retry_at = min(found.retry_at, self._next_period)
         else:
             found.no_victims = False

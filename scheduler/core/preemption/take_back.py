@@ -33,6 +33,9 @@ def taken_back_by(
     rivals = list(_equals(cycle, job)) if size > max(1, job.minimum) else []
     if cycle.contested:
         rivals += owners(cycle, job, cycle.charge(job, placement).amounts, state)
+    if (unschedulable := cycle.cache.unschedulable).is_crowded and not job.gang.in_turn:
+        # A blocked job seldom gains victims by another's start, and finding out is costly.
+        rivals = [each for each in rivals if not unschedulable.is_blocked(each)]
     if not rivals:
         return None
     entrant = _entrant(cycle, job, placement, victims)
