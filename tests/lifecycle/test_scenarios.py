@@ -116,7 +116,8 @@ def test_the_real_stack_does_what_the_simulator_does(stack, name, tmp_path):
     submits = []
     for position, spec in enumerate(bundle.jobs):
         # Real jobs never arrive at the same instant, and the younger one loses less work.
-        time = float(spec.annotations["muster.sh/sim-submit"]) + position / 64
+        spec.annotations = spec.annotations or {}
+        time = float(spec.annotations.get("muster.sh/sim-submit", 0)) + position / 64
         spec.annotations["muster.sh/sim-submit"] = str(time)
         submits.append((time, spec))
     events = simulate(workload_of(bundle.jobs, bundle.objects), until=1000).events
