@@ -14,7 +14,7 @@ from scheduler.core.preemption.own_queue import surplus_of
 from scheduler.core.preemption.planner import Entrant, EvictionPlanner
 from scheduler.core.preemption.reclaim import share_limits
 from scheduler.core.preemption.search import Victims
-from scheduler.core.preemption.victims import VictimCandidate
+from scheduler.core.preemption.victims import VictimCandidate, without_count
 from scheduler.core.preemption.waiting import longest_lost
 from scheduler.core.protections import may_preempt_from, protected_until
 
@@ -72,8 +72,8 @@ def taken_back_by(
 
 
 def _is_new(cycle: Cycle, entrant: Entrant, victim: VictimCandidate) -> bool:
-    if victim.job.key == entrant.job.key:
-        return not entrant.slots.isdisjoint(victim.slots)
+    if victim.job.key == entrant.job.key and not entrant.slots.isdisjoint(victim.slots):
+        return True
     return bool(victim.grounds) and (
         victim.job.key in cycle.grants or victim.job.started_at == cycle.now
     )
@@ -155,6 +155,6 @@ def _all_start(
             return False
         if cycle.reserved_starts.barring(rival, found, ()):
             break
-        state.charge(cycle.charge(rival, found))
+        state.charge(without_count(cycle.charge(rival, found), rival))
         pods -= sum(map(len, found))
     return True

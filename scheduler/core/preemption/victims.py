@@ -142,11 +142,11 @@ def victims_in(
             yield from victim(slots, cycle.cache.charge_of(job, part, others), takes, None)
         core = cycle.cache.charge_of(job, minimum, ())
     if not basis.surplus_only:
-        yield from victim(tuple(members), _without_count(job.running, job), {}, core)
+        yield from victim(tuple(members), without_count(job.running, job), {}, core)
 
 
-def _without_count(charge: Charge, job: Entry) -> Charge:
-    """Nobody is evicted to get under a cap on running jobs, so no eviction counts towards one."""
+def without_count(charge: Charge, job: Entry) -> Charge:
+    """The charge without its place among the running jobs, for which nobody is evicted."""
     if not job.filing.accounts.counts:
         return charge
     return charge._replace(usage=tuple(item for item in charge.usage if JOBS not in item[1]))

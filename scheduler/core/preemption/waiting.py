@@ -13,7 +13,7 @@ from scheduler.core.preemption.search import Victims
 
 LONG_RUN = 600.0
 """A job that would lose more seconds of work than this is evicted only as a last resort."""
-PATIENCE = 1800.0
+PATIENCE = 3600.0
 """A job spares the victims of a long run if run limits free its room within so many seconds."""
 _MOST_EQUALS = 16
 
