@@ -39,8 +39,8 @@ def test_slices_add_up_exactly_on_each_gpu(memory, wanted, fitting):
 
 
 def test_shares_and_memory_draw_on_the_same_gpu():
-    jobs = job("a", gpu=0.5), job("b", 3, minimum=1, gpu={"gpu-memory": "4Gi"})
-    core = Core(node("n1", 9, [{"memory": "16Gi"}]), *jobs, job("c", gpu=0.01, priority=-1))
+    jobs = job("a", gpu=0.5), job("b", 2, gpu={"gpu-memory": "4Gi"}), job("c", gpu=0.01)
+    core = Core(node("n1", 9, [{"memory": "16Gi"}]), *jobs)
     assert given(core, "a", "b", "c") == [(0,)] * 3
     assert "has no GPU with enough left" in core.why("c").message
 
