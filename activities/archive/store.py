@@ -66,7 +66,8 @@ class FileStore:
     @cached_property
     def _store(self) -> ObjectStore:
         if self._folder:
-            self._folder.mkdir(0o700, parents=True, exist_ok=True)
+            for folder in (self._folder.parent, self._folder):  # Parents would not get the mode.
+                folder.mkdir(0o700, parents=True, exist_ok=True)
             return LocalStore(self._folder.absolute(), automatic_cleanup=True)
         return from_url(
             self._url,
