@@ -203,7 +203,7 @@ class _Bind:
         for slot in map(slot_of, self._launches):
             place = record.allocation.active[slot]
             by_node.setdefault(place.node, {})[slot] = place
-        problems = await self._context.view.ask(
+        problems = await self._context.view.query(
             lambda core: [core.confirm(record.key, members) for members in by_node.values()]
         )
         problem = next(filter(None, problems), None)

@@ -25,7 +25,7 @@ async def first_offer_came(view: ClusterView, record: JobRecord) -> bool:
     """
 
     def has_room(core: Scheduler) -> bool:
-        known = record.key in view.mirror.records
+        known = core.has_job(record.key)
         return known and core.explain(record.key, time.time()).reason in ("Schedulable", "Running")
 
     def offered(now: JobRecord | None) -> bool:
@@ -46,12 +46,12 @@ async def offer_problem(view: ClusterView, record: JobRecord) -> str | None:
     """Why the offered nodes do not suit the gang, as far as this replica can see."""
 
     def confirm(core: Scheduler) -> str | None:
-        if record.key not in view.mirror.records:
+        if not core.has_job(record.key):
             return "the job has ended"
         return core.confirm(record.key, record.allocation.offered)
 
     require_thawed(view, record.key)
-    return await view.ask(confirm)
+    return await view.query(confirm)
 
 
 def require_thawed(view: ClusterView, key: str) -> None:

@@ -179,10 +179,10 @@ class Jobs:
         return await self._update(namespace, name, "modify", change)
 
     async def queues(self) -> builtins.list[QueueReport]:
-        return await self._view.ask(lambda core: core.queues())
+        return await self._view.query(lambda core: core.queues())
 
     async def nodes(self) -> builtins.list[NodeReport]:
-        return await self._view.ask(lambda core: core.nodes())
+        return await self._view.query(lambda core: core.nodes())
 
     async def _store_secret(self, record: JobRecord, secret: SecretData) -> None:
         try:
@@ -295,7 +295,7 @@ class Jobs:
 
     def _reason(self, core: Scheduler, record: JobRecord) -> dict[str, object]:
         """Why a job waits now. One that was requeued also keeps the cause of that."""
-        if record.key not in self._view.mirror.records:
+        if not core.has_job(record.key):
             return {}
         explanation = core.explain(record.key, time.time())
         # A status reaches whoever may read its namespace. `why` shows more to those who may see it.

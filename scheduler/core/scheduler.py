@@ -19,7 +19,7 @@ from scheduler.core.model.plan import Checked, Members, Plan, Standing
 from scheduler.core.placement import PlacementRequest, WorkloadMixState
 from scheduler.core.policy.accounts import GroupAccount
 from scheduler.core.policy.run_limits import RunLimits, limits_of_queues
-from scheduler.core.snapshot import Identity, Snapshot, Stored, remember
+from scheduler.core.snapshot import Identity, Snapshot, remember
 
 _USAGE_VERSION = 1
 
@@ -33,7 +33,7 @@ class Scheduler:
     def __init__(self, config: Config | None = None) -> None:
         self.config = config or Config()
         self._cache = SchedulerCache(self.config)
-        self._stored: dict[Identity, Stored] = {}
+        self._stored: dict[Identity, Json] = {}
 
     def apply(self, obj: Json) -> str | None:
         """Take in a Kubernetes object. A malformed one changes nothing: returns what is wrong."""
@@ -48,6 +48,9 @@ class Scheduler:
 
     def remove_job(self, key: str) -> None:
         self._cache.remove_job(key)
+
+    def has_job(self, key: str) -> bool:
+        return key in self._cache.jobs
 
     def standing(self, key: str) -> Standing:
         """Where the job stands, the core's own decisions included."""
@@ -129,6 +132,10 @@ class Scheduler:
             "groups": [[*account, value] for account, value in sorted(use.items())],
             "backfilled": {key: sorted(passed) for key, passed in self._cache.backfilled.items()},
         }
+
+    def export_learnt(self, now: float) -> tuple[Json, WorkloadMixState]:
+        """What a core that makes no passes cannot know, for `ShadowScheduler.load_learnt`."""
+        return self.export_usage(now), self._cache.cluster.mix.state
 
     def import_usage(self, usage: Json) -> str | None:
         """Restore an export. A malformed one changes nothing: returns what is wrong."""

@@ -10,7 +10,7 @@ import os
 import random
 import ssl
 import time
-from collections.abc import AsyncIterator, Callable, Mapping
+from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from contextlib import asynccontextmanager
 from typing import Any
 
@@ -35,7 +35,8 @@ _IN_FLIGHT = 96
 """Of reads, and as many again of writes."""
 _TRIES_WHEN_THROTTLED, _LONGEST_PAUSE = 10, 30.0
 _CREDENTIAL_LIFE = 60.0
-_PAGE = 2000
+_PAGE = 500
+"""A page takes five times its size in memory while it is parsed."""
 
 
 def version_of(obj: Json) -> int:
@@ -113,17 +114,25 @@ class KubeClient:
     ) -> tuple[list[Json], int]:
         """Return every item, and the version at which they were read."""
         items: list[Json] = []
+        async for page, version in self.pages(kind, namespace, params):  # noqa: B007
+            items += page
+        return items, version
+
+    async def pages(
+        self, kind: Kind, namespace: str | None = None, params: Params | None = None
+    ) -> AsyncIterator[tuple[Sequence[Json], int]]:
+        """The same a page at a time. There is at least one, and all have the same version."""
+        params = {"limit": _PAGE, **(params or {})}
         while True:
-            page = await self.request(
-                "GET", kind.path(namespace), params={"limit": _PAGE, **(params or {})}
-            )
-            items += page["items"] or ()
+            page = await self.request("GET", kind.path(namespace), params=params)
+            items = page["items"] or []
+            for item in items:
+                item["apiVersion"], item["kind"] = kind.api_version, kind.name
+            yield items, version_of(page)
             if not (token := page["metadata"].get("continue")):
-                break
-            params = {**(params or {}), "continue": token}
-        for item in items:
-            item["apiVersion"], item["kind"] = kind.api_version, kind.name
-        return items, version_of(page)
+                return
+            params = {**params, "continue": token}
+            items.clear()  # Or two pages would be in memory at once.
 
     async def create(self, kind: Kind, obj: Json, params: Params | None = None) -> Json:
         body = {"apiVersion": kind.api_version, "kind": kind.name, **obj}

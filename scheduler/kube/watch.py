@@ -3,6 +3,7 @@
 import asyncio
 import logging
 import random
+from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
 
@@ -17,6 +18,8 @@ log = logging.getLogger(__name__)
 
 Handler = Callable[[Json, bool], None]
 """Takes an object and whether it was deleted. A deleted one may hold only its identity."""
+Transform = Callable[[Json], Json | None]
+"""Cuts an object down as soon as it is read. None if the handler has all that it needs of it."""
 
 _WATCH_SECONDS = 120
 # Not every server sends bookmarks, but each ends a watch on time: longer silence is a dead link.
@@ -28,8 +31,14 @@ class Watch:
     """Lists one kind of object, then follows its changes and passes each one on."""
 
     def __init__(
-        self, kube: KubeClient, kind: Kind, handler: Handler, selector: Params | None = None
+        self,
+        kube: KubeClient,
+        kind: Kind,
+        handler: Handler,
+        selector: Params | None = None,
+        transform: Transform = lambda obj: obj,
     ) -> None:
+        self._transform = transform
         self.kind = kind
         self._selector = selector or {}
         self._kube = kube
@@ -72,11 +81,18 @@ class Watch:
     async def relist(self) -> None:
         """Catch up with everything written before this call."""
         before, known_before = self.version, dict(self._known)
-        items, version = await self._kube.list(self.kind, params=self._selector)
+        present: dict[str, int] = {}
+        changed, version = deque[Json](), 0
+        async for page, version in self._kube.pages(self.kind, params=self._selector):  # noqa: B007
+            for item in page:
+                key = key_of(item)
+                present[key] = version_of(item)
+                known = self._known.get(key) == (present[key], item["metadata"]["uid"])
+                if not known and (news := self._trimmed(item)):
+                    changed.append(news)
         if before <= version < self.version:
             return  # The watch overtook this list.
-        present = {key_of(item): version_of(item) for item in items}
-        for key, (seen, uid) in list(self._known.items()):
+        for key, (seen, uid) in dict(self._known).items():
             if seen > version and known_before.get(key) != (seen, uid):
                 continue  # A reply brought it while the list was under way.
             if key not in present:
@@ -85,16 +101,17 @@ class Watch:
                 self._known[key] = 0, uid  # etcd was restored, and the older version is the truth.
         if self.newest > version:
             self.newest = 0
-        for item in items:
-            self._accept(item, deleted=False)
-            self.newest = max(self.newest, version_of(item))
+        self.newest = max(self.newest, max(present.values(), default=0))
+        del present, known_before
+        while changed:
+            self._accept(changed.popleft(), deleted=False)
         self._advance(version)
         self.listed.set()
 
     def offer(self, obj: Json) -> None:
         """Take a reply to a request, ahead of its event."""
-        if version_of(obj) > self.version:
-            self._accept(obj, deleted=False)
+        if version_of(obj) > self.version and (news := self._trimmed(obj)):
+            self._accept(news, deleted=False)
 
     async def reach(self, version: int, timeout: float) -> bool:
         with suppress(TimeoutError):
@@ -128,9 +145,19 @@ class Watch:
         if version <= self.version:
             return
         if event["type"] != "BOOKMARK":
-            self._accept(obj, deleted=event["type"] == "DELETED")
+            deleted = event["type"] == "DELETED"
+            if news := self._trimmed(obj, deleted):
+                self._accept(news, deleted)
             self.newest = version
         self._advance(version)
+
+    def _trimmed(self, obj: Json, deleted: bool = False) -> Json | None:
+        obj["metadata"].pop("managedFields", None)
+        try:
+            return obj if deleted else self._transform(obj)
+        except Exception:  # One odd object must not end the watch.
+            log.exception("kept all of %s %s", self.kind.name, key_of(obj))
+            return obj
 
     def _accept(self, obj: Json, deleted: bool) -> None:
         key, version, uid = key_of(obj), version_of(obj), obj["metadata"]["uid"]
@@ -143,7 +170,6 @@ class Watch:
             self._known.pop(key, None)
         else:
             self._known[key] = version, uid
-        obj["metadata"].pop("managedFields", None)
         self._handle(obj, deleted)
 
     def _forget(self, key: str) -> None:

@@ -176,7 +176,7 @@ class EventRecorder(Observer):
             for record in due:
                 if obstacle := obstacles[record.key]:
                     found.append((record, Explanation(obstacle.reason, obstacle.message)))
-                elif record.key in self._view.mirror.records:
+                elif core.has_job(record.key):
                     found.append((record, core.explain(record.key, now)))
                 else:
                     found.append((record, Explanation("Schedulable", "")))

@@ -37,8 +37,10 @@ class JobSnapshot(NamedTuple):
 class Mirror:
     """Keeps the core's jobs equal to the stored records and their pods."""
 
-    def __init__(self, core: Scheduler) -> None:
+    def __init__(self, core: Scheduler, *, quiet: bool = False) -> None:
+        """A second mirror of the same objects is `quiet`, so that a fault is logged once."""
         self.core = core
+        self._quiet = quiet
         self.records: dict[str, JobRecord] = {}
         """The version of each job that the core decides on."""
         self._stand_ins: dict[str, dict[str, tuple[PodSize | None, Json]]] = {}
@@ -68,7 +70,7 @@ class Mirror:
             self.core.delete(obj)
         elif fault := self.core.apply(obj):
             self.faults[key] = fault
-            if fault != logged:
+            if fault != logged and not self._quiet:
                 log.warning("ignored this version of %s %s: %s", *key, fault)
 
     def _update_job(

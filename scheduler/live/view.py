@@ -2,10 +2,9 @@
 
 import asyncio
 import logging
-import math
 import time
 from collections.abc import Callable, Collection
-from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from typing import TypeVar
 
 from cachetools import TTLCache
@@ -13,10 +12,14 @@ from cachetools import TTLCache
 from muster.models.status import Phase
 from muster.values.base import Json
 from scheduler.core import Scheduler
+from scheduler.core.placement import WorkloadMixState
+from scheduler.core.whatif.shadow import ShadowScheduler
 from scheduler.kube import kinds
 from scheduler.kube.client import KubeClient, key_of
 from scheduler.kube.kinds import Kind
 from scheduler.kube.watch import Watch
+from scheduler.live.core_thread import CoreThread, ask_either
+from scheduler.live.foreign_pods import has_ended, may_be_musters, reduce_pod, same_to_the_core
 from scheduler.live.mirror import JobSnapshot, Mirror
 from scheduler.live.quarantine import Operation, Quarantine
 from scheduler.protocol import Fate, StopOrder
@@ -28,6 +31,8 @@ log = logging.getLogger(__name__)
 T = TypeVar("T")
 
 _LONG_SECONDS = 1.0
+_STANDBY_DELAY_SECONDS = 5.0
+"""Loading the standby core must not compete with a new leader's first passes."""
 
 NAMED_KINDS = (kinds.QUEUE, kinds.NAMESPACE_QUEUE, kinds.PRIORITY_CLASS, kinds.RESERVATION)
 """What a job may name."""
@@ -85,12 +90,17 @@ class ClusterView:
         """By kind and `namespace/name`; cluster-wide objects have an empty namespace."""
         self.observers: list[Observer] = []
         self.mirror = Mirror(core)
+        self._main = CoreThread("core", self.mirror)
+        self._standby_core = ShadowScheduler(core.config)
+        self._standby = CoreThread("standby", Mirror(self._standby_core, quiet=True))
+        """Is told the same, and makes no passes. It answers while the main core is busy."""
+        self._learnt: tuple[Json, WorkloadMixState] | None = None
         self.quarantine = Quarantine(self._on_quarantine)
         self.rules = Scheduler(core.config)
         """A core with only what `check` reads, for the event loop: no pass delays a submission."""
         self.watches = {
             kinds.POD_GROUP: Watch(kube, kinds.POD_GROUP, self._on_group),
-            kinds.POD: Watch(kube, kinds.POD, self._on_pod),
+            kinds.POD: Watch(kube, kinds.POD, self._on_pod, transform=self._transform_pod),
             **{kind: Watch(kube, kind, self._object_handler(kind)) for kind in CORE_KINDS},
         }
         self.ready = asyncio.Event()
@@ -101,14 +111,12 @@ class ClusterView:
         self.vanished: TTLCache[tuple[str, str], JobPod] = TTLCache(_MOST_VANISHED, 600)
         """By job's UID and name, the last state of pods that were deleted from a running job."""
         self._job_of_pod: dict[str, str] = {}
-        self._changed_objects: dict[tuple[Kind, str], tuple[Json, bool]] = {}
+        self._foreign_pods: dict[str, Json] = {}
+        """Those that have not ended, as the cores have them."""
         self._changed_jobs: set[str] = set()
         self._changed_namespaces: set[str] = set()
         self._last_fences: dict[str, int] = {}
         self._job_events: dict[str, set[asyncio.Event]] = {}
-        # One thread owns the core, so that a long pass stalls neither the API nor the Lease.
-        self._thread = ThreadPoolExecutor(1, "core")
-        self._busy_since = math.inf
 
     async def run(self) -> None:
         async with asyncio.TaskGroup() as tasks:
@@ -122,30 +130,42 @@ class ClusterView:
             for watch in self.watches.values():
                 await watch.listed.wait()
             self.ready.set()
+            tasks.create_task(self._keep_standby_current())
             while True:  # A replica that nobody asks must not pile up changes.
-                await self.ask(lambda core: None)
+                self._learnt = await self.ask(lambda core: core.export_learnt(time.time()))
                 await asyncio.sleep(1)
+
+    async def _keep_standby_current(self) -> None:
+        await asyncio.sleep(_STANDBY_DELAY_SECONDS)
+        while True:
+            self._hand_over_jobs()
+            await self._standby.ask(lambda core: None)
+            await asyncio.sleep(1)
 
     @property
     def healthy(self) -> bool:
         return self.ready.is_set() and all(watch.connected for watch in self.watches.values())
 
     async def ask(self, question: Callable[[Scheduler], T]) -> T:
-        """Bring the core up to date, and run `question` on its thread."""
+        """Bring the main core up to date, and run `question` on its thread, after any pass."""
         await self.ready.wait()
-        objects, self._changed_objects = list(self._changed_objects.values()), {}
-        jobs = self._take_changed_jobs()
+        self._hand_over_jobs()
+        return await self._main.ask(question)
 
-        def answer() -> T:
-            self._busy_since = time.monotonic()
-            try:
-                self.mirror.update(objects, jobs)
-                return question(self.mirror.core)
-            finally:
-                self._busy_since = math.inf
+    async def query(self, question: Callable[[Scheduler], T]) -> T:
+        """The same without waiting for a pass, for a question that changes nothing.
 
-        # Shielded, because changes that were taken must reach the core.
-        return await asyncio.shield(asyncio.wrap_future(self._thread.submit(answer)))
+        Either core may get it, so it must not read `mirror`.
+        """
+        await self.ready.wait()
+        self._hand_over_jobs()
+        return await ask_either(self._main, self._standby, partial(self._informed, question))
+
+    def _informed(self, question: Callable[[Scheduler], T], core: Scheduler) -> T:
+        """Only the main core sees past use build up."""
+        if core is self._standby_core and self._learnt:
+            self._standby_core.load_learnt(*self._learnt)
+        return question(core)
 
     async def ask_unless_busy(self, question: Callable[[Scheduler], T]) -> T | None:
         """None if the core is in the middle of something else that is long."""
@@ -157,7 +177,7 @@ class ClusterView:
             return question(core)
 
         try:
-            while begun or time.monotonic() < self._busy_since + _LONG_SECONDS:
+            while begun or self._main.busy_for < _LONG_SECONDS:
                 answer = answer or asyncio.ensure_future(self.ask(in_its_turn))
                 if (await asyncio.wait([answer], timeout=_LONG_SECONDS / 4))[0]:
                     return answer.result()
@@ -224,12 +244,11 @@ class ClusterView:
         self._changed_namespaces.add(namespace)
         self._tell(lambda observer: observer.quarantine_changed())
 
-    def _take_changed_jobs(self) -> list[JobSnapshot]:
+    def _hand_over_jobs(self) -> None:
         pods_version = self.watches[kinds.POD].version
         if namespaces := self._changed_namespaces:
             self._changed_jobs.update(k for k, r in self.jobs.items() if r.namespace in namespaces)
             namespaces.clear()
-        snapshots = []
         for key in sorted(self._changed_jobs):
             record = self.jobs.get(key)
             fence = max(record.allocation.fence if record else 0, self._last_fences.get(key, 0))
@@ -239,9 +258,9 @@ class ClusterView:
             self._changed_jobs.remove(key)
             restrictions = self.quarantine.restrictions(key, bool(record and record.fault))
             pods = list(self.live_pods_of(key).values())
-            snapshots.append(JobSnapshot(key, record, pods, restrictions))
+            snapshot = JobSnapshot(key, record, pods, restrictions)
+            self._main.changed_jobs[key] = self._standby.changed_jobs[key] = snapshot
         self.fenced = bool(self._changed_jobs)
-        return snapshots
 
     def _on_group(self, pod_group: Json, deleted: bool) -> None:
         key = key_of(pod_group)
@@ -271,6 +290,12 @@ class ClusterView:
             return
         self._tell(lambda observer: observer.group_changed(key))
 
+    def _transform_pod(self, obj: Json) -> Json | None:
+        if may_be_musters(obj, self.scheduler_names):
+            return obj
+        pod, old = reduce_pod(obj), self._foreign_pods.get(key_of(obj))
+        return None if old and same_to_the_core(old, pod) else pod
+
     def _on_pod(self, obj: Json, deleted: bool) -> None:
         key, pod = key_of(obj), None
         if not deleted:
@@ -280,15 +305,27 @@ class ClusterView:
             if record and not (record.finished or record.allocation.stopping):
                 self.vanished[last.group_uid, last.unique_name] = last
         before = self._job_of_pod.pop(key, None)
-        if pod is None or not pod.charged_to_job:
-            self._on_object(kinds.POD, obj, deleted)
+        if deleted or has_ended(obj):
+            self._drop_foreign_pod(key)
+        elif pod is None or not pod.charged_to_job:
+            whole = may_be_musters(obj, self.scheduler_names)
+            self._put_foreign_pod(key, reduce_pod(obj) if whole else obj)
         elif pod.adopted and pod.place and before is None:
-            self._on_object(kinds.POD, obj, True)  # It may have been another scheduler's so far.
+            self._drop_foreign_pod(key)  # It may have been another scheduler's so far.
         if before and not (pod and pod.job == before):
             self._on_job_pod(before, obj, None)
         if pod:
             self._job_of_pod[key] = pod.job
             self._on_job_pod(pod.job, obj, pod)
+
+    def _put_foreign_pod(self, key: str, pod: Json) -> None:
+        if (old := self._foreign_pods.get(key)) is None or not same_to_the_core(old, pod):
+            self._foreign_pods[key] = pod
+            self._on_object(kinds.POD, pod, False)
+
+    def _drop_foreign_pod(self, key: str) -> None:
+        if old := self._foreign_pods.pop(key, None):
+            self._on_object(kinds.POD, old, True)
 
     def _on_job_pod(self, job: str, obj: Json, pod: JobPod | None) -> None:
         name = obj["metadata"]["name"]
@@ -335,7 +372,8 @@ class ClusterView:
         return handle
 
     def _on_object(self, kind: Kind, obj: Json, deleted: bool) -> None:
-        self._changed_objects[kind, key_of(obj)] = obj, deleted
+        key, change = (kind, key_of(obj)), (obj, deleted)
+        self._main.changed_objects[key] = self._standby.changed_objects[key] = change
         self._tell(lambda observer: observer.object_changed(obj, deleted))
 
 

@@ -47,7 +47,7 @@ class Advisor:
         self._estimator = Estimator()
 
     async def snapshot(self) -> Snapshot:
-        snapshot = await self._view.ask(lambda core: core.snapshot(time.time()))
+        snapshot = await self._view.query(lambda core: core.snapshot(time.time()))
         if self._election.leading:
             return snapshot
         # Only the leader sees fair-share use build up, so the others read what it has saved.

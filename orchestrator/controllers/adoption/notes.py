@@ -99,7 +99,7 @@ class PodNotes(Observer):
             return StopOrder(reason=status.reason, message=status.message + extra)
 
         def explain(core: Scheduler) -> StopOrder | None:
-            if key not in self._view.mirror.records:
+            if not core.has_job(key):
                 return None
             found = core.explain(key, time.time())
             reason = "WaitingToGrow" if found.reason == "Running" else found.reason

@@ -1,6 +1,7 @@
 """Other schedulers' pods: they take room, count against quotas, and are never evicted."""
 
 from collections.abc import Iterator
+from functools import lru_cache
 from typing import NamedTuple
 
 from muster.values.base import Json
@@ -34,6 +35,14 @@ def is_stand_in(pod: Json) -> bool:
     return ":" in pod["metadata"]["name"]
 
 
+@lru_cache(maxsize=4096)
+def _shared(
+    account: QuotaAccount, amounts: tuple[tuple[str, int], ...]
+) -> tuple[QuotaAccount, Amounts]:
+    """One copy for pods that are alike, which saves memory."""
+    return account, dict(amounts)
+
+
 class ForeignPods:
     """All such pods. It keeps them charged to their nodes and quotas."""
 
@@ -52,8 +61,10 @@ class ForeignPods:
         new = None
         if present and (obj.get("status") or {}).get("phase") not in ("Succeeded", "Failed"):
             deleted = metadata.get("deletionTimestamp")
-            account = QuotaAccount(namespace, scope_of(obj))
-            amounts = pod_requests(obj) | pod_limits(obj)
+            account, amounts = _shared(
+                QuotaAccount(namespace, scope_of(obj)),
+                tuple((pod_requests(obj) | pod_limits(obj)).items()),
+            )
             health = None if is_stand_in(obj) else read_health(obj)
             gone_by = parse_time(deleted) if deleted else None
             pod_set = self._cluster.set_pod(key, obj if obj["spec"].get("nodeName") else None)

@@ -67,13 +67,13 @@ class PodShape:
         return dict(self.requests)
 
     @cached_property
-    def marks(self) -> frozenset[Hashable]:
+    def marks(self) -> tuple[Hashable, ...]:
         """The claims, host ports and symmetric affinity terms by which it restricts later pods."""
         marks: set[Hashable] = {use.key for use in self.volumes if use.key}
         if self.inter_pod:
             marks.update(self.inter_pod.symmetric, self.inter_pod.ports)
             marks.update(port._replace(address=None) for port in self.inter_pod.ports)
-        return frozenset(marks)
+        return tuple(marks)
 
     @cached_property
     def _hash(self) -> int:
@@ -223,7 +223,13 @@ def _topology_constraint(levels: controls.Levels | None) -> TopologyConstraint |
 
 
 def _sorted(requests: Amounts, need: GpuNeed | None) -> tuple[tuple[str, int], ...]:
-    return tuple(sorted((requests | need.amounts if need else requests).items()))
+    return _shared_requests(tuple(sorted((requests | need.amounts if need else requests).items())))
+
+
+@lru_cache(maxsize=4096)
+def _shared_requests(requests: tuple[tuple[str, int], ...]) -> tuple[tuple[str, int], ...]:
+    """Pods with claims of their own differ in shape, but seldom in this."""
+    return requests
 
 
 _ANYWHERE = Constraints()

@@ -15,7 +15,7 @@ from scheduler.core.model.node import Node, read_node
 from scheduler.core.model.objection import Objection
 from scheduler.core.model.plan import Place
 from scheduler.core.model.pod_affinity import NAMESPACE, NAMESPACE_NAME, Term
-from scheduler.core.model.pod_shape import PodShape, member_labels, read_foreign
+from scheduler.core.model.pod_shape import PodShape, member_labels
 from scheduler.core.model.resources import (
     GPU,
     GPU_MEMORY,
@@ -24,6 +24,7 @@ from scheduler.core.model.resources import (
     plus,
     with_any_gpu,
 )
+from scheduler.core.model.shared_pod import reading_of
 from scheduler.core.placement.config import PlacementConfig
 from scheduler.core.placement.filters.inter_pod import count_fitting, open_nodes
 from scheduler.core.placement.filters.inventory import NodeInventory
@@ -132,7 +133,7 @@ class Cluster:
         """Charge another scheduler's bound pod, or with None release it. Returns the charge."""
         old, new = self._foreign.get(key), None
         if pod is not None:
-            shape, labels, gpus = read_foreign(pod)
+            shape, labels, gpus = reading_of(pod)
             places = [Place(pod["spec"]["nodeName"], gpus)]
             if old and (old.shape, old.places, old.labels) == (shape, places, labels):
                 return old

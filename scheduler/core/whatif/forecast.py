@@ -13,7 +13,7 @@ from muster.models.reasons import JobRef, Phrase, sentences
 from scheduler.core.jobs import Entry
 from scheduler.core.model.gang import Gang
 from scheduler.core.model.plan import Eviction, Grant, Slot, Standing
-from scheduler.core.snapshot import Snapshot, load_stored
+from scheduler.core.snapshot import Snapshot
 from scheduler.core.whatif.assessment import StartEstimate
 from scheduler.core.whatif.shadow import ShadowScheduler
 
@@ -101,7 +101,7 @@ class _Playback:
                 self._leave(job, tuple(standing.leaving), self._now if since is None else since)
         for key, pod in shadow.cache.foreign.terminating.items():
             namespace, _, name = key.partition("/")
-            obj = load_stored(snapshot.stored["Pod", "", namespace, name])
+            obj = snapshot.stored["Pod", "", namespace, name]
             self._at(pod.gone_by or self._now, shadow.delete, obj)
 
     def run(self, only: str | None, patient: Callable[[], bool]) -> Forecast:

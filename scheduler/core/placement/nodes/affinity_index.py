@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 from scheduler.core.model.pod_affinity import AffinityTerm, Labels, Namespaces
 from scheduler.core.model.pod_shape import PodShape
-from scheduler.core.placement.nodes.label_index import LabelIndex, file_under
+from scheduler.core.placement.nodes.label_index import Filed, LabelIndex, file_under
 
 
 @dataclass(slots=True, eq=False)
@@ -32,7 +32,7 @@ class AffinityIndex:
         self._namespaces = namespaces
         self._index: LabelIndex[TaskLabels] = LabelIndex()
         self._holders: Counter[AffinityTerm] = Counter()
-        self._by_anchor: dict[tuple[str, str] | None, set[AffinityTerm]] = {}
+        self._by_anchor: dict[tuple[str, str] | None, Filed[AffinityTerm]] = {}
 
     def put(self, job: str, tasks: dict[str, TaskLabels] | None) -> None:
         for entry in self.by_job.pop(job, {}).values():

@@ -14,6 +14,10 @@ class Labelled(Protocol):
 
 
 T = TypeVar("T", bound=Labelled)
+K = TypeVar("K")
+V = TypeVar("V")
+Filed = set[V] | tuple[V]
+"""Most keys, such as a claim's name, have one item, and a set would take four times the memory."""
 
 
 class LabelIndex(Generic[T]):
@@ -22,7 +26,7 @@ class LabelIndex(Generic[T]):
     def __init__(self) -> None:
         self.counts: dict[T, int] = {}
         """Below 0 for what was taken out before it, or its like, was put in."""
-        self._by_label: dict[str, dict[str | None, set[T]]] = {}
+        self._by_label: dict[str, dict[str | None, Filed[T]]] = {}
 
     def add(self, item: T, times: int) -> None:
         if count := self.counts.pop(item, 0) + times:
@@ -42,15 +46,14 @@ class LabelIndex(Generic[T]):
         return [item for value in set(anchor.values) for item in by_value.get(value, ())]
 
 
-K = TypeVar("K")
-V = TypeVar("V")
-
-
-def file_under(index: dict[K, set[V]], key: K, item: V, *, present: bool = True) -> None:
-    """Put the item in or take it out, leaving no empty set behind."""
-    if present:
-        index.setdefault(key, set()).add(item)
-    elif key in index:
-        index[key].discard(item)
-        if not index[key]:
+def file_under(index: dict[K, Filed[V]], key: K, item: V, *, present: bool = True) -> None:
+    """Put the item in or take it out, leaving nothing empty behind."""
+    filed = index.get(key, ())
+    if isinstance(filed, set):
+        (filed.add if present else filed.discard)(item)
+        if not filed:
             del index[key]
+    elif present and item not in filed:
+        index[key] = {*filed, item} if filed else (item,)
+    elif not present and item in filed:
+        del index[key]

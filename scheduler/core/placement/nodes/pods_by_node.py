@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from scheduler.core.model.pod_affinity import Namespaces, Term
-from scheduler.core.placement.nodes.label_index import LabelIndex, file_under
+from scheduler.core.placement.nodes.label_index import Filed, LabelIndex, file_under
 from scheduler.core.placement.nodes.pod_set import PlacedPodSet
 from scheduler.core.placement.nodes.table import Ints
 
@@ -38,7 +38,7 @@ class PodsByNode:
         self._namespaces = namespaces
         self._origin = origin
         self._pod_sets: LabelIndex[PlacedPodSet] = LabelIndex()
-        self._marked: dict[Hashable, set[PlacedPodSet]] = {}
+        self._marked: dict[Hashable, Filed[PlacedPodSet]] = {}
         self._link: list[Any] = []
         """Empty until the original next changes; then the pods, their sign and the next link."""
         self._tracked: dict[Probe, Ints] = {}
