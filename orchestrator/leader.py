@@ -11,6 +11,7 @@ from orchestrator.backend.jobs import Jobs
 from orchestrator.controllers.adoption import Adopter, GroupGate, PodNotes
 from orchestrator.controllers.archiver import Archiver
 from orchestrator.controllers.auditor import Auditor
+from orchestrator.controllers.autoscaler import NodeRequester
 from orchestrator.controllers.caller_watch import CallerWatch
 from orchestrator.controllers.janitor import Janitor
 from orchestrator.controllers.pod_janitor import PodJanitor
@@ -62,6 +63,7 @@ async def lead(
         adopter,
         PodNotes(context, adopter),
         GroupGate(context),
+        NodeRequester(context, settings.autoscaler),
         EventRecorder(kube, view, context.store),
         Janitor(context, waker, jobs.keeper, settings),
         PodJanitor(context, settings.force_delete_after),

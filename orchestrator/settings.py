@@ -68,6 +68,7 @@ class Settings(BaseSettings):
     log_streams: int = Field(default=256, ge=0)
     force_delete_after: Duration | None = None
     reserve_after: Duration = 600
+    autoscaler: Literal["provisioning-request", "placeholder-pods"] | None = None
     score: str | None = None
     order: str | None = None
     topology_levels: Annotated[list[str], NoDecode] = Field(default_factory=list)

@@ -16,6 +16,7 @@ class CoreSettings(Spec):
     topology_levels: list[str] = Field(default_factory=list)
     plugins: list[str] = Field(default_factory=list)
     reserve_after: Duration = Config().reserve_after
+    autoscaler: str | None = None
     gates_lift: bool = False
     """Whether pods' scheduling gates are taken to be lifted once the pods exist."""
 
@@ -23,7 +24,11 @@ class CoreSettings(Spec):
         """Raises `MusterError` for a choice that cannot be had."""
         placement = PlacementConfig(gates_lift=self.gates_lift)
         return configured(
-            Config(reserve_after=self.reserve_after, placement=placement),
+            Config(
+                reserve_after=self.reserve_after,
+                placement=placement,
+                autoscaling=bool(self.autoscaler),
+            ),
             plugins=self.plugins,
             score=self.score,
             order=self.order,

@@ -35,6 +35,10 @@ PASS_SECONDS = Histogram(
 DUTY_FAILURES = Counter(
     "muster_leader_duty_failures", "Times that a duty of the leader raised an error.", ["duty"]
 )
+SCALE_UPS = Counter(
+    "muster_scale_ups", "Requests for nodes that were made, or that brought none.", ["outcome"]
+)
+SCALE_UP_PODS = Gauge("muster_scale_up_pods", "Pods for which the autoscaler is asked for nodes.")
 ARCHIVE_BACKLOG = Gauge("muster_archive_backlog", "Finished jobs that wait to be archived.")
 
 # Each replica counts its own work.

@@ -32,6 +32,8 @@ class Config:
     """A pod still there this long after its grace period is no longer expected to leave."""
     usage_half_life: float = 86400.0
     """Fair share forgets half of a group's past use in this time, unless its queue says."""
+    autoscaling: bool = False
+    """Whether jobs that lack nothing but nodes ask an autoscaler for them."""
 
     def __post_init__(self) -> None:
         names = [order.name for order in self.orders]

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 from scheduler.core.actions.allocate import start
 from scheduler.core.actions.take_up import take_up_challenged, take_up_holds
+from scheduler.core.autoscaling.new_nodes import take_up_new_nodes
 from scheduler.core.cache.cache import SchedulerCache
 from scheduler.core.cache.usage import dominant_share
 from scheduler.core.context.job_iterator import JobIterator, Turn
@@ -16,6 +17,8 @@ from scheduler.core.policy.accounts import GroupAccount
 def run_cycle(cache: SchedulerCache, actions: Sequence[Action], now: float) -> Plan:
     cycle = Cycle(cache, now)
     challenged = take_up_holds(cycle)
+    if cache.config.autoscaling:
+        take_up_new_nodes(cycle)
     _requeue(cycle)
     _give_turns(cycle, actions)
     take_up_challenged(cycle, challenged)

@@ -4,6 +4,7 @@ import math
 
 from muster.models.controls import Preemption
 from scheduler.core.jobs import Entry
+from scheduler.core.model.scale_up import ScaleUpPhase
 
 
 def has_protections(terms: Preemption) -> bool:
@@ -22,7 +23,12 @@ def may_preempt_from(job: Entry) -> float:
     """From when the job may preempt and reclaim."""
     if not job.filing.may_preempt:
         return math.inf
-    delay = job.gang.preemption.delay
+    delay, scale_up = job.gang.preemption.delay, job.standing.scale_up
+    if scale_up and scale_up.phase is ScaleUpPhase.PROVISIONING:
+        # Its own nodes are on their way. It must not take those that came for another job.
+        return max(
+            scale_up.until, job.standing.evicts_from, job.standing.submitted_at + (delay or 0)
+        )
     return max(job.standing.evicts_from, job.standing.submitted_at + delay if delay else 0.0)
 
 

@@ -1,11 +1,13 @@
 """The core's entry point: objects and jobs go in, and a plan comes out."""
 
 import math
+from collections.abc import Mapping
 
 from muster.errors import InvalidJob, JobNotFound
 from muster.models.reasons import Explanation
 from muster.models.reports import NodeReport, QueueReport
 from muster.values.base import Json
+from scheduler.core.autoscaling.requests import plan_scale_ups
 from scheduler.core.cache.cache import SchedulerCache
 from scheduler.core.config import Config
 from scheduler.core.context.context import SchedulingContext
@@ -16,6 +18,7 @@ from scheduler.core.framework import Cycle
 from scheduler.core.jobs import Entry
 from scheduler.core.model.gang import MALFORMED, Gang
 from scheduler.core.model.plan import Checked, Members, Plan, Standing
+from scheduler.core.model.scale_up import AutoscalerAnswer, ScaleUpPlan
 from scheduler.core.placement import PlacementRequest, WorkloadMixState
 from scheduler.core.policy.accounts import GroupAccount
 from scheduler.core.policy.run_limits import RunLimits, limits_of_queues
@@ -59,6 +62,13 @@ class Scheduler:
     def schedule(self, now: float) -> Plan:
         """Decide what can be decided. A `wake_at` equal to `now` asks for another pass at once."""
         return run_cycle(self._cache, self.config.actions, now)
+
+    def scale_ups(self, now: float, answers: Mapping[str, AutoscalerAnswer]) -> list[ScaleUpPlan]:
+        """What to ask an autoscaler for. The caller stores each plan, and sets its job again."""
+        return plan_scale_ups(Cycle(self._cache, now), answers) if self.config.autoscaling else []
+
+    def gang(self, key: str) -> Gang:
+        return self._job(key).gang
 
     def check(self, gang: Gang) -> Checked:
         """Resolve a new job's queue and priority, or raise `InvalidJob`."""

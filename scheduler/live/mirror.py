@@ -223,6 +223,7 @@ def _standing(record: JobRecord, gang: Gang, bound: list[JobPod]) -> tuple[Stand
         expected=record.adoption.expected or {},
         pods=filled,
         evicts_from=_evicts_from(record),
+        scale_up=record.scale_up,
     )
     return standing, strays
 

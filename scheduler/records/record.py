@@ -10,11 +10,13 @@ from muster.models.status import JobStatus, Phase
 from muster.values.base import Json, Model
 from scheduler.compression import pack, unpack
 from scheduler.core import Gang, gang_of
+from scheduler.core.model.scale_up import ScaleUp
 from scheduler.kube.client import key_of, version_of
 from scheduler.protocol import Mode, Owner, ResultIndex, SchedulingRequest
 from scheduler.records.allocation import Allocation
 from scheduler.records.origin import Receipts, namespace_submitter
 from scheduler.records.pods import JOB_LABEL, ORPHANED, JobPod
+from scheduler.records.scale_up import read_scale_up
 
 FORMAT_VERSION = "1"
 FORMAT = "muster.sh/format"
@@ -38,6 +40,7 @@ JOB_SPEC = "muster.sh/job-spec"
 CHECKPOINT = "muster.sh/checkpoint"
 """With the spec, what a workflow needs to go on from the record. Both are parsed only then."""
 STRANDED = "muster.sh/stranded"
+SCALE_UP = "muster.sh/scale-up"
 FINALIZER = "muster.sh/job"
 """Keeps an unfinished job's name locked and its room charged until its pods are gone."""
 _SECONDS_TO_READ_PAGES = 120
@@ -149,6 +152,10 @@ class JobRecord:
     def adoption(self) -> Adoption:
         return Adoption.model_validate_json(unpack(self.annotations.get(ADOPTION, "{}")))
 
+    @cached_property
+    def scale_up(self) -> ScaleUp | None:
+        return read_scale_up(self.annotations.get(SCALE_UP, ""))
+
     @property
     def conditions(self) -> list[Json]:
         """Of the PodGroup's own status, where others may write anything."""
@@ -223,6 +230,7 @@ class Edit:
     job_spec: str | None = None
     checkpoint: str | None = None
     stranded: str | None = None
+    scale_up: str | None = None
 
     def annotations(self) -> dict[str, str]:
         parts = {
@@ -237,6 +245,7 @@ class Edit:
         }
         encoded = {name: pack(part) for name, part in parts.items() if part is not None}
         texts = {JOB_SPEC: self.job_spec, CHECKPOINT: self.checkpoint, STRANDED: self.stranded}
+        texts[SCALE_UP] = self.scale_up
         encoded |= {name: text for name, text in texts.items() if text is not None}
         if self.vetted:
             encoded[VETTED] = ",".join(self.vetted)

@@ -20,6 +20,7 @@ from scheduler.core.model.resources import Amounts, parse_amounts, plus, total
 from scheduler.core.placement import WorkloadMixState
 from scheduler.core.policy.run_limits import run_limit_under
 from scheduler.simulator.head_start import HeadStart
+from scheduler.simulator.pools import SimulatedAutoscaler, is_pool
 from scheduler.simulator.result import Result
 from scheduler.simulator.run import SimulatedJob
 from scheduler.simulator.workload import USAGE, Workload
@@ -42,12 +43,17 @@ def simulate(
 
 class _Simulation:
     def __init__(self, workload: Workload, config: Config) -> None:
-        self._core = Scheduler(config)
+        pools = list(filter(is_pool, workload.objects))
+        objects = [obj for obj in workload.objects if not is_pool(obj)]
+        self._core = Scheduler(replace(config, autoscaling=bool(pools)))
         self._warnings = list(workload.warnings)
-        for obj in workload.objects:
+        for obj in objects:
             if fault := self._core.apply(obj):
                 raise InvalidJob(f"{obj['kind']} {obj['metadata']['name']}: {fault}")
-        self._nodes = {obj["metadata"]["name"] for obj in workload.objects if obj["kind"] == "Node"}
+        self._nodes = {obj["metadata"]["name"] for obj in objects if obj["kind"] == "Node"}
+        self._autoscaler = (
+            SimulatedAutoscaler(self._core, pools, self._nodes, self._at) if pools else None
+        )
         self._now = 0.0
         self._agenda: list[tuple[float, int, Callable[[], None]]] = []
         self._serial = count()
@@ -79,6 +85,8 @@ class _Simulation:
                 else:
                     for eviction in decision.evictions:
                         self._evict(self._runs[eviction.job], eviction, self._runs[decision.job])
+            if self._autoscaler:
+                wake_at = min(wake_at, self._autoscaler.step(now, more_to_come=bool(agenda)))
             if progress:
                 progress(self._submitted)
         if until is None:
@@ -298,7 +306,9 @@ class _Simulation:
             since = standing.leaving_since if leaving else None
             self._change(run, leaving=leaving, leaving_since=since, demand=run.demand())
 
-    def _account(self, run: SimulatedJob, slots: Collection[Slot], sign: int) -> None:
+    def _account(self, run: SimulatedJob, slots: Members, sign: int) -> None:
+        if self._autoscaler:
+            self._autoscaler.note_pods(slots, sign, self._now)
         counts = Counter([slot.task for slot in slots])
         amounts: Amounts = {}
         for task in run.submission.gang.tasks:
@@ -320,8 +330,12 @@ class _Simulation:
             for run in self._all
             if run.phase in (Phase.HELD, Phase.QUEUED) and run.submission.submit <= end
         }
-        capacity = total(parse_amounts(node.allocatable) for node in self._core.nodes())
+        fixed = (node for node in self._core.nodes() if node.name in self._nodes)
+        capacity = total(parse_amounts(node.allocatable) for node in fixed)
         for queue in self._core.queues():
             self._warnings += [f"queue {queue.name}: {text}" for text in queue.warnings or ()]
         runs = [run for run in self._all if run.submission.submit <= end]
-        return Result(self._events, waiting, runs, capacity, end, self._warnings)
+        added = self._autoscaler.lifetimes(end) if self._autoscaler else []
+        return Result(
+            self._events, waiting, runs, capacity, end, self._warnings, len(self._nodes), added
+        )

@@ -9,6 +9,7 @@ from statistics import fmean
 
 from muster.values.base import Json, Model
 from scheduler.core.model.resources import ANY_GPU, Amounts, with_any_gpu
+from scheduler.simulator.pools import NodeLifetime
 from scheduler.simulator.run import SimulatedJob
 
 _SHORTEST_RUN = 10.0
@@ -47,6 +48,9 @@ class Summary(Figures):
     """The figures of the whole cluster, and those of each queue."""
 
     end: float
+    node_hours: float
+    """Fixed nodes from the first submission to the end; a pool's while they boot, work or idle."""
+    node_hours_by_pool: dict[str, float] | None = None
     queues: dict[str, Figures]
     waste: LostWork
 
@@ -59,8 +63,11 @@ class Result:
     waiting: dict[str, str]
     runs: list[SimulatedJob]
     capacity: Amounts
+    """Of the fixed nodes."""
     end: float
     warnings: list[str]
+    fixed_nodes: int
+    added_nodes: list[NodeLifetime]
     window: tuple[float, float] = (0.0, math.inf)
     """The seconds that `LostWork` covers."""
 
@@ -79,16 +86,33 @@ class Result:
     @cached_property
     def summary(self) -> Summary:
         queues = {name: self._figures(runs) for name, runs in self.by_queue.items()}
+        hours: dict[str, float] = defaultdict(float)
+        for node in self.added_nodes:
+            hours[node.pool] += (node.removed_at - node.requested_at) / 3600
+        fixed = self.fixed_nodes * (self.end - self.begin) / 3600
         return Summary(
-            **dict(self._figures(self.runs)), end=self.end, queues=queues, waste=self._waste()
+            **dict(self._figures(self.runs)),
+            end=self.end,
+            node_hours=round(fixed + sum(hours.values()), 3),
+            node_hours_by_pool={pool: round(n, 3) for pool, n in sorted(hours.items())} or None,
+            queues=queues,
+            waste=self._waste(),
         )
+
+    def _offered(self, resource: str, start: float, end: float) -> float:
+        """How much of a resource the nodes had between these times, times the seconds."""
+        whole = with_any_gpu(self.capacity).get(resource, 0) * (end - start)
+        for node in self.added_nodes:
+            seconds = min(node.removed_at, end) - max(node.ready_at, start)
+            whole += with_any_gpu(node.allocatable).get(resource, 0) * max(0.0, seconds)
+        return whole
 
     def to_json(self) -> Json:
         return {"events": self.events, "waiting": self.waiting, "summary": self.summary.to_json()}
 
     def _waste(self) -> LostWork:
         start, end = max(self.window[0], self.begin), min(self.window[1], self.end)
-        whole = with_any_gpu(self.capacity).get(ANY_GPU, 0) * (end - start)
+        whole = self._offered(ANY_GPU, start, end)
         worked = {True: 0.0, False: 0.0}
         waits: dict[int, list[float]] = defaultdict(list)
         for run in self.runs:
@@ -121,7 +145,6 @@ class Result:
             for time, _, amounts in run.use:
                 for name, amount in amounts.items():
                     used[name] += amount * (self.end - time)
-        span = self.end - self.begin
         return Figures(
             jobs=len(runs),
             started=len(waits),
@@ -132,9 +155,9 @@ class Result:
             longest_wait=max(waits, default=None),
             bounded_slowdown=round(fmean(slowdowns), 3) if slowdowns else None,
             utilisation={
-                name: round(amount / self.capacity[name] / span, 5)
+                name: round(amount / whole, 5)
                 for name, amount in sorted(used.items())
-                if name != "pods" and span and self.capacity.get(name)
+                if name != "pods" and (whole := self._offered(name, self.begin, self.end))
             },
         )
 

@@ -189,6 +189,10 @@ def _print(result: "Result") -> None:
     header = "QUEUE", "JOBS", "STARTED", "FINISHED", "EVICTED PODS", "MEAN WAIT", "P95", "LONGEST"
     print_table((*header, "SLOWDOWN", "UTILISATION"), [_row(*each) for each in figures])
     _print_waste(summary.waste)
+    if pools := summary.node_hours_by_pool:
+        parts = ", ".join(f"{hours:.2f} in pool {pool}" for pool, hours in pools.items())
+        say()
+        say(f"Node hours: {summary.node_hours:.2f} ({parts})")
     if result.waiting:
         say()
         say(f"Still waiting after {_time(result.end)}:")

@@ -11,6 +11,7 @@ from scheduler.core.cache.foreign_pods import ForeignPods
 from scheduler.core.cache.pending import PendingJobs
 from scheduler.core.cache.projections import ProjectionCache
 from scheduler.core.cache.running import Running
+from scheduler.core.cache.scale_ups import ScaleUps
 from scheduler.core.cache.unschedulable import CacheEvent, UnschedulableJobs
 from scheduler.core.cache.usage import PastUse
 from scheduler.core.jobs import Entry, Filing
@@ -41,6 +42,8 @@ class Tunables(Protocol):
     def exit_timeout(self) -> float: ...
     @property
     def usage_half_life(self) -> float: ...
+    @property
+    def autoscaling(self) -> bool: ...
 
 
 class SchedulerCache:
@@ -68,6 +71,7 @@ class SchedulerCache:
         """Running jobs that started on the strength of an estimate, and the gangs they passed."""
         self.stranded: dict[str, Entry] = {}
         """Jobs that want room, but whose queue or reservation is of no use to them."""
+        self.scale_ups = ScaleUps()
         self.past_use = PastUse()
         self.projections = ProjectionCache()
         self.unschedulable = UnschedulableJobs(self.cluster, self.running)
@@ -80,6 +84,8 @@ class SchedulerCache:
         if kind == "Pod":
             self._put_pod(obj, present)
         elif kind not in Policies.KINDS:
+            if kind == "Node" and self.config.autoscaling:
+                self.scale_ups.note_node(obj, present=present)
             (self.cluster.apply if present else self.cluster.delete)(obj)
         elif self.policies.put(obj, present=present):
             self.unschedulable.note(CacheEvent.RULES_CHANGED)
@@ -241,6 +247,8 @@ class SchedulerCache:
             self._charged_by_node[job.key] = job
         if standing.preemptions or standing.pods_exist:
             self.expected[job.key] = job
+        if standing.scale_up and self.config.autoscaling:
+            self.scale_ups.jobs[job.key] = job
         job.want = job.find_want(self.cluster)
         if standing.hold:
             self.holding[job.key] = job
@@ -256,6 +264,8 @@ class SchedulerCache:
         if job.running:
             self.running.remove(job)
         self._charged_by_node.pop(job.key, None)
+        if self.scale_ups.jobs:
+            self.scale_ups.jobs.pop(job.key, None)
         for index in (self.leaving, self.holding, self.stranded, self.expected):
             index.pop(job.key, None)
 

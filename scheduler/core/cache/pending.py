@@ -88,7 +88,7 @@ class PendingJobs:
         return self._class_of.get(job)
 
     def add(self, job: Entry, want: Want, order: Order) -> EquivalenceClass:
-        gang = job.gang
+        gang, scale_up = job.gang, job.standing.scale_up
         key = (
             want.request,
             tuple([(task.scope, task.limits) for task in want.tasks]),
@@ -101,7 +101,7 @@ class PendingJobs:
             gang.in_turn,
             is_ever_protected(gang.preemption),
             job.length == math.inf,
-            job.key if job.running else None,
+            job.key if job.running or (scale_up and scale_up.is_open) else None,
             order.kind(job),
         )
         job_class = self.classes.get(key)

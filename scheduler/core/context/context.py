@@ -11,8 +11,10 @@ from scheduler.core.accounting import Charge, ResourceState
 from scheduler.core.cache.cache import SchedulerCache
 from scheduler.core.cache.charges import charge_for
 from scheduler.core.cache.pending import EquivalenceClass
+from scheduler.core.cache.scale_ups import Earmark
 from scheduler.core.cache.usage import dominant_share
 from scheduler.core.context.demand import demand_of
+from scheduler.core.context.earmarks import less_bookings, off_earmarked_nodes
 from scheduler.core.context.limits import Headroom, clamp_to_limits, headrooms
 from scheduler.core.context.regional import place_within
 from scheduler.core.context.shares import Share, Shares
@@ -45,6 +47,8 @@ class SchedulingContext:
             for key, job in cache.holding.items()
             if all(self.cluster.has_node(place.node) for place in job.standing.hold.values())
         }
+        self.earmarks: list[Earmark] = []
+        """What is kept for jobs that wait for new nodes. `earmark_nodes` fills it in."""
         self._settled: ResourceState | None = None
 
     def departures(self) -> Iterator[tuple[float, Charge]]:
@@ -95,6 +99,8 @@ class SchedulingContext:
     def request(self, job: Entry) -> PlacementRequest | None:
         """What the job asks for at this moment. None outside the window of its reservation."""
         request, reservations = want_of(job).request, self.cache.policies.reservations
+        if self.earmarks:
+            request = off_earmarked_nodes(self.earmarks, job, request)
         if not reservations:
             return request
         restrictions = request.restrictions
@@ -119,7 +125,8 @@ class SchedulingContext:
         ]
 
     def headrooms(self, job: Entry, states: Sequence[ResourceState]) -> list[Headroom]:
-        return [h for state in states for h in headrooms(self.cache, job, state, self._share_of)]
+        found = [h for state in states for h in headrooms(self.cache, job, state, self._share_of)]
+        return less_bookings(self.earmarks, job, found) if self.earmarks else found
 
     def clamp(
         self, job: Entry, request: PlacementRequest, limits: Sequence[Headroom]

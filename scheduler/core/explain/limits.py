@@ -36,7 +36,7 @@ def over_limit(
         elif context.clamp(job, request, [limit]) is None and (
             limit.reason != limits.GUARANTEE or cluster.fits(request, context.cache.now.capacity)
         ):
-            return _worded(limit, _least_cost(context, job, request, limit))
+            return short_of(context, job, request, limit)
     found = cluster.place(request, [state.capacity], surplus=False) if regional else None
     if found is None or context.fits_within(job, request, regional, state):
         return None
@@ -45,6 +45,12 @@ def over_limit(
         kept(cluster, within(cluster, tasks, each.region or 0), job.nodes) for each in regional
     ]
     return _worded(*max(zip(regional, costs, strict=True), key=lambda pair: _tightest(*pair)))
+
+
+def short_of(
+    context: SchedulingContext, job: Entry, request: PlacementRequest, limit: Headroom
+) -> Explanation:
+    return _worded(limit, _least_cost(context, job, request, limit))
 
 
 def _least_cost(

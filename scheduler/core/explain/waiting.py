@@ -16,10 +16,12 @@ from muster.models.reasons import (
 from muster.values.duration import format_duration
 from scheduler.core.accounting import ResourceState
 from scheduler.core.actions.allocate import reserve_for_the_starved, safe_part
+from scheduler.core.autoscaling.new_nodes import earmark_nodes
 from scheduler.core.backfill.reserved_starts import ReservedStart, ReservedStarts
 from scheduler.core.context.job_iterator import JobIterator
 from scheduler.core.explain.limits import over_limit
 from scheduler.core.explain.prospects import prospects, share_needed
+from scheduler.core.explain.scale_ups import with_autoscaler
 from scheduler.core.framework import Cycle
 from scheduler.core.jobs import Entry, want_of
 from scheduler.core.model.objection import node_causes
@@ -32,7 +34,11 @@ _CAUSES_SHOWN = 4
 
 
 def explain(cycle: Cycle, job: Entry) -> Explanation:
-    explanation = _standing(cycle, job) or _waiting(cycle, job)
+    explanation = _standing(cycle, job)
+    if explanation is None and cycle.cache.config.autoscaling:
+        allowance = earmark_nodes(cycle)
+        explanation = with_autoscaler(cycle, job, allowance, _waiting(cycle, job))
+    explanation = explanation or _waiting(cycle, job)
     explanation.queue = job.filing.queue
     if (job_class := cycle.cache.pending.class_of(job)) and not job_class.want.surplus:
         explanation.position = cycle.position(job)

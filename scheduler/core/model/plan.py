@@ -8,6 +8,7 @@ from muster.models.job import QueueScope
 from muster.models.reasons import Text
 from scheduler.core.model.disruption import PodHealth
 from scheduler.core.model.resources import PodSize
+from scheduler.core.model.scale_up import ScaleUp
 
 
 class Slot(NamedTuple):
@@ -75,6 +76,8 @@ class Standing:
     """The slots' real pods. None in a simulation, where every member is Ready."""
     evicts_from: float = 0.0
     """It failed to start on room that was cleared for it, and evicts nobody before this time."""
+    scale_up: ScaleUp | None = None
+    """Its latest request to the autoscaler, until it has had the nodes or no longer needs them."""
 
 
 class Checked(NamedTuple):

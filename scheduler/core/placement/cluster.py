@@ -34,7 +34,7 @@ from scheduler.core.placement.nodes.capacity import NodeCapacity
 from scheduler.core.placement.nodes.pod_set import PlacedPodSet, pod_set_of
 from scheduler.core.placement.nodes.pods_by_node import PodsByNode
 from scheduler.core.placement.nodes.table import Ints
-from scheduler.core.placement.nodes.volumes import Storage
+from scheduler.core.placement.nodes.volumes import Mounts, Storage
 from scheduler.core.placement.regions import Regions
 from scheduler.core.placement.request import (
     NodeSet,
@@ -206,6 +206,9 @@ class Cluster:
     def label(self, name: str, key: str) -> str | None:
         node = self._table.get(name)
         return node.labels.get(key) if node else None
+
+    def mounts(self, shape: PodShape) -> Mounts:
+        return self._inventory.storage.mounts(shape.volumes)
 
     def tasks_matching(self, job: str, term: Term) -> set[str]:
         """The job's tasks whose pods the term selects."""

@@ -6,6 +6,7 @@ from dataclasses import replace
 from muster.models.advice import PlacedPods, Verdict, Victim
 from muster.models.reasons import Phrase, QueueRef, Text, counted
 from scheduler.core.accounting import ResourceState
+from scheduler.core.autoscaling.allowance import could_run_on_new_nodes
 from scheduler.core.context.context import SchedulingContext
 from scheduler.core.jobs import Entry
 from scheduler.core.model.gang import Gang
@@ -107,7 +108,7 @@ def _kind_of_wait(context: SchedulingContext, job: Entry) -> Verdict:
     if job.filing.problem:
         return Verdict.HELD
     if not context.fits(job, job.want.request, ResourceState({}, context.cluster.empty)):
-        return Verdict.NEVER_FITS
+        return Verdict.BUSY if could_run_on_new_nodes(context, job) else Verdict.NEVER_FITS
     if context.request(job) is None:
         window = context.cache.policies.reservations[job.gang.reservation or ""]
         return Verdict.HELD if context.now < window.start else Verdict.NEVER_FITS

@@ -1,0 +1,1 @@
+"""Clusters that grow: which jobs ask an autoscaler for nodes, and who gets those nodes."""
