@@ -15,7 +15,12 @@ from scheduler.core import Members, Scheduler
 from scheduler.core.context.context import SchedulingContext
 from scheduler.core.jobs import want_of
 from scheduler.core.model.resources import Amounts, parse_amounts
-from scheduler.core.model.scale_up import AutoscalerAnswer, Outcome, ScaleUpPhase, ScaleUpPlan
+from scheduler.core.model.scale_up import (
+    AutoscalerAnswer,
+    ScaleUpOutcome,
+    ScaleUpPhase,
+    ScaleUpPlan,
+)
 from scheduler.core.model.selectors import matches
 from scheduler.core.placement import NodeSet, Placement
 from scheduler.core.whatif.shadow import ShadowScheduler
@@ -160,7 +165,9 @@ class SimulatedAutoscaler:
         """Add as few nodes as will do, from the pools that are listed first."""
         added = {pool: len(names) for pool, names in spare.items()}
         if not self._place(plan, spare, added, now):
-            return AutoscalerAnswer(Outcome.REFUSED, "no pool has enough suitable nodes to add")
+            return AutoscalerAnswer(
+                ScaleUpOutcome.REFUSED, "no pool has enough suitable nodes to add"
+            )
         for pool in reversed(spare):
 
             def is_enough(nodes: int, pool: _Pool = pool) -> bool:
@@ -176,7 +183,7 @@ class SimulatedAutoscaler:
                 self._at(now + pool.boot, self._join, pool, name)
             del spare[pool][:number]
         parts = [f"{counted(n, 'node')} in pool {pool.name}" for pool, n in added.items() if n]
-        return AutoscalerAnswer(Outcome.ACCEPTED, ", ".join(parts))
+        return AutoscalerAnswer(ScaleUpOutcome.ACCEPTED, ", ".join(parts))
 
     def _place(
         self, plan: ScaleUpPlan, spare: dict[_Pool, list[str]], added: dict[_Pool, int], now: float

@@ -8,15 +8,15 @@ from muster.models.advice import Verdict
 from scheduler.core import gang_of
 from scheduler.core.autoscaling.answers import PATIENCE
 from scheduler.core.autoscaling.requests import MOST_REQUESTS
-from scheduler.core.model.scale_up import AutoscalerAnswer, Outcome
+from scheduler.core.model.scale_up import AutoscalerAnswer, ScaleUpOutcome
 from scheduler.core.model.selectors import matches
 from scheduler.core.whatif.dry_run import dry_run
 from scheduler.core.whatif.shadow import ShadowScheduler
 from tests.core.builders import Core, job, manifest, node, queue, quota, task
 
-YES = AutoscalerAnswer(Outcome.ACCEPTED)
-NO = AutoscalerAnswer(Outcome.REFUSED, "out of stock")
-EXPIRED = AutoscalerAnswer(Outcome.EXPIRED, "the booking has expired")
+YES = AutoscalerAnswer(ScaleUpOutcome.ACCEPTED)
+NO = AutoscalerAnswer(ScaleUpOutcome.REFUSED, "out of stock")
+EXPIRED = AutoscalerAnswer(ScaleUpOutcome.EXPIRED, "the booking has expired")
 POOLS = "muster.sh/pools"
 
 

@@ -11,7 +11,7 @@ from orchestrator.controllers.autoscaler.provider import (
     metadata_for,
     request_name,
 )
-from scheduler.core.model.scale_up import AutoscalerAnswer, Outcome, PodsWanted, ScaleUp
+from scheduler.core.model.scale_up import AutoscalerAnswer, PodsWanted, ScaleUp, ScaleUpOutcome
 from scheduler.kube import kinds
 from scheduler.kube.client import KubeClient, version_of
 from scheduler.kube.watch import Watch
@@ -20,11 +20,11 @@ from scheduler.records.record import JobRecord
 _NO_SCHEDULER = "muster-placeholder"
 """Nothing binds such a pod, so it takes no room and need not be evicted."""
 _VERDICTS = {
-    "TriggeredScaleUp": Outcome.ACCEPTED,  # The cluster autoscaler's.
-    "NotTriggerScaleUp": Outcome.REFUSED,
-    "FailedScaleUp": Outcome.REFUSED,  # GKE's.
-    "Nominated": Outcome.ACCEPTED,  # Karpenter's.
-    "FailedScheduling": Outcome.REFUSED,
+    "TriggeredScaleUp": ScaleUpOutcome.ACCEPTED,  # The cluster autoscaler's.
+    "NotTriggerScaleUp": ScaleUpOutcome.REFUSED,
+    "FailedScaleUp": ScaleUpOutcome.REFUSED,  # GKE's.
+    "Nominated": ScaleUpOutcome.ACCEPTED,  # Karpenter's.
+    "FailedScheduling": ScaleUpOutcome.REFUSED,
 }
 """By the reason of an Event on a placeholder."""
 
@@ -66,8 +66,8 @@ class PlaceholderPods(Provider):
         uids = {pod["metadata"]["uid"] for pod in self.objects_of(job, request)}
         events = sorted(event for event in self._events.values() if event[0] in uids)
         latest = {uid: answer for uid, _, answer in events}.values()
-        refusals = (answer for answer in latest if answer.outcome is Outcome.REFUSED)
-        return next(refusals, None) or next(iter(latest), AutoscalerAnswer(Outcome.PENDING))
+        refusals = (answer for answer in latest if answer.outcome is ScaleUpOutcome.REFUSED)
+        return next(refusals, None) or next(iter(latest), AutoscalerAnswer(ScaleUpOutcome.PENDING))
 
     async def _finish(self, obj: Json) -> None:
         if not (obj.get("status") or {}).get("conditions"):

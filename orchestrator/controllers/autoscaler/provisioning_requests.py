@@ -13,9 +13,9 @@ from orchestrator.controllers.autoscaler.provider import (
 )
 from scheduler.core.model.scale_up import (
     AutoscalerAnswer,
-    Outcome,
     PodsWanted,
     ScaleUp,
+    ScaleUpOutcome,
     ScaleUpPhase,
 )
 from scheduler.kube.kinds import Kind
@@ -28,10 +28,10 @@ PROVISIONING_REQUEST = Kind(
 _CLASS = "best-effort-atomic-scale-up.autoscaling.x-k8s.io"
 _MOST_POD_SETS = 32
 _VERDICTS = {
-    "Failed": Outcome.REFUSED,
-    "CapacityRevoked": Outcome.REFUSED,
-    "BookingExpired": Outcome.EXPIRED,
-    "Provisioned": Outcome.ACCEPTED,
+    "Failed": ScaleUpOutcome.REFUSED,
+    "CapacityRevoked": ScaleUpOutcome.REFUSED,
+    "BookingExpired": ScaleUpOutcome.EXPIRED,
+    "Provisioned": ScaleUpOutcome.ACCEPTED,
 }
 """By condition, the strongest first. `Provisioned` comes before the nodes have booted."""
 _NO_CAPACITY = ("CapacityIsNotFound", "FailedToCheckCapacity")
@@ -82,10 +82,10 @@ class ProvisioningRequests(Provider):
             if conditions.get(name, {}).get("status") == "True":
                 return AutoscalerAnswer(outcome, _words(conditions[name]))
         if not (provisioned := conditions.get("Provisioned")):
-            return AutoscalerAnswer(Outcome.PENDING)
+            return AutoscalerAnswer(ScaleUpOutcome.PENDING)
         refused = provisioned.get("reason") in _NO_CAPACITY
         return AutoscalerAnswer(
-            Outcome.REFUSED if refused else Outcome.PENDING, _words(provisioned)
+            ScaleUpOutcome.REFUSED if refused else ScaleUpOutcome.PENDING, _words(provisioned)
         )
 
 

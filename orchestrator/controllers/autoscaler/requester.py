@@ -14,7 +14,7 @@ from orchestrator.controllers.autoscaler.provisioning_requests import Provisioni
 from orchestrator.telemetry import metrics
 from scheduler.concurrency import map_concurrently, run_together
 from scheduler.core import Scheduler
-from scheduler.core.model.scale_up import AutoscalerAnswer, Outcome, ScaleUp, ScaleUpPlan
+from scheduler.core.model.scale_up import AutoscalerAnswer, ScaleUp, ScaleUpOutcome, ScaleUpPlan
 from scheduler.kube.errors import ApiError
 from scheduler.kube.lease import LeadershipLost
 from scheduler.live.view import Observer
@@ -180,7 +180,7 @@ class NodeRequester(Observer):
             if isinstance(error, ApiError) and not _will_recur(error):
                 raise
             cause = f"the request could not be made ({error})"
-            self._failed[key] = scale_up, AutoscalerAnswer(Outcome.REFUSED, cause)
+            self._failed[key] = scale_up, AutoscalerAnswer(ScaleUpOutcome.REFUSED, cause)
         return True
 
     async def _store(self, record: JobRecord, before: ScaleUp | None, new: ScaleUp | None) -> bool:

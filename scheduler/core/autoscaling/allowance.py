@@ -49,7 +49,7 @@ def could_run_on_new_nodes(context: SchedulingContext, job: Entry) -> bool:
     """Whether the job could ever ask for nodes, once the others under its limits have ended."""
     if not (context.cache.config.autoscaling and may_ask(context, job)):
         return False
-    unused = Allowance(context, ResourceState({}, context.cluster.empty))
+    unused = ScaleUpAllowance(context, ResourceState({}, context.cluster.empty))
     return isinstance(unused.check(job, want_of(job).request), Allowed)
 
 
@@ -80,7 +80,7 @@ def cut_to(context: SchedulingContext, job: Entry, pods: int) -> PlacementReques
     return request
 
 
-class Allowance:
+class ScaleUpAllowance:
     """Shares the caps and quotas out among requests, so that together they pass none."""
 
     def __init__(self, context: SchedulingContext, state: ResourceState | None = None) -> None:

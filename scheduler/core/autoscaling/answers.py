@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from muster.values.duration import format_duration
-from scheduler.core.model.scale_up import AutoscalerAnswer, Outcome, ScaleUp, ScaleUpPhase
+from scheduler.core.model.scale_up import AutoscalerAnswer, ScaleUp, ScaleUpOutcome, ScaleUpPhase
 
 PATIENCE = 900.0
 """For an answer, and as long again for the nodes: the cluster autoscaler's time for a boot."""
@@ -18,18 +18,18 @@ def answered(
     message = " ".join(answer.message.split())[:_LONGEST_MESSAGE]
     failed = replace(scale_up, failures=scale_up.failures + 1)
     agreed = scale_up.phase is ScaleUpPhase.PROVISIONING
-    if answer.outcome is Outcome.REFUSED:
+    if answer.outcome is ScaleUpOutcome.REFUSED:
         return _backing_off(failed, message, now, pause=not less_would_do)
-    if answer.outcome is Outcome.ACCEPTED and not agreed:
+    if answer.outcome is ScaleUpOutcome.ACCEPTED and not agreed:
         phase = ScaleUpPhase.PROVISIONING
         return replace(scale_up, phase=phase, until=now + PATIENCE, message=message)
-    if answer.outcome is not Outcome.EXPIRED and now < scale_up.until:
+    if answer.outcome is not ScaleUpOutcome.EXPIRED and now < scale_up.until:
         return scale_up if agreed else replace(scale_up, message=message)
-    if (agreed or answer.outcome is Outcome.EXPIRED) and not scale_up.failures:
+    if (agreed or answer.outcome is ScaleUpOutcome.EXPIRED) and not scale_up.failures:
         # Some of its nodes may be here, and must not go to others while it asks for the rest.
         phase = ScaleUpPhase.REQUESTED
         return replace(failed, phase=phase, asked_at=now, until=now + PATIENCE, message="")
-    if answer.outcome is not Outcome.EXPIRED:
+    if answer.outcome is not ScaleUpOutcome.EXPIRED:
         silence = "the nodes did not all come" if agreed else "it did not agree"
         words = f" ({scale_up.message})" if scale_up.message else ""
         message = f"{silence} within {format_duration(PATIENCE)}{words}"

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from scheduler.core.autoscaling.allowance import Allowance, may_ask, outstanding
+from scheduler.core.autoscaling.allowance import ScaleUpAllowance, may_ask, outstanding
 from scheduler.core.cache.scale_ups import Earmark
 from scheduler.core.cache.unschedulable import CacheEvent
 from scheduler.core.framework import Cycle
@@ -36,9 +36,9 @@ def _age(cycle: Cycle, job: Entry, scale_up: ScaleUp) -> tuple[object, ...]:
     return scale_up.since, cycle.rank(job)
 
 
-def earmark_nodes(cycle: Cycle, *, start: bool = False) -> Allowance:
+def earmark_nodes(cycle: Cycle, *, start: bool = False) -> ScaleUpAllowance:
     """Fill in `cycle.earmarks`. Returns what the open requests leave of the limits."""
-    allowance = Allowance(cycle)
+    allowance = ScaleUpAllowance(cycle)
     for job, scale_up in open_requests(cycle):
         if cycle.now >= scale_up.until or not may_ask(cycle, job):
             continue

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 from itertools import count
 
 from scheduler.core.autoscaling.allowance import (
-    Allowance,
+    ScaleUpAllowance,
     cut_to,
     may_ask,
     outstanding,
@@ -20,8 +20,8 @@ from scheduler.core.framework import Cycle
 from scheduler.core.jobs import Entry, want_of
 from scheduler.core.model.scale_up import (
     AutoscalerAnswer,
-    Outcome,
     ScaleUp,
+    ScaleUpOutcome,
     ScaleUpPhase,
     ScaleUpPlan,
 )
@@ -30,13 +30,13 @@ MOST_REQUESTS = 100
 """Open at once. The cluster autoscaler takes up one in each of its loops."""
 _MOST_SPARE_PODS = 1000
 """An elastic job or a sweep asks for no more than this at a time, unless its minimum is more."""
-_NO_ANSWER = AutoscalerAnswer(Outcome.PENDING)
+_NO_ANSWER = AutoscalerAnswer(ScaleUpOutcome.PENDING)
 
 
 def plan_scale_ups(cycle: Cycle, answers: Mapping[str, AutoscalerAnswer]) -> list[ScaleUpPlan]:
     """One plan for each job that has a scale-up, or should have one. It changes no job."""
     earmark_nodes(cycle)
-    allowance, plans = Allowance(cycle), {}
+    allowance, plans = ScaleUpAllowance(cycle), {}
     for job, scale_up in open_requests(cycle):
         answer = answers.get(job.key, _NO_ANSWER)
         plans[job.key] = _follow_up(cycle, allowance, job, scale_up, answer)
@@ -84,7 +84,11 @@ def _kind(job: Entry) -> object:
 
 
 def _follow_up(
-    cycle: Cycle, allowance: Allowance, job: Entry, scale_up: ScaleUp, answer: AutoscalerAnswer
+    cycle: Cycle,
+    allowance: ScaleUpAllowance,
+    job: Entry,
+    scale_up: ScaleUp,
+    answer: AutoscalerAnswer,
 ) -> ScaleUpPlan:
     if not may_ask(cycle, job) or (request := outstanding(job, scale_up)) is None:
         return ScaleUpPlan(job.key, None)
@@ -99,7 +103,7 @@ def _follow_up(
     return ScaleUpPlan(job.key, scale_up, allowed.wanted)
 
 
-def _ask(cycle: Cycle, allowance: Allowance, job: Entry) -> ScaleUpPlan | None:
+def _ask(cycle: Cycle, allowance: ScaleUpAllowance, job: Entry) -> ScaleUpPlan | None:
     """For all that it could use. After a failure, for its minimum, or half as much growth."""
     want, earlier = want_of(job), job.standing.scale_up
     failures, pods = earlier.failures if earlier else 0, min(want.request.maximum, _MOST_SPARE_PODS)

@@ -1,7 +1,7 @@
 """Says where a job that lacks room stands with the autoscaler."""
 
 from muster.models.reasons import Explanation, Phrase, Text, TimeSpan, counted, sentences
-from scheduler.core.autoscaling.allowance import Allowance, may_ask
+from scheduler.core.autoscaling.allowance import ScaleUpAllowance, may_ask
 from scheduler.core.autoscaling.requests import MOST_REQUESTS, back_off_of, lacks_nodes
 from scheduler.core.context.limits import Headroom
 from scheduler.core.explain.limits import short_of
@@ -15,7 +15,7 @@ _BOOKED = "Jobs that wait for new nodes count as running."
 
 
 def with_autoscaler(
-    cycle: Cycle, job: Entry, allowance: Allowance, plain: Explanation
+    cycle: Cycle, job: Entry, allowance: ScaleUpAllowance, plain: Explanation
 ) -> Explanation:
     """`plain` is why it would wait in a cluster that cannot grow."""
     if not may_ask(cycle, job):
@@ -25,7 +25,7 @@ def with_autoscaler(
     if not is_open and isinstance(limit := allowance.check(job, request), Headroom):
         if plain.reason in _FOR_WANT_OF_ROOM:  # The limit is why it does not ask for nodes.
             plain = short_of(cycle, job, request, limit)
-        if plain.reason == limit.reason and Allowance(cycle).check(job, request) != limit:
+        if plain.reason == limit.reason and ScaleUpAllowance(cycle).check(job, request) != limit:
             plain.message = sentences(plain.message, _BOOKED)
         return plain
     if plain.reason not in _FOR_WANT_OF_ROOM:

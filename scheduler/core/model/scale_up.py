@@ -42,7 +42,7 @@ class ScaleUp:
         return self.phase is not ScaleUpPhase.UNAVAILABLE
 
 
-class Outcome(StrEnum):
+class ScaleUpOutcome(StrEnum):
     """What an autoscaler has made of a request."""
 
     PENDING = "pending"
@@ -55,7 +55,7 @@ class Outcome(StrEnum):
 class AutoscalerAnswer(NamedTuple):
     """An autoscaler's answer to a job's open request."""
 
-    outcome: Outcome
+    outcome: ScaleUpOutcome
     message: str = ""
 
 
