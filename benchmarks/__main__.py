@@ -1,9 +1,13 @@
-"""Runs the benchmarks: `python -m benchmarks [--runs N] [NAME...]` prints a JSON line for each."""
+"""Runs the benchmarks: `python -m benchmarks [--runs N] [NAME...]` prints a JSON line for each.
+
+Single runs go to standard error as they end.
+"""
 
 import argparse
 import asyncio
 import json
 import statistics
+import sys
 from collections.abc import Awaitable, Callable
 from functools import partial
 
@@ -12,20 +16,9 @@ from temporalio.runtime import LoggingConfig, Runtime, TelemetryConfig, Telemetr
 from benchmarks import archive, backlog, binding, core_scaling, core_speed, floor, lifecycle
 from muster.values.base import Json
 
-Side = Callable[..., Awaitable[Json]]
+Side = Callable[[], Awaitable[Json]]
 
-SIDE_BY_SIDE: dict[str, Side] = {
-    "gangs-of-100": partial(binding.measure, 100),
-    "gangs-of-8": partial(binding.measure, 8),
-    "sweep": partial(binding.measure, binding.PODS),
-    "latency": partial(binding.measure, 8, burst=False),
-    "one-pod-jobs": lifecycle.one_pod_jobs,
-}
-FLOORS: dict[str, Side] = {
-    "gangs-of-100": partial(floor.measure, 100, to_the_end=False),
-    "gangs-of-8": partial(floor.measure, 8, to_the_end=False),
-    "one-pod-jobs": partial(floor.measure, 1, to_the_end=True),
-}
+LIFECYCLE = "one-pod-jobs"
 ALONE: dict[str, Side] = {
     "core": core_speed.measure,
     "core-scaling": core_scaling.measure,
@@ -37,27 +30,54 @@ ALONE: dict[str, Side] = {
 }
 
 
-async def compare(name: str, runs: int) -> Json:
-    """Alternate the sides, and report each one's median run with its ratio to the peer's."""
-    measure = SIDE_BY_SIDE[name]
-    sides: dict[str, Side] = {
-        "muster": partial(measure, ours=True),
-        "peer": partial(measure, ours=False),
-        **({"floor": FLOORS[name]} if name in FLOORS else {}),
-    }
-    results: dict[str, list[Json]] = {side: [] for side in sides}
+async def compare(sides: dict[str, Side], runs: int) -> Json:
+    """Alternate the sides, each of which gives one run of every row. Reports the median runs."""
+    results: dict[str, dict[str, list[Json]]] = {}
     for _ in range(runs):
-        for side, run in sides.items():
-            results[side].append(await run())
-    middle = {side: _median_run(each) for side, each in results.items()}
+        for side, measure in sides.items():
+            for row, run in (await measure()).items():
+                results.setdefault(row, {}).setdefault(side, []).append(run)
+                print(json.dumps({row: {side: _rounded(run)}}), file=sys.stderr, flush=True)
+    return {row: _side_by_side(each) for row, each in results.items()}
+
+
+def _side_by_side(runs: dict[str, list[Json]]) -> Json:
+    """The ratio is of rates, or for a row that has none, of P50 latencies."""
+    figure = "rate" if "rate" in runs["peer"][0] else "p50"
+    middle = {side: _median_run(each, figure) for side, each in runs.items()}
+    peer = middle["peer"][figure]
+    return {side: {"ratio": run[figure] / peer, **run} for side, run in middle.items()}
+
+
+def _median_run(runs: list[Json], figure: str) -> Json:
+    values = [run[figure] for run in runs]
+    return runs[values.index(statistics.median_low(values))] | {f"{figure}s": values}
+
+
+def _binding_sides(names: list[str], scale: float, with_floor: bool) -> dict[str, Side]:
+    loads = {name: load.scaled(scale) for name, load in binding.LOADS.items() if name in names}
     return {
-        side: {"ratio": run["rate"] / middle["peer"]["rate"], **run} for side, run in middle.items()
+        "muster": partial(binding.measure, loads, ours=True),
+        "peer": partial(binding.measure, loads, ours=False),
+        **({"floor": partial(floor.until_bound, loads)} if with_floor else {}),
     }
 
 
-def _median_run(runs: list[Json]) -> Json:
-    rates = [run["rate"] for run in runs]
-    return runs[rates.index(statistics.median_low(rates))] | {"rates": rates}
+def _lifecycle_sides(with_floor: bool) -> dict[str, Side]:
+    async def as_row(measure: Side) -> Json:
+        return {LIFECYCLE: await measure()}
+
+    sides: dict[str, Side] = {
+        "muster": partial(lifecycle.one_pod_jobs, ours=True),
+        "peer": partial(lifecycle.one_pod_jobs, ours=False),
+        **({"floor": floor.to_the_end} if with_floor else {}),
+    }
+    return {side: partial(as_row, measure) for side, measure in sides.items()}
+
+
+def _print(rows: Json) -> None:
+    for name, row in rows.items():
+        print(json.dumps({name: _rounded(row)}), flush=True)
 
 
 def _rounded(value: object) -> object:
@@ -65,19 +85,26 @@ def _rounded(value: object) -> object:
 
 
 def main() -> None:
-    known = [*SIDE_BY_SIDE, *ALONE]
+    known = [*binding.LOADS, LIFECYCLE, *ALONE]
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     parser.add_argument("names", nargs="*", metavar="NAME", help=", ".join(known))
-    parser.add_argument("--runs", type=int, default=3, help="for each side of a comparison")
+    parser.add_argument("--runs", type=int, default=5, help="for each side of a comparison")
+    parser.add_argument("--scale", type=float, default=1, help="of the submit-to-bound rows' pods")
+    parser.add_argument("--no-floor", dest="floor", action="store_false", help="skip the floors")
     arguments = parser.parse_args()
     if unknown := set(arguments.names) - set(known):
         parser.error(f"no benchmark is named {', '.join(sorted(unknown))}")
     # At full load the SDK warns of every slow task, among the results.
     quiet = LoggingConfig(TelemetryFilter(core_level="ERROR", other_level="ERROR"))
     Runtime.set_default(Runtime(telemetry=TelemetryConfig(logging=quiet)))
-    for name in arguments.names or known:
-        run = compare(name, arguments.runs) if name in SIDE_BY_SIDE else ALONE[name]()
-        print(json.dumps({name: _rounded(asyncio.run(run))}), flush=True)  # type: ignore[arg-type]
+    names = arguments.names or known
+    if binding.LOADS.keys() & names:
+        sides = _binding_sides(names, arguments.scale, arguments.floor)
+        _print(asyncio.run(compare(sides, arguments.runs)))
+    if LIFECYCLE in names:
+        _print(asyncio.run(compare(_lifecycle_sides(arguments.floor), arguments.runs)))
+    for name in filter(ALONE.get, names):
+        _print({name: asyncio.run(ALONE[name]())})  # type: ignore[arg-type]
 
 
 if __name__ == "__main__":

@@ -51,15 +51,15 @@ class Cluster:
     http: aiohttp.ClientSession
     urls: dict[str, str] = field(default_factory=dict)
 
-    def serve(self, name: str = "muster") -> None:
+    def is_ready(self, name: str) -> bool:
+        with contextlib.suppress(httpx.TransportError):
+            # It is plain HTTP, and loading the trusted certificates is most of the call's cost.
+            return httpx.get(f"{self.urls[name]}/readyz", trust_env=False, verify=False).is_success
+        return False
+
+    def serve(self, name: str = "muster", wait: bool = True) -> None:
         listen = f"127.0.0.1:{self.sandbox.port(name)}"
-        url = self.urls[name] = f"http://{listen}"
-
-        def ready() -> bool:
-            with contextlib.suppress(httpx.TransportError):
-                return httpx.get(f"{url}/readyz", trust_env=False).is_success
-            return False
-
+        self.urls[name] = f"http://{listen}"
         env = {
             "MUSTER_LISTEN": listen,
             "MUSTER_LOG_LEVEL": "WARNING",
@@ -67,7 +67,7 @@ class Cluster:
             "PYTHONPATH": os.pathsep.join(filter(None, [_ROOT, os.environ.get("PYTHONPATH")])),
         }
         command = [sys.executable, "-m", "orchestrator", "serve"]
-        self.sandbox.spawn(name, command, env=env, ready=ready)
+        self.sandbox.spawn(name, command, env=env, ready=lambda: not wait or self.is_ready(name))
 
     async def call(self, method: str, path: str, body: object = None) -> Json:
         while True:
@@ -90,16 +90,15 @@ class Cluster:
             metadata = {"name": name, "labels": {"kubernetes.io/hostname": name}}
             status = {"capacity": room, "allocatable": room, "conditions": ready}
             await self.kube.create(kinds.NODE, {"metadata": metadata, "status": status})
-            await self.kube.patch(kinds.NODE, None, name, {"spec": {"taints": None}})
 
         await map_concurrently(add, range(count))
 
     async def settle(self) -> None:
         """Wait until the stack has digested its set-up, and is nearly idle."""
-        for _ in range(20):
+        for _ in range(50):
             before = sum(self.cpu_seconds().values())
-            await asyncio.sleep(1)
-            if sum(self.cpu_seconds().values()) - before < 0.25:
+            await asyncio.sleep(0.4)
+            if sum(self.cpu_seconds().values()) - before < 0.1:
                 return
 
     def cpu_seconds(self) -> dict[str, float]:
@@ -150,6 +149,8 @@ async def cluster(
     idle_nodes: int = 0, real_nodes: Sequence[NodeSpec] = (), muster: bool = True
 ) -> AsyncIterator[Cluster]:
     flags = {"kube-scheduler": _UNTHROTTLED, "kube-controller-manager": _UNTHROTTLED}
+    if idle_nodes:  # Nothing would lift the taint that new nodes get.
+        flags["kube-apiserver"] = ["--disable-admission-plugins=TaintNodesByCondition"]
     without = [*([] if real_nodes else ["agent"]), *([] if muster else ["temporal"])]
     with (
         tempfile.TemporaryDirectory(prefix="muster-bench-") as folder,
@@ -160,10 +161,16 @@ async def cluster(
         try:
             async with aiohttp.ClientSession(headers=headers) as http:
                 stack = Cluster(sandbox, kube, http)
-                await stack.add_idle_nodes(idle_nodes)
                 if muster:
                     await run_setup(Settings.model_validate(sandbox.env))
-                    stack.serve()
+                    stack.serve(wait=False)
+                    # Its garbage collector would meet the CRDs mid-run, and read every owner.
+                    sandbox.stop_component("kube-controller-manager")
+                    sandbox.start_component("kube-controller-manager")
+                await stack.add_idle_nodes(idle_nodes)
+                while muster and not stack.is_ready("muster"):
+                    sandbox.check()
+                    await asyncio.sleep(0.1)
                 await stack.settle()
                 yield stack
         finally:

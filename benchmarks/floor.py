@@ -6,13 +6,14 @@ checked, watched, scheduled or run, so the rate estimates the most that tuning c
 
 import asyncio
 import time
+from collections.abc import Mapping
 from datetime import timedelta
 
 from temporalio import activity, workflow
 from temporalio.client import Client
 from temporalio.worker import UnsandboxedWorkflowRunner, Worker
 
-from benchmarks.binding import NODES, PODS
+from benchmarks.binding import NODES, Load, job_names
 from benchmarks.cluster import CLIENTS, Cluster, cluster, native_job
 from benchmarks.lifecycle import JOBS
 from muster.values.base import Json
@@ -41,7 +42,7 @@ class Bare:
 
 
 async def _step(step: str, name: str) -> None:
-    await workflow.execute_local_activity(step, name, start_to_close_timeout=timedelta(minutes=1))
+    await workflow.execute_local_activity(step, name, start_to_close_timeout=timedelta(minutes=5))
 
 
 class _Steps:
@@ -52,12 +53,13 @@ class _Steps:
     @activity.defn
     async def queue(self, name: str) -> None:
         await self._kube.create(kinds.POD, self._copy(kinds.POD, name), {"dryRun": "All"})
+        if kinds.SERVICE in self._samples:
+            await self._kube.get(kinds.SERVICE, "default", name)
         await self._kube.create(kinds.POD_GROUP, self._copy(kinds.POD_GROUP, name))
-        await self._store(name, "offer")
 
     @activity.defn
     async def admit_gang(self, name: str) -> None:
-        await self._store(name, "claim")
+        """The record was created admitted, so there is nothing to write."""
 
     @activity.defn
     async def bind(self, name: str) -> None:
@@ -82,7 +84,8 @@ class _Steps:
 
     @activity.defn
     async def finish(self, name: str) -> None:
-        await self._store(name, "end")
+        metadata = {"annotations": {"stored": "end"}, "managedFields": [{}]}
+        await self._kube.patch(kinds.POD_GROUP, "default", name, {"metadata": metadata})
 
     def _copy(self, kind: Kind, name: str) -> Json:
         sample = self._samples[kind]
@@ -91,54 +94,63 @@ class _Steps:
         spec = {field: value for field, value in sample["spec"].items() if field != "nodeName"}
         return {"metadata": metadata | {"name": name}, "spec": spec}
 
-    async def _store(self, name: str, what: str) -> None:
-        metadata = {"annotations": {"stored": what}, "managedFields": [{}]}
-        await self._kube.patch(kinds.POD_GROUP, "default", name, {"metadata": metadata})
 
-
-async def _samples(stack: Cluster, size: int) -> dict[Kind, Json]:
-    watching = await stack.watch_bindings(size)
-    await stack.call("POST", "/jobs", native_job("sample", size))
-    await watching
-    stack.sandbox.stop_component("muster")
-    names = {kinds.POD: "sample-main-0", kinds.POD_GROUP: "sample", kinds.SERVICE: "sample"}
+async def _samples(stack: Cluster, load: Load) -> dict[Kind, Json]:
+    """What one real job of the row stores. A sweep's pods are all alike, so two will do."""
+    name = f"sample{job_names(load)[0]}"
+    watching = await stack.watch_bindings(2 if load.sweep else load.size)
+    sweep = native_job(name, sweep={"count": 2, "maxParallel": 2})
+    await stack.call("POST", "/jobs", sweep if load.sweep else native_job(name, load.size))
+    names = {kinds.POD: min(await watching), kinds.POD_GROUP: name, kinds.SERVICE: name}
     found = {kind: await stack.kube.get(kind, "default", name) for kind, name in names.items()}
     return {kind: sample for kind, sample in found.items() if sample}
 
 
-async def measure(size: int, to_the_end: bool) -> Json:
-    """Jobs a second through their whole life if `to_the_end`, and otherwise pods bound a second."""
+async def _run(stack: Cluster, samples: dict[Kind, Json], load: Load, whole_life: bool) -> Json:
+    steps = _Steps(stack, samples, load.size)
+    client = await Client.connect(stack.sandbox.temporal_host)
+    task_queue = job_names(load)[0]
+
+    async def run_one(name: str) -> None:
+        bound = steps.bound[name] = asyncio.Event()
+        handle = await client.start_workflow(
+            Bare.run,
+            args=[name, whole_life],
+            id=name,
+            task_queue=task_queue,
+            request_eager_start=not whole_life,
+        )
+        await bound.wait()
+        if whole_life:
+            ended = {"status": {"phase": "Succeeded"}}
+            await stack.kube.patch(kinds.POD, "default", f"{name}-0", ended, "status")
+            await handle.signal(Bare.wake)
+            await handle.result()
+
+    async with Worker(
+        client,
+        task_queue=task_queue,
+        workflows=[Bare],
+        activities=[steps.queue, steps.admit_gang, steps.bind, steps.monitor, steps.finish],
+        workflow_runner=UnsandboxedWorkflowRunner(),
+    ):
+        await stack.settle()
+        cpu, own, start = stack.cpu_seconds(), time.process_time(), time.perf_counter()
+        await map_concurrently(run_one, job_names(load), 4 * CLIENTS)
+        return {
+            "rate": load.jobs * load.size / (time.perf_counter() - start),
+            "cpu": stack.cpu_since(cpu) | {"worker": time.process_time() - own},
+        }
+
+
+async def until_bound(loads: Mapping[str, Load], whole_life: bool = False) -> dict[str, Json]:
+    """Pods bound a second, for each row that is a burst."""
     async with cluster(NODES) as stack:
-        steps = _Steps(stack, await _samples(stack, size), size)
-        client = await Client.connect(stack.sandbox.temporal_host)
+        samples = {row: await _samples(stack, load) for row, load in loads.items() if load.burst}
+        stack.sandbox.stop_component("muster")
+        return {row: await _run(stack, samples[row], loads[row], whole_life) for row in samples}
 
-        async def run_one(name: str) -> None:
-            bound = steps.bound[name] = asyncio.Event()
-            handle = await client.start_workflow(
-                Bare.run,
-                args=[name, to_the_end],
-                id=name,
-                task_queue="bare",
-                request_eager_start=not to_the_end,
-            )
-            await bound.wait()
-            if to_the_end:
-                ended = {"status": {"phase": "Succeeded"}}
-                await stack.kube.patch(kinds.POD, "default", f"{name}-0", ended, "status")
-                await handle.signal(Bare.wake)
-                await handle.result()
 
-        async with Worker(
-            client,
-            task_queue="bare",
-            workflows=[Bare],
-            activities=[steps.queue, steps.admit_gang, steps.bind, steps.monitor, steps.finish],
-            workflow_runner=UnsandboxedWorkflowRunner(),
-        ):
-            names = [f"j{number}" for number in range(JOBS if to_the_end else PODS // size)]
-            cpu, own, start = stack.cpu_seconds(), time.process_time(), time.perf_counter()
-            await map_concurrently(run_one, names, 4 * CLIENTS)
-            return {
-                "rate": len(names) * size / (time.perf_counter() - start),
-                "cpu": stack.cpu_since(cpu) | {"worker": time.process_time() - own},
-            }
+async def to_the_end() -> Json:
+    """One-pod jobs a second, through their whole life."""
+    return (await until_bound({"life": Load(JOBS, 1)}, whole_life=True))["life"]
