@@ -81,6 +81,8 @@ class Queued(Model):
     """The job with its profile applied, if it names one."""
     offered: bool = False
     """The scheduler has offered room already, so the workflow need not wait for a signal."""
+    slots: Slots | None = None
+    """The record was created admitted, with these slots, so there is nothing to claim."""
 
 
 class Report(Model):

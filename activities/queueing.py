@@ -15,6 +15,7 @@ from activities.payloads import (
 )
 from activities.podgroups.build import group_spec, new_pod_group
 from activities.podgroups.cleanup import abandon, close_after
+from activities.podgroups.early_admission import create_record, revoke_unused
 from activities.podgroups.names import (
     attach,
     earlier_runs_job,
@@ -35,6 +36,7 @@ from muster.models.status import JobStatus, Phase
 from scheduler.kube import kinds
 from scheduler.kube.errors import ApiError, exceeds_quota, is_permanent
 from scheduler.protocol import ABANDONED, WRITE_REFUSED, Owner
+from scheduler.records.allocation import numbers_by_task
 from scheduler.records.origin import Origin, Receipts, temporal_submitter
 from scheduler.records.record import JOB_SPEC, Edit, JobRecord, group_status
 
@@ -150,7 +152,11 @@ class Queueing:
                 raise not_yet(f"job {job.key} was created meanwhile") from None
             raise JobConflict(f"name: PodGroup {job.key} exists and is not Muster's") from None
         answer = await self._owned(validated.job, queued, record)
-        answer.offered = await first_offer_came(context.view, record)
+        if record.request.provisional and not record.allocation.stopping:
+            answer.ticket.serial = record.request.serial
+            answer.slots = numbers_by_task(record.allocation.active)
+        else:
+            answer.offered = await first_offer_came(context.view, record)
         return answer
 
     async def _take_up(self, job: Job, queued: QueueInput) -> Queued:
@@ -158,7 +164,7 @@ class Queueing:
         if not (holder and holder.uid == queued.takes_up and spec_hash(job) in holder.vetted):
             raise JobConflict(f"job {job.key} has gone, so there is nothing to take up")
         if same_workflow(holder, queued.owner) or await self._take_over(job, queued, holder):
-            return await self._owned(job, queued, holder)
+            return await self._owned(job, queued, await revoke_unused(self._context, holder))
         return Queued(ticket=self._ticket(holder), status=holder.status, owned=False)
 
     async def _take_over(self, job: Job, queued: QueueInput, holder: JobRecord) -> bool:
@@ -196,7 +202,7 @@ class Queueing:
             resolved = (
                 (await self._validator.validate(job, holder.mode)).job if job.profile else job
             )
-            return await self._owned(resolved, queued, holder)
+            return await self._owned(resolved, queued, await revoke_unused(context, holder))
         # A reset carries the first run's request, and is not a repeat of it.
         request = (
             origin.receipt(spec_hash(job)) if origin and me.run_id == me.first_run_id else None
@@ -255,7 +261,7 @@ class Queueing:
             del pod_group["spec"]["minResources"]
         if context.store.writes_status(context.mode):
             pod_group["status"] = group_status(status)
-        return await context.store.create(pod_group)
+        return await create_record(context, validated.job, queued, pod_group)
 
     async def _owned(self, job: Job, queued: QueueInput, record: JobRecord) -> Queued:
         if job.profile and spec_hash(job) not in record.vetted:

@@ -16,6 +16,7 @@ ABANDONED = "Abandoned"
 """The reason of a job that is cleared without its workflow."""
 WAITING = "Queued", "Waiting for the scheduler. `muster status` gives the live reason."
 """The stored reason and message that the API replaces with the core's."""
+ADMITTED = "Admitted", "Its pods are starting."
 
 Indexes = Annotated[
     set[int],
@@ -101,6 +102,8 @@ class SchedulingRequest(Model):
     """The jobs that it depends on, each with the progress that the workflow last saw."""
     outlasted: dict[str, str] = Field(default_factory=dict)
     """Those of them that have ended, each with the start of its UID: the name may run again."""
+    provisional: bool = False
+    """The record was created with its grant, and its workflow has written nothing since."""
 
 
 class ResultIndex(Model):

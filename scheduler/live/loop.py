@@ -16,6 +16,7 @@ from scheduler.core.model.plan import Eviction, Grant, Hold, Plan
 from scheduler.kube import kinds
 from scheduler.kube.errors import ApiError
 from scheduler.kube.lease import Election
+from scheduler.live.drafts import Draft
 from scheduler.live.prober import WriteProber
 from scheduler.live.quarantine import Operation
 from scheduler.live.store import JobStore
@@ -28,6 +29,7 @@ from scheduler.records.record import Edit, JobRecord
 log = logging.getLogger(__name__)
 
 _BATCH_SECONDS, _LONGEST_REST_SECONDS = 0.005, 0.1
+_SHORT_PASS_SECONDS = 0.05
 _AFTER_ERROR_SECONDS = 1.0
 _PATIENCE_SECONDS = 2.0
 """A request that takes longer goes on in the background, and only its namespace waits."""
@@ -54,13 +56,15 @@ class SchedulerLoop(Observer):
         self._store = store
         self._election = election
         self._changed = asyncio.Event()
+        self._drafted = asyncio.Event()
         self._old_offers: set[str] = set()
 
     async def run(self) -> None:
         for record in self._view.jobs.values():
             self.job_changed(None, record)
         try:
-            await self._keep_scheduling()
+            with self._view.drafts.term(lambda: self._election.leading):
+                await self._keep_scheduling()
         finally:
             for task in self._late:
                 task.cancel()
@@ -68,6 +72,7 @@ class SchedulerLoop(Observer):
     async def _keep_scheduling(self) -> None:
         while True:
             self._changed.clear()
+            self._drafted.clear()
             for observer in self._view.observers:
                 observer.pass_began()
             await self._review_old_offers()
@@ -82,7 +87,9 @@ class SchedulerLoop(Observer):
                 async with asyncio.timeout(wake_at and max(wake_at - time.time(), 0.01)):
                     await self._changed.wait()
             # A big job's pods change all the time, which must not fill a CPU with idle passes.
-            await asyncio.sleep(max(rest_until - time.monotonic(), _BATCH_SECONDS))
+            with suppress(TimeoutError):
+                async with asyncio.timeout(max(rest_until - time.monotonic(), _BATCH_SECONDS)):
+                    await self._drafted.wait()
 
     def job_changed(self, old: JobRecord | None, new: JobRecord | None) -> None:
         if new and new.allocation.offered and new.allocation.epoch != self._election.epoch:
@@ -99,6 +106,11 @@ class SchedulerLoop(Observer):
     def quarantine_changed(self) -> None:
         self._changed.set()
 
+    def draft_changed(self) -> None:
+        self._changed.set()
+        if self._view.drafts.undecided():
+            self._drafted.set()
+
     async def _cycle(self) -> Plan:
         now = time.time()
         stamp = {
@@ -109,7 +121,9 @@ class SchedulerLoop(Observer):
         records: dict[str, JobRecord] = {}
 
         def decide(core: Scheduler) -> Plan:
+            began = time.thread_time()
             plan = core.schedule(now)
+            self._view.drafts.passes_are_short = time.thread_time() - began < _SHORT_PASS_SECONDS
             for decision in plan.decisions:
                 victims = decision.evictions if isinstance(decision, Hold) else ()
                 for key in (decision.job, *(victim.job for victim in victims)):
@@ -117,8 +131,10 @@ class SchedulerLoop(Observer):
             return plan
 
         self._election.require()
+        drafts = self._view.drafts.undecided()
         plan = await self._view.ask(decide)
         try:
+            self._answer_drafts(drafts, plan, records, stamp, now)
             await self._store_plan(plan, records, stamp, now)
         finally:
             # The core assumed that every write would land. What is stored is the truth.
@@ -127,14 +143,35 @@ class SchedulerLoop(Observer):
                 self._changed.set()
         return plan
 
+    def _answer_drafts(
+        self,
+        drafts: list[Draft],
+        plan: Plan,
+        records: dict[str, JobRecord],
+        stamp: Json,
+        now: float,
+    ) -> None:
+        """A draft that needs more than a grant is stored first, and decided on again."""
+        allocations = {draft.record.key: Allocation() for draft in drafts}
+        for decision in plan.decisions:
+            if isinstance(decision, Grant) and (key := decision.job) in allocations:
+                allocations[key] = allocations[key].with_offer(decision.members, now)
+        for draft in drafts:
+            allocation = allocations[draft.record.key]
+            if allocation.offered and records[draft.record.key] is draft.record:
+                self._view.drafts.grant(draft, allocation.changed(**stamp).with_claim())
+            draft.decided.set()
+
     async def _store_plan(
         self, plan: Plan, records: dict[str, JobRecord], stamp: Json, now: float
     ) -> None:
         gains: dict[str, list[Grant | Hold]] = defaultdict(list)
         for decision in plan.decisions:
-            gains[decision.job].append(decision)
+            if records[decision.job].uid:  # A draft has no PodGroup to write to.
+                gains[decision.job].append(decision)
 
         holds = [each for each in plan.decisions if isinstance(each, Hold) and each.evictions]
+        holds = [hold for hold in holds if hold.job in gains]
         futile = await self._futile(holds, records)
         late: set[str] = set()
 
@@ -172,6 +209,8 @@ class SchedulerLoop(Observer):
                 needs[eviction.job] |= {Operation.RECORD: None, Operation.STOP: None}
 
         async def check(key: str) -> bool:
+            if not records[key].uid:
+                return False  # It is about to be stored, and can be evicted then.
             try:
                 return bool(
                     await self._patiently(key, self._prober.allows(records[key], *needs[key]))

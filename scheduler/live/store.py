@@ -2,6 +2,8 @@
 
 from collections.abc import Awaitable, Callable
 
+from cachetools import TTLCache
+
 from muster.errors import JobNotFound
 from muster.models.status import JobStatus, Phase
 from muster.values.base import Json
@@ -17,6 +19,7 @@ Change = Callable[[JobRecord], Edit | None]
 """Returns what to write, given the stored record. It may be called several times."""
 
 _CONFLICT_TRIES = 20
+_MOST_NAMESPACES, _TRUST_SECONDS = 10_000, 3.0
 _ANNOTATIONS_BYTES = 256 * 1024
 """All that Kubernetes allows an object."""
 
@@ -28,6 +31,8 @@ class JobStore:
         self._kube = kube
         self._view = view
         self.volcano_installed = volcano_installed
+        self.writable = TTLCache[str, None](_MOST_NAMESPACES, _TRUST_SECONDS)
+        """The namespaces in which an update of a record has just got through."""
         self.before_removal: Callable[[JobRecord], Awaitable[None]] = _nothing
         """Gets each record's last version before it goes, and can stop that by raising."""
 
@@ -128,6 +133,7 @@ class JobStore:
             if error.code in (404, 409):
                 return None
             raise
+        self.writable[record.namespace] = None
         # Removing the last finalizer deletes the object, and the reply is then not a new version.
         return JobRecord(stored) if record.deleting else self._met(stored)
 

@@ -19,6 +19,7 @@ from scheduler.kube.client import KubeClient, key_of
 from scheduler.kube.kinds import Kind
 from scheduler.kube.watch import Watch
 from scheduler.live.core_thread import CoreThread, ask_either
+from scheduler.live.drafts import Drafts
 from scheduler.live.foreign_pods import has_ended, may_be_musters, reduce_pod, same_to_the_core
 from scheduler.live.mirror import JobSnapshot, Mirror
 from scheduler.live.quarantine import Operation, Quarantine
@@ -70,6 +71,9 @@ class Observer:
     def quarantine_changed(self) -> None:
         """Some jobs were set aside, or taken up again."""
 
+    def draft_changed(self) -> None:
+        """A job that is not stored yet was put before the core, or taken from it."""
+
     def pass_began(self) -> None:
         """The leader is about to ask the core for a plan."""
 
@@ -96,6 +100,7 @@ class ClusterView:
         """Is told the same, and makes no passes. It answers while the main core is busy."""
         self._learnt: tuple[Json, WorkloadMixState] | None = None
         self.quarantine = Quarantine(self._on_quarantine)
+        self.drafts = Drafts(self._on_draft)
         self.rules = Scheduler(core.config)
         """A core with only what `check` reads, for the event loop: no pass delays a submission."""
         self.watches = {
@@ -240,6 +245,10 @@ class ClusterView:
             except Exception:  # The others must still hear of it.
                 log.exception("%s missed a change", type(observer).__name__)
 
+    def _on_draft(self, job: str) -> None:
+        self._changed_jobs.add(job)
+        self._tell(lambda observer: observer.draft_changed())
+
     def _on_quarantine(self, namespace: str) -> None:
         self._changed_namespaces.add(namespace)
         self._tell(lambda observer: observer.quarantine_changed())
@@ -250,7 +259,7 @@ class ClusterView:
             self._changed_jobs.update(k for k, r in self.jobs.items() if r.namespace in namespaces)
             namespaces.clear()
         for key in sorted(self._changed_jobs):
-            record = self.jobs.get(key)
+            record = self.jobs.get(key) or self.drafts.record(key)
             fence = max(record.allocation.fence if record else 0, self._last_fences.get(key, 0))
             if fence > pods_version and key in self.mirror.records:
                 continue  # It has released slots whose pods this replica has not seen yet.
@@ -267,7 +276,8 @@ class ClusterView:
         old, new = self.jobs.get(key), None
         self._note_other_group(key, None if deleted or is_job(pod_group) else pod_group)
         if not deleted and is_job(pod_group):
-            new = self.jobs[key] = read_record(pod_group, old)
+            new = self.jobs[key] = read_record(pod_group, old or self.drafts.record(key))
+            self.drafts.supersede(new)
             if old and old.fault == new.fault and _substance(old.raw) == _substance(new.raw):
                 return  # Only its status changed, which is for people.
             if new.fault:

@@ -14,8 +14,10 @@ from tests.support.waiting import async_wait_for, wait_for
 
 PATIENT_REPLICA = """
 from activities.podgroups import offers
+from scheduler.live import drafts
 
 offers._PATIENCE_SECONDS = (30,)
+drafts._DECISION_SECONDS = 0  # As on a follower, the job needs an offer.
 """
 STALLING_PLUGIN = """
 import pathlib, time

@@ -223,9 +223,11 @@ def test_time_from_a_leaders_death_to_the_next_decision(rig, batch):
     to_lease, to_offer = [], []
     for trial in range(10):
         old, new = rig.restore()
-        story = tell("plain", f"waits{trial}", rig.watcher)
+        story = tell("held", f"waits{trial}", rig.watcher)  # So that it needs an offer.
         with rig.proxy.holding(lambda c, old=old: c.replica == old and decisions([c])) as offer:
             story.start(batch)
+            batch.until(story.name, "Held")
+            story.act(batch)
             wait_for(lambda: offer.reached)
             since = time.monotonic()
             while not rig.lease_writes(since):

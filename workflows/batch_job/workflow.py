@@ -25,6 +25,7 @@ from workflows.batch_job.lifecycle import live
 from workflows.batch_job.reporter import Reporter
 from workflows.batch_job.state import WorkflowState
 from workflows.batch_job.steps import intake
+from workflows.batch_job.steps.waiting import start_admitted
 from workflows.common import calls
 from workflows.common.undecodable import UndecodablePayload, was_undecodable
 from workflows.common.visibility import show
@@ -115,6 +116,8 @@ class BatchJob:
                     state.held = state.held or (bool(self._job.hold) and not job.hold)
             self._context = JobContext(self._job, state, reporter)
             self._context.woken = self._context.woken or self._woken_early
+            if not resumed and queued.slots:
+                start_admitted(self._context, queued)
             await live(self._context)
         except ContinueAsNew:
             state.generation += 1

@@ -2,9 +2,9 @@
 
 from temporalio import workflow
 
-from activities.payloads import Admitted, RehearsalInput
+from activities.payloads import Admitted, Queued, RehearsalInput
 from muster.models.status import Phase
-from scheduler.protocol import WAITING, Mode
+from scheduler.protocol import ADMITTED, WAITING, Mode
 from workflows.batch_job import holds
 from workflows.batch_job.context import DELETED, JobContext
 from workflows.batch_job.state import Outcome
@@ -59,13 +59,25 @@ def _note_eligibility(context: JobContext) -> bool:
     return context.eligible()
 
 
+def start_admitted(context: JobContext, queued: Queued) -> None:
+    """For a job whose record was created with its room claimed."""
+    state = context.state
+    assert queued.slots
+    for field in ("phase", "reason", "message", "attempts", "timeline"):
+        setattr(state.status, field, getattr(queued.status, field))
+    state.step, state.round.slots = "running", queued.slots
+    state.eligible_since, state.dependencies_met = workflow.time(), True
+    stored = context.reporter.report(context.gang, eligible=True)
+    context.reporter.stored(stored.request, queued.status)
+
+
 async def admit_gang(context: JobContext) -> bool:
     """Claim what the scheduler offers, at the start of a round or to grow."""
     state, before = context.state, context.state.status
     if state.step == "waiting":
         state.status = before.model_copy(deep=True)
         state.status.attempts += not state.ending
-        context.reporter.enter(Phase.ADMITTED, "Admitted", "Its pods are starting.")
+        context.reporter.enter(Phase.ADMITTED, *ADMITTED)
     report = context.report()
     admitted = await calls.local("admit_gang", report, Admitted, "Claim any room that is offered")
     context.ticket.serial = report.request.serial if admitted.stored else context.ticket.serial

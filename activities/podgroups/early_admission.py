@@ -1,0 +1,106 @@
+"""Creates a job's PodGroup already admitted, which saves the writes of an offer and a claim.
+
+No compare-and-swap guards a create, and it may land after its room has gone to another job. So the
+grant is provisional: only the step that saw it stored in time may use it, and any other revokes it.
+"""
+
+import time
+from datetime import timedelta
+
+from activities.context import Context
+from activities.payloads import Checkpoint, QueueInput
+from activities.pods.stop import list_pods
+from muster.models import timeline
+from muster.models.job import Job
+from muster.models.status import Phase
+from muster.values.base import Json
+from scheduler.compression import pack
+from scheduler.live.waker import awaits_first_offer
+from scheduler.protocol import ADMITTED, WAITING, StopOrder
+from scheduler.records.allocation import Allocation
+from scheduler.records.record import Edit, JobRecord, group_status
+
+_NO_PROGRESS = pack(Checkpoint(tasks={}))
+_WITHDRAWN = StopOrder(reason="GrantWithdrawn", message="Its room was taken back as it started.")
+
+
+async def create_record(
+    context: Context, job: Job, queued: QueueInput, pod_group: Json
+) -> JobRecord:
+    """The record is admitted if this replica leads and its next pass finds room for the job."""
+    view, began = context.view, time.monotonic()
+    record = JobRecord(pod_group | {"metadata": pod_group["metadata"] | {"uid": ""}})
+    if queued.again or not (awaits_first_offer(record) and _may_start_at_once(context, job)):
+        return await context.store.create(pod_group)
+    with view.drafts.proposing(record) as draft:
+        if grant := await draft.decision():
+            pod_group = _admitted(pod_group, record, grant, time.monotonic() - began)
+        stored = await context.store.create(pod_group)
+    return stored if draft.kept or not grant else await revoke_unused(context, stored)
+
+
+def _may_start_at_once(context: Context, job: Job) -> bool:
+    return (
+        context.view.drafts.accepts(job.key)
+        and job.key not in context.view.jobs
+        # A job whose record cannot be updated could not be stopped. An offer would have shown that.
+        and job.namespace in context.store.writable
+        # Pods are placed by their volume claims, which are created after the record.
+        and not job.volumes
+        and not (job.deadline and job.deadline.timestamp() <= time.time())
+    )
+
+
+def _admitted(pod_group: Json, draft: JobRecord, grant: Allocation, waited: float) -> Json:
+    # The timeline goes by the workflow's clock.
+    at = draft.status.timeline[-1].time + timedelta(seconds=waited)
+    status = draft.status.model_copy(update={"attempts": 1})
+    timeline.enter(status, at, Phase.ADMITTED, *ADMITTED)
+    edit = Edit(
+        allocation=grant,
+        applied=grant.number,
+        request=draft.request.model_copy(update={"provisional": True}),
+        status=status,
+        checkpoint=_NO_PROGRESS,
+    )
+    metadata = pod_group["metadata"] | {"annotations": draft.annotations | edit.annotations()}
+    shown = {"status": group_status(status)} if "status" in pod_group else {}
+    return pod_group | {"metadata": metadata} | shown
+
+
+async def revoke_unused(context: Context, record: JobRecord) -> JobRecord:
+    """Put a provisionally admitted job back in the queue, unless a pod shows that it got going.
+
+    As in any stop, the record is closed before its pods are listed, in case a bind is under way.
+    """
+
+    def close(current: JobRecord) -> Edit | None:
+        allocation = current.allocation
+        if not _is_provisional(current) or allocation.stopping:
+            return None
+        return Edit(
+            allocation=allocation.with_eviction(allocation.members, _WITHDRAWN, time.time())
+        )
+
+    def reopen(current: JobRecord) -> Edit | None:
+        if not (_is_provisional(current) and current.allocation.stopping):
+            return None
+        queued = {"phase": Phase.QUEUED, "reason": WAITING[0], "message": WAITING[1]}
+        undone = {"attempts": 0, "timeline": current.status.timeline[:-1]}
+        return Edit(
+            allocation=current.allocation.cleared(),
+            applied=current.allocation.number,
+            request=current.request.model_copy(update={"provisional": False}),
+            status=current.status.model_copy(update=queued | undone),
+        )
+
+    for change in (close, reopen):
+        if not _is_provisional(record) or await list_pods(context.kube, record):
+            break
+        record = await context.store.update(record.key, record.uid, change)
+    return record
+
+
+def _is_provisional(record: JobRecord) -> bool:
+    """The leader ends an abandoned job by its status alone, and leaves its request."""
+    return record.request.provisional and record.status.phase is Phase.ADMITTED
