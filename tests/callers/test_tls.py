@@ -103,12 +103,12 @@ async def test_a_replica_runs_a_job_through_the_front(sandbox, service, batch, o
 
 
 async def test_missing_search_attributes_are_found_without_the_operator_service(sandbox, ours):
-    create = "operator", "namespace", "create", "-n", "bare", "--address", sandbox.temporal_host
+    create = "operator", "namespace", "create", "-n", "cloud", "--address", sandbox.temporal_host
     subprocess.run([sandbox.programs["temporal"], *create], check=True)
     async with tls_front(sandbox.temporal_host, ours, api_key=KEY) as address:
         options = {"temporal_ca_file": ours.ca, "temporal_api_key": KEY}
         client = await connect(
-            Settings(TEMPORAL_HOST=address, TEMPORAL_NAMESPACE="bare", **options)
+            Settings(TEMPORAL_HOST=address, TEMPORAL_NAMESPACE="cloud", **options)
         )
         with pytest.raises(RPCError, match="unknown service"):
             await client.operator_service.list_search_attributes(ListSearchAttributesRequest())
