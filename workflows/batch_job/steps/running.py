@@ -7,7 +7,7 @@ from temporalio import workflow
 from activities.payloads import BindInput, Bound, PreemptInput
 from muster.models.job import Job
 from muster.models.status import Phase
-from scheduler.protocol import Mode
+from scheduler.protocol import Fate, Mode
 from workflows.batch_job.context import DELETED, SAFETY_SECONDS, JobContext
 from workflows.batch_job.deadlines import past_run_limit
 from workflows.batch_job.pod_events import PodEventHandler
@@ -153,7 +153,7 @@ def _note_progress(context: JobContext) -> None:
         context.reporter.enter(phase, pod.problem.split(":")[0], f"Pod {name}: {pod.problem}")
     elif state.ending:
         context.reporter.enter(phase, "PostExec", "Its postExec pod is running.")
-    elif gang.preparing:
+    elif gang.preparing and any(run.seen.fate is not Fate.PENDING for run in gang.active):
         context.reporter.enter(phase, "PreExec", "Its preExec pod is running.")
     elif state.round.running:
         ended = counts.succeeded + counts.failed
