@@ -61,15 +61,17 @@ function enter(view, subject) {
   if (current && current.view !== "job") {
     const focused = document.activeElement;
     const focus = focused.closest("main") && !focused.closest("#node") ? focused : left.get(current.view)?.focus;
-    left.set(current.view, { top: scrollY, focus });
+    left.set(current.view, { top: scrollY, focus, offset: focus?.getBoundingClientRect().top });
   }
   current = { view, subject };
   for (const name of ["sign-in", ...Object.keys(VIEWS)]) byId(name).hidden = name !== view;
   byId("node").hidden = !(view === "overview" && subject);
-  const { top = 0, focus } = left.get(view) ?? {};
+  const { top = 0, focus, offset } = left.get(view) ?? {};
   const target = view === "sign-in" ? byId("token") : subject ? byId(view === "job" ? "job" : "node") : focus;
   target?.focus({ preventScroll: true });
   scrollTo(0, top);
+  // What stands above the row may have grown or shrunk meanwhile.
+  if (focus?.checkVisibility()) scrollBy(0, focus.getBoundingClientRect().top - offset);
 }
 
 function signIn(given) {
