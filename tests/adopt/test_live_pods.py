@@ -19,8 +19,8 @@ def put(world, obj):
     world.mirror.update([(obj, False)], [])
 
 
-def running(*states, cpus=None):
-    world = World(minimum=1, cpus=cpus or len(states))
+def running(*states, cpus=None, minimum=1):
+    world = World(minimum=minimum, cpus=cpus or len(states))
     pods = [world.add() for _ in states]
     world.settle()
     for pod, state in zip(pods, states, strict=True):
@@ -133,7 +133,7 @@ def test_a_resize_counts_against_the_quota():
 
 
 def test_room_that_a_resize_frees_is_given_out():
-    world, pods = running(READY, READY)
+    world, pods = running(READY, READY, minimum=2)
     world.mirror.core.set_job(gang_of(job("new", cpu="500m")), Standing(0))
     assert not world.mirror.core.schedule(0).decisions
     resize(world, pods[0], "500m", 1)
@@ -144,7 +144,7 @@ def test_room_that_a_resize_frees_is_given_out():
 
 
 def test_a_snapshot_has_the_new_size():
-    world, pods = running(READY, READY, cpus=4)
+    world, pods = running(READY, READY, cpus=4, minimum=2)
     put(world, manifest("v1", "Node", "node", status={"allocatable": {"cpu": "4", "pods": "9"}}))
     resize(world, pods[0], 3, 3)
     items = simulator_input(world.mirror.core.snapshot(world.now), [world.record])["items"]

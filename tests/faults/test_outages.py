@@ -49,7 +49,8 @@ def test_without_temporal_the_api_stays_and_the_metrics_tell(
 ):
     capped = queue(capability={"cpu": "0"})
     batch.until(batch.start(job("waits", task("true"), queue=capped)), "Queued")
-    assert (metric("muster_dependency_up"), metric("muster_start_delay_seconds")) == (2, 0)
+    assert metric('muster_dependency_up{dependency="temporal"}') == 1
+    assert metric("muster_start_delay_seconds") == 0
     with paused(sandbox, "temporal"):
         kube.patch("Queue.scheduling.volcano.sh", capped, {"spec": {"capability": None}})
         reply = get(service, "/readyz")
