@@ -3,8 +3,11 @@
 import asyncio
 import hashlib
 import logging
+import math
 import time
+from dataclasses import dataclass, field
 from datetime import UTC, datetime
+from functools import partial
 from itertools import islice
 
 from muster.models.reasons import Explanation, Reader, sentences, word
@@ -26,6 +29,9 @@ log = logging.getLogger(__name__)
 _TICK_SECONDS = 1.0
 _WRITES_PER_TICK = 10
 """Of Events, and as many again of statuses. In a burst they are late, and scheduling is not."""
+_SETTLED_SECONDS = 30.0
+"""A job's last Event is not rationed once the job has ended, or has not changed for this long."""
+_LAST_EVENTS_IN_FLIGHT = 16
 _CORE_SECONDS_PER_TICK = 0.01
 _CALM_SECONDS, _PACE_WHEN_CALM = 2.0, 10
 """Once no job has changed for a while, both budgets are this many times larger."""
@@ -34,9 +40,21 @@ _FIRST_PAUSE, _LONGEST_PAUSE = 2.0, 300.0
 _RECHECK_SECONDS = 60.0
 _RETOLD_SECONDS = 600.0
 """A new leader sends this many seconds' Events again. Fixed names keep duplicates out."""
+_EVENT_LIFE_SECONDS = 3600.0
+"""Kubernetes' default. A new leader sends each job's last Event again unless it is older."""
 _ABOUT_TO_CHANGE = ("Schedulable", "Running")
 """With these reasons, the job's workflow is about to say more."""
 _WARNINGS = ("Preempted", "Reclaimed", "OutranEstimate", UNREADABLE, WRITE_REFUSED)
+
+
+@dataclass(eq=False)
+class _Untold:
+    """The Events that one job is owed, oldest first. The last outlives the job's record."""
+
+    record: JobRecord
+    entries: list[Transition] = field(default_factory=list)
+    last_due_at: float | None = None
+    """From then on the last of them does not wait for its turn. None once it has been sent."""
 
 
 class EventRecorder(Observer):
@@ -46,7 +64,8 @@ class EventRecorder(Observer):
         self._kube = kube
         self._view = view
         self._store = store
-        self._untold: dict[str, list[Transition]] = {}
+        self._untold: dict[str, _Untold] = {}
+        """By `namespace/UID`, since a name can be used again."""
         self._unchecked: dict[str, None] = {}
         self._unwritable: set[str] = set()
         self._changed = True
@@ -57,9 +76,12 @@ class EventRecorder(Observer):
         """For each job whose reason has a time span: its words without that, and as stored."""
 
     async def run(self) -> None:
-        since = time.time() - _RETOLD_SECONDS
+        now = time.time()
         for record in self._view.jobs.values():
-            self._note(record, [e for e in record.status.timeline if e.time.timestamp() > since])
+            timeline = record.status.timeline
+            recent = [e for e in timeline if e.time.timestamp() > now - _RETOLD_SECONDS]
+            last = [e for e in timeline[-1:] if e.time.timestamp() > now - _EVENT_LIFE_SECONDS]
+            self._note(record, recent or last, retold=True)
         async with NamespaceLanes() as lanes:
             await run_together([self._send_events(lanes), self._publish_reasons(lanes)])
 
@@ -69,7 +91,7 @@ class EventRecorder(Observer):
             told = old.status.timeline if old else []
             self._note(new, [entry for entry in new.status.timeline if entry not in told])
         elif old:
-            self._untold.pop(old.key, None)
+            self._keep_only_last(old)
         if old and not (new and _waits(new)):
             self._unwritable.discard(old.key)
             self._pauses.pop(old.key, None)
@@ -88,29 +110,55 @@ class EventRecorder(Observer):
     def _pace(self) -> int:
         return _PACE_WHEN_CALM if time.monotonic() > self._stirred_at + _CALM_SECONDS else 1
 
-    def _note(self, record: JobRecord, entries: list[Transition]) -> None:
+    def _note(self, record: JobRecord, entries: list[Transition], retold: bool = False) -> None:
         if entries and self._store.writes_status(record.mode):
-            untold = self._untold.setdefault(record.key, [])
-            untold += [entry for entry in entries if entry not in untold]
-            del untold[: -len(record.status.timeline) - _WRITES_PER_TICK]
+            untold = self._untold.setdefault(_id_of(record), _Untold(record))
+            untold.record = record
+            untold.entries += [entry for entry in entries if entry not in untold.entries]
+            del untold.entries[: -len(record.status.timeline) - _WRITES_PER_TICK]
+            at_once = record.finished and not retold
+            untold.last_due_at = time.monotonic() + (0 if at_once else _SETTLED_SECONDS)
+
+    def _keep_only_last(self, gone: JobRecord) -> None:
+        untold = self._untold.get(key := _id_of(gone))
+        if untold and untold.last_due_at is not None:
+            del untold.entries[:-1]
+            untold.last_due_at = time.monotonic()
+        else:
+            self._untold.pop(key, None)
 
     async def _send_events(self, lanes: NamespaceLanes) -> None:
         while True:
             await asyncio.sleep(_TICK_SECONDS)
-            for _ in range(_WRITES_PER_TICK * self._pace):
-                if (key := next(filter(lanes.is_free, self._untold), None)) is None:
-                    break
-                await lanes.run(key, self._send_next(key, self._untold[key]))
+            await self._send_due(lanes)
 
-    async def _send_next(self, key: str, untold: list[Transition]) -> None:
-        record = self._view.jobs.get(key)
-        if record and untold and not await self._send(record, untold[0]):
-            if self._untold.get(key) is untold:  # It failed: retry it after the other jobs.
-                self._untold[key] = self._untold.pop(key)
+    async def _send_due(self, lanes: NamespaceLanes) -> None:
+        """Last Events are all sent. The others get what that leaves of the ration."""
+        now = time.monotonic()
+        due = [k for k, each in self._untold.items() if (each.last_due_at or math.inf) <= now]
+        due = list(filter(lanes.is_free, due))
+        for _ in range(_WRITES_PER_TICK * self._pace - len(due)):
+            if (key := next(filter(lanes.is_free, self._untold), None)) is None:
+                break
+            await lanes.run(key, self._send_one(key, last=False))
+        await lanes.each(partial(self._send_one, last=True), due, _LAST_EVENTS_IN_FLIGHT)
+
+    async def _send_one(self, key: str, *, last: bool) -> None:
+        untold = self._untold.get(key)
+        if untold is None or (last and untold.last_due_at is None):
             return
-        del untold[:1]
-        if not untold and self._untold.get(key) is untold:
+        entry = untold.entries[-1 if last else 0]
+        expired = time.time() > entry.time.timestamp() + _EVENT_LIFE_SECONDS
+        if await self._send(untold.record, entry) or expired:
+            if untold.entries[-1:] == [entry]:
+                untold.last_due_at = None
+            untold.entries = [each for each in untold.entries if each != entry]
+        elif untold.last_due_at is not None:  # An outage must not be met with a flood of retries.
+            untold.last_due_at = max(untold.last_due_at, time.monotonic() + _SETTLED_SECONDS)
+        if self._untold.get(key) is untold and (not untold.entries or entry in untold.entries):
             del self._untold[key]
+            if untold.entries:  # It failed: retry it after the other jobs.
+                self._untold[key] = untold
 
     async def _send(self, record: JobRecord, entry: Transition) -> bool:
         """False if it is worth trying again."""
@@ -244,6 +292,10 @@ class EventRecorder(Observer):
                 record, [Transition(time=moment, phase=Phase.QUEUED, reason=reason, message=told)]
             )
         return True
+
+
+def _id_of(record: JobRecord) -> str:
+    return f"{record.namespace}/{record.uid}"
 
 
 def _waits(record: JobRecord) -> bool:

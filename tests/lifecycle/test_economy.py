@@ -73,6 +73,12 @@ def test_a_long_pass_stalls_neither_the_api_nor_the_lease_nor_workflows(
             assert client.submit(job("new", task("true"))).phase == "Queued"
             assert "long pass" in client.status("new").message
             assert {status.name for status in client.jobs()} == {"running", "slow", "new"}
+            assert len(client.nodes()) == 3
+            assert sum(queue.waiting_jobs for queue in client.queues()) >= 2
+            advice = client.why("new")
+            assert advice.verdict == "Fits"
+            assert "leaves out" in advice.notes[-1]
+            assert client.dry_run(job("tried", task("true"))).verdict == "Fits"
             gate.open()
             assert batch.result("running")["phase"] == "Succeeded"
             wait_for(lambda: lease()["renewTime"] != before["renewTime"])

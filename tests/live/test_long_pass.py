@@ -5,10 +5,14 @@ import threading
 
 import pytest
 
-from scheduler.core import Config, Scheduler
+from muster.models.advice import Verdict
+from orchestrator.backend.advice.shadow_runner import ShadowRunner
+from scheduler.core import Config, Scheduler, gang_of
+from scheduler.core.actions.allocate import Allocate
+from scheduler.core.whatif.dry_run import dry_run
 from scheduler.kube import kinds
 from scheduler.live.view import ClusterView
-from tests.core.builders import node
+from tests.core.builders import Core, job, node
 
 
 def stored(obj, version):
@@ -44,3 +48,46 @@ async def test_a_query_is_answered_once_and_from_the_latest_state(go_on):
     go_on.set()
     assert await view.ask(cordoned) == [True]
     assert len(calls) == 3
+
+
+class Stall:
+    """An action that does not return for the jobs named slow."""
+
+    def __init__(self, name, go_on):
+        self.name, self.go_on, self.stalls = name, go_on, 0
+
+    def attempt(self, cycle, turn):
+        if "slow" in turn.job.key:
+            self.stalls += 1
+            self.go_on.wait()
+        return False
+
+
+def asking(runner, snapshot, new):
+    gang = gang_of(new)
+
+    def question(shadow):
+        return dry_run(shadow, snapshot, gang).verdict, shadow.left_out
+
+    return asyncio.create_task(runner.run(snapshot, question, gang.key))
+
+
+@pytest.mark.parametrize(("action", "slow_jobs"), [("preempt", 6), ("plugin", 1)])
+async def test_a_dry_run_leaves_out_the_turns_that_do_not_end(go_on, action, slow_jobs):
+    stall = Stall(action, go_on)
+    waiting = [job(f"slow{n}", cpu=5 + n) for n in range(slow_jobs)]
+    snapshot = Core(node("n1"), *waiting, actions=(stall, Allocate())).snapshot(0)
+    runner = ShadowRunner("test", {}, 10)
+    assert await asking(runner, snapshot, job("new")) == (Verdict.FITS, True)
+    assert await asking(runner, snapshot, job("huge", cpu=50)) == (Verdict.NEVER_FITS, True)
+    assert stall.stalls == 1
+
+
+async def test_a_slow_dry_run_gets_its_whole_answer_and_holds_up_no_other(go_on):
+    snapshot = Core(node("n1"), actions=(Stall("preempt", go_on), Allocate())).snapshot(0)
+    runner = ShadowRunner("test", {}, 10)
+    slow = asking(runner, snapshot, job("slow"))
+    assert await asking(runner, snapshot, job("new")) == (Verdict.FITS, False)
+    assert not slow.done()
+    go_on.set()
+    assert await slow == (Verdict.FITS, False)

@@ -2,7 +2,7 @@
 
 import time
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from datetime import UTC, datetime
@@ -18,7 +18,8 @@ from muster.models.job import Job
 from muster.models.reasons import OPERATOR, counted, sentences, word
 from muster.models.status import Phase
 from muster.values.base import Json
-from orchestrator.backend.advice.shadow_runner import Estimator, ShadowRunner
+from orchestrator.backend.advice.pacing import PacedShadow, SlowAttempts
+from orchestrator.backend.advice.shadow_runner import LONG_PASS, Estimator, ShadowRunner
 from scheduler.core import gang_of
 from scheduler.core.snapshot import Snapshot
 from scheduler.core.whatif.assessment import Assessment, StartEstimate
@@ -33,6 +34,9 @@ from scheduler.records.record import JobRecord
 _NO_LEADER = "No replica is scheduling at the moment, so nothing starts until one takes over."
 _OTHER_SCHEDULER = {Mode.NATIVE: "kube-scheduler", Mode.VOLCANO: "Volcano"}
 _PROBLEMS_SHOWN = 3
+_SEARCH_CPU_SECONDS = 0.3
+"""What an answer may spend on finding victims for other jobs."""
+_PARTIAL = f"{LONG_PASS} This answer leaves out what they may take or evict."
 
 
 class Advisor:
@@ -43,8 +47,9 @@ class Advisor:
         self._view = context.view
         self._validator = validator
         self._election = election
-        self._runner = ShadowRunner("dry-run")
-        self._estimator = Estimator()
+        slow: SlowAttempts = {}
+        self._runner = ShadowRunner("dry-run", slow, _SEARCH_CPU_SECONDS)
+        self._estimator = Estimator(slow)
 
     async def snapshot(self) -> Snapshot:
         snapshot = await self._view.query(lambda core: core.snapshot(time.time()))
@@ -64,8 +69,8 @@ class Advisor:
         if mode is Mode.MUSTER:
             gang = replace(gang_of(validated.gang, submitter), key=f"{job.key} (dry run)")
             snapshot = await self.snapshot()
-            advice = await self._runner.run(
-                snapshot, lambda shadow: dry_run(shadow, snapshot, gang)
+            advice = await self._assess(
+                snapshot, gang.key, lambda shadow: dry_run(shadow, snapshot, gang)
             )
         else:
             advice = await self.outside(validated.gang, _OTHER_SCHEDULER[mode])
@@ -93,7 +98,7 @@ class Advisor:
         scheduled = key in snapshot.jobs and not record.finished
         pods = [pod for pod in self._view.live_pods_of(key).values() if record.owns(pod)]
         if scheduled:
-            advice = await self._runner.run(snapshot, lambda shadow: advise(shadow, snapshot, key))
+            advice = await self._assess(snapshot, key, lambda shadow: advise(shadow, snapshot, key))
         else:
             scheduler = None if record.finished else _OTHER_SCHEDULER.get(record.mode)
             advice = await self.outside(record.gang, scheduler, [pod.raw for pod in pods])
@@ -139,6 +144,17 @@ class Advisor:
             advice.estimated_start = StartEstimate(f"Its pods are placed by {scheduler}.")
         return advice
 
+    async def _assess(
+        self, snapshot: Snapshot, key: str, question: Callable[[PacedShadow], Assessment]
+    ) -> Assessment:
+        def answer(shadow: PacedShadow) -> Assessment:
+            advice = question(shadow)
+            if shadow.left_out:
+                advice.notes.append(_PARTIAL)
+            return advice
+
+        return await self._runner.run(snapshot, answer, key)
+
     async def _time_the_wait(
         self, advice: Assessment, record: JobRecord, snapshot: Snapshot
     ) -> None:
@@ -179,6 +195,8 @@ def _evident_start(advice: Assessment) -> StartEstimate | None:
         return StartEstimate("There is room now.", datetime.now(UTC))
     if advice.verdict is Verdict.NEVER_FITS:
         return StartEstimate("It cannot start until the nodes, a limit or the job change.")
+    if _PARTIAL in advice.notes:
+        return StartEstimate(LONG_PASS)
     return None
 
 

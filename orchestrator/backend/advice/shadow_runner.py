@@ -1,23 +1,34 @@
 """Runs shadow schedulers on threads of their own, so that questions never hold up scheduling."""
 
 import asyncio
+import math
 import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from typing import NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from cachetools import LRUCache
 
 from muster.errors import Unavailable
+from orchestrator.backend.advice.pacing import (
+    SLOW_SECONDS,
+    Abandoned,
+    Attempt,
+    PacedShadow,
+    SlowAttempts,
+)
 from scheduler.core import Gang
 from scheduler.core.snapshot import Snapshot
 from scheduler.core.whatif.assessment import StartEstimate
 from scheduler.core.whatif.forecast import Forecast, forecast
-from scheduler.core.whatif.shadow import ShadowScheduler
 
 T = TypeVar("T")
 
+LONG_PASS = "The scheduler needs long to decide on some waiting jobs."
 _MOST_WAITING = 64
+_MOST_STUCK_THREADS = 4
+_STUCK_SECONDS = 600.0
+"""How long a turn that has yet to end is left out."""
 _FORECAST_CPU_SECONDS = 2.0
 _KEEP_SECONDS = 30.0
 _REST_FACTOR = 10
@@ -26,34 +37,83 @@ _FORECASTS_KEPT = 16
 
 
 class ShadowRunner:
-    """A thread with one `ShadowScheduler`, which answers one question at a time."""
+    """Answers one question at a time on a shadow's thread.
 
-    def __init__(self, name: str) -> None:
-        self._thread = ThreadPoolExecutor(1, name)
-        self._shadow: ShadowScheduler | None = None
+    A thread cannot be interrupted. One that is stuck in a job's turn is left behind with its
+    shadow, and the question is put again to a new one, which leaves that turn out.
+    """
+
+    def __init__(self, name: str, slow: SlowAttempts, search_seconds: float = math.inf) -> None:
+        self._name = name
+        self._slow = slow
+        self._search_seconds = search_seconds
+        self._current: tuple[PacedShadow, ThreadPoolExecutor] | None = None
+        self._stuck: set[asyncio.Future[Any]] = set()
+        self._turn = asyncio.Lock()
         self.waiting = 0
 
-    async def run(self, snapshot: Snapshot, question: Callable[[ShadowScheduler], T]) -> T:
+    async def run(
+        self, snapshot: Snapshot, question: Callable[[PacedShadow], T], subject: str = ""
+    ) -> T:
+        """`subject` is the job that it is about. A new job's own turns take as long as they do."""
         if self.waiting >= _MOST_WAITING:
             raise Unavailable(f"{self.waiting} questions are waiting for an answer already")
-
-        def answer() -> T:
-            shadow, self._shadow = self._shadow or ShadowScheduler(snapshot.config), None
-            result = question(shadow)
-            self._shadow = shadow  # One that failed half way is not used again.
-            return result
-
         self.waiting += 1
         try:
-            return await asyncio.wrap_future(self._thread.submit(answer))
+            async with self._turn:
+                answer = await self._put(snapshot, question, subject)
+            return await asyncio.shield(answer)
         finally:
             self.waiting -= 1
+
+    async def _put(
+        self, snapshot: Snapshot, question: Callable[[PacedShadow], T], subject: str
+    ) -> asyncio.Future[T]:
+        """Returns once the runner is free for the next question."""
+
+        def ask(shadow: PacedShadow) -> T:
+            shadow.begin(subject, self._search_seconds)
+            try:
+                return question(shadow)
+            except BaseException:
+                shadow.abandoned = True  # One that failed half way is not used again.
+                raise
+
+        while True:
+            if self._current is None or self._current[0].abandoned:
+                shadow = PacedShadow(snapshot.config, self._slow)
+                self._current = shadow, ThreadPoolExecutor(1, self._name)
+            shadow, thread = self._current
+            answer = asyncio.wrap_future(thread.submit(ask, shadow))
+            answer.add_done_callback(self._ended)
+            if (attempt := await self._stuck_in(shadow, answer)) is None:
+                if isinstance(answer.exception(), Abandoned):  # An earlier question failed.
+                    continue
+                return answer
+            self._current = None
+            self._stuck.add(answer)
+            if attempt.job == subject and subject not in snapshot.jobs:
+                return answer
+            self._slow[attempt], shadow.abandoned = time.monotonic() + _STUCK_SECONDS, True
+
+    async def _stuck_in(self, shadow: PacedShadow, answer: asyncio.Future[Any]) -> Attempt | None:
+        while not (await asyncio.wait([answer], timeout=SLOW_SECONDS / 6))[0]:
+            under_way = shadow.under_way
+            slow = under_way and time.monotonic() > under_way[1] + SLOW_SECONDS
+            if under_way and slow and len(self._stuck) < _MOST_STUCK_THREADS:
+                return under_way[0]
+        return None
+
+    def _ended(self, answer: asyncio.Future[Any]) -> None:
+        self._stuck.discard(answer)
+        answer.exception()  # Its asker may have gone.
 
 
 class _Kept(NamedTuple):
     snapshot: Snapshot
     forecast: Forecast
     cost: float
+    partial: bool
 
     def serves(self, snapshot: Snapshot, key: str) -> bool:
         age = snapshot.now - self.snapshot.now
@@ -67,8 +127,8 @@ class _Kept(NamedTuple):
 class Estimator:
     """Estimates start times. All waiting jobs share one forecast; a dry run needs its own."""
 
-    def __init__(self) -> None:
-        self._runner = ShadowRunner("forecast")
+    def __init__(self, slow: SlowAttempts | None = None) -> None:
+        self._runner = ShadowRunner("forecast", {} if slow is None else slow)
         self._kept: LRUCache[str, _Kept] = LRUCache(_FORECASTS_KEPT)
 
     async def of_waiting(self, snapshot: Snapshot, key: str) -> StartEstimate:
@@ -82,14 +142,14 @@ class Estimator:
     async def _estimate(
         self, snapshot: Snapshot, key: str, slot: str, newcomer: Gang | None
     ) -> StartEstimate:
-        def work_out(shadow: ShadowScheduler) -> StartEstimate:
+        def work_out(shadow: PacedShadow) -> StartEstimate:
             kept = self._kept.pop(slot, None)
             if kept is None or not kept.serves(snapshot, key):
                 began = time.thread_time()
                 deadline = began + _FORECAST_CPU_SECONDS
                 found = forecast(shadow, snapshot, newcomer, lambda: time.thread_time() < deadline)
-                kept = _Kept(snapshot, found, time.thread_time() - began)
+                kept = _Kept(snapshot, found, time.thread_time() - began, shadow.left_out)
             self._kept[slot] = kept
-            return kept.forecast.estimate(key)
+            return StartEstimate(LONG_PASS) if kept.partial else kept.forecast.estimate(key)
 
         return await self._runner.run(snapshot, work_out)

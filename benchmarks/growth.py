@@ -1,0 +1,195 @@
+"""How a replica bears a large cluster: its memory, a long pass, a restart and a burst of Events."""
+
+import asyncio
+import os
+import re
+import statistics
+import sys
+import time
+from collections.abc import Awaitable, Callable
+from pathlib import Path
+from unittest.mock import patch
+
+import orjson
+
+from benchmarks.cluster import CLIENTS, Cluster, cluster, native_job
+from benchmarks.neighbours import neighbour
+from muster.values.base import Json
+from scheduler.concurrency import map_concurrently
+from scheduler.kube import kinds
+from scheduler.records.record import GANG, JOB_SPEC, STATUS
+
+_PASS_SECONDS = 8
+_SLOW_PLUGIN = f"""
+import time
+
+class Slow:
+    name = "slow"
+
+    def attempt(self, cycle, turn):
+        end = time.monotonic() + {_PASS_SECONDS}
+        while turn.job.gang.name.startswith("slow") and time.monotonic() < end:
+            sum(range(100))
+        return False
+"""
+
+
+async def _medians(runs: int, measure: Callable[[int], Awaitable[dict[str, float]]]) -> Json:
+    each = [await measure(run) for run in range(runs)]
+    return {name: statistics.median(run[name] for run in each) for name in each[0]} | {"runs": each}
+
+
+async def foreign_pods(runs: int, pods: int = 10_000, nodes: int = 100) -> Json:
+    """Peak resident kB for each pod, over that of a replica on the same nodes without them."""
+    async with cluster(nodes) as stack:
+        without = await _peak_bytes(stack)
+        stack.sandbox.stop_component("muster")
+        stack.sandbox.stop_component("kube-scheduler")
+        stack.sandbox.stop_component("kube-controller-manager")
+
+        async def create(number: int) -> None:
+            await stack.kube.create(kinds.POD, neighbour(number, f"idle-{number % nodes}"))
+
+        await map_concurrently(create, range(pods))
+        sample = await stack.kube.get(kinds.POD, "default", "service-0-0")
+
+        async def measure(run: int) -> dict[str, float]:
+            stack.serve()
+            started = await _peak_bytes(stack)
+            stack.sandbox.stop_component("kube-apiserver", kill=True)
+            stack.sandbox.start_component("kube-apiserver")
+            relisted = await _peak_bytes(stack)
+            stack.sandbox.stop_component("muster")
+            peaks = {"startKB": started, "relistKB": relisted}
+            return {name: (peak - without) / pods / 1000 for name, peak in peaks.items()}
+
+        return {"podKB": len(orjson.dumps(sample)) / 1000} | await _medians(runs, measure)
+
+
+async def _peak_bytes(stack: Cluster) -> int:
+    """Once it follows every watch, and has had time to load its standby core."""
+    while True:
+        async with stack.http.get(f"{stack.urls['muster']}/readyz") as reply:
+            if reply.ok and not (await reply.json())["problems"]:
+                break
+        await asyncio.sleep(0.5)
+    await asyncio.sleep(6)
+    await stack.settle()
+    status = Path(f"/proc/{stack.sandbox.component('muster').pid}/status").read_text()
+    return 1024 * int(re.findall(r"VmHWM:\s*(\d+)", status)[0])
+
+
+async def long_pass(runs: int, nodes: int = 500) -> Json:
+    """The longest wait for each answer, in seconds, while a plugin keeps a pass computing."""
+    async with cluster(nodes) as stack:
+        watching = await stack.watch_bindings(nodes)
+        await stack.call("POST", "/jobs", native_job("busy", nodes, "24"))
+        await stack.call("POST", "/jobs", native_job("waiting", 2, "24"))
+        await watching
+        stack.sandbox.stop_component("muster")
+        with patch.dict(os.environ, _install_slow_plugin(stack.sandbox.directory / "plugin")):
+            stack.serve()
+        await asyncio.sleep(6)
+        questions = {
+            "queues": ("GET", "/queues", None),
+            "nodes": ("GET", "/nodes", None),
+            "why": ("GET", "/scheduling/reason/default/job/waiting", None),
+            "dryrun": ("POST", "/scheduling/dryrun", native_job("tried", 8)),
+        }
+
+        async def measure(run: int) -> dict[str, float]:
+            await stack.call("POST", "/jobs", native_job(f"slow-{run}", cpu="100m"))
+            watching, longest = await stack.watch_bindings(1), dict.fromkeys(questions, 0.0)
+            start = time.perf_counter()
+            while not watching.done():
+                for name, question in questions.items():
+                    asked = time.perf_counter()
+                    await stack.call(*question)
+                    longest[name] = max(longest[name], time.perf_counter() - asked)
+                await asyncio.sleep(0.2)
+            return longest | {"pass": max(watching.result().values()) - start}
+
+        return await _medians(runs, measure)
+
+
+def _install_slow_plugin(folder: Path) -> dict[str, str]:
+    (info := folder / "slow-1.dist-info").mkdir(parents=True)
+    (folder / "slow.py").write_text(_SLOW_PLUGIN)
+    (info / "METADATA").write_text("Metadata-Version: 2.1\nName: slow\nVersion: 1\n")
+    (info / "entry_points.txt").write_text("[muster.plugins]\nslow = slow:Slow\n")
+    return {"MUSTER_PLUGINS": "slow", "PYTHONPATH": os.pathsep.join([str(folder), *sys.path])}
+
+
+async def restart(runs: int, waiting: int = 5000, nodes: int = 100) -> Json:
+    """From starting a replica to a new job's binding, against one list of what it watches most."""
+    async with cluster(nodes) as stack:
+        await _fill_and_queue(stack, waiting, nodes)
+
+        async def measure(run: int) -> dict[str, float]:
+            await stack.settle()
+            start = time.perf_counter()
+            for kind in (kinds.POD_GROUP, kinds.POD, kinds.NODE):
+                await stack.kube.list(kind)
+            listed = time.perf_counter() - start
+            watching, start = await stack.watch_bindings(1), time.perf_counter()
+            stack.serve()
+            ready = time.perf_counter() - start
+            await stack.call("POST", "/jobs", native_job(f"after-restart-{run}", cpu="100m"))
+            bound = max((await watching).values()) - start
+            stack.sandbox.stop_component("muster")
+            return {"ratio": bound / listed, "list": listed, "ready": ready, "bound": bound}
+
+        return await _medians(runs, measure)
+
+
+async def _fill_and_queue(stack: Cluster, waiting: int, nodes: int, shapes: int = 500) -> None:
+    """The waiting jobs are copies of one's record, which saves the minutes that Temporal takes."""
+    watching = await stack.watch_bindings(nodes)
+    await stack.call("POST", "/jobs", native_job("busy", nodes, "24"))
+    await watching
+    await stack.call("POST", "/jobs", native_job("blocked-0", 2, "9010m"))
+    await asyncio.sleep(5)  # For its reason to be written.
+    stack.sandbox.stop_component("muster")
+    model = await stack.kube.get(kinds.POD_GROUP, "default", "blocked-0")
+    assert model
+    for field in ("uid", "resourceVersion"):
+        del model["metadata"][field]
+
+    async def copy(number: int) -> None:
+        name, cpu = f"blocked-{number}", f"{9010 + number % shapes * 10}m"
+        group = orjson.loads(orjson.dumps(model))
+        metadata = group["metadata"]
+        metadata["name"] = metadata["labels"]["muster.sh/job"] = name
+        for part in (GANG, JOB_SPEC, STATUS):
+            text = metadata["annotations"][part]
+            metadata["annotations"][part] = text.replace("blocked-0", name).replace("9010m", cpu)
+        await stack.kube.create(kinds.POD_GROUP, group)
+
+    await map_concurrently(copy, range(1, waiting))
+
+
+async def last_events(runs: int, jobs: int = 300) -> Json:
+    """Waiting jobs are all cancelled, which ends them faster than running them would."""
+    async with cluster() as stack:
+
+        async def measure(run: int) -> dict[str, float]:
+            names = [f"run{run}-{number}" for number in range(jobs)]
+            await map_concurrently(
+                lambda name: stack.call("POST", "/jobs", native_job(name)), names, CLIENTS
+            )
+            start = time.perf_counter()
+            await map_concurrently(
+                lambda name: stack.call("DELETE", f"/jobs/default/{name}"), names, CLIENTS
+            )
+            for name in names[-CLIENTS:]:
+                await stack.call("GET", f"/jobs/default/{name}/wait")
+            ended, missing = time.perf_counter(), set(names)
+            while missing and time.perf_counter() < ended + 60:
+                await asyncio.sleep(0.25)
+                endings = {"fieldSelector": "reason=Cancelled"}
+                events, _ = await stack.kube.list(kinds.EVENT, "default", endings)
+                missing -= {event["involvedObject"]["name"] for event in events}
+            lag = time.perf_counter() - ended
+            return {"endingsPerSecond": jobs / (ended - start), "missing": len(missing), "lag": lag}
+
+        return await _medians(runs, measure)
