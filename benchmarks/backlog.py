@@ -1,4 +1,4 @@
-"""What 5,000 blocked jobs cost: new jobs' rate, writes while idle, and a restart."""
+"""What 5,000 blocked jobs cost: new jobs' rate and writes while idle."""
 
 import asyncio
 import re
@@ -8,7 +8,6 @@ import time
 from benchmarks.cluster import CLIENTS, Cluster, cluster, native_job
 from muster.values.base import Json
 from scheduler.concurrency import map_concurrently
-from scheduler.kube import kinds
 
 BLOCKED, SHAPES, NEW_JOBS, NODES, ROUNDS = 5000, 500, 200, 100, 3
 _IDLE_SECONDS = 30
@@ -45,9 +44,7 @@ async def measure() -> Json:
                 rates[name].append(await _rate(stack, f"new{turn}"))
                 await stack.settle()
         ratio = statistics.median(rates["crowded"]) / statistics.median(rates["empty"])
-        return {"ratio": ratio, "rates": rates, "idleWrites": idle_writes} | {
-            name: await _restart(stack) for name, stack in (("empty", empty), ("crowded", crowded))
-        }
+        return {"ratio": ratio, "rates": rates, "idleWrites": idle_writes}
 
 
 async def _rate(stack: Cluster, prefix: str) -> float:
@@ -82,16 +79,3 @@ async def _idle_writes(stack: Cluster) -> dict[str, float]:
         if not {"events", "podgroups"} & writes.keys():
             break
     return writes
-
-
-async def _restart(stack: Cluster) -> Json:
-    start = time.perf_counter()
-    for kind in (kinds.POD_GROUP, kinds.POD, kinds.NODE):
-        await stack.kube.list(kind)
-    listed = time.perf_counter() - start
-    stack.sandbox.stop_component("muster")
-    watching, start = await stack.watch_bindings(1), time.perf_counter()
-    stack.serve()
-    await stack.call("POST", "/jobs", native_job("after-restart", cpu="100m"))
-    await watching
-    return {"listSeconds": listed, "restartToBoundSeconds": time.perf_counter() - start}

@@ -1,6 +1,7 @@
 """How a replica bears a large cluster: its memory, a long pass, a restart and a burst of Events."""
 
 import asyncio
+import itertools
 import os
 import re
 import statistics
@@ -123,7 +124,8 @@ def _install_slow_plugin(folder: Path) -> dict[str, str]:
 async def restart(runs: int, waiting: int = 5000, nodes: int = 100) -> Json:
     """From starting a replica to a new job's binding, against one list of what it watches most."""
     async with cluster(nodes) as stack:
-        await _fill_and_queue(stack, waiting, nodes)
+        stack.sandbox.stop_component("muster")
+        serial = itertools.count()
 
         async def measure(run: int) -> dict[str, float]:
             await stack.settle()
@@ -134,12 +136,17 @@ async def restart(runs: int, waiting: int = 5000, nodes: int = 100) -> Json:
             watching, start = await stack.watch_bindings(1), time.perf_counter()
             stack.serve()
             ready = time.perf_counter() - start
-            await stack.call("POST", "/jobs", native_job(f"after-restart-{run}", cpu="100m"))
+            await stack.call("POST", "/jobs", native_job(f"after-{next(serial)}", cpu="100m"))
             bound = max((await watching).values()) - start
             stack.sandbox.stop_component("muster")
             return {"ratio": bound / listed, "list": listed, "ready": ready, "bound": bound}
 
-        return await _medians(runs, measure)
+        empty = await _medians(runs, measure)
+        stack.serve()
+        await _fill_and_queue(stack, waiting, nodes)
+        crowded = await _medians(runs, measure)
+        added = (crowded["bound"] - empty["bound"]) / crowded["list"]
+        return crowded | {"boundWithNoBacklog": empty["bound"], "addedByBacklogInLists": added}
 
 
 async def _fill_and_queue(stack: Cluster, waiting: int, nodes: int, shapes: int = 500) -> None:

@@ -23,12 +23,12 @@ from orchestrator.settings import Settings
 from orchestrator.telemetry import metrics
 from orchestrator.telemetry.meter import Meter
 from scheduler.concurrency import run_together
-from scheduler.kube import kinds
 from scheduler.kube.lease import Election, LeadershipLost
 from scheduler.live.events import EventRecorder
 from scheduler.live.loop import SchedulerLoop
 from scheduler.live.prober import WriteProber
 from scheduler.live.queue_status import load_usage, publish_queue_status, save_usage
+from scheduler.live.takeover import catch_up
 
 log = logging.getLogger(__name__)
 
@@ -40,9 +40,7 @@ async def lead(
     context: Context, election: Election, settings: Settings, jobs: Jobs, archiver: Archiver
 ) -> None:
     kube, view = context.kube, context.view
-    # List again now that this replica leads, to see every offer of an earlier leader that was
-    # claimed.
-    await view.watches[kinds.POD_GROUP].relist()
+    await catch_up(kube, view, election.epoch)
     await view.settle()
     await load_usage(kube, view, settings.system_namespace)
 

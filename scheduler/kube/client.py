@@ -35,7 +35,8 @@ _IN_FLIGHT = 96
 """Of reads, and as many again of writes."""
 _TRIES_WHEN_THROTTLED, _LONGEST_PAUSE = 10, 30.0
 _CREDENTIAL_LIFE = 60.0
-_PAGE = 500
+_TIME_TO_SEND = 0.001
+PAGE = 500
 """A page takes five times its size in memory while it is parsed."""
 
 
@@ -69,7 +70,8 @@ class KubeClient:
         self._reads, self._unpooled = (
             aiohttp.ClientSession(
                 connector=aiohttp.TCPConnector(ssl=context, limit=limit),
-                headers={"User-Agent": "muster"},
+                # Inside a cluster, compressing a list costs both ends more than sending it does.
+                headers={"User-Agent": "muster", "Accept-Encoding": "identity"},
                 cookie_jar=aiohttp.DummyCookieJar(),
             )
             for limit in (_IN_FLIGHT, 0)
@@ -122,17 +124,26 @@ class KubeClient:
         self, kind: Kind, namespace: str | None = None, params: Params | None = None
     ) -> AsyncIterator[tuple[Sequence[Json], int]]:
         """The same a page at a time. There is at least one, and all have the same version."""
-        params = {"limit": _PAGE, **(params or {})}
-        while True:
-            page = await self.request("GET", kind.path(namespace), params=params)
-            items = page["items"] or []
-            for item in items:
-                item["apiVersion"], item["kind"] = kind.api_version, kind.name
-            yield items, version_of(page)
-            if not (token := page["metadata"].get("continue")):
-                return
-            params = {**params, "continue": token}
-            items.clear()  # Or two pages would be in memory at once.
+        path, first = kind.path(namespace), {"limit": PAGE, **(params or {})}
+        page, ahead = await self.request("GET", path, params=first), None
+        try:
+            while True:
+                if token := page["metadata"].get("continue"):
+                    # The API server prepares the next page while the caller deals with this one.
+                    rest = {**first, "continue": token}
+                    ahead = asyncio.create_task(self.request("GET", path, params=rest))
+                    await asyncio.sleep(_TIME_TO_SEND)
+                items = page["items"] or []
+                for item in items:
+                    item["apiVersion"], item["kind"] = kind.api_version, kind.name
+                yield items, version_of(page)
+                if not (token and ahead):
+                    return
+                items.clear()  # Or two pages would be in memory at once.
+                page = await ahead
+        finally:
+            if ahead:
+                ahead.cancel()
 
     async def create(self, kind: Kind, obj: Json, params: Params | None = None) -> Json:
         body = {"apiVersion": kind.api_version, "kind": kind.name, **obj}

@@ -1,6 +1,7 @@
 """`muster serve`, `muster setup` and `muster mcp`."""
 
 import asyncio
+import gc
 from typing import Annotated
 
 import typer
@@ -15,6 +16,8 @@ def serve() -> None:
     It is configured by the environment: KUBECONFIG, TEMPORAL_HOST, TEMPORAL_NAMESPACE,
     ENABLE_VOLCANO_SCHEDULER, MUSTER_LISTEN and the other MUSTER_ settings.
     """
+    # Modules and the first list are no garbage. The server sets a lower threshold once it is up.
+    gc.set_threshold(500_000)
     from orchestrator.settings import load_settings
     from orchestrator.telemetry.logs import configure_logging
 
