@@ -31,6 +31,7 @@ _PAGES = {
     "tenant-since": HistoryFilter(namespace_uids=["team-2", "team-3"], since=_START + DAY),
     "search-without-a-match": HistoryFilter(search="nothing"),
 }
+_BATCH = 2_000
 _LOG_BURSTS, _BURST_BYTES = 125, 8_000_000
 
 
@@ -41,9 +42,9 @@ async def queries() -> Json:
     with tempfile.TemporaryDirectory(prefix="muster-bench-") as folder:
         database, stored = Database(f"sqlite:///{folder}/archive.db"), 0
         for size in (100_000, 1_000_000):
-            for first in range(stored, size, 20_000):
+            for first in range(stored, size, _BATCH):
                 step = (_END - _START) / (size - stored)
-                runs = range(first, first + 20_000)
+                runs = range(first, first + _BATCH)
                 entries = [_entry(n, _START + (n - stored) * step, rng) for n in runs]
                 await database.write(add_entries, entries)
             stored = size
