@@ -1,4 +1,4 @@
-"""Whether Kubernetes and Temporal answer, and waiting for them when a replica starts."""
+"""Whether a replica's dependencies are in order, and waiting for them when it starts."""
 
 import asyncio
 import logging
@@ -11,7 +11,9 @@ from temporalio.client import Client
 from temporalio.service import RPCError, RPCStatusCode
 from tenacity import AsyncRetrying, RetryCallState, retry_if_exception, wait_exponential
 
+from activities.archive.archive import DATABASE, STORE
 from muster.errors import Unavailable
+from orchestrator.settings import Settings
 from orchestrator.telemetry import metrics
 from scheduler.kube import kinds
 from scheduler.kube.client import KubeClient
@@ -88,3 +90,15 @@ def is_outage(error: BaseException) -> bool:
     if isinstance(error, RPCError):
         return error.status not in _MISCONFIGURED
     return error.transient if isinstance(error, ApiError) else isinstance(error, Unavailable)
+
+
+def split_archive(settings: Settings, host: str, leader: str | None) -> Problems:
+    """The parts that the leader, whose name starts with its host's, keeps on another disk."""
+    if leader is None or leader.rpartition("-")[0] == host:
+        return {}
+    urls = {DATABASE: settings.database_url, STORE: settings.store_url}
+    return {
+        part: f"the archive's {part} is on this machine, and the leader {leader} cannot reach it"
+        for part, url in urls.items()
+        if not url
+    }

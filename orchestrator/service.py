@@ -35,6 +35,7 @@ from orchestrator.health import (
     dependency_problems,
     is_outage,
     outlast_outage,
+    split_archive,
 )
 from orchestrator.integrations.hub.launcher import Launcher
 from orchestrator.integrations.nexus.service import NexusService
@@ -91,7 +92,8 @@ class Service:
         problems = await dependency_problems(self.kube, self.context.temporal)
         if behind := [w.kind.plural for w in self.view.watches.values() if not w.connected]:
             problems["watches"] = f"not following {', '.join(behind)}"
-        for part, problem in self.context.archive.problems().items():
+        split = split_archive(self.settings, socket.gethostname(), self.election.leader)
+        for part, problem in (self.context.archive.problems() | split).items():
             metrics.DEPENDENCY_UP.labels(part).set(not problem)
             problems |= {part: problem} if problem else {}
         return problems
