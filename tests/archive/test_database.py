@@ -18,6 +18,8 @@ from activities.archive.usage import DAY, HOUR, charge_pods, list_pods, report_u
 from muster import MusterError, Phase
 from muster.models.history import UsageKey
 from orchestrator.cli.cluster.usage import as_csv
+from orchestrator.health import split_archive
+from orchestrator.settings import Settings
 from tests.archive.builders import MIDNIGHT, account, entry, use
 
 
@@ -184,3 +186,11 @@ def test_a_wrong_url_is_refused_without_being_shown(url):
     assert "secret" not in str(refusal.value)
     with pytest.raises(MusterError, match="MUSTER_STORE_URL"):
         FileStore("ftp://host/folder")
+
+
+def test_replicas_on_two_machines_need_an_archive_that_both_reach():
+    local, half = Settings(), Settings(database_url="postgresql://db/muster")
+    assert split_archive(local, "host-a", "host-a-0badf00d") == {}
+    assert split_archive(local, "host-a", None) == {}
+    assert list(split_archive(local, "host-a", "host-b-0badf00d")) == ["database", "store"]
+    assert list(split_archive(half, "host-a", "host-b-0badf00d")) == ["store"]

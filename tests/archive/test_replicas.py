@@ -6,8 +6,6 @@ import sys
 import pytest
 
 from muster import Client, JobNotFound, Phase
-from orchestrator.health import split_archive
-from orchestrator.settings import Settings
 from tests.api.jobs import job
 from tests.support.endings import until_stopped
 from tests.support.service import ROOT, Replica
@@ -122,11 +120,3 @@ def test_a_job_of_the_first_release_is_archived_when_it_ends(
     assert (run.phase, run.submitter) == (Phase.SUCCEEDED, f"namespace:{client.namespace}")
     assert client.logs("a") == "before\nafter\n" and client.usage("queue")[0].cpu_hours > 0
     assert script in str(client.spec("a").to_json())
-
-
-def test_replicas_on_two_machines_need_an_archive_that_both_reach():
-    local, half = Settings(), Settings(MUSTER_DATABASE_URL="postgresql://db/muster")
-    assert split_archive(local, "host-a", "host-a-0badf00d") == {}
-    assert split_archive(local, "host-a", None) == {}
-    assert list(split_archive(local, "host-a", "host-b-0badf00d")) == ["database", "store"]
-    assert list(split_archive(half, "host-a", "host-b-0badf00d")) == ["store"]
