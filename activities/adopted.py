@@ -10,6 +10,13 @@ from collections.abc import Awaitable, Callable
 from temporalio import activity
 
 from activities.context import Context, heartbeating, not_yet
+from activities.devices.binder import (
+    DEVICE_PATIENCE_SECONDS,
+    DeviceBinder,
+    DeviceError,
+    grant_mark,
+    not_allocated,
+)
 from activities.payloads import AdoptedStepInput, Progress
 from activities.podgroups.offers import offer_suits
 from activities.pods.adopted import bind_pod, stop_pod
@@ -17,6 +24,7 @@ from activities.pods.volume_binder import (
     BIND_PATIENCE_SECONDS,
     VolumeBinder,
     VolumeError,
+    claims_of,
     not_bound,
 )
 from activities.validation.adopted_spec import AdoptedSpecReader
@@ -25,7 +33,7 @@ from muster.values.base import Json
 from scheduler.adoption.members import GangMembers, slot_of
 from scheduler.adoption.reconciler import AdoptedReconciler
 from scheduler.concurrency import map_concurrently
-from scheduler.core.model.plan import Slot
+from scheduler.core.model.plan import Place, Slot
 from scheduler.kube import kinds
 from scheduler.kube.errors import ApiError
 from scheduler.protocol import Step
@@ -184,29 +192,39 @@ class AdoptedSteps:
     async def _await_volumes(
         self, step_input: AdoptedStepInput, record: JobRecord
     ) -> Progress | None:
-        """Returns None once every volume claim is bound, and the pods can be.
+        """Returns None once every claim is bound or allocated, and the pods can be bound.
 
         It never waits, since the leader runs it for all lone pods. It asks to be called again.
         """
         seated = _seated(record, await self._current_members(step_input, record))
         placed: list[tuple[Json, Json]] = []
+        places: list[tuple[Json, Place]] = []
         for slot, pod in seated.items():
             place = None if pod.place else record.allocation.active.get(slot)
             if place and (node := self._nodes.get(f"/{place.node}")):
                 placed.append((pod.raw, node))
+                places.append((pod.raw, place))
         binder = VolumeBinder(self._context.kube, record.namespace, placed)
+        grant = grant_mark(record.key, record.adoption.seated_at)
+        devices = DeviceBinder(self._context, record.namespace, grant, places)
         waited = time.time() - record.adoption.seated_at
         try:
-            if not (pending := await binder.advance()):
+            if pending := await binder.advance():
+                if waited > BIND_PATIENCE_SECONDS:
+                    raise VolumeError(not_bound(pending, waited))
+            elif not (pending := await devices.advance()):
                 return None
-            if waited > BIND_PATIENCE_SECONDS:
-                raise VolumeError(not_bound(pending, waited))
-        except VolumeError as error:
+            elif waited > DEVICE_PATIENCE_SECONDS + BIND_PATIENCE_SECONDS * any(
+                any(claims_of(pod)) for pod, _ in places
+            ):
+                raise DeviceError(not_allocated(pending, waited))
+        except (VolumeError, DeviceError) as error:
+            reason = "DeviceUnavailable" if isinstance(error, DeviceError) else "VolumeUnavailable"
             cause = str(error)
 
             def give_up(reconciler: AdoptedReconciler, current: JobRecord) -> None:
                 if current.adoption.seats == record.adoption.seats:
-                    reconciler.set_back(set(seated), "VolumeUnavailable", cause)
+                    reconciler.set_back(set(seated), reason, cause)
 
             return await self._reconcile(step_input, record, give_up)
         progress = await self._reconcile(step_input, record)

@@ -262,9 +262,9 @@ class _Bind:
         return Setback(reason="ShapeCorrected", message=message)
 
     async def _pre_bind(self, record: JobRecord, pods: list[Json]) -> Setback | None:
-        """Wait for scheduling gates and volumes, so that the whole gang still starts together."""
+        """Wait for gates, volumes and devices, so that the whole gang still starts together."""
         waiting = [
-            (pod, record.allocation.active[slot_of(launch)].node)
+            (pod, record.allocation.active[slot_of(launch)])
             for launch, pod in zip(self._launches, pods, strict=True)
             if record.mode is Mode.MUSTER and not launch.deferred and needs_pre_bind(pod)
         ]

@@ -13,6 +13,7 @@ from orchestrator.controllers.archiver import Archiver
 from orchestrator.controllers.auditor import Auditor
 from orchestrator.controllers.autoscaler import NodeRequester
 from orchestrator.controllers.caller_watch import CallerWatch
+from orchestrator.controllers.claim_janitor import ClaimJanitor
 from orchestrator.controllers.janitor import Janitor
 from orchestrator.controllers.pod_janitor import PodJanitor
 from orchestrator.controllers.retention import Retention
@@ -65,6 +66,7 @@ async def lead(
         EventRecorder(kube, view, context.store),
         Janitor(context, waker, jobs.keeper, settings),
         PodJanitor(context, settings.force_delete_after),
+        ClaimJanitor(context),
     )
     duties: dict[str, Duty] = {type(part).__name__: part.run for part in parts}
     duties["Archiver"] = partial(archiver.lead, waker)

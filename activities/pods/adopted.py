@@ -7,6 +7,7 @@ from muster.values.base import Json
 from muster.values.pod_templates import pod_deadline
 from scheduler.adoption.members import seat_of
 from scheduler.adoption.spec import LSF_GPU_ALLOC, marks, uses_lsf
+from scheduler.core.model.claims import ASSIGNED_DEVICES, format_uses
 from scheduler.core.model.plan import Slot
 from scheduler.kube import kinds
 from scheduler.kube.client import KubeClient, version_of
@@ -25,6 +26,8 @@ async def bind_pod(kube: KubeClient, record: JobRecord, slot: Slot, pod: JobPod)
     annotations = {ADOPTED: f"{record.name}/{pod.uid}", SLOT: seat_of(slot)}
     if gpus or ASSIGNED_GPUS in marks(pod.raw):
         annotations[ASSIGNED_GPUS] = gpus
+    if pod.raw["spec"].get("resourceClaims"):
+        annotations[ASSIGNED_DEVICES] = format_uses(place.devices)
     in_lsf = record.adoption.lsf or uses_lsf(marks(pod.raw))
     if (gpus and in_lsf) or LSF_GPU_ALLOC in marks(pod.raw):
         annotations[LSF_GPU_ALLOC] = gpus

@@ -4,6 +4,7 @@ from activities.context import Context
 from muster.values.base import Json
 from scheduler.adoption.spec import LSF_GPU_ALLOC, marks, uses_lsf
 from scheduler.core import pod_requests
+from scheduler.core.model.claims import ASSIGNED_DEVICES, format_uses
 from scheduler.core.model.gpus import ASSIGNED, INVENTORY, NO_DEVICES, VISIBLE_DEVICES
 from scheduler.core.model.plan import Place
 from scheduler.kube import kinds
@@ -13,6 +14,9 @@ async def mask_gpus(context: Context, pod: Json, place: Place | None) -> None:
     """`place` is None if another scheduler will choose the node."""
     annotations = pod["metadata"]["annotations"]
     annotations.pop(ASSIGNED, None)
+    annotations.pop(ASSIGNED_DEVICES, None)
+    if place and place.devices:
+        annotations[ASSIGNED_DEVICES] = format_uses(place.devices)
     if place and place.gpus:
         devices = annotations[ASSIGNED] = ",".join(map(str, place.gpus))
         if uses_lsf(marks(pod)) or LSF_GPU_ALLOC in str(pod["spec"]):

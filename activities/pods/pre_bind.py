@@ -1,4 +1,4 @@
-"""What created pods wait for before any is bound: their scheduling gates, then their volumes."""
+"""What created pods wait for before any is bound: their scheduling gates, volumes and devices."""
 
 import asyncio
 from collections.abc import Awaitable, Callable, Sequence
@@ -6,6 +6,14 @@ from collections.abc import Awaitable, Callable, Sequence
 from temporalio import activity
 
 from activities.context import Context
+from activities.devices.binder import (
+    DEVICE_PATIENCE_SECONDS,
+    DeviceBinder,
+    DeviceError,
+    grant_mark,
+    has_claims,
+    not_allocated,
+)
 from activities.payloads import Setback
 from activities.pods.volume_binder import (
     BIND_PATIENCE_SECONDS,
@@ -18,6 +26,7 @@ from muster.values.base import Json
 from scheduler.concurrency import map_concurrently
 from scheduler.core.model.node import read_node
 from scheduler.core.model.node_affinity import read_constraints
+from scheduler.core.model.plan import Place
 from scheduler.kube import kinds
 from scheduler.records.record import JobRecord
 
@@ -27,26 +36,26 @@ _LONGEST_PAUSE = 2.0
 
 
 def needs_pre_bind(pod: Json) -> bool:
-    return bool(pod["spec"].get("schedulingGates")) or any(claims_of(pod))
+    return bool(pod["spec"].get("schedulingGates")) or any(claims_of(pod)) or has_claims(pod)
 
 
 class PreBind:
-    """Waits until a gang's scheduling gates are lifted and its volumes are bound."""
+    """Waits until a gang's scheduling gates are lifted, and its claims are bound or allocated."""
 
     def __init__(self, context: Context, record: JobRecord, withdrawn: Callable[[], bool]) -> None:
         self._context, self._namespace, self._withdrawn = context, record.namespace, withdrawn
+        self._grant = grant_mark(record.key, record.allocation.started_at)
         unhurried = activity.in_activity() and not activity.info().is_local
         self._patience = BIND_PATIENCE_SECONDS if unhurried else _LOCAL_PATIENCE
         self._deadline = asyncio.get_running_loop().time() + self._patience
 
-    async def obtain(self, placed: Sequence[tuple[Json, str]]) -> Setback | None:
-        """Takes pods with the names of their nodes."""
+    async def obtain(self, placed: Sequence[tuple[Json, Place]]) -> Setback | None:
         known, pods = self._context.view.objects[kinds.NODE], []
-        for pod, name in placed:
-            if (node := known.get(f"/{name}")) is None:
-                return Setback(reason="NodeUnsuitable", message=f"Node {name} is gone")
+        for pod, place in placed:
+            if (node := known.get(f"/{place.node}")) is None:
+                return Setback(reason="NodeUnsuitable", message=f"Node {place.node} is gone")
             pods.append((pod, node))
-        return await self._gates(pods) or await self._volumes(pods)
+        return await self._gates(pods) or await self._volumes(pods) or await self._devices(placed)
 
     async def _gates(self, pods: Sequence[tuple[Json, Json]]) -> Setback | None:
         gated = [(pod, node) for pod, node in pods if pod["spec"].get("schedulingGates")]
@@ -83,6 +92,18 @@ class PreBind:
         if not unbound:
             return None
         return Setback(reason="VolumeNotBound", message=not_bound(unbound, self._patience))
+
+    async def _devices(self, placed: Sequence[tuple[Json, Place]]) -> Setback | None:
+        binder = DeviceBinder(self._context, self._namespace, self._grant, placed)
+        now = asyncio.get_running_loop().time()
+        self._deadline = min(self._deadline, now + DEVICE_PATIENCE_SECONDS)
+        try:
+            if not (obstacle := await self._until_none(binder.advance)):
+                return None
+            message = not_allocated(obstacle, max(0, self._deadline - now))
+        except DeviceError as error:
+            message = str(error)
+        return Setback(reason="DeviceUnavailable", message=message)
 
     async def _until_none(self, obstacle: Callable[[], Awaitable[str | None]]) -> str | None:
         pause, clock = 0.05, asyncio.get_running_loop().time

@@ -8,6 +8,7 @@ from cachetools import TTLCache
 from tenacity import retry, retry_if_exception, stop_after_attempt, wait_fixed
 
 from activities.context import Context
+from activities.devices.checks import check_resource_claims
 from activities.payloads import Launch
 from activities.pods.companions import check_names_are_free
 from activities.pods.members import rendered_pod, template_of
@@ -89,6 +90,8 @@ class JobValidator:
         gang = scheduling_view(job.model_copy(update={"tasks": tasks}))
         await self._check_policy(gang)
         await check_names_are_free(self._context.kube, job)
+        if mode is Mode.MUSTER:
+            await check_resource_claims(self._context, gang)
         limits = self._context.tenancy.run_limits(job.namespace)
         if mode is not Mode.NATIVE:
             gang, its_own = await self._in_its_queue(gang, mode)

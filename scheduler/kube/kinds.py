@@ -11,7 +11,7 @@ class Kind(NamedTuple):
     name: str
     plural: str
     custom: bool = False
-    """Defined by a CRD, so a cluster may lack it."""
+    """Defined by a CRD, or new in Kubernetes, so a cluster may lack it."""
 
     def path(self, namespace: str | None = None, name: str | None = None, sub: str = "") -> str:
         parts = ["apis" if "/" in self.api_version else "api", self.api_version]
@@ -48,6 +48,16 @@ LEASE = Kind("coordination.k8s.io/v1", "Lease", "leases")
 NETWORK_POLICY = Kind("networking.k8s.io/v1", "NetworkPolicy", "networkpolicies")
 PRIORITY_CLASS = Kind("scheduling.k8s.io/v1", "PriorityClass", "priorityclasses")
 STORAGE_CLASS = Kind("storage.k8s.io/v1", "StorageClass", "storageclasses")
+CSI_DRIVER = Kind("storage.k8s.io/v1", "CSIDriver", "csidrivers")
+CSI_NODE = Kind("storage.k8s.io/v1", "CSINode", "csinodes")
+STORAGE_CAPACITY = Kind("storage.k8s.io/v1", "CSIStorageCapacity", "csistoragecapacities")
+DEVICE_CLASS = Kind("resource.k8s.io/v1", "DeviceClass", "deviceclasses", custom=True)
+RESOURCE_SLICE = Kind("resource.k8s.io/v1", "ResourceSlice", "resourceslices", custom=True)
+RESOURCE_CLAIM = Kind("resource.k8s.io/v1", "ResourceClaim", "resourceclaims", custom=True)
+CLAIM_TEMPLATE = Kind(
+    "resource.k8s.io/v1", "ResourceClaimTemplate", "resourceclaimtemplates", custom=True
+)
+HYPER_NODE = Kind("topology.volcano.sh/v1alpha1", "HyperNode", "hypernodes", custom=True)
 ROLE_BINDING = Kind("rbac.authorization.k8s.io/v1", "RoleBinding", "rolebindings")
 ACCESS_REVIEW = Kind("authorization.k8s.io/v1", "SubjectAccessReview", "subjectaccessreviews")
 POD_GROUP = Kind("scheduling.volcano.sh/v1beta1", "PodGroup", "podgroups", custom=True)

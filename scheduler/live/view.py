@@ -46,6 +46,14 @@ CORE_KINDS = (
     kinds.VOLUME,
     kinds.VOLUME_CLAIM,
     kinds.STORAGE_CLASS,
+    kinds.CSI_DRIVER,
+    kinds.CSI_NODE,
+    kinds.STORAGE_CAPACITY,
+    kinds.DEVICE_CLASS,
+    kinds.RESOURCE_SLICE,
+    kinds.RESOURCE_CLAIM,
+    kinds.CLAIM_TEMPLATE,
+    kinds.HYPER_NODE,
 )
 _MOST_VANISHED = 2048
 

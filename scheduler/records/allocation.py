@@ -8,19 +8,21 @@ from pydantic import ConfigDict, Field, PlainSerializer, PlainValidator
 from muster.manifests.parsing.limits import MAX_ELEMENTS
 from muster.values.base import Model
 from scheduler.core.model.gpus import MOST_GPUS
-from scheduler.core.model.plan import Members, Place, Slot
+from scheduler.core.model.plan import DeviceUse, Members, Place, Slot
 from scheduler.protocol import Slots, StopOrder
 
 
 def _encode(members: Members) -> dict[str, list[list[Any]]]:
-    """By task, runs of `[first slot, count, node, GPU...]`."""
+    """By task, runs of `[first slot, count, node, GPU..., claimed device...]`."""
     runs: dict[str, list[list[Any]]] = {}
     previous = None
     for slot, place in sorted(members.items()):
         if previous == (slot.task, slot.number - 1, place):
             runs[slot.task][-1][1] += 1
         else:
-            runs.setdefault(slot.task, []).append([slot.number, 1, place.node, *place.gpus])
+            runs.setdefault(slot.task, []).append(
+                [slot.number, 1, place.node, *place.gpus, *map(list, place.devices)]
+            )
         previous = slot.task, slot.number, place
     return runs
 
@@ -30,11 +32,12 @@ def _decode(runs: dict[Any, Any]) -> dict[Slot, Place]:
         return runs
     members: dict[Slot, Place] = {}
     for task, task_runs in runs.items():
-        for first, count, node, *gpus in task_runs:
+        for first, count, node, *rest in task_runs:
+            gpus = [each for each in rest if not isinstance(each, list)]
             devices = all(isinstance(gpu, int) and 0 <= gpu < MOST_GPUS for gpu in gpus)
             if not (devices and isinstance(node, str) and len(members) + count <= MAX_ELEMENTS):
                 raise ValueError("is not a run of slots on a node")
-            place = Place(node, tuple(gpus))
+            place = Place(node, tuple(gpus), tuple(map(DeviceUse.of, rest[len(gpus) :])))
             members |= {Slot(task, number): place for number in range(first, first + count)}
     return members
 

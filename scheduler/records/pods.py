@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from muster.manifests.readers.podgroup import GROUP_KEYS
 from muster.values.base import Json
 from muster.values.quantity import parse_quantity
+from scheduler.core.model.claims import read_uses
 from scheduler.core.model.disruption import PodHealth, read_health
 from scheduler.core.model.gpus import read_assigned
 from scheduler.core.model.plan import Place, Slot
@@ -176,6 +177,7 @@ def _read(pod: Json, group: str, group_uid: str, round_number: int, slot: Slot) 
     status, node = pod.get("status") or {}, pod["spec"].get("nodeName")
     conditions = {condition["type"]: condition for condition in status.get("conditions") or ()}
     gpus = read_assigned(annotations)
+    devices = read_uses(annotations) if pod["spec"].get("resourceClaims") else ()
     fate, problem = _fate(pod, conditions)
     return JobPod(
         name=metadata["name"],
@@ -184,7 +186,7 @@ def _read(pod: Json, group: str, group_uid: str, round_number: int, slot: Slot) 
         group_uid=group_uid,
         round=round_number,
         slot=slot,
-        place=Place(node, gpus) if node else None,
+        place=Place(node, gpus, devices) if node else None,
         fate=fate,
         alive=status.get("phase") not in ("Succeeded", "Failed"),
         deleting="deletionTimestamp" in metadata,

@@ -10,6 +10,7 @@ from muster.errors import InvalidJob
 from muster.models.job import Job
 from muster.values.base import Spec
 from scheduler.core import Members, Place, Slot, Standing
+from scheduler.core.model.plan import DeviceUse
 from scheduler.core.model.resources import PodSize
 
 ANNOTATION = "muster.sh/sim-state"
@@ -25,6 +26,7 @@ class Pods(Spec):
     node: str
     count: int = Field(default=1, ge=1)
     gpus: tuple[int, ...] = ()
+    devices: tuple[DeviceUse, ...] = ()
     size: tuple[_Amount, _Amount, _Amount, _Amount] | None = Field(
         default=None, description="If resized: requests, then limits, in millicores and bytes."
     )
@@ -53,7 +55,14 @@ class HeadStart(Spec):
             ran=round(max(0.0, ran), 3),
             saved=round(max(0.0, saved), 3),
             running=[
-                Pods(task=task, node=place.node, count=count, gpus=place.gpus, size=size)
+                Pods(
+                    task=task,
+                    node=place.node,
+                    count=count,
+                    gpus=place.gpus,
+                    devices=place.devices,
+                    size=size,
+                )
                 for (task, place, size), count in counts.items()
             ],
             preemptions=standing.preemptions,
@@ -62,7 +71,7 @@ class HeadStart(Spec):
 
     @property
     def members(self) -> Members:
-        return {slot: Place(pods.node, pods.gpus) for slot, pods in self._slots()}
+        return {slot: Place(pods.node, pods.gpus, pods.devices) for slot, pods in self._slots()}
 
     @property
     def resized(self) -> dict[Slot, PodSize]:

@@ -3,6 +3,7 @@
 import math
 from collections import Counter
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 
 from pydantic import ValidationError
@@ -12,7 +13,8 @@ from muster.models.job import Job
 from muster.values.base import Json
 from muster.values.duration import parse_duration
 from scheduler.core import Gang, gang_of
-from scheduler.core.model.gang import NOBODY
+from scheduler.core.model.gang import MALFORMED, NOBODY
+from scheduler.core.placement import DeviceCatalog
 from scheduler.settings import CoreSettings
 from scheduler.simulator.head_start import HeadStart, first_problem, head_start_of
 
@@ -68,6 +70,7 @@ def workload_of(jobs: Sequence[Job], objects: Sequence[Json]) -> Workload:
     """Raises `InvalidJob` for a bad annotation, or a constraint that the core cannot evaluate."""
     workload = Workload(list(objects))
     uses = Counter(job.name for job in jobs)
+    catalog = _device_catalog(objects)
     for job in jobs:
         try:
             submit, runtime = _seconds(job, "submit", 0.0), _seconds(job, "runtime", math.inf)
@@ -76,6 +79,7 @@ def workload_of(jobs: Sequence[Job], objects: Sequence[Json]) -> Workload:
             gang, head_start = gang_of(job, user), head_start_of(job)
         except InvalidJob as error:
             raise InvalidJob(f"job {job.key}: {error}") from error
+        gang = catalog.resolve(gang)  # So that the results count the devices of its claims.
         name = job.name if uses[job.name] == 1 else job.key
         submission = Submission(name, job, gang, submit, runtime, head_start, every)
         workload.submissions.append(submission)
@@ -93,6 +97,15 @@ def workload_of(jobs: Sequence[Job], objects: Sequence[Json]) -> Workload:
             f"job {job.key}: {setting} is not simulated" for setting in ignored if ignored[setting]
         ]
     return workload
+
+
+def _device_catalog(objects: Sequence[Json]) -> DeviceCatalog:
+    catalog = DeviceCatalog(())
+    for obj in objects:
+        with suppress(*MALFORMED):  # The simulation reports it.
+            if obj["kind"] in DeviceCatalog.KINDS:
+                catalog.put(obj, present=True)
+    return catalog
 
 
 def _seconds(job: Job, name: str, default: float) -> float:

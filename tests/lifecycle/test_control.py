@@ -6,6 +6,7 @@ import pytest
 from temporalio.client import WorkflowUpdateFailedError
 from temporalio.exceptions import CancelledError
 
+from tests.placement.builders import apart, term
 from tests.support.batch import FOREVER, job, story, task
 from tests.support.waiting import wait_for
 
@@ -129,7 +130,7 @@ def test_a_finished_job_is_removed_after_its_ttl(batch, kube):
 
 
 def test_bad_input_fails_at_once_names_its_cause_and_leaves_nothing(batch):
-    spread = {"resourceClaims": [{"name": "gpu", "resourceClaimName": "gpu"}]}
+    by_index = {"affinity": apart(term(**{"muster.sh/index": "0"}))}
     huge = task("x" * 600_000)
     cases = {
         "text": ("just text", "mapping"),
@@ -141,7 +142,7 @@ def test_bad_input_fails_at_once_names_its_cause_and_leaves_nothing(batch):
         "namespace": (job("bad", namespace="nowhere"), "nowhere"),
         "profile": (job("bad", profile="nowhere"), "nowhere"),
         "account": (job("bad", task(spec={"serviceAccountName": "nobody"})), "nobody"),
-        "constraint": (job("bad", task(spec=spread)), "resourceClaims"),
+        "constraint": (job("bad", task(replicas=2, spec=by_index)), "muster.sh/index"),
         "large": (job("bad", huge), "512"),
     }
     for alias, (document, _) in cases.items():

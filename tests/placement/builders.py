@@ -101,3 +101,24 @@ def places(scheduler, name):
     """A job's places, in the order of its slots."""
     members = scheduler.standing(f"default/{name}").members
     return [members[slot] for slot in sorted(members)]
+
+
+def csi_driver(name):
+    return core.manifest("storage.k8s.io/v1", "CSIDriver", name, spec={"storageCapacity": True})
+
+
+def csi_node(name, driver, limit):
+    drivers = [{"name": driver, "nodeID": name, "allocatable": {"count": limit}}]
+    return core.manifest("storage.k8s.io/v1", "CSINode", name, spec={"drivers": drivers})
+
+
+def storage_capacity(on, storage, size, namespace="default"):
+    fields = {"storageClassName": storage, "nodeTopology": {"matchLabels": {HOST: on}}}
+    kind = "CSIStorageCapacity"
+    return core.manifest("storage.k8s.io/v1", kind, on, namespace, capacity=size, **fields)
+
+
+def hypernode(name, tier, kind, *selectors, **spec):
+    members = [{"type": kind, "selector": selector} for selector in selectors]
+    spec |= {"tier": tier, "members": members}
+    return core.manifest("topology.volcano.sh/v1alpha1", "HyperNode", name, spec=spec)

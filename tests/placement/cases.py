@@ -1,5 +1,6 @@
 """Seeded random clusters and pods, as manifests that the API server accepts."""
 
+from tests.core.builders import manifest
 from tests.placement import builders as build
 from tests.placement.builders import HOST, PREFERRED, REQUIRED
 
@@ -8,6 +9,7 @@ KEYS = (HOST, ZONE, "rack")
 APPS = ("web", "db", "cache")
 NAMESPACES = {"red": "x", "blue": "y"}
 """With each one's `team` label."""
+NAMESPACE = "red"
 TAINTS = [("gpu", "NoSchedule"), ("old", "NoExecute"), ("slow", "PreferNoSchedule")]
 
 
@@ -177,3 +179,31 @@ def some_storage(random, pod, node_names):
             claim["metadata"]["annotations"] = selected
         return [build.storage_class(name, "example.com", allowedTopologies=zones), claim]
     return random.choice([[], [build.storage_class(name, volumeBindingMode="Immediate"), claim]])
+
+
+def plain_pod(name, **spec):
+    containers = [{"name": "main", "image": "none"}]
+    return manifest("v1", "Pod", name, NAMESPACE, spec={"containers": containers, **spec})
+
+
+def some_csi_cluster(random):
+    """Returns the nodes' names, the objects, and pods with claims of one CSI driver."""
+    names, driver = [f"n{number}" for number in range(3)], "example.com"
+    objects = [build.node(name) for name in names]
+    objects += [build.storage_class("csi", driver), build.csi_driver(driver)]
+    claims = [f"data-{number}" for number in range(10)]
+    for name in claims[:6]:
+        bound = build.claim(name, "csi", NAMESPACE, volumeName=name)
+        bound["metadata"]["annotations"] = {"pv.kubernetes.io/bind-completed": "yes"}
+        objects += [build.volume(name, "csi"), bound]
+    sizes = ["1Gi", "5Gi", "20Gi"]
+    objects += [build.claim(n, "csi", NAMESPACE, size=random.choice(sizes)) for n in claims[6:]]
+    for name in names:
+        objects.append(build.csi_node(name, driver, random.choice([1, 2, 3, 4, None])))
+        if random.random() < 0.8:
+            objects.append(build.storage_capacity(name, "csi", random.choice(sizes), NAMESPACE))
+        for number in range(random.randint(0, 2)):
+            volumes = build.mounts(*random.sample(claims[:6], random.randint(1, 2)))
+            objects.append(plain_pod(f"{name}-{number}", nodeName=name, volumes=volumes))
+    wanted = [build.mounts(*random.sample(claims, random.randint(1, 3))) for _ in range(30)]
+    return names, objects, [plain_pod(f"pod-{n}", volumes=each) for n, each in enumerate(wanted)]

@@ -14,7 +14,7 @@ import pytest
 from muster.models.job import Job
 from orchestrator.sandbox import Sandbox
 from scheduler.core import Place, Scheduler, Slot, Standing, gang_of
-from tests.placement import cases
+from tests.placement import cases, dra
 from tests.support.stack import Kube
 from tests.support.waiting import wait_for
 
@@ -43,6 +43,9 @@ class Peer:
 
     def create(self, manifest):
         made = self.kube.create(manifest)
+        if manifest["kind"] == "ResourceClaim" and "status" in manifest:
+            where = made["kind"], made["metadata"]["name"], {"status": manifest["status"]}
+            made = self.kube.patch(*where, made["metadata"]["namespace"], subresource="status")
         if manifest["kind"] == "PersistentVolume":
             status = {"status": {"phase": "Available"}}
             made = self.kube.patch(
@@ -66,7 +69,10 @@ class Peer:
         for namespace in cases.NAMESPACES:
             self.kube.delete("Pod", namespace=namespace, grace=0)
             self.kube.delete("PersistentVolumeClaim", namespace=namespace)
-        for kind in ("Node", "PersistentVolume", "StorageClass"):
+            for kind in ("ResourceClaim", "CSIStorageCapacity"):
+                self.kube.delete(kind, namespace=namespace)
+        published = "ResourceSlice", "DeviceClass", "CSINode", "CSIDriver"
+        for kind in ("Node", "PersistentVolume", "StorageClass", *published):
             self.kube.delete(kind)
 
 
@@ -172,3 +178,44 @@ def test_the_core_and_kube_scheduler_pass_the_same_nodes(peer, seeds):
     print(f"{sum(placed)} of {len(placed)} pods could be placed")
     assert not disagreements
     assert 0.25 < sum(placed) / len(placed) < 0.85, "the cases no longer test both outcomes"
+
+
+def compare(peer, seeds, some_cluster):
+    """Returns, for each pod, whether it fits."""
+    placed, disagreements = [], []
+    for seed in seeds:
+        peer.clear()
+        names, objects, pods = some_cluster(Random(seed))
+        core = Scheduler()
+        assert not any(core.apply(peer.create(obj)) for obj in objects)
+        for pod, theirs in zip(pods, peer.verdicts([*map(peer.create, pods)]), strict=True):
+            ours = set()
+            for name in names:
+                task = {"template": {"spec": pod["spec"]}}
+                job = Job(name="a", namespace=cases.NAMESPACE, tasks=[task], candidateNodes=[name])
+                core.set_job(gang_of(job), Standing(0))
+                for decision in core.schedule(0).decisions:
+                    assert core.confirm(job.key, decision.members) is None
+                    ours.add(name)
+                assert core.explain(job.key, 0).message
+                core.remove_job(job.key)
+            placed.append(bool(theirs))
+            if ours != theirs:
+                disagreements.append((seed, pod["metadata"]["name"], ours, theirs))
+    print(f"{sum(placed)} of {len(placed)} pods could be placed")
+    assert not disagreements
+    assert 0.25 < sum(placed) / len(placed) < 0.9, "the cases no longer test both outcomes"
+
+
+@pytest.mark.parametrize(
+    "seeds",
+    [range(1), pytest.param(range(1, 11), marks=[pytest.mark.long, pytest.mark.timeout(1500)])],
+    ids=["50 claiming pods", "500 claiming pods"],
+)
+def test_they_agree_on_the_nodes_that_have_devices_for_claims(peer, seeds):
+    compare(peer, seeds, dra.some_cluster)
+
+
+@pytest.mark.long
+def test_they_agree_on_csi_volume_limits_and_capacity(peer):
+    compare(peer, range(5), cases.some_csi_cluster)

@@ -10,6 +10,7 @@ from temporalio.common import WorkflowIDReusePolicy
 from temporalio.exceptions import WorkflowAlreadyStartedError
 from temporalio.service import RPCError, RPCStatusCode
 
+from tests.placement.dra import from_template
 from tests.reliability.rig import CAPPED_QUEUE
 from tests.reliability.watcher import FOREVER
 from tests.upgrade.replay import replay
@@ -108,6 +109,10 @@ def tell(kind, name, watcher, size=2, seconds=0.2, cpus=1, **fields):
             return story(capped, job={"queue": CAPPED_QUEUE})
         case "ssh":
             return story(task(), job={"plugins": {"ssh": [], "svc": []}})
+        case "claimed":
+            claiming = task()
+            claiming["template"]["spec"]["resourceClaims"] = from_template("one")
+            return story(claiming)
         case "retried":
             first_fails = task(exit_code="MUSTER_ATTEMPT == 1 && MUSTER_INDEX == 0")
             return story(first_fails, job={"maxRetry": 1}, retries=1)

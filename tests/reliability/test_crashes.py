@@ -8,10 +8,13 @@ serves every job that is held at the time.
 import itertools
 import time
 from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
 from datetime import timedelta
+from threading import Event
 
 import pytest
 
+from tests.placement import dra
 from tests.reliability.proxy import Hold
 from tests.reliability.stories import tell
 from tests.reliability.watcher import FOREVER
@@ -184,6 +187,38 @@ def test_a_crash_at_each_write_that_starts_and_ends_a_gang(rig, batch):
 
     crashed = crash_everywhere(rig, batch, ["plain"], by_workflow)
     assert crashed >= {"create PodGroup", "create pod main-1", "bind pod main-0"}
+
+
+@pytest.mark.long
+@pytest.mark.timeout(1200)
+def test_a_crash_at_each_write_that_allocates_devices(rig, batch):
+    kube = rig.kube
+    kube.create(dra.device_class())
+    kube.create(dra.template("one", dra.request(), namespace=batch.namespace))
+    for node in rig.sandbox.nodes:
+        kube.create(dra.gpus(node.name, *"aaaaaaaa"))
+    doubled = set()
+
+    def held():
+        claims = kube.list("ResourceClaim", batch.namespace)
+        return Counter(device for claim in claims for device in dra.devices_of(claim))
+
+    def look(done):
+        while not done.wait(0.2):
+            doubled.update(device for device, claims in held().items() if claims > 1)
+
+    with ThreadPoolExecutor(1) as pool:
+        looking = pool.submit(look, done := Event())
+        try:
+            crashed = crash_everywhere(
+                rig, batch, ["claimed"], lambda e: "claim" in e or "bind" in e
+            )
+        finally:
+            done.set()
+        looking.result()
+    assert crashed >= {f"{verb} claim main-{n}" for verb in ("mark", "allocate") for n in (0, 1)}
+    assert not doubled
+    wait_for(lambda: not held())
 
 
 @pytest.mark.long

@@ -6,6 +6,7 @@ import re
 # Jobs in these tests have no hyphen in their names, so an object's name starts with its job's.
 _PATH = re.compile(r"/namespaces/[^/]+/(?P<plural>\w+)(/(?P<name>[^/]+))?(/(?P<sub>\w+))?$")
 _KINDS = {"podgroups": "PodGroup", "pods": "pod", "services": "Service", "secrets": "Secret"}
+_KINDS |= {"resourceclaims": "claim"}
 DECISIONS = ("offer", "hold", "evict")
 
 
@@ -17,6 +18,11 @@ def side_effect(call):
     job, _, member = (match["name"] or call.body["metadata"]["name"]).partition("-")
     if call.method == "PATCH" and match["plural"] == "podgroups":
         return job, _record_change(call.body["metadata"].get("annotations", {}))
+    if match["plural"] == "resourceclaims":  # Named after its pod, with a random ending.
+        return (
+            job,
+            f"{'allocate' if match['sub'] else 'mark'} claim {'-'.join(member.split('-')[:2])}",
+        )
     verb = {"POST": "create", "PATCH": "ungate", "DELETE": "delete"}[call.method]
     return job, f"{'bind' if match['sub'] else verb} {_KINDS[match['plural']]} {member}".strip()
 

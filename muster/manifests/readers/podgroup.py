@@ -32,11 +32,10 @@ class NetworkTopology(Spec):
     highest_tier_name: str | None = None
 
     def read(self, path: str) -> Topology:
-        if self.highest_tier_name:
-            raise FieldError(f"{path}.highestTierName", "is not supported; use highestTierAllowed")
-        if self.mode == "hard":
-            return Topology(required=self.highest_tier_allowed)
-        return Topology(preferred=self.highest_tier_allowed)
+        if self.highest_tier_name and self.highest_tier_allowed != 1:
+            raise FieldError(f"{path}.highestTierName", "cannot go with highestTierAllowed")
+        level = self.highest_tier_name or self.highest_tier_allowed
+        return Topology(required=level) if self.mode == "hard" else Topology(preferred=level)
 
 
 class GroupSpec(Spec):

@@ -42,6 +42,19 @@ _FIELDS = {
         *(f"spec.{name}" for name in (*_VOLUME, "resources", "selector", "volumeName")),
         "status.phase",
     ),
+    "CSIDriver": ("spec.storageCapacity",),
+    "CSIStorageCapacity": ("storageClassName", "nodeTopology", "capacity", "maximumVolumeSize"),
+    # Not their `config`, which is the driver's business and may be private.
+    "DeviceClass": ("spec.selectors",),
+    "ResourceClaimTemplate": ("spec.spec.devices.requests", "spec.spec.devices.constraints"),
+    "ResourceClaim": (
+        "metadata.finalizers",
+        "spec.devices.requests",
+        "spec.devices.constraints",
+        "status.allocation.devices.results",
+        "status.allocation.nodeSelector",
+        "status.reservedFor",
+    ),
     "Pod": (
         "spec.priorityClassName",
         "spec.activeDeadlineSeconds",

@@ -1,4 +1,4 @@
-"""`muster queues` and `muster nodes`."""
+"""`muster queues`, `muster nodes` and `muster gpus`."""
 
 from collections.abc import Mapping
 
@@ -9,6 +9,7 @@ from orchestrator.cli.terminal import Styled, print_json, print_table, print_war
 
 _UNREMARKABLE = ("pods", "ephemeral-storage")
 _JOBS_SHOWN = 3
+_DEVICES = ("deviceclass/", "nvidia.com/mig-")
 
 
 def queues(output: Output = Format.TEXT) -> None:
@@ -105,6 +106,37 @@ def nodes(output: Output = Format.TEXT) -> None:
         for node in found
     ]
     print_table(("NAME", "STATE", *map(str.upper, resources), "TAINTS", "JOBS"), rows)
+
+
+def gpus(output: Output = Format.TEXT) -> None:
+    """List each node's GPUs and other claimed devices, with how many are in use."""
+    with connect() as client:
+        found = client.nodes()
+    kinds = [
+        (node, resource, parse_quantity(amount), parse_quantity(node.allocated.get(resource, "0")))
+        for node in found
+        for resource, amount in node.allocatable.items()
+        if (resource.endswith("/gpu") or resource.startswith(_DEVICES)) and parse_quantity(amount)
+    ]
+    if output is Format.JSON:
+        print_json(
+            [
+                {
+                    "node": node.name,
+                    "resource": name,
+                    "total": int(total),
+                    "used": float(used),
+                    "jobs": node.jobs,
+                }
+                for node, name, total, used in kinds
+            ]
+        )
+        return
+    rows = [
+        (node.name, _node_state(node), name, int(total), f"{float(used):g}", _some(node.jobs))
+        for node, name, total, used in kinds
+    ]
+    print_table(("NODE", "STATE", "RESOURCE", "TOTAL", "USED", "JOBS ON NODE"), rows)
 
 
 def _queue_name(queue: QueueReport) -> str:

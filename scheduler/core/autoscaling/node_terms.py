@@ -22,7 +22,7 @@ def node_terms(
     There are none if only named nodes will do, or if the pod needs devices that an autoscaler
     knows nothing of.
     """
-    if shape.constraints.node_name or shape.gpus:
+    if shape.constraints.node_name or shape.gpus or shape.devices:
         return ()
     choices: list[list[Selector]] = [[shape.constraints.selector]]
     for affinity in _affinities(cluster, shape):

@@ -78,6 +78,9 @@ class SchedulerCache:
         self._refile = False
         self._charged_by_node: dict[str, Entry] = {}
         self._nodes_version = 0
+        self._claiming: dict[str, Entry] = {}
+        """Jobs with resource claims, whose shapes follow the objects that they name."""
+        self._claims_version = 0
 
     def put(self, obj: Json, *, present: bool) -> None:
         kind = obj["kind"]
@@ -96,6 +99,11 @@ class SchedulerCache:
 
     def refresh(self) -> None:
         """File and charge every job under the present policies and nodes, if those have changed."""
+        if self._claims_version != self.cluster.claims_version:
+            self._claims_version = self.cluster.claims_version
+            for job in list(self._claiming.values()):
+                self.set_job(job.gang, job.standing)
+        self.cluster.refresh()
         for key in self.cluster.take_stale():
             if (job := self.jobs[key]).want:
                 self._replace(job, job.gang, job.standing)
@@ -115,6 +123,8 @@ class SchedulerCache:
 
     def set_job(self, gang: Gang, standing: Standing) -> Entry:
         old = self.jobs.get(gang.key)
+        if gang.has_claims:
+            gang = self.cluster.resolve(gang)
         if old is not None and old.standing == standing and old.gang == gang:
             # Only its pods' health can differ, and nothing that is kept depends on that.
             self._note_health(gang, old.standing, standing)
@@ -245,6 +255,8 @@ class SchedulerCache:
             self.leaving[job.key] = job
         if (job.running or job.leaving) and depends_on_nodes(job):
             self._charged_by_node[job.key] = job
+        if job.gang.has_claims:
+            self._claiming[job.key] = job
         if standing.preemptions or standing.pods_exist:
             self.expected[job.key] = job
         if standing.scale_up and self.config.autoscaling:
@@ -266,7 +278,7 @@ class SchedulerCache:
         self._charged_by_node.pop(job.key, None)
         if self.scale_ups.jobs:
             self.scale_ups.jobs.pop(job.key, None)
-        for index in (self.leaving, self.holding, self.stranded, self.expected):
+        for index in (self.leaving, self.holding, self.stranded, self.expected, self._claiming):
             index.pop(job.key, None)
 
     def _recharge(

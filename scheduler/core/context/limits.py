@@ -105,6 +105,9 @@ def applied(
     varies = job.gang.exclusive or (
         ANY_GPU in limit.left and any(cache.cluster.cost_varies(t.shape) for t in job.gang.tasks)
     )
+    if job.gang.has_claims:  # As with alternatives, or with a claim that its pods share.
+        needs = (task.shape.devices for task in job.gang.tasks)
+        varies |= any(need and not need.uncertain.isdisjoint(limit.left) for need in needs)
     yield limit._replace(region=region) if varies else limit
 
 

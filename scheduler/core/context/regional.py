@@ -97,7 +97,10 @@ def _pods(
         cost = kept(cluster, [(task, [place])], ())
         if not _beyond(cost, left):
             left = {name: amount - cost.get(name, 0) for name, amount in left.items()}
-            allowed[place.node] = plus(allowed.get(place.node, {}), task.shape.amounts)
+            own = task.shape.amounts | (
+                cluster.amounts(task.shape, [place]) if place.devices else {}
+            )
+            allowed[place.node] = plus(allowed.get(place.node, {}), own)
     yield cluster.regions.confined(capacity, region, limit.left, allowed)
 
 

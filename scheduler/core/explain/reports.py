@@ -122,6 +122,7 @@ def node_reports(cache: SchedulerCache) -> list[NodeReport]:
     for job in (*cache.running, *cache.leaving.values()):
         for place in (*job.standing.members.values(), *job.standing.leaving.values()):
             jobs[place.node].add(job.key)
+    cache.refresh()
     reports = cache.cluster.reports()
     for report in reports:
         report.jobs = sorted(jobs.get(report.name, ()))

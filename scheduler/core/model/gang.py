@@ -111,6 +111,8 @@ class Gang:
     in_turn: bool
     """Each slot runs separate pieces of work, one after another, as in a sweep."""
     submitter: str
+    has_claims: bool = False
+    """Some task has resource claims."""
 
     def labels_of(self, task: GangTask) -> Labels:
         return member_labels(self.namespace, self.name, task.name, task.labels)
@@ -142,6 +144,7 @@ def gang_of(job: Job, submitter: str = NOBODY) -> Gang:
         exclusive=bool(job.exclusive),
         in_turn=_runs_in_turn(job),
         submitter=submitter,
+        has_claims=any(task.shape.devices for task in tasks),
     )
 
 

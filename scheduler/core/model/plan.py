@@ -18,12 +18,36 @@ class Slot(NamedTuple):
     number: int
 
 
+class DeviceUse(NamedTuple):
+    """One device, given to a request of a resource claim."""
+
+    claim: str
+    """Its name in the pod's spec or, for a claim that pods share, its `namespace/name`."""
+    request: str
+    device_class: str
+    pool: str
+    """`driver/pool`."""
+    device: str
+
+    @property
+    def shared(self) -> bool:
+        return "/" in self.claim
+
+    @classmethod
+    def of(cls, stored: object) -> "DeviceUse":
+        """From a JSON list. Raises ValueError."""
+        if not (isinstance(stored, list) and list(map(type, stored)) == [str] * len(cls._fields)):
+            raise ValueError("is not a device of a claim")
+        return cls(*stored)
+
+
 class Place(NamedTuple):
-    """Where one pod goes: a node, and perhaps some of its GPUs."""
+    """Where one pod goes: a node, and perhaps some GPUs or other devices."""
 
     node: str
     gpus: tuple[int, ...] = ()
     """Indexes into the node's `muster.sh/gpus`, for devices that Muster assigns itself."""
+    devices: tuple[DeviceUse, ...] = ()
 
 
 Members = Mapping[Slot, Place]

@@ -5,11 +5,11 @@ from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from typing import NamedTuple
 
-from muster.errors import InvalidJob
 from muster.models import controls
 from muster.models.job import Job, Task
 from muster.values.base import Json
 from scheduler.core.model import gpus, pod_affinity
+from scheduler.core.model.claims import DeviceNeed, read_claim_refs
 from scheduler.core.model.gpus import GpuNeed
 from scheduler.core.model.node_affinity import Constraints, read_constraints
 from scheduler.core.model.pod_affinity import JOB_LABEL, NAMESPACE, InterPodRules, Labels
@@ -60,6 +60,17 @@ class PodShape:
     partition: tuple[int, TopologyConstraint] | None = None
     unmasked: bool = False
     """Nothing would hide from it the GPUs that are not its own."""
+    devices: DeviceNeed | None = None
+
+    @cached_property
+    def itemized(self) -> bool:
+        """Whether it takes more of a node than amounts."""
+        return bool(self.gpus or self.exclusive or self.volumes or self.devices)
+
+    @cached_property
+    def entangled(self) -> bool:
+        """Whether its own rules make pods on other nodes bear on where it may go."""
+        return bool(self.inter_pod or self.volumes or (self.devices and self.devices.shared))
 
     @cached_property
     def amounts(self) -> Amounts:
@@ -77,7 +88,9 @@ class PodShape:
 
     @cached_property
     def _hash(self) -> int:
-        return hash((self.requests, self.constraints, self.gpus, self.inter_pod, self.volumes))
+        return hash(
+            (self.requests, self.constraints, self.gpus, self.inter_pod, self.volumes, self.devices)
+        )
 
     def __hash__(self) -> int:
         return self._hash
@@ -92,12 +105,7 @@ class Rules(NamedTuple):
 
 def shape_of(job: Job, task: Task) -> PodShape:
     spec, metadata = task.template.get("spec") or {}, task.template.get("metadata") or {}
-    if spec.get("resourceClaims"):
-        raise InvalidJob(
-            "Muster does not allocate dynamic resource claims; "
-            f"request an extended resource, or {GPU}",
-            field=f"tasks[{task.name}].template.spec.resourceClaims",
-        )
+    claims = read_claim_refs(job.namespace, spec)
     requests = pod_requests(task.template)
     for name in requests.keys() & {GPU, GPU_MEMORY}:
         raise ValueError(f"{name} is an annotation of the pod, not a container's resource")
@@ -121,6 +129,7 @@ def shape_of(job: Job, task: Task) -> PodShape:
             topology=_topology_constraint(task.topology),
             unmasked=gpus.UNMASKED in (metadata.get("annotations") or {}),
             partition=(partition.size, levels) if partition else None,
+            devices=DeviceNeed(claims) if claims else None,
         )
     )
 
@@ -140,7 +149,7 @@ def read_foreign(pod: Json) -> tuple[PodShape, Labels, tuple[int, ...]]:
     except ValueError:
         need = None  # Whatever its annotations say, the pod still fills its node.
     inter_pod = pod_affinity.read_inter_pod_rules(spec, labels)
-    volumes = tuple(use for use in read_claim_uses(namespace, spec) if use.key)
+    volumes = read_claim_uses(namespace, spec)
     shape = PodShape(_sorted(pod_requests(pod), need), _ANYWHERE, need, inter_pod, volumes)
     return _shared(shape), labels, assigned
 

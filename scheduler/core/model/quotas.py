@@ -4,10 +4,11 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from muster.values.base import Json
-from scheduler.core.model.resources import Amounts, parse_amount
+from scheduler.core.model.resources import DEVICE_CLASS, Amounts, parse_amount
 from scheduler.core.model.selectors import Requirement, Selector, matches
 
 _PLAIN = ("cpu", "memory", "ephemeral-storage", "pods")
+_DEVICES = ".deviceclass.resource.k8s.io/devices"
 
 
 class QuotaScope(NamedTuple):
@@ -76,6 +77,8 @@ def read_quota(obj: Json) -> Quota:
 def _resource(key: str) -> str | None:
     if key == "count/pods":
         return "pods"
+    if key.endswith(_DEVICES):
+        return DEVICE_CLASS + key.removesuffix(_DEVICES)
     if key in _PLAIN or key.startswith(("hugepages-", "limits.")):
         return key
     if key.startswith("requests.") and key != "requests.storage":

@@ -14,8 +14,11 @@ Amounts = dict[str, int]
 GPU = "muster.sh/gpu"
 GPU_MEMORY = "muster.sh/gpu-memory"
 PLUGIN_GPU = "nvidia.com/gpu"
+DEVICE_CLASS = "deviceclass/"
+"""Before a DeviceClass's name, it counts the devices that claims take. Volcano names them so."""
+CLAIMED_GPU = f"{DEVICE_CLASS}gpu.nvidia.com"
 ANY_GPU = "any gpu"
-"""In accounts and limits only: the device plugin's GPUs and Muster's together, in thousandths."""
+"""In accounts and limits only: those three kinds of GPU together, in thousandths."""
 JOBS = "running jobs"
 """In accounts and limits only: a count of jobs."""
 STATUS_LISTS = ("containerStatuses", "initContainerStatuses")
@@ -69,14 +72,15 @@ def format_amounts(amounts: Mapping[str, float]) -> dict[str, str]:
 
 def with_any_gpu(amounts: Amounts) -> Amounts:
     """The amounts as accounts keep them."""
-    if GPU not in amounts and PLUGIN_GPU not in amounts:
+    if GPU not in amounts and PLUGIN_GPU not in amounts and CLAIMED_GPU not in amounts:
         return amounts
-    return amounts | {ANY_GPU: amounts.get(GPU, 0) + 1000 * amounts.get(PLUGIN_GPU, 0)}
+    whole = amounts.get(PLUGIN_GPU, 0) + amounts.get(CLAIMED_GPU, 0)
+    return amounts | {ANY_GPU: amounts.get(GPU, 0) + 1000 * whole}
 
 
 def as_limit(amounts: Amounts) -> Amounts:
-    """A limit on the device plugin's GPUs covers Muster's too, unless those have their own."""
-    if GPU in amounts or PLUGIN_GPU not in amounts:
+    """A limit on the device plugin's GPUs covers the other kinds too, unless it lists one."""
+    if PLUGIN_GPU not in amounts or GPU in amounts or CLAIMED_GPU in amounts:
         return amounts
     others = {name: amount for name, amount in amounts.items() if name != PLUGIN_GPU}
     return others | {ANY_GPU: 1000 * amounts[PLUGIN_GPU]}
@@ -95,7 +99,7 @@ def counted_as(resources: Iterable[str]) -> set[str]:
     names = {name.removeprefix("limits.") for name in resources}
     if names & {GPU, GPU_MEMORY}:
         names |= {GPU, GPU_MEMORY, ANY_GPU}
-    return names | {ANY_GPU} if PLUGIN_GPU in names else names
+    return names | {ANY_GPU} if PLUGIN_GPU in names or CLAIMED_GPU in names else names
 
 
 def plus(base: Mapping[str, int], other: Mapping[str, int], times: int = 1) -> Amounts:

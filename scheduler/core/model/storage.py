@@ -54,6 +54,7 @@ class PersistentVolume(NamedTuple):
     affinity: NodeTerms | None
     promised_to: str | None
     available: bool
+    driver: str | None = None
 
     def serves(self, claim: VolumeClaim) -> bool:
         return (
@@ -85,10 +86,19 @@ class StorageClass(NamedTuple):
     provisions: bool
     topologies: NodeTerms
     default_since: str | None
+    provisioner: str | None = None
 
     def provisions_on(self, node: Node) -> bool:
         anywhere = not self.topologies
         return self.provisions and (anywhere or any(t.matches(node) for t in self.topologies))
+
+
+class StorageCapacity(NamedTuple):
+    """A CSIStorageCapacity: the largest volume of a class that can be made for some nodes."""
+
+    storage_class: str
+    nodes: Selector
+    size: int
 
 
 def read_claim_uses(namespace: str, spec: Json, job: Job | None = None) -> tuple[ClaimUse, ...]:
@@ -139,6 +149,7 @@ def read_volume(obj: Json) -> PersistentVolume:
         promised_to=f"{owner.get('namespace')}/{owner.get('name')}" if owner else None,
         available=phase in (("Available", "Bound") if owner else ("Available",))
         and not metadata.get("deletionTimestamp"),
+        driver=(spec.get("csi") or {}).get("driver"),
     )
 
 
@@ -159,4 +170,24 @@ def read_storage_class(obj: Json) -> StorageClass:
             for term in obj.get("allowedTopologies") or ()
         ),
         default_since=str(metadata.get("creationTimestamp")) if default == "true" else None,
+        provisioner=obj.get("provisioner"),
     )
+
+
+def read_storage_capacity(obj: Json) -> StorageCapacity:
+    topology = obj.get("nodeTopology")
+    size = parse_amount("storage", obj.get("maximumVolumeSize") or obj.get("capacity") or 0)
+    if topology is None:  # No node reaches it.
+        return StorageCapacity(obj["storageClassName"], (), 0)
+    return StorageCapacity(obj["storageClassName"], read_selector(topology), size)
+
+
+def read_volume_limits(csi_node: Json) -> dict[str, int]:
+    """By driver, how many of its volumes the node can have attached."""
+    drivers = (csi_node.get("spec") or {}).get("drivers") or ()
+    limits = {each["name"]: (each.get("allocatable") or {}).get("count") for each in drivers}
+    return {name: int(count) for name, count in limits.items() if count is not None}
+
+
+def tracks_capacity(csi_driver: Json) -> bool:
+    return bool((csi_driver.get("spec") or {}).get("storageCapacity"))

@@ -2,6 +2,7 @@
 
 from scheduler.core.placement.cluster import Changes, Cluster
 from scheduler.core.placement.config import PlacementConfig
+from scheduler.core.placement.dra.catalog import DeviceCatalog
 from scheduler.core.placement.nodes.capacity import NodeCapacity
 from scheduler.core.placement.nodes.pod_set import PlacedPodSet
 from scheduler.core.placement.regions import EVERYWHERE, Eligibility, Region
@@ -18,6 +19,7 @@ __all__ = [
     "EVERYWHERE",
     "Changes",
     "Cluster",
+    "DeviceCatalog",
     "Eligibility",
     "NodeCapacity",
     "NodeRestrictions",

@@ -1,8 +1,8 @@
 """Placement's entry point: the nodes, and the pods that are charged to them."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import groupby
 from typing import Protocol
 
@@ -10,6 +10,8 @@ import numpy as np
 
 from muster.models.reports import NodeReport
 from muster.values.base import Json
+from scheduler.core.model.claims import resource_of
+from scheduler.core.model.gang import Gang
 from scheduler.core.model.gpus import INVENTORY, read_inventory
 from scheduler.core.model.node import Node, read_node
 from scheduler.core.model.objection import Objection
@@ -17,6 +19,7 @@ from scheduler.core.model.plan import Place
 from scheduler.core.model.pod_affinity import NAMESPACE, NAMESPACE_NAME, Term
 from scheduler.core.model.pod_shape import PodShape, member_labels
 from scheduler.core.model.resources import (
+    DEVICE_CLASS,
     GPU,
     GPU_MEMORY,
     Amounts,
@@ -26,6 +29,7 @@ from scheduler.core.model.resources import (
 )
 from scheduler.core.model.shared_pod import reading_of
 from scheduler.core.placement.config import PlacementConfig
+from scheduler.core.placement.dra.catalog import DeviceCatalog
 from scheduler.core.placement.filters.inter_pod import count_fitting, open_nodes
 from scheduler.core.placement.filters.inventory import NodeInventory
 from scheduler.core.placement.filters.topology import domains_of, label_of
@@ -73,13 +77,14 @@ class Changes:
     pods: bool = False
     """Any pod came or went."""
     storage: bool = False
+    """Something changed that volume claims or resource claims depend on."""
     freed: list[PlacedPodSet] = field(default_factory=list)
     rows: Ints | None = None
 
     def reopen(self, request: PlacementRequest) -> bool:
         """Whether the request may fit now even though no room has come free for it."""
         return (self.pods and request.needs_other_pods) or (
-            self.storage and any(task.shape.volumes for task in request.tasks)
+            self.storage and any(task.shape.volumes or task.shape.devices for task in request.tasks)
         )
 
 
@@ -87,8 +92,9 @@ class Cluster:
     """The nodes and their free capacity. Answers whether and where pods fit."""
 
     def __init__(self, config: PlacementConfig) -> None:
+        self._foreign: dict[str, PlacedPodSet] = {}
         inventory = self._inventory = NodeInventory(
-            config.filters, config.levels, gates_lift=config.gates_lift
+            config.filters, config.levels, self._foreign, gates_lift=config.gates_lift
         )
         self.now = NodeCapacity(PodsByNode(inventory.namespaces))
         """With everything charged. Whoever releases from it also calls `note_freed`."""
@@ -104,7 +110,12 @@ class Cluster:
         self._affinities = AffinityIndex(inventory.namespaces)
         self._plugin_labels = {key for each in config.filters for key in each.labels}
         self._plugin_labels |= {key for each in config.scores for key in each.labels}
-        self._foreign: dict[str, PlacedPodSet] = {}
+        self._catalog = inventory.claims.catalog
+        self._catalog_version = 0
+        self._as_read: dict[str, Node] = {}
+        """The nodes without what other objects add: their devices and their HyperNodes."""
+        self._tiers: dict[str, dict[str, str]] = {}
+        self._tiers_stale = False
         self._departed: set[int] = set()
         self._changes = Changes()
 
@@ -120,14 +131,35 @@ class Cluster:
                 node = node.with_gpus(())
                 node = node.with_gpus(read_inventory(listed))
         finally:
-            self._put(self._row(node.name), node)
+            if self._as_read.get(node.name) != node:
+                self._as_read[node.name] = node
+                self._tiers_stale |= bool(self._inventory.hypernodes.tiers)
+                self._complete(node)
 
     def delete(self, obj: Json) -> None:
         if obj["kind"] != "Node":
             self._put_other(obj, present=False)
         elif self.has_node(name := obj["metadata"]["name"]):
+            del self._as_read[name]
+            self._catalog.forget(name)
             self._put(self._table.rows[name], None)
             self._departed.add(self._table.rows[name])
+
+    def refresh(self) -> None:
+        """Work out which HyperNodes each node is in, if that may have changed."""
+        if self._tiers_stale:
+            self._tiers = self._inventory.hypernodes.labels(self._as_read.values())
+            self._tiers_stale = False
+            for node in self._as_read.values():
+                self._complete(node)
+
+    def resolve(self, gang: Gang) -> Gang:
+        """The gang with what its resource claims ask for. Valid until `claims_version` changes."""
+        return self._catalog.resolve(gang)
+
+    @property
+    def claims_version(self) -> int:
+        return self._catalog.meaning
 
     def set_pod(self, key: str, pod: Json | None) -> PlacedPodSet | None:
         """Charge another scheduler's bound pod, or with None release it. Returns the charge."""
@@ -151,6 +183,7 @@ class Cluster:
             self.now.charge(new)
         if old or new:
             self._changes.foreign = self._changes.pods = True
+            self._catalog.note_pod(key)
         return new
 
     def set_tasks(self, job: str, tasks: Iterable[Placeable], name: str = "") -> None:
@@ -231,12 +264,17 @@ class Cluster:
             amounts[GPU] = sum(
                 self._part(shape, self._table.get(at.node), at.gpus) for at in places
             )
+        if shape.devices:
+            uses = {use for place in places for use in place.devices}
+            amounts = {name: n for name, n in amounts.items() if not name.startswith(DEVICE_CLASS)}
+            amounts |= Counter(resource_of(use.device_class) for use in uses)
         return amounts
 
     def cost(self, shape: PodShape) -> Amounts:
         """The most that one pod could count against a limit, wherever it goes."""
+        amounts = shape.amounts | shape.devices.most if shape.devices else shape.amounts
         if not shape.gpus or shape.gpus.share:
-            return with_any_gpu(shape.amounts)
+            return with_any_gpu(amounts)
 
         def most(node: Node) -> int:
             suitable = [at for at, gpu in enumerate(node.gpus) if need.suits(gpu)]
@@ -244,7 +282,7 @@ class Cluster:
 
         need = shape.gpus
         part = max(1, int(self._table.numbers(("cost", need), most).max(initial=0)))
-        return with_any_gpu(shape.amounts | {GPU: part})
+        return with_any_gpu(amounts | {GPU: part})
 
     def cost_varies(self, shape: PodShape) -> bool:
         """Whether the pod asks for GPU memory, and that is a smaller part of some GPUs."""
@@ -283,6 +321,8 @@ class Cluster:
 
     def take_changes(self) -> Changes:
         changes, self._changes = self._changes, Changes()
+        changes.storage |= self._catalog_version != self._catalog.version
+        self._catalog_version = self._catalog.version
         if changes.freed:
             changes.rows = np.hstack([pod_set.rows for pod_set in changes.freed])
         return changes
@@ -382,6 +422,8 @@ class Cluster:
         return verify.survey(self._inventory, self._scoring, request, task, capacity)
 
     def reports(self) -> list[NodeReport]:
+        classes = map(resource_of, self._catalog.classes)
+        free = self.now.free | {n: self._inventory.claims.free(n, self.now) for n in classes}
         return [
             NodeReport(
                 name=node.name,
@@ -391,7 +433,7 @@ class Cluster:
                 taints=[str(taint) for taint in node.taints],
                 allocatable=format_amounts(node.allocatable),
                 allocated=format_amounts(
-                    {n: has - int(self.now.free[n][row]) for n, has in node.allocatable.items()}
+                    {n: has - int(free[n][row]) for n, has in node.allocatable.items()}
                 ),
             )
             for row, node in self._inventory.by_name()
@@ -400,6 +442,12 @@ class Cluster:
     def _put_other(self, obj: Json, *, present: bool) -> None:
         if obj["kind"] in Storage.KINDS:
             self._changes.storage |= self._inventory.storage.put(obj, present=present)
+        elif obj["kind"] in DeviceCatalog.KINDS:
+            for name in self._catalog.put(obj, present=present) & self._as_read.keys():
+                self._complete(self._as_read[name])
+        elif obj["kind"] == "HyperNode":
+            if self._inventory.hypernodes.put(obj, present=present):
+                self._tiers_stale = self._changes.everything = True
         elif obj["kind"] == "Namespace":
             namespaces, name = self._inventory.namespaces, obj["metadata"]["name"]
             labels = dict(obj["metadata"].get("labels") or {}) if present else {}
@@ -411,6 +459,13 @@ class Cluster:
                     capacity.pods_by_node.forget()
             if labels:
                 namespaces[name] = labels
+
+    def _complete(self, node: Node) -> None:
+        if tiers := self._tiers.get(node.name):
+            node = replace(node, labels=node.labels | tiers)
+        if devices := self._catalog.amounts(node):
+            node = replace(node, allocatable=node.allocatable | devices)
+        self._put(self._row(node.name), node)
 
     def _row(self, name: str) -> int:
         table = self._table

@@ -11,6 +11,8 @@ from scheduler.core.model.node_affinity import Constraints
 from scheduler.core.model.pod_shape import PodShape, Rules
 from scheduler.core.model.resources import (
     ANY_GPU,
+    CLAIMED_GPU,
+    DEVICE_CLASS,
     GPU,
     GPU_MEMORY,
     PLUGIN_GPU,
@@ -29,6 +31,7 @@ EVERYWHERE: Region = -1
 
 _MOST_KEPT = 4096
 _DEVICES = (GPU, GPU_MEMORY, ANY_GPU)
+_NONE = frozenset[str]()
 
 
 class NodeTest(Protocol):
@@ -46,15 +49,23 @@ class Eligibility(NamedTuple):
     restrictions: NodeRestrictions
     gpus: GpuNeed | None = None
     candidate_nodes: frozenset[str] | None = None
+    optional: frozenset[str] = frozenset()
+    """Classes of devices that it may use, but that its node need not have."""
 
     @classmethod
     def of(cls, shape: PodShape, rules: Rules, restrictions: NodeRestrictions) -> "Eligibility":
         names = frozenset(with_any_gpu(shape.amounts)).union(_DEVICES if shape.gpus else ())
-        return cls(shape.constraints, names, restrictions, shape.gpus, rules.candidate_nodes)
+        optional = frozenset(with_any_gpu(shape.devices.most)) - names if shape.devices else _NONE
+        nodes = rules.candidate_nodes
+        return cls(shape.constraints, names | optional, restrictions, shape.gpus, nodes, optional)
 
     def contains(self, node: Node) -> bool:
         return (
-            all(node.allocatable.get(name) for name in self.resources if name not in _DEVICES)
+            all(
+                node.allocatable.get(name)
+                for name in self.resources
+                if name not in _DEVICES and name not in self.optional
+            )
             and (self.gpus is None or any(map(self.gpus.suits, node.gpus)))
             and (self.candidate_nodes is None or node.name in self.candidate_nodes)
             and not (self.constraints.objection(node) or self.restrictions.objection(node))
@@ -131,7 +142,7 @@ class Regions:
     ) -> NodeCapacity:
         """A copy in which the region has no more of these resources than `allowed`, by node."""
         copy, mask = capacity.copy(), self._mask(region)
-        for name in set(resources).union(_DEVICES if ANY_GPU in resources else ()):
+        for name in set(resources).union((*_DEVICES, CLAIMED_GPU) if ANY_GPU in resources else ()):
             column = copy.column(PLUGIN_GPU if name == ANY_GPU else name)
             column[mask] = 0
             for node, amounts in allowed.items():
@@ -169,6 +180,10 @@ class Regions:
                     possible.add(name)
                     if count < needed:
                         certain.add(name)
+            if need := shape.devices:
+                count = inventory.claims.count_fitting(need, [capacity], at_best).sum()
+                if count < at_best.sum():
+                    (certain if count < needed else possible).update(need.most)
         for name, amount in request.least.items() if len(request.tasks) > 1 else ():
             if np.maximum(capacity.column(name), 0)[reach].sum() < amount:
                 certain.add(name)
@@ -193,13 +208,23 @@ class Regions:
                 left = inventory.devices.left([capacity]) if pod_set.gpus else np.zeros(0)
                 if any(left[device] < 0 for device in pod_set.gpus):
                     names.add(GPU)
+                if need := pod_set.shape.devices:
+                    for place in pod_set.places:
+                        node = self._table.get(place.node)
+                        if node and inventory.claims.objection(need, node, place, capacity):
+                            names.update(DEVICE_CLASS + use.device_class for use in place.devices)
         return names
 
     def _free(self, resource: str, capacity: NodeCapacity) -> Ints:
         devices = self._inventory.devices
         if resource == ANY_GPU:
-            return self._free(GPU, capacity) + 1000 * self._free(PLUGIN_GPU, capacity)
-        if resource == GPU and devices.width:
+            whole = self._free(PLUGIN_GPU, capacity)
+            if CLAIMED_GPU in capacity.free:
+                whole = whole + self._free(CLAIMED_GPU, capacity)
+            return self._free(GPU, capacity) + 1000 * whole
+        if resource.startswith(DEVICE_CLASS):
+            free = self._inventory.claims.free(resource, capacity)
+        elif resource == GPU and devices.width:
             left = np.maximum(devices.left([capacity]), 0)
             free = (left // np.maximum(devices.memory, 1)).sum(0) * 1000 // WHOLE
         else:

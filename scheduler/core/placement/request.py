@@ -42,7 +42,7 @@ class TaskRequest(NamedTuple):
     @property
     def depends_on_other_pods(self) -> bool:
         """Whether pods on other nodes bear on where these may go."""
-        return bool(self.targeted or self.shape.inter_pod or self.shape.volumes)
+        return bool(self.targeted or self.shape.entangled)
 
 
 class NodeSet(NamedTuple):

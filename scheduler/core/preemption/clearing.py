@@ -39,7 +39,7 @@ class NodeClearing:
         self._gains, self._has_gained = gains, has_gained
         self._tasks = [(t.shape.requests, min(t.maximum, request.minimum)) for t in request.tasks]
         self._amounts_decide = capacity.exclusive is None and not any(
-            t.depends_on_other_pods or t.shape.gpus or t.shape.exclusive for t in request.tasks
+            t.depends_on_other_pods or t.shape.itemized for t in request.tasks
         )
         self._on_node: dict[str, list[VictimCandidate]] = defaultdict(list)
         self._spread: dict[VictimCandidate, int] = {}

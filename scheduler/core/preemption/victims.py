@@ -90,7 +90,8 @@ class VictimCandidate:
         nodes = self.nodes = {}
         for pod_set in pod_sets:
             amounts = pod_set.shape.amounts
-            for node, _ in pod_set.places:
+            for place in pod_set.places:
+                node = place.node
                 nodes[node] = plus(nodes[node], amounts) if node in nodes else amounts
 
     nodes: dict[str, Amounts] = field(init=False)

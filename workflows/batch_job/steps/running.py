@@ -72,7 +72,7 @@ async def _bind(context: JobContext) -> Outcome | None:
     summary = f"Start {len(launches)} pod{'s' * (len(launches) != 1)} of attempt {attempt}"
     # Which index runs in which slot of a pool must be in history before the pod exists.
     pooled = any(map(gang.indexes.is_pool, context.job.tasks))
-    if pooled or len(launches) > _LARGEST_LOCAL_BIND or _may_wait(context.job):
+    if pooled or len(launches) > _LARGEST_LOCAL_BIND or _may_wait(context.job, context.ticket.mode):
         binding = asyncio.create_task(calls.ordinary("bind", wanted, Bound, summary))
         await workflow.wait_condition(lambda: binding.done() or bool(state.cancelled))
         if not binding.done():
@@ -105,11 +105,12 @@ def _run_limit_at(context: JobContext, now: float) -> float | None:
     return start + limit if limit and not waits else None
 
 
-def _may_wait(job: Job) -> bool:
+def _may_wait(job: Job, mode: Mode) -> bool:
     """Whether its pods have scheduling gates or claims, which can take minutes to clear."""
     specs = [task.template.get("spec", {}) for task in job.tasks]
     volumes = (volume for spec in specs for volume in spec.get("volumes") or ())
     claims = any("persistentVolumeClaim" in volume or "ephemeral" in volume for volume in volumes)
+    claims |= mode is Mode.MUSTER and any(spec.get("resourceClaims") for spec in specs)
     return claims or bool(job.volumes) or any(spec.get("schedulingGates") for spec in specs)
 
 

@@ -32,6 +32,14 @@
   resources: [persistentvolumeclaims]
   verbs: [patch]
 
+# Allocating devices. Newer Kubernetes asks for `binding` as well as `status`.
+- apiGroups: [resource.k8s.io]
+  resources: [resourceclaims, resourceclaimtemplates]
+  verbs: [get]
+- apiGroups: [resource.k8s.io]
+  resources: [resourceclaims, resourceclaims/status, resourceclaims/binding]
+  verbs: [patch]
+
 # Pods that other controllers create are told why they wait.
 - apiGroups: [""]
   resources: [pods/status]

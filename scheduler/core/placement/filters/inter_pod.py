@@ -58,9 +58,9 @@ class InterPodFilter:
     @property
     def stepwise(self) -> bool:
         """Whether placing one of its pods changes where the next should go, beyond that node."""
-        rules = self.rules
+        rules, devices = self.rules, self._task.shape.devices
         return (
-            bool(self.single)
+            bool(self.single or (devices and devices.shared))
             or any(self.is_in(each.term) for each in rules.affinity)
             or any(self.is_in(each.term) for each in rules.spread)
             or any(

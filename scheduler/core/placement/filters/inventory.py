@@ -1,6 +1,6 @@
 """What placement knows of the nodes, apart from the pods on them."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 
 import numpy as np
 
@@ -8,10 +8,13 @@ from scheduler.core.model.node import LARGEST, Node
 from scheduler.core.model.objection import Objection, as_objection, is_
 from scheduler.core.model.plan import Place
 from scheduler.core.model.pod_shape import PodShape
+from scheduler.core.placement.dra.allocator import DeviceAllocator
+from scheduler.core.placement.dra.catalog import DeviceCatalog
 from scheduler.core.placement.filters.failures import FilterFailures
 from scheduler.core.placement.filters.interface import NodeFilter, Pod
 from scheduler.core.placement.nodes.capacity import NodeCapacity
 from scheduler.core.placement.nodes.devices import Devices
+from scheduler.core.placement.nodes.hypernodes import HyperNodes
 from scheduler.core.placement.nodes.pod_set import PlacedPodSet, pod_set_of
 from scheduler.core.placement.nodes.pods_by_node import PodsByNode
 from scheduler.core.placement.nodes.table import Ints, Mask, NodeTable
@@ -23,7 +26,12 @@ class NodeInventory:
     """The nodes, their GPUs and volumes, and which of them pass the filters for a pod."""
 
     def __init__(
-        self, filters: Sequence[NodeFilter], levels: tuple[str, ...], *, gates_lift: bool
+        self,
+        filters: Sequence[NodeFilter],
+        levels: tuple[str, ...],
+        foreign_pods: Container[str],
+        *,
+        gates_lift: bool,
     ) -> None:
         self.filters = filters
         self.failures = FilterFailures()
@@ -34,6 +42,8 @@ class NodeInventory:
         self.storage = Storage()
         self.namespaces: dict[str, dict[str, str]] = {}
         self.empty = NodeCapacity(PodsByNode(self.namespaces), best_case=True)
+        self.claims = DeviceAllocator(DeviceCatalog(foreign_pods), self.table, self.empty)
+        self.hypernodes = HyperNodes()
         self._causes: dict[Objection, int] = {}
         self.found_levels: tuple[int, tuple[str, ...]] = (-1, ())
         """A version of the table, and the topology levels that were found in its labels."""
@@ -127,7 +137,21 @@ class NodeInventory:
                 )
         if shape.volumes:
             np.minimum(counts, self._mountable(shape), out=counts)
+            self.limit_to_attachable(shape, capacities, counts)
+        if shape.devices:
+            return self.claims.count_fitting(shape.devices, capacities, counts)
         return counts
+
+    def limit_to_attachable(
+        self, shape: PodShape, capacities: Sequence[NodeCapacity], counts: Ints
+    ) -> None:
+        """Cut the counts to what the nodes' CSI volume limits allow."""
+        for row in counts.nonzero()[0].tolist() if self.storage.limits else ():
+            name = self.table.names[row]
+            for capacity in capacities:
+                pods = self.storage.attachable(shape.volumes, name, capacity.mounted.get(name, {}))
+                if pods < counts.item(row):
+                    counts[row] = pods
 
     def by_name(self) -> Iterator[tuple[int, Node]]:
         for _, row in sorted(self.table.rows.items()):

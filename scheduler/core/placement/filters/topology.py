@@ -10,6 +10,7 @@ from scheduler.core.model.pod_shape import TopologyConstraint
 from scheduler.core.model.resources import Amounts
 from scheduler.core.placement.filters.inventory import NodeInventory
 from scheduler.core.placement.nodes.capacity import NodeCapacity
+from scheduler.core.placement.nodes.hypernodes import tier_label
 from scheduler.core.placement.nodes.table import Floats, Ints, Mask
 
 HOSTNAME = "kubernetes.io/hostname"
@@ -22,6 +23,8 @@ def levels_of(inventory: NodeInventory) -> tuple[str, ...]:
     table = inventory.table
     if inventory.configured_levels:
         return inventory.configured_levels
+    if inventory.hypernodes.tiers:
+        return tuple(map(tier_label, inventory.hypernodes.tiers))
     if inventory.found_levels[0] != table.version:
         found = []
         for word in _USUAL_LEVELS:
@@ -34,8 +37,11 @@ def levels_of(inventory: NodeInventory) -> tuple[str, ...]:
 
 def label_of(inventory: NodeInventory, level: str | int | None) -> str | None:
     """A tier above the hierarchy is its widest level. With no hierarchy, no node has a tier."""
+    hypernodes = inventory.hypernodes
     if not isinstance(level, int):
-        return level
+        return tier_label(hypernodes.tier_names[level]) if level in hypernodes.tier_names else level
+    if hypernodes.tiers and not inventory.configured_levels:
+        return hypernodes.label_of(level)
     levels = levels_of(inventory)
     return levels[min(level, len(levels)) - 1] if levels else f"for topology tier {level}"
 

@@ -1,12 +1,15 @@
 """What is free on each node, now or at a projected time."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Hashable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
+from typing import Any
 
 import numpy as np
 
 from scheduler.core.model.node import LARGEST
+from scheduler.core.model.plan import DeviceUse
+from scheduler.core.model.storage import ClaimUse
 from scheduler.core.placement.nodes.pod_set import PlacedPodSet
 from scheduler.core.placement.nodes.pods_by_node import PodsByNode
 from scheduler.core.placement.nodes.table import Ints
@@ -26,6 +29,10 @@ class NodeCapacity:
         """
         self.exclusive: Ints | None = None
         """How many pods of exclusive jobs each node has."""
+        self.attached: dict[str | tuple[str], dict[DeviceUse, int]] = {}
+        """How many pods have each claimed device: by pool, and again by `(shared claim,)`."""
+        self.mounted: dict[str, dict[ClaimUse, int]] = {}
+        """By node, how many pods have each volume claim."""
         self._gpus: Ints | None = None
         self._totals: dict[str, int] = {}
         self._undo: list[tuple[PlacedPodSet, int]] | None = None
@@ -35,6 +42,7 @@ class NodeCapacity:
         capacity.free = {name: column.copy() for name, column in self.free.items()}
         capacity.exclusive = None if self.exclusive is None else self.exclusive.copy()
         capacity._gpus = None if self._gpus is None else self._gpus.copy()
+        capacity.attached, capacity.mounted = self.attached.copy(), self.mounted.copy()
         return capacity
 
     def charge(self, pod_set: PlacedPodSet) -> None:
@@ -47,7 +55,7 @@ class NodeCapacity:
         """Release (1) or charge (-1) many pod sets, in one step for those of equal requests."""
         alike: dict[object, list[PlacedPodSet]] = defaultdict(list)
         for pod_set in pod_sets:
-            if pod_set.gpus or pod_set.shape.exclusive or self._undo is not None:
+            if pod_set.shape.itemized or self._undo is not None:
                 self._add(pod_set, sign)
             else:
                 alike[pod_set.shape.requests].append(pod_set)
@@ -133,6 +141,13 @@ class NodeCapacity:
             else:
                 column[rows] += change
                 totals.pop(name, None)
+        if pod_set.shape.itemized:
+            self._add_items(pod_set, sign)
+        self.pods_by_node.add(pod_set, -sign)
+        if self._undo is not None:
+            self._undo.append((pod_set, sign))
+
+    def _add_items(self, pod_set: PlacedPodSet, sign: int) -> None:
         if pod_set.gpus and (need := pod_set.shape.gpus):
             shares, memory = self.gpus(1 + max(index for index, _ in pod_set.gpus))
             taken, amount = (shares, need.share) if need.share else (memory, need.memory)
@@ -142,9 +157,22 @@ class NodeCapacity:
             if self.exclusive is None:
                 self.exclusive = np.zeros(self.size, np.int64)
             self.exclusive[pod_set.rows] -= sign * pod_set.counts
-        self.pods_by_node.add(pod_set, -sign)
-        if self._undo is not None:
-            self._undo.append((pod_set, sign))
+        for place in pod_set.places if pod_set.shape.devices or pod_set.shape.volumes else ():
+            for volume in pod_set.shape.volumes:
+                _count(self.mounted, place.node, volume, -sign)
+            for use in place.devices:
+                _count(self.attached, use.pool, use, -sign)
+                if use.shared:
+                    _count(self.attached, (use.claim,), use, -sign)
+
+
+def _count(index: dict[Any, dict[Any, int]], key: Hashable, item: Hashable, change: int) -> None:
+    """The inner mapping is replaced, never edited, since copies of a capacity share it."""
+    counts = dict(index.pop(key, ()))
+    if count := counts.pop(item, 0) + change:
+        counts[item] = count
+    if counts:
+        index[key] = counts
 
 
 def _pods_by_row(pod_sets: list[PlacedPodSet]) -> tuple[Ints, Ints]:

@@ -36,6 +36,8 @@ def preferences(
     if task.depends_on_other_pods:
         for weights in InterPodFilter(inventory, task).preference_scores(capacities[0]):
             yield _PREFERENCE * _stretched(weights[rows])
+    if (claims := task.shape.devices) and claims.has_alternatives:
+        yield _PREFERENCE * _stretched(inventory.claims.preference(claims, capacities, rows))
     if need and need.count > 1 and inventory.devices.any_linked:
         yield np.where(
             inventory.devices.count_fitting(need, capacities, 1, rows, linked=True), _NVLINK, 0.0

@@ -8,7 +8,7 @@ import numpy as np
 from scheduler.core.model.pod_shape import TopologyConstraint
 from scheduler.core.placement.filters.inter_pod import InterPodFilter, open_nodes
 from scheduler.core.placement.filters.inventory import NodeInventory
-from scheduler.core.placement.filters.topology import Group
+from scheduler.core.placement.filters.topology import HOSTNAME, Group
 from scheduler.core.placement.nodes.capacity import NodeCapacity
 from scheduler.core.placement.nodes.table import Ints, Mask
 from scheduler.core.placement.request import Placement, PlacementRequest, TaskRequest
@@ -90,6 +90,11 @@ class GangPlacer:
                 found := self._together(constraint, (), sorted(linked), masks, self._place)
             ):
                 return found
+        needs = [task.shape.devices for task in self._request.tasks]
+        sharing = [at for at, need in enumerate(needs) if need and any(r.shared for r in need.refs)]
+        if len(sharing) > 1:  # The first pod settles which node has the devices that they share.
+            constraint = TopologyConstraint(HOSTNAME, None)
+            return self._together(constraint, (), sharing, masks, self._place)
         return None
 
     def _together(

@@ -11,7 +11,7 @@ from scheduler.core.model.pod_shape import TopologyConstraint
 from scheduler.core.placement.filters.inter_pod import InterPodFilter, count_fitting
 from scheduler.core.placement.filters.interface import Pod
 from scheduler.core.placement.filters.inventory import NodeInventory
-from scheduler.core.placement.filters.topology import Group, nodes_apart
+from scheduler.core.placement.filters.topology import HOSTNAME, Group, nodes_apart
 from scheduler.core.placement.nodes.capacity import NodeCapacity
 from scheduler.core.placement.nodes.table import Floats, Ints, Mask
 from scheduler.core.placement.request import PlacementRequest, TaskRequest
@@ -96,6 +96,18 @@ class TaskPlacer:
             rows, taken = _fill(self._best(counts, wanted), counts, wanted)
         else:
             rows, taken = self._best(counts, 1), np.ones(1, np.int64)
+        if shape.devices:
+            return [
+                place._replace(devices=devices)
+                for row, n in zip(rows.tolist(), taken.tolist(), strict=True)
+                for place, devices in zip(
+                    inventory.devices.pick(shape.gpus, self.capacities, row, n)
+                    if shape.gpus
+                    else [Place(inventory.table.names[row])] * n,
+                    inventory.claims.pick(shape.devices, self.capacities, row, n),
+                    strict=True,
+                )
+            ]
         if need := shape.gpus:
             pairs = zip(rows.tolist(), taken.tolist(), strict=True)
             return [
@@ -185,7 +197,19 @@ class TaskPlacer:
             return self._together(
                 constraint, (), mask, most, most, lambda m: self._one_by_one(m, most)
             )
-        return self._one_by_one(mask, most)
+        found, need = self._one_by_one(mask, most), self.task.shape.devices
+        if (
+            len(found) < most
+            and need
+            and self.inventory.claims.opens_shared_claim(need, self.capacities)
+        ):
+            # Likewise, the first pod settles which node has the devices that they share.
+            constraint = TopologyConstraint(HOSTNAME, None)
+            together = self._together(
+                constraint, (), mask, most, most, lambda m: self._one_by_one(m, most)
+            )
+            return max(found, together, key=len)
+        return found
 
     def _one_by_one(self, mask: Mask, most: int) -> list[Place]:
         found: list[Place] = []

@@ -1,6 +1,6 @@
 """Checks places that were chosen earlier, and says why nodes take no more."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import chain
@@ -27,6 +27,8 @@ from scheduler.core.placement.nodes.table import Mask
 from scheduler.core.placement.request import Placement, PlacementRequest, TaskRequest
 from scheduler.core.placement.scores.interface import Scoring
 from scheduler.core.placement.search.gang import GangPlacer, is_plain
+
+_VOLUME_LIMIT = is_("at its limit of attached volumes")
 
 Fault = tuple[str, Objection]
 """A node's name, and what is wrong with it."""
@@ -56,6 +58,12 @@ def faults(
     ]
     pod_sets = [inventory.pod_set(task, places) for task, places in filled]
     for pod_set in pod_sets:
+        for name, pods in (
+            Counter(at.node for at in pod_set.places).items() if pod_set.shape.volumes else ()
+        ):
+            mounted = capacity.mounted.get(name, {})
+            if inventory.storage.attachable(pod_set.shape.volumes, name, mounted) < pods:
+                yield name, _VOLUME_LIMIT
         capacity.charge(pod_set)
     for index, (task, places) in enumerate(filled):
         yield from _short(inventory, task, places, capacity)
@@ -129,8 +137,16 @@ def survey(
 def _lacks(
     inventory: NodeInventory, task: TaskRequest, capacity: NodeCapacity
 ) -> Iterator[tuple[Objection, Mask]]:
+    if task.shape.devices:
+        yield from inventory.claims.mismatches(task.shape.devices)
     for name, amount in task.shape.requests:
         yield insufficient(name), capacity.column(name) < min(amount, 2 * LARGEST)
+    if task.shape.devices:
+        yield from inventory.claims.shortages(task.shape.devices, capacity)
+    if task.shape.volumes:
+        counts = np.ones(capacity.size, np.int64)
+        inventory.limit_to_attachable(task.shape, [capacity], counts)
+        yield _VOLUME_LIMIT, counts == 0
     if need := task.shape.gpus:
         cause = has("too few free GPUs") if need.count > 1 else has("no GPU with enough left")
         if need.linked:
@@ -180,8 +196,13 @@ def _short(
         for name in _nodes(places):
             if (free := int(capacity.column(resource)[inventory.table.rows[name]])) < 0:
                 yield name, is_(f"short of {format_amount(resource, -free)} {resource}")
+    if claims := task.shape.devices:
+        for place in dict.fromkeys(places):
+            node = inventory.table.get(place.node)
+            if node and (cause := inventory.claims.objection(claims, node, place, capacity)):
+                yield place.node, cause
     if need := task.shape.gpus:
-        for name, gpus in dict.fromkeys(places):
+        for name, gpus, _ in dict.fromkeys(places):
             node = inventory.table.get(name)
             if node and (cause := inventory.devices.objection(need, node, gpus, capacity)):
                 yield name, cause
