@@ -140,7 +140,7 @@ class Queueing:
         if holder:
             await vacate(context, holder, queued.owner)
         try:
-            record = await self._create(job, queued, origin, validated, holder)
+            record, admitted = await self._create(job, queued, origin, validated, holder)
         except ApiError as error:
             if error.reason != "AlreadyExists":
                 if is_permanent(error):
@@ -152,7 +152,7 @@ class Queueing:
                 raise not_yet(f"job {job.key} was created meanwhile") from None
             raise JobConflict(f"name: PodGroup {job.key} exists and is not Muster's") from None
         answer = await self._owned(validated.job, queued, record)
-        if record.request.provisional and not record.allocation.stopping:
+        if admitted:
             answer.ticket.serial = record.request.serial
             answer.slots = numbers_by_task(record.allocation.active)
         else:
@@ -235,7 +235,7 @@ class Queueing:
         origin: Origin | None,
         validated: ValidatedJob,
         predecessor: JobRecord | None,
-    ) -> JobRecord:
+    ) -> tuple[JobRecord, bool]:
         context = self._context
         status = _placed(queued.status, validated)
         status.mode, status.number, status.title = context.mode, job.number, job.title

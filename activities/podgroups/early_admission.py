@@ -26,17 +26,17 @@ _WITHDRAWN = StopOrder(reason="GrantWithdrawn", message="Its room was taken back
 
 async def create_record(
     context: Context, job: Job, queued: QueueInput, pod_group: Json
-) -> JobRecord:
-    """The record is admitted if this replica leads and its next pass finds room for the job."""
+) -> tuple[JobRecord, bool]:
+    """Also returns whether it is admitted: this replica leads, and its next pass found room."""
     view, began = context.view, time.monotonic()
     record = JobRecord(pod_group | {"metadata": pod_group["metadata"] | {"uid": ""}})
     if queued.again or not (awaits_first_offer(record) and _may_start_at_once(context, job)):
-        return await context.store.create(pod_group)
+        return await context.store.create(pod_group), False
     with view.drafts.proposing(record) as draft:
         if grant := await draft.decision():
             pod_group = _admitted(pod_group, record, grant, time.monotonic() - began)
         stored = await context.store.create(pod_group)
-    return stored if draft.kept or not grant else await revoke_unused(context, stored)
+    return (stored, True) if draft.kept else (await revoke_unused(context, stored), False)
 
 
 def _may_start_at_once(context: Context, job: Job) -> bool:
