@@ -11,6 +11,7 @@ from activities.context import Context, heartbeating, in_step, superseded
 from activities.payloads import BindInput, Bound, RehearsalInput, Setback
 from activities.podgroups.offers import require_thawed
 from activities.podgroups.volcano import prepare_group
+from activities.pods.bad_nodes import steer_away
 from activities.pods.bind import bind_to_node
 from activities.pods.companions import NAME_TAKEN, create_companions
 from activities.pods.gpus import mask_gpus
@@ -214,6 +215,7 @@ class _Bind:
         wanted = member_pod(
             self._job, launch, self._wanted.attempt, record, self._wanted.run_limit_at
         )
+        steer_away(wanted, launch, record, self._context.view)
         add_lineage(wanted, self._wanted.variables or {})
         place = record.allocation.active[slot_of(launch)] if record.mode is Mode.MUSTER else None
         await mask_gpus(self._context, wanted, place)

@@ -16,6 +16,7 @@ from muster.errors import JobNotFound
 from muster.models.status import JobStatus
 from scheduler.kube.client import KubeClient
 from scheduler.kube.lease import Election
+from scheduler.live.node_health import NodeHealthStore
 from scheduler.live.store import Change, JobStore
 from scheduler.live.view import ClusterView
 from scheduler.protocol import ABANDONED, Mode
@@ -40,6 +41,7 @@ class Context:
     notify_url: str | None
     tenancy: Tenancy
     archive: Archive
+    node_health: NodeHealthStore
 
     async def read(self, ticket: Ticket) -> JobRecord:
         """Return the live record of a job that has not ended."""

@@ -18,6 +18,7 @@ from activities.payloads import (
     Report,
     Seen,
 )
+from activities.pods.bad_nodes import add_node_news
 from activities.pods.observations import observe
 from activities.pods.stop import list_pods
 from muster.models.status import JobStatus, Phase
@@ -74,6 +75,7 @@ class Monitoring:
                 break
             seen.size += len(name) + len(observation.model_dump_json().encode())
             seen.changes[name] = observation
+        await add_node_news(seen, self._context.view, record, pods)
         return seen
 
     @activity.defn(name="report")

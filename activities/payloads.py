@@ -120,6 +120,8 @@ class Launch(Model):
     hook: Literal["pre", "post"] | None = None
     deferred: bool = False
     """Create it, but leave it unbound until the tasks that it depends on are ready."""
+    avoid: str | None = None
+    """The node on which its index last failed."""
 
     def pod_name(self, job: str) -> str:
         return self.unique_name(job).removesuffix(self.suffix if self.stable_name else "")
@@ -225,6 +227,14 @@ class Seen(Model):
     stopping: bool = False
     order: StopOrder | None = None
     deleted: bool = False
+    first_failed: str | None = None
+    """If several of the changes are failures."""
+    bad_nodes: list[str] | None = None
+    """Those that are set aside for the job, or on trial."""
+    slots_on: dict[str, Slots] | None = None
+    """Its slots on each node on which its pods have failed."""
+    room_elsewhere: list[str] | None = None
+    """The tasks of those slots for whose pods another node has room now."""
 
 
 class PreemptInput(Model):

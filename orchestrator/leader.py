@@ -15,11 +15,13 @@ from orchestrator.controllers.autoscaler import NodeRequester
 from orchestrator.controllers.caller_watch import CallerWatch
 from orchestrator.controllers.claim_janitor import ClaimJanitor
 from orchestrator.controllers.janitor import Janitor
+from orchestrator.controllers.node_doctor import NodeDoctor
 from orchestrator.controllers.pod_janitor import PodJanitor
 from orchestrator.controllers.retention import Retention
 from orchestrator.controllers.sweeper import Sweeper
 from orchestrator.controllers.volcano_detector import VolcanoDetector
 from orchestrator.controllers.volcano_jobs import VolcanoJobs
+from orchestrator.controllers.watchdog import Watchdog
 from orchestrator.settings import Settings
 from orchestrator.telemetry import metrics
 from orchestrator.telemetry.meter import Meter
@@ -67,6 +69,8 @@ async def lead(
         Janitor(context, waker, jobs.keeper, settings),
         PodJanitor(context, settings.force_delete_after),
         ClaimJanitor(context),
+        NodeDoctor(context, settings),
+        Watchdog(context),
     )
     duties: dict[str, Duty] = {type(part).__name__: part.run for part in parts}
     duties["Archiver"] = partial(archiver.lead, waker)

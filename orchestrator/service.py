@@ -53,6 +53,7 @@ from scheduler.kube import kinds
 from scheduler.kube.client import KubeClient
 from scheduler.kube.errors import ApiError
 from scheduler.kube.lease import Election
+from scheduler.live.node_health import NodeHealthStore
 from scheduler.live.store import JobStore
 from scheduler.live.view import ClusterView
 from scheduler.settings import CoreSettings
@@ -120,6 +121,7 @@ async def running(settings: Settings, waiting_for: Problems) -> AsyncIterator[Se
 
         start(asyncio.create_task(context.view.run()))
         start(asyncio.create_task(VolcanoDetector(context, settings).run()))
+        start(asyncio.create_task(context.node_health.watch.run()))
         await context.view.ready.wait()
         stack.callback(context.archive.database.close)
         start(asyncio.create_task(context.archive.run()))
@@ -199,6 +201,7 @@ async def _context(
         search_attributes=search_attributes,
         notify_url=settings.notify_url,
         archive=_archive(settings, kube, view),
+        node_health=NodeHealthStore(kube, view, settings.system_namespace),
         tenancy=Tenancy(settings.system_namespace, settings.tenancy_file),
     )
     await VolcanoDetector(context, settings).check()

@@ -67,6 +67,8 @@ class Settings(BaseSettings):
     max_job_log_size: int = Field(default=20 * 2**30, ge=1024)
     log_streams: int = Field(default=256, ge=0)
     force_delete_after: Duration | None = None
+    max_set_aside: float = Field(default=0.25, ge=0, le=0.5)
+    set_aside_for: Duration = Field(default=1800, gt=0)
     reserve_after: Duration = 600
     autoscaler: Literal["provisioning-request", "placeholder-pods"] | None = None
     score: str | None = None

@@ -1,5 +1,6 @@
 """Marks a rendered pod as one round's member, for the scheduler that the job's mode names."""
 
+import math
 from collections.abc import Mapping
 
 from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
@@ -11,6 +12,7 @@ from muster.models.job import Job
 from muster.values.base import Json
 from muster.values.scalars import literal
 from scheduler.core.model.plan import Slot
+from scheduler.health.silence import HUNG, SILENCE_LIMIT
 from scheduler.protocol import Mode
 from scheduler.records.pods import GATE, NAME_SUFFIX, ROUND, SCHEDULER_NAME, SLOT
 from scheduler.records.record import JobRecord
@@ -61,7 +63,10 @@ def member_pod(
         _QUEUE: queue,
         "volcano.sh/task-spec": f"{launch.hook}-exec" if launch.hook else launch.task,
     }
-    metadata["annotations"].pop(NAME_SUFFIX, None)  # A template may be a copy of such a pod.
+    for mark in (NAME_SUFFIX, SILENCE_LIMIT, HUNG):  # A template may be a copy of such a pod.
+        metadata["annotations"].pop(mark, None)
+    if job.silence_limit:
+        metadata["annotations"][SILENCE_LIMIT] = str(math.ceil(job.silence_limit))
     if launch.stable_name and launch.suffix:
         metadata["annotations"][NAME_SUFFIX] = launch.suffix
     if record.mode is Mode.MUSTER:

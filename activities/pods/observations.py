@@ -3,6 +3,7 @@
 from activities.payloads import PodObservation
 from muster.models.status import PodResult
 from muster.values.base import Json
+from scheduler.health.silence import HUNG
 from scheduler.protocol import Fate
 from scheduler.records.pods import JobPod, container_statuses
 
@@ -26,6 +27,8 @@ def observe(pod: JobPod) -> PodObservation:
             cause = status if status.get("reason") or not exits else exits[0][1]
             observation.problem = cause.get("reason", "")
             observation.message = observation.message or status.get("message")
+            if hung := (pod.raw["metadata"].get("annotations") or {}).get(HUNG):
+                observation.problem, observation.message = f"Hung: {hung[:80]}", None
     return observation
 
 

@@ -193,6 +193,21 @@ tests:
               summary: No workflow serves 12 jobs
               runbook: docs/runbooks.md#musterjobsstranded
 
+  - name: a suspect node, and then two that are set aside
+    interval: 1m
+    input_series:
+      - {series: 'muster_bad_nodes{state="Suspect"}', values: 1x9}
+      - {series: 'muster_bad_nodes{state="SetAside"}', values: 0x3 2x5}
+    alert_rule_test:
+      - {alertname: MusterNodeSetAside, eval_time: 3m}
+      - alertname: MusterNodeSetAside
+        eval_time: 7m
+        exp_alerts:
+          - exp_labels: {severity: warning}
+            exp_annotations:
+              summary: Pods keep failing on 2 nodes, which are set aside
+              runbook: docs/runbooks.md#musternodesetaside
+
   - name: a spoilt queue
     interval: 1m
     input_series:

@@ -103,6 +103,15 @@ groups:
           summary: "No workflow serves {{ $value }} jobs"
           runbook: docs/runbooks.md#musterjobsstranded
 
+      - alert: MusterNodeSetAside
+        expr: max(muster_bad_nodes{state="SetAside"}) > 0
+        for: 2m
+        labels:
+          severity: warning
+        annotations:
+          summary: "Pods keep failing on {{ $value }} nodes, which are set aside"
+          runbook: docs/runbooks.md#musternodesetaside
+
       - alert: MusterDutyFailing
         expr: sum by (duty) (increase(muster_leader_duty_failures_total[5m])) > 3
         for: 2m

@@ -305,6 +305,14 @@ def nodes(scope: Scope) -> Steps[list[NodeReport]]:
     return parse(NodeList, (yield HttpRequest("GET", f"{API_ROOT}/nodes"))).items
 
 
+def put_back(scope: Scope, node: str) -> Steps[NodeReport]:
+    """Let jobs use a node that was set aside, and forget its failures."""
+    if node in ("", ".", "..") or "/" in node:
+        raise BadRequest(f"{node!r} is not a node's name")
+    path = f"{API_ROOT}/nodes/{quote(node, safe='')}/put-back"
+    return parse(NodeList, (yield HttpRequest("POST", path))).items[0]
+
+
 def job_path(scope: Scope, name: str, *rest: str, kind: str = "jobs") -> str:
     parts = name.split("/") if "/" in name else [scope.namespace, name]
     if len(parts) != 2 or any(part in ("", ".", "..") or "/" in part for part in parts):

@@ -150,6 +150,9 @@ class Job(Spec):
     run_limit: Duration | None = Field(
         default=None, description="Limit on each attempt, or on each element of a sweep."
     )
+    silence_limit: Duration | None = Field(
+        default=None, description="Pods that print nothing for this long are hung, and fail."
+    )
     warning_signal: WarningSignal | None = None
     relay_signals: bool | None = Field(
         default=None, description="SIGTERM goes to all of the command's processes. Needs /bin/sh."

@@ -1,5 +1,7 @@
 """What the scheduler reports about jobs, queues and nodes. Amounts are Kubernetes quantities."""
 
+from typing import Literal
+
 from pydantic import Field
 
 from muster.values.base import Model
@@ -78,6 +80,20 @@ class QueueReport(Model):
     warnings: list[str] | None = Field(default=None, description="Settings that were ignored.")
 
 
+class NodeExclusion(Model):
+    """A node that jobs keep off, because pods fail there."""
+
+    node: str
+    state: Literal["Suspect", "SetAside", "OnTrial"] = Field(
+        description="Suspect: for some minutes, without proof. OnTrial: it takes pods again."
+    )
+    namespace: str | None = Field(default=None, description="If set, only for its jobs.")
+    user: str | None = Field(default=None, description="If set, only for this submitter's jobs.")
+    jobs: list[str] | None = Field(default=None, description="If set, only for these.")
+    reason: str
+    until: float | None = Field(default=None, description="When its trial begins, in Unix time.")
+
+
 class NodeReport(Model):
     """A node, what it has, and what is allocated on it."""
 
@@ -91,3 +107,4 @@ class NodeReport(Model):
         default_factory=dict, description="By every scheduler's pods, and by unbound grants."
     )
     jobs: list[str] = Field(default_factory=list, description="Muster's, as `namespace/name`.")
+    exclusions: list[NodeExclusion] | None = None

@@ -45,6 +45,11 @@
   resources: [storageclasses]
   verbs: [get]
 
+# Saying that a node is set aside. Kubernetes keeps nodes' Events in the namespace `default`.
+- apiGroups: [""]
+  resources: [events]
+  verbs: [create]
+
 # Pods' owners: their terms for an adopted gang, and `muster why` for any workload.
 - apiGroups: [apps]
   resources: [deployments, replicasets, statefulsets, daemonsets]

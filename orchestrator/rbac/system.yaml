@@ -18,6 +18,10 @@
   resources: [configmaps]
   resourceNames: [muster-usage, muster-mark, muster-job-numbers]
   verbs: [get, patch]
+- apiGroups: [""]
+  resources: [configmaps]
+  resourceNames: [muster-nodes]
+  verbs: [get, watch, patch]
 
 # Records that wait for the archive's database during an outage.
 - apiGroups: [""]

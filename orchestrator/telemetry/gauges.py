@@ -59,6 +59,7 @@ class Gauges:
                 GaugeMetricFamily("muster_scheduler_pass_age_seconds", text, meter.pass_age)
             )
             gauges += [*_job_gauges(view), *_share_gauges(reports), *_fault_gauges(view)]
+            gauges.append(_node_gauge(view))
         return _Scrape(gauges)
 
     def _meter(self) -> Meter | None:
@@ -140,6 +141,14 @@ def _fault_gauges(view: ClusterView) -> Iterator[Metric]:
         "How long the slowest job that has all that it needs has gone without pods.",
         max((now - each for each in since if each is not None), default=0.0),
     )
+
+
+def _node_gauge(view: ClusterView) -> Metric:
+    nodes: dict[str, set[str]] = {"Suspect": set(), "SetAside": set(), "OnTrial": set()}
+    for each in view.exclusions.items:
+        nodes[each.state].add(each.node)
+    counts = {state: len(names) for state, names in nodes.items()}
+    return _family("muster_bad_nodes", "Nodes on which pods keep failing.", "state", counts)
 
 
 def _startable_since(view: ClusterView, record: JobRecord) -> float | None:

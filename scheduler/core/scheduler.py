@@ -1,7 +1,7 @@
 """The core's entry point: objects and jobs go in, and a plan comes out."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 
 from muster.errors import InvalidJob, JobNotFound
 from muster.models.reasons import Explanation
@@ -111,6 +111,12 @@ class Scheduler:
             for pod_set in cache.charge_of(job, known, ()).pod_sets:
                 capacity.release(pod_set)
             return cache.cluster.objection(request, places, capacity)
+
+    def has_room(self, key: str, task: str, without: Collection[str]) -> bool:
+        """Whether another pod of a running job's task fits now, on none of these nodes."""
+        self._cache.refresh()
+        job = self._cache.jobs.get(key)
+        return bool(job and self._cache.excluded.has_room(job, task, without))
 
     def explain(self, key: str, now: float) -> Explanation:
         return explain(Cycle(self._cache, now), self._job(key))

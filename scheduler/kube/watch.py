@@ -37,9 +37,11 @@ class Watch:
         handler: Handler,
         selector: Params | None = None,
         transform: Transform = lambda obj: obj,
+        namespace: str | None = None,
     ) -> None:
         self._transform = transform
         self.kind = kind
+        self._namespace = namespace
         self._selector = selector or {}
         self._kube = kube
         self._handler = handler
@@ -83,7 +85,7 @@ class Watch:
         before, known_before = self.version, dict(self._known)
         present: dict[str, int] = {}
         changed, version = deque[Json](), 0
-        async for page, version in self._kube.pages(self.kind, params=self._selector):  # noqa: B007
+        async for page, version in self._kube.pages(self.kind, self._namespace, self._selector):  # noqa: B007
             for item in page:
                 key = key_of(item)
                 present[key] = version_of(item)
@@ -129,7 +131,9 @@ class Watch:
             "timeoutSeconds": _WATCH_SECONDS,
         }
         partial = b""
-        async for chunk in self._kube.stream(self.kind.path(), params, _SILENCE, self._opened):
+        async for chunk in self._kube.stream(
+            self.kind.path(self._namespace), params, _SILENCE, self._opened
+        ):
             *lines, partial = (partial + chunk).split(b"\n")
             for line in filter(None, lines):
                 self._on_event(orjson.loads(line))

@@ -13,6 +13,7 @@ from muster.models.status import Phase
 from muster.values.base import Json
 from scheduler.core import Scheduler
 from scheduler.core.placement import WorkloadMixState
+from scheduler.core.policy.exclusions import NodeExclusions
 from scheduler.core.whatif.shadow import ShadowScheduler
 from scheduler.kube import kinds
 from scheduler.kube.client import KubeClient, key_of
@@ -116,6 +117,8 @@ class ClusterView:
             kinds.POD: Watch(kube, kinds.POD, self._on_pod, transform=self._transform_pod),
             **{kind: Watch(kube, kind, self._object_handler(kind)) for kind in CORE_KINDS},
         }
+        self.exclusions = NodeExclusions()
+        """The bad nodes. Change it through `set_exclusions`."""
         self.ready = asyncio.Event()
         self.fenced = False
         """True while a job's change is kept from the core, until the watch of pods catches up."""
@@ -227,6 +230,11 @@ class ClusterView:
         operations = {Phase.QUEUED: [Operation.START], Phase.STOPPING: [Operation.STOP]}
         due = operations.get(record.status.phase, [])
         return self.quarantine.reason(record.key, Operation.RECORD, *due)
+
+    def set_exclusions(self, exclusions: NodeExclusions) -> None:
+        if exclusions != self.exclusions:
+            self.exclusions, obj = exclusions, exclusions.as_object()
+            self._on_object(Kind(obj["apiVersion"], obj["kind"], ""), obj, False)
 
     def resync(self, job: str) -> None:
         """Have the core's next answer start from what is stored of this job."""

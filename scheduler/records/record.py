@@ -111,6 +111,11 @@ class JobRecord:
     def core_gang(self) -> Gang:
         return gang_of(self.gang, self.submitter)
 
+    @property
+    def in_turn(self) -> bool:
+        """As `Gang.in_turn`, in any mode: its pods are separate pieces of work."""
+        return "muster.sh/in-turn" in (self.gang.annotations or {})
+
     def reuse_gang(self, earlier: "JobRecord") -> None:
         """The gang is the dearest part to parse, and seldom changes."""
         same_gang = earlier.annotations[GANG] == self.annotations[GANG]

@@ -71,7 +71,7 @@ class Reporter:
             round=state.round_number,
             submitted_at=status.submitted_at.timestamp(),
             eligible=eligible,
-            avoid=state.tally.avoid,
+            avoid=list(dict.fromkeys([*state.tally.avoid, *gang.failures.to_avoid()])),
             setbacks=state.tally.setbacks,
             preemptions=status.preemptions,
             preempted_seconds=state.preempted_seconds,

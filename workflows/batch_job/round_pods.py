@@ -7,7 +7,10 @@ from activities.payloads import Launch, PodObservation
 from muster.models.job import Job, Task
 from scheduler.protocol import Fate, Slots, TaskDemand
 from workflows.batch_job.indexes import IndexTracker
+from workflows.batch_job.node_failures import NodeFailures
 from workflows.batch_job.state import PodRun, Round, Tally
+
+_SECONDS_TO_REGROUP = 30.0
 
 
 class RoundPods:
@@ -28,6 +31,10 @@ class RoundPods:
         """Pods that the next preempt step is to delete."""
         self.surrendered: Slots = {}
         """Slots that the next write gives back."""
+        self.failures = NodeFailures(job, tally)
+        self.slots_on: dict[str, Slots] = {}
+        self.room_elsewhere: list[str] = []
+        """With `slots_on`: as `monitor` last saw them."""
 
     @property
     def active(self) -> list[PodRun]:
@@ -163,13 +170,52 @@ class RoundPods:
             free = {slot for slot in self._held(task.name) if (task.name, slot) not in occupied}
             counts = self.indexes.of(task.name).launches
             deferred = bool(free) and not self._may_start(task)
-            for index, slot in self.indexes.take(task, free, now):
+            failed_on = self.failures.latest_nodes(task.name)
+            pairs = self.indexes.take(task, free, now)
+            if failed_on and self.slots_on:
+                pairs = self._off_failed_nodes(task, pairs, failed_on, now)
+            for index, slot in pairs:
                 suffix = pod_suffix(attempt, counts.get(index, 0))
                 counts[index] = counts.get(index, 0) + 1
                 launch = Launch(task=task.name, index=index, slot=slot, suffix=suffix)
                 launch.deferred, launch.stable_name = deferred, self.job.stable_pod_names
+                launch.avoid = failed_on.get(index)
                 launches.append(launch)
         return launches
+
+    def _off_failed_nodes(
+        self, task: Task, pairs: list[tuple[int, int]], failed_on: dict[int, str], now: float
+    ) -> list[tuple[int, int]]:
+        """Pair indexes and slots so that no retry runs where it failed, if it has another way."""
+
+        def shunned(index: int) -> set[int]:
+            return self.slots_on.get(failed_on.get(index, ""), {}).get(task.name, set())
+
+        pool, slot_of = self.indexes.is_pool(task), dict(pairs)
+        passed_over = []
+        for index in [index for index in slot_of if index in failed_on]:
+            if (slot := slot_of[index]) not in shunned(index):
+                continue
+            trades = (
+                i for i, s in slot_of.items() if s not in shunned(index) and slot not in shunned(i)
+            )
+            if pool and (other := next(trades, None)) is not None:
+                slot_of[index], slot_of[other] = slot_of[other], slot
+            elif task.name in self.room_elsewhere:
+                self.surrender(task.name, slot_of.pop(index))
+                self.round.regroup_by = now + _SECONDS_TO_REGROUP
+                passed_over.append(index)
+            elif pool and self._held(task.name) - shunned(index):
+                # It waits for another of the job's slots only while this one has other work.
+                while taken := self.indexes.take(task, {slot}, now):
+                    if slot not in shunned(other := taken[0][0]):
+                        slot_of[other] = slot_of.pop(index)
+                        passed_over.append(index)
+                        break
+                    passed_over.append(other)
+        for index in passed_over:
+            self.indexes.put_back(task.name, index)
+        return sorted(slot_of.items())
 
     def _released(self) -> list[Launch]:
         deferred = [run.launch for run in self.active if run.launch.deferred]

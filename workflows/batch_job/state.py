@@ -120,6 +120,20 @@ class DelayedAction(Model):
     run: PodRun
 
 
+Charged = Literal["job", "index", "backoffLimit", "nobody"]
+
+
+class NodeFailure(Model):
+    """A pod that failed on a node, and whose retries that was counted against."""
+
+    task: str
+    index: int
+    node: str
+    charged: Charged | None = None
+    ended: bool = False
+    """Its index does not run again."""
+
+
 class Round(Model):
     """One admission of the gang, from its claim until its pods are gone."""
 
@@ -133,6 +147,8 @@ class Round(Model):
     clock_started_at: float | None = None
     restarts: int = 0
     """Of all the round's pods, ended or not. Only a legacy job counts them so."""
+    regroup_by: float | None = None
+    """It has given a slot up for one on another node, and must have its minimum again by then."""
 
 
 class Tally(Model):
@@ -151,6 +167,9 @@ class Tally(Model):
     active_since: float | None = None
     """When independent pods were first created, or first after a hold."""
     avoid: list[str] = Field(default_factory=list)
+    node_failures: list[NodeFailure] = Field(default_factory=list)
+    refunds: int = 0
+    """Failures that cost no retry, as their node was bad."""
     not_before: float = 0.0
     failure: Failure | None = None
     results: list[PodResult] = Field(default_factory=list)

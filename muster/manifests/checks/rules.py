@@ -15,7 +15,13 @@ from muster.models.policies import Action, Policy
 from muster.values.ranges import parse_ranges
 
 _MOST_SUCCESS_RULES = 20
-_POSITIVE_DURATIONS = ("run_limit", "active_deadline", "pending_limit", "eligible_pending_limit")
+_POSITIVE_DURATIONS = (
+    "run_limit",
+    "active_deadline",
+    "pending_limit",
+    "eligible_pending_limit",
+    "silence_limit",
+)
 
 
 def check_job(job: Job) -> None:

@@ -56,6 +56,7 @@ _RULES = (
         ),
     ),
     _Rule("run_limit", parse_duration, ("muster.sh/run-limit",)),
+    _Rule("silence_limit", parse_duration, ("muster.sh/silence-limit",)),
     _Rule("active_deadline", parse_duration, ("kueue.x-k8s.io/max-exec-time-seconds",)),
     _Rule("sla_waiting_time", parse_duration, ("sla-waiting-time", "volcano.sh/sla-waiting-time")),
     _Rule("topology.required", str, ("muster.sh/topology-required",)),

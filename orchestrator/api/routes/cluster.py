@@ -5,7 +5,7 @@ from typing import Annotated
 from fastapi import Query
 
 from muster.manifests.checks.names import is_name
-from muster.models.reports import QueueReport
+from muster.models.reports import NodeExclusion, QueueReport
 from muster.models.wire import NodeList, QueueList
 from orchestrator.api.access import JOBS, NODES, QUEUES, Caller
 from orchestrator.api.context import TheCaller, TheService, new_router
@@ -43,7 +43,34 @@ async def list_nodes(caller: TheCaller, service: TheService) -> NodeList:
     if len(visible) < len(set(owners.values())):
         for node in nodes:
             node.jobs = [key for key in node.jobs if owners[key] in visible]
+    by_node = await _visible_exclusions(caller, service)
+    for node in nodes:
+        node.exclusions = by_node.get(node.name)
     return NodeList(items=nodes)
+
+
+@router.post("/nodes/{name}/put-back")
+async def put_node_back(name: str, caller: TheCaller, service: TheService) -> NodeList:
+    """Ends a node's time aside, and forgets its failures. It takes the right to uncordon one."""
+    await caller.require("patch", NODES)
+    await service.context.node_health.put_back(name)
+    return NodeList(items=[node for node in await service.jobs.nodes() if node.name == name])
+
+
+async def _visible_exclusions(caller: Caller, service: Service) -> dict[str, list[NodeExclusion]]:
+    """Those for one namespace show to its readers. Other tenants' jobs are not named."""
+    items = service.view.exclusions.items
+    namespaces = {each.namespace for each in items if each.namespace}
+    namespaces.update(key.partition("/")[0] for each in items for key in each.jobs or ())
+    visible = await caller.permitted("list", JOBS, namespaces)
+    sees_all = bool(items) and await caller.may("list", JOBS)
+    by_node: dict[str, list[NodeExclusion]] = {}
+    for each in items:
+        jobs = each.jobs and [key for key in each.jobs if key.partition("/")[0] in visible]
+        shown = each.namespace in visible if each.namespace else each.user in (None, caller.name)
+        if (shown or sees_all) and jobs != []:
+            by_node.setdefault(each.node, []).append(each.model_copy(update={"jobs": jobs}))
+    return by_node
 
 
 async def _own_queues(caller: Caller, service: Service) -> list[QueueReport]:

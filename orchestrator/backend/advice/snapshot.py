@@ -12,6 +12,7 @@ from scheduler.core import Standing
 from scheduler.core.cache.foreign_pods import is_stand_in
 from scheduler.core.model.pod_shape import reduce_template
 from scheduler.core.model.resources import STATUS_LISTS
+from scheduler.core.policy import exclusions
 from scheduler.core.policy.reservations import parse_time
 from scheduler.core.snapshot import Snapshot
 from scheduler.records.record import JobRecord
@@ -93,6 +94,8 @@ def simulator_input(
 
 def _object(obj: Json, now: float) -> Json | None:
     kind, source = obj["kind"], obj["metadata"]
+    if kind == exclusions.KIND:  # No pod fails in a simulation.
+        return None
     # The simulator charges quotas for an adopted gang as it does for any job.
     if kind == "Pod" and ("deletionTimestamp" in source or is_stand_in(obj)):
         return None

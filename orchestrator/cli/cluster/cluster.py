@@ -1,11 +1,22 @@
-"""`muster queues`, `muster nodes` and `muster gpus`."""
+"""`muster queues`, `muster nodes`, `muster gpus` and `muster put-back`."""
 
 from collections.abc import Mapping
+from datetime import UTC, datetime
+from typing import Annotated
 
-from muster.models.reports import NodeReport, QueueReport
+import typer
+
+from muster.models.reports import NodeExclusion, NodeReport, QueueReport
 from muster.values.quantity import parse_quantity
 from orchestrator.cli.options import Format, Output, connect
-from orchestrator.cli.terminal import Styled, print_json, print_table, print_warnings, say
+from orchestrator.cli.terminal import (
+    Styled,
+    local_time,
+    print_json,
+    print_table,
+    print_warnings,
+    say,
+)
 
 _UNREMARKABLE = ("pods", "ephemeral-storage")
 _JOBS_SHOWN = 3
@@ -106,6 +117,28 @@ def nodes(output: Output = Format.TEXT) -> None:
         for node in found
     ]
     print_table(("NAME", "STATE", *map(str.upper, resources), "TAINTS", "JOBS"), rows)
+    if bad := [_exclusion(each) for node in found for each in node.exclusions or ()]:
+        say()
+        print_table(("NODE", "STATE", "FOR", "UNTIL", "REASON"), bad)
+
+
+def put_back(
+    node: Annotated[str, typer.Argument(metavar="NODE")], output: Output = Format.TEXT
+) -> None:
+    """Let jobs use a node that was set aside, and forget its failures."""
+    with connect() as client:
+        found = client.put_back(node)
+    if output is Format.JSON:
+        print_json(found)
+    else:
+        say(f"Node {found.name} is back in use.")
+
+
+def _exclusion(each: NodeExclusion) -> tuple[str, ...]:
+    tenant = (each.user, each.namespace and f"namespace {each.namespace}")
+    whom = _some(each.jobs) if each.jobs else " in ".join(filter(None, tenant)) or "all jobs"
+    until = local_time(datetime.fromtimestamp(each.until, UTC)) if each.until else ""
+    return each.node, each.state, whom, until, each.reason
 
 
 def gpus(output: Output = Format.TEXT) -> None:
@@ -168,6 +201,8 @@ def _short(resource: str, quantity: str) -> str:
 def _node_state(node: NodeReport) -> Styled:
     if not node.ready:
         return Styled("NotReady", "red")
+    if any(each.state == "SetAside" for each in node.exclusions or ()):
+        return Styled("SetAside", "red")
     return Styled("Cordoned", "yellow") if node.cordoned else Styled("Ready", "green")
 
 

@@ -62,6 +62,9 @@ def submit(
     priority: Priority = None,
     priority_class: Annotated[str | None, _option("NAME", "A PriorityClass.")] = None,
     run_limit: Annotated[str | None, _option("DURATION", "Limit on each attempt.")] = None,
+    silence_limit: Annotated[
+        str | None, _option("DURATION", "It fails as hung after so long without output.")
+    ] = None,
     signal: Annotated[
         str | None, _option("NAME@DURATION", "A signal this long before the limit: USR1@5m.")
     ] = None,
@@ -140,6 +143,7 @@ def submit(
         "priority": priority,
         "priorityClassName": priority_class,
         "runLimit": run_limit,
+        "silenceLimit": silence_limit,
         "warningSignal": warning_of(signal) if signal else None,
         "maxRetry": retries,
         "dependsOn": " && ".join(conditions) or None,

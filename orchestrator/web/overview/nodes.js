@@ -53,7 +53,12 @@ function words(node) {
   return [node.name, trouble(node), ...labels, ...node.taints].map((word) => word.toLowerCase());
 }
 
-const trouble = (node) => (!node.ready ? "not ready" : node.cordoned ? "cordoned" : "");
+const isSetAside = (node) => node.exclusions?.some((each) => each.state === "SetAside");
+
+function trouble(node) {
+  if (!node.ready) return "not ready";
+  return node.cordoned ? "cordoned" : isSetAside(node) ? "set aside" : "";
+}
 
 function totals(some) {
   const sums = new Map();
@@ -94,7 +99,7 @@ function drawMap(resource, selected) {
   map.style.setProperty("--cell", `${Math.min(Math.max(side, 4), 24)}px`);
   const cell = (node) => {
     const used = useOf(node, resource);
-    const state = !node.ready ? "down" : node.cordoned ? "cordoned" : "";
+    const state = !node.ready ? "down" : trouble(node) ? "cordoned" : "";
     const marks = `${state} ${node.name === selected ? "chosen" : ""}`;
     const title = [node.name, percent(used), trouble(node)].filter(Boolean).join(", ");
     const attributes = { class: marks.trim(), title };
@@ -114,6 +119,7 @@ function drawLegend() {
     el("span", part, counted(nodes.length, "node")),
     shown.length > MOST_TILES && key("ramp", "empty to full"),
     count("cordoned") > 0 && key("cordoned", `${number(count("cordoned"))} cordoned`),
+    count("set aside") > 0 && key("cordoned", `${number(count("set aside"))} set aside`),
     count("not ready") > 0 && key("down", `${number(count("not ready"))} not ready`),
   );
 }

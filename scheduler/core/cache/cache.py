@@ -7,6 +7,7 @@ from typing import Protocol
 from muster.values.base import Json
 from scheduler.core.accounting import Charge, ResourceState
 from scheduler.core.cache.charges import charge_for, depends_on_nodes
+from scheduler.core.cache.excluded_nodes import ExcludedNodes
 from scheduler.core.cache.foreign_pods import ForeignPods
 from scheduler.core.cache.pending import PendingJobs
 from scheduler.core.cache.projections import ProjectionCache
@@ -20,6 +21,7 @@ from scheduler.core.model.plan import Members, Place, Standing
 from scheduler.core.model.quotas import QuotaScope
 from scheduler.core.orders import Order
 from scheduler.core.placement import Cluster, NodeRestrictions, PlacementConfig
+from scheduler.core.policy import exclusions
 from scheduler.core.policy.accounts import GroupAccount, accounts_of
 from scheduler.core.policy.policies import Policies
 from scheduler.core.protections import has_protections, is_ever_protected
@@ -75,6 +77,7 @@ class SchedulerCache:
         self.past_use = PastUse()
         self.projections = ProjectionCache()
         self.unschedulable = UnschedulableJobs(self.cluster, self.running)
+        self.excluded = ExcludedNodes(self.cluster)
         self._refile = False
         self._charged_by_node: dict[str, Entry] = {}
         self._nodes_version = 0
@@ -86,6 +89,9 @@ class SchedulerCache:
         kind = obj["kind"]
         if kind == "Pod":
             self._put_pod(obj, present)
+        elif kind == exclusions.KIND:
+            self.excluded.put(obj if present else {})
+            self._refile = True
         elif kind not in Policies.KINDS:
             if kind == "Node" and self.config.autoscaling:
                 self.scale_ups.note_node(obj, present=present)
@@ -199,6 +205,8 @@ class SchedulerCache:
             group = GroupAccount(owner.key, names.get(fair_share) or gang.namespace)
         sla = spec.sla if gang.sla is None else gang.sla
         order, restrictions = spec.order or order, queue.restrictions
+        if self.excluded.any:
+            restrictions = self.excluded.restrict(gang, restrictions)
         protected = queue.only_preemptable_borrows and (
             is_ever_protected(gang.preemption) or self.policies.is_guarded(gang)
         )

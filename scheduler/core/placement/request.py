@@ -66,8 +66,13 @@ class NodeRestrictions(NamedTuple):
     outside: tuple[NodeSet, ...] = ()
     preferred: tuple[NodeSet, ...] = ()
     avoided: tuple[NodeSet, ...] = ()
+    barred: tuple[NodeSet, ...] = ()
+    """Bad nodes. The title says what such a node is."""
 
     def objection(self, node: Node) -> Objection | None:
+        for nodes in self.barred:
+            if nodes.contains(node):
+                return is_(nodes.title)
         for nodes in self.inside:
             if not nodes.contains(node):
                 return is_(f"outside {nodes.title}")

@@ -38,6 +38,7 @@ async def bind_and_monitor(context: JobContext) -> Outcome:
         await context.sleep(
             context.checked_at + SAFETY_SECONDS,
             state.tally.not_before,
+            state.round.regroup_by or 0.0,
             *(time for task in state.tally.tasks.values() for time in task.not_before.values()),
             *(delayed.due for delayed in state.round.delayed),
             *(time for _, _, time in pending_timeouts(gang)),

@@ -57,6 +57,7 @@ def _blame_node(context: JobContext, outcome: Outcome, node: str) -> None:
     """
     context.state.tally.retries -= outcome.used_retry
     context.state.tally.failure = None
+    del context.state.tally.node_failures[-1:]
     if outcome.failed_pod and not context.ticket.legacy:
         context.gang.indexes.reopen(outcome.failed_pod.task, outcome.failed_pod.index)
     outcome.phase, outcome.reason, outcome.pause = Phase.QUEUED, "NodeLost", 0.0

@@ -92,6 +92,7 @@ class NodeInventory:
             request.rules.candidate_nodes is not None
             or request.restrictions.inside
             or request.restrictions.outside
+            or request.restrictions.barred
         ):
             key = (request.rules.candidate_nodes, request.restrictions)
             mask = mask & self.table.mask(key, lambda node: not _job_objection(request, node))
