@@ -6,7 +6,7 @@ from collections.abc import Awaitable
 from temporalio.service import RPCError
 
 from muster.errors import MusterError
-from orchestrator.doctor import cluster, permissions, services, workflows
+from orchestrator.doctor import autoscaler, cluster, permissions, services, workflows
 from orchestrator.doctor.finding import Finding, Status
 from orchestrator.settings import Settings, replica_url
 from scheduler.kube.client import KubeClient
@@ -61,6 +61,7 @@ async def _examine_cluster(settings: Settings, account: str | None) -> list[Find
     )
     try:
         parts = await asyncio.gather(*map(_guarded, _OF_THE_CLUSTER, checks))
+        parts.append(await _guarded("autoscaler", autoscaler.autoscaler(kube, settings)))
     finally:
         await kube.close()
     return [Finding.ok("kubernetes", f"{version} at {kube.host}"), *(f for p in parts for f in p)]

@@ -36,6 +36,8 @@ async def permissions(kube: KubeClient, settings: Settings, account: str | None)
         ("cluster", "", await lacking(_rights("cluster"), "")),
         ("system", system, await lacking(_rights("system"), system)),
     ]
+    if settings.autoscaler == "placeholder-pods":
+        gaps.append(("placeholders", system, await lacking(_rights("placeholders"), system)))
     if not_everywhere := await lacking(_rights("managed"), ""):
         for namespace in await _managed(kube, settings):
             gaps.append(("managed", namespace, await lacking(not_everywhere, namespace)))

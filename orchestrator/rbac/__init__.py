@@ -7,7 +7,7 @@ import yaml
 
 from muster.values.base import Json
 
-Scope = Literal["cluster", "managed", "system", "setup"]
+Scope = Literal["cluster", "managed", "system", "placeholders", "setup"]
 
 
 def rules(scope: Scope) -> list[Json]:

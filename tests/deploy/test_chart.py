@@ -94,6 +94,14 @@ def test_the_roles_are_the_rules_that_the_tests_run_under(helm):
     }
 
 
+def test_only_placeholder_pods_bring_the_right_to_create_pods_beside_the_replicas(helm):
+    objects = render(helm, {"scheduler": {"autoscaler": "placeholder-pods"}})
+    rules = rbac.rules("system") + rbac.rules("placeholders")
+    assert objects["Role", "muster-system"]["rules"] == rules
+    [server] = objects["Deployment", "muster"]["spec"]["template"]["spec"]["containers"]
+    assert {"name": "MUSTER_AUTOSCALER", "value": "placeholder-pods"} in server["env"]
+
+
 def test_the_chart_keeps_up_with_the_code(helm):
     objects = render(helm, EVERYTHING)
     schema = json.loads((CHART / "values.schema.json").read_text())

@@ -86,6 +86,13 @@ class Rig:
         leader = self.leader()
         return leader, self.other(leader)
 
+    def reconfigure(self, **env):
+        """Stops the replicas. `restore` starts them with these settings."""
+        for name in list(self._running):
+            self.stop(name)
+        for replica in self.replicas.values():
+            replica.env |= env
+
     @contextmanager
     def in_native_mode(self):
         """kube-scheduler knows neither gangs nor queues, so the watcher expects neither."""

@@ -61,6 +61,8 @@ scheduler:
   enabled: true
   gang: muster
   names: [muster]
+  # MUSTER_AUTOSCALER: provisioning-request or placeholder-pods, with the rights that it needs.
+  autoscaler: ""
 
 # The tenancy policy: docs/security.md. Muster runs jobs only in the namespaces listed here.
 tenancy:

@@ -31,6 +31,8 @@ class Forecast:
     """The jobs that never end in it, for want of a limit, each with its start."""
     complete: bool = False
     """Nothing more could happen, so a job with no start has none."""
+    may_grow: bool = False
+    """An autoscaler may add nodes, which the run knows nothing of."""
 
     def estimate(self, key: str) -> StartEstimate:
         start = self.starts.get(key, math.inf)
@@ -50,6 +52,10 @@ class Forecast:
         if not self.complete:
             ahead = len(self.starts)
             return StartEstimate(f"It is too far back to work out: {ahead} jobs start before it.")
+        if self.may_grow and not others:
+            return StartEstimate(
+                "It cannot start on today's nodes, even once other jobs have ended."
+            )
         if others:
             return StartEstimate(Phrase("Ahead of it, {unknown}.", unknown=unknown))
         return StartEstimate("It cannot start even when all of Muster's other jobs have ended.")
@@ -84,7 +90,7 @@ class _Playback:
         self._now = snapshot.now
         self._agenda: list[tuple[float, int, Callable[[], None]]] = []
         self._serial = count()
-        self._forecast = Forecast()
+        self._forecast = Forecast(may_grow=snapshot.config.autoscaling)
         self._attempts: dict[str, int] = {}
         self._stopped_at: dict[str, float] = {}
         self._unstarted: set[str] = set()

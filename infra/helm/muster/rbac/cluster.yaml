@@ -63,6 +63,19 @@
   resources: [podgroups]
   verbs: [get, list, watch, patch, delete]
 
+# Requests for nodes, which are also looked for after MUSTER_AUTOSCALER is turned off. `muster doctor`
+# knows a cloud's own autoscaler by its ConfigMap.
+- apiGroups: [autoscaling.x-k8s.io]
+  resources: [provisioningrequests]
+  verbs: [list, watch]
+- apiGroups: [""]
+  resources: [podtemplates]
+  verbs: [list, watch]
+- apiGroups: [""]
+  resources: [configmaps]
+  resourceNames: [cluster-autoscaler-status]
+  verbs: [get]
+
 # Who is calling the API, and what they may do.
 - apiGroups: [authentication.k8s.io]
   resources: [tokenreviews]

@@ -45,6 +45,14 @@
   resources: [pods/status]
   verbs: [patch]
 
+# Asking the cluster autoscaler for a gang's nodes.
+- apiGroups: [autoscaling.x-k8s.io]
+  resources: [provisioningrequests]
+  verbs: [create, get, delete]
+- apiGroups: [""]
+  resources: [podtemplates]
+  verbs: [create, get, delete]
+
 # Volcano Jobs applied with kubectl.
 - apiGroups: [batch.volcano.sh]
   resources: [jobs]

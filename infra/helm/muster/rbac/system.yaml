@@ -23,6 +23,11 @@
   resourceNames: [muster-nodes]
   verbs: [get, watch, patch]
 
+# Placeholder pods, which must go even after the right to create them has.
+- apiGroups: [""]
+  resources: [pods]
+  verbs: [delete]
+
 # Records that wait for the archive's database during an outage.
 - apiGroups: [""]
   resources: [configmaps]

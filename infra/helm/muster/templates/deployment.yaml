@@ -47,6 +47,9 @@ spec:
             - {name: MUSTER_TENANCY_FILE, value: /etc/muster/tenancy/tenancy.yaml}
             - {name: ENABLE_VOLCANO_SCHEDULER, value: {{ .Values.scheduler.enabled | quote }}}
             - {name: MUSTER_GANG_SCHEDULER, value: {{ .Values.scheduler.gang }}}
+            {{- with .Values.scheduler.autoscaler }}
+            - {name: MUSTER_AUTOSCALER, value: {{ . }}}
+            {{- end }}
             - {name: MUSTER_SCHEDULER_NAMES, value: {{ join "," .Values.scheduler.names | quote }}}
             {{- with .Values.temporal.uiUrl }}
             - {name: MUSTER_TEMPORAL_UI_URL, value: {{ quote . }}}

@@ -14,6 +14,9 @@ metadata:
   {{- end }}
   labels: {{- include "muster.labels" $ | nindent 4 }}
 rules: {{- $.Files.Get (printf "rbac/%s.yaml" $role) | nindent 2 }}
+{{- if and (eq $role "system") (eq (toString $.Values.scheduler.autoscaler) "placeholder-pods") }}
+{{- $.Files.Get "rbac/placeholders.yaml" | nindent 2 }}
+{{- end }}
 {{- end }}
 ---
 {{ include "muster.binding" (dict "root" . "kind" "ClusterRole" "role" "cluster" "namespace" "") }}
