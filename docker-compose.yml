@@ -11,6 +11,8 @@ x-muster: &muster
     MUSTER_TEMPORAL_UI_URL: http://localhost:8233
     # Its traffic never leaves this machine.
     MUSTER_PLAIN_HTTP: "true"
+    # The cluster's pods cannot look up Compose's names.
+    MUSTER_FILES_URL: http://172.29.87.2:8080
     MUSTER_DATABASE_URL: postgresql://muster:muster@database/muster
     MUSTER_STORE_URL: s3://muster
     AWS_ENDPOINT_URL: http://store:8333
@@ -134,6 +136,7 @@ services:
     <<: *muster
     restart: on-failure
     stop_grace_period: 30s
+    networks: {default: {ipv4_address: 172.29.87.2}, temporal: {}, archive: {}}
     ports: ["127.0.0.1:8080:8080"]
     healthcheck:
       test: [CMD, python, -c, "import urllib.request as r; r.urlopen('http://127.0.0.1:8080/readyz')"]
@@ -163,6 +166,8 @@ services:
     ports: ["127.0.0.1:3000:3000"]
 
 networks:
+  default:
+    ipam: {config: [{subnet: 172.29.87.0/24, ip_range: 172.29.87.128/25}]}
   # Temporal has no authentication here, so neither this machine's users nor the cluster's pods get
   # a route to it. infra/compose/publish-temporal.yaml opens it.
   temporal:

@@ -68,7 +68,10 @@ class Binding:
         job, record = Job.model_validate(wanted.job), await self._context.read(wanted.ticket)
         if spec_hash(job) not in record.vetted or job.key != record.key:
             return True  # Its bind will say so.
-        return await start_obstacle(self._context.kube, job, record.mode) is None
+        return (
+            await start_obstacle(self._context.kube, job, record.mode, self._context.file_agent)
+            is None
+        )
 
 
 class _Bind:
@@ -213,7 +216,12 @@ class _Bind:
     async def _create(self, position: int, record: JobRecord) -> Json:
         launch = self._launches[position]
         wanted = member_pod(
-            self._job, launch, self._wanted.attempt, record, self._wanted.run_limit_at
+            self._job,
+            launch,
+            self._wanted.attempt,
+            record,
+            self._context.file_agent,
+            self._wanted.run_limit_at,
         )
         steer_away(wanted, launch, record, self._context.view)
         add_lineage(wanted, self._wanted.variables or {})
@@ -330,7 +338,9 @@ class _Bind:
 
     async def _rehearsed(self, setback: Setback) -> Setback:
         with suppress(ApiError):
-            obstacle = await start_obstacle(self._kube, self._job, self._wanted.ticket.mode)
+            obstacle = await start_obstacle(
+                self._kube, self._job, self._wanted.ticket.mode, self._context.file_agent
+            )
             setback.reproducible = obstacle is not None
         return setback
 

@@ -12,6 +12,7 @@ from temporalio.exceptions import ApplicationError, ApplicationErrorCategory
 
 from activities.archive.archive import Archive
 from activities.payloads import JOB_ENDED, OUT_OF_STEP, SUPERSEDED, UNKNOWN_SERIAL, Report, Ticket
+from activities.rendering.workspace import FileAgent
 from muster.errors import JobNotFound
 from muster.models.status import JobStatus
 from scheduler.kube.client import KubeClient
@@ -42,6 +43,7 @@ class Context:
     tenancy: Tenancy
     archive: Archive
     node_health: NodeHealthStore
+    file_agent: FileAgent
 
     async def read(self, ticket: Ticket) -> JobRecord:
         """Return the live record of a job that has not ended."""

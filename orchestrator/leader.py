@@ -8,12 +8,14 @@ from functools import partial
 from activities.context import Context
 from activities.podgroups.marks import Marks, TaskQueueTaken
 from orchestrator.backend.jobs import Jobs
+from orchestrator.backend.schedules import Schedules
 from orchestrator.controllers.adoption import Adopter, GroupGate, PodNotes
 from orchestrator.controllers.archiver import Archiver
 from orchestrator.controllers.auditor import Auditor
 from orchestrator.controllers.autoscaler import NodeRequester
 from orchestrator.controllers.caller_watch import CallerWatch
 from orchestrator.controllers.claim_janitor import ClaimJanitor
+from orchestrator.controllers.file_retention import FileRetention
 from orchestrator.controllers.janitor import Janitor
 from orchestrator.controllers.node_doctor import NodeDoctor
 from orchestrator.controllers.pod_janitor import PodJanitor
@@ -40,7 +42,12 @@ _RESTART_SECONDS = 2.0
 
 
 async def lead(
-    context: Context, election: Election, settings: Settings, jobs: Jobs, archiver: Archiver
+    context: Context,
+    election: Election,
+    settings: Settings,
+    jobs: Jobs,
+    archiver: Archiver,
+    schedules: Schedules,
 ) -> None:
     kube, view = context.kube, context.view
     await catch_up(kube, view, election.epoch)
@@ -76,6 +83,7 @@ async def lead(
     duties["Archiver"] = partial(archiver.lead, waker)
     duties["LogCollector"] = context.archive.collector.lead
     duties["Retention"] = Retention(context, settings.log_retention, settings.history_retention).run
+    duties["FileRetention"] = FileRetention(context, schedules, settings.file_retention).run
     duties["Usage"] = partial(save_usage, kube, view, settings.system_namespace)
     duties["QueueStatus"] = partial(publish_queue_status, kube, view, context.store)
     view.observers.extend(parts)

@@ -19,9 +19,11 @@ from activities.archive.database import Database
 from activities.archive.store import FileStore
 from activities.context import Context
 from activities.podgroups.marks import Marks
+from activities.rendering.workspace import FileAgent
 from activities.validation.validator import JobValidator
 from muster.errors import MusterError
 from orchestrator.backend.advice.advisor import Advisor
+from orchestrator.backend.files import JobFiles
 from orchestrator.backend.flows import Flows
 from orchestrator.backend.jobs import Jobs
 from orchestrator.backend.recovery import require_task_queue
@@ -40,7 +42,7 @@ from orchestrator.health import (
 from orchestrator.integrations.hub.launcher import Launcher
 from orchestrator.integrations.nexus.service import NexusService
 from orchestrator.leader import lead
-from orchestrator.settings import Settings
+from orchestrator.settings import Settings, replica_url
 from orchestrator.setup import missing_search_attributes
 from orchestrator.telemetry import metrics
 from orchestrator.telemetry.activity_calls import interceptors
@@ -73,6 +75,7 @@ class Service:
     schedules: Schedules
     flows: Flows
     archiver: Archiver
+    files: JobFiles
     _tasks: list[asyncio.Task[None]]
 
     @property
@@ -136,8 +139,19 @@ async def running(settings: Settings, waiting_for: Problems) -> AsyncIterator[Se
         advisor = Advisor(context, validator, election)
         schedules = Schedules(context, validator, settings.task_queue)
         flows = Flows(context, settings.task_queue)
+        files = JobFiles(context)
         service = Service(
-            settings, context, election, jobs, tracing, advisor, schedules, flows, archiver, tasks
+            settings,
+            context,
+            election,
+            jobs,
+            tracing,
+            advisor,
+            schedules,
+            flows,
+            archiver,
+            files,
+            tasks,
         )
         launcher = Launcher(jobs, context, settings)
         worker = build_worker(
@@ -148,7 +162,7 @@ async def running(settings: Settings, waiting_for: Problems) -> AsyncIterator[Se
         start(asyncio.create_task(evict_at_outages(worker, marks.workflow_id)))
         start(
             asyncio.create_task(
-                election.run(lambda: lead(context, election, settings, jobs, archiver))
+                election.run(lambda: lead(context, election, settings, jobs, archiver, schedules))
             )
         )
         yield service
@@ -202,6 +216,7 @@ async def _context(
         notify_url=settings.notify_url,
         archive=_archive(settings, kube, view),
         node_health=NodeHealthStore(kube, view, settings.system_namespace),
+        file_agent=_file_agent(settings),
         tenancy=Tenancy(settings.system_namespace, settings.tenancy_file),
     )
     await VolcanoDetector(context, settings).check()
@@ -214,7 +229,13 @@ def _archive(settings: Settings, kube: KubeClient, view: ClusterView) -> Archive
     database = Database(url or URL.create("sqlite", database=str(folder / "archive.db")))
     store = FileStore(settings.store_url or str(folder / "store"))
     limits = LogLimits(settings.max_log_size, settings.max_job_log_size, settings.log_streams)
-    return Archive(kube, view, database, store, limits)
+    sizes = settings.max_upload_size, settings.max_artifact_size
+    return Archive(kube, view, database, store, limits, *sizes)
+
+
+def _file_agent(settings: Settings) -> FileAgent:
+    url = settings.files_url or replica_url(*settings.address, tls=bool(settings.tls_cert_file))
+    return FileAgent(url, settings.files_image, settings.tls_cert_file)
 
 
 async def _stop(task: asyncio.Task[None]) -> None:

@@ -8,6 +8,7 @@ from pydantic import Field, SecretStr, ValidationError, ValidationInfo, field_va
 from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
 from muster.errors import MusterError
+from muster.manifests.readers.short import DEFAULT_IMAGE
 from muster.values.duration import Duration
 from muster.values.quantity import check_unit, parse_quantity
 from scheduler.protocol import Mode
@@ -65,6 +66,11 @@ class Settings(BaseSettings):
     log_retention: Duration = 30 * 86400
     max_log_size: int = Field(default=2**30, ge=1024)
     max_job_log_size: int = Field(default=20 * 2**30, ge=1024)
+    file_retention: Duration = 30 * 86400
+    max_upload_size: int = Field(default=2 * 2**30, ge=0)
+    max_artifact_size: int = Field(default=20 * 2**30, ge=0)
+    files_url: Annotated[str, Field(pattern=r"^https?://[^\s?#]+$")] | None = None
+    files_image: str = DEFAULT_IMAGE
     log_streams: int = Field(default=256, ge=0)
     force_delete_after: Duration | None = None
     max_set_aside: float = Field(default=0.25, ge=0, le=0.5)
@@ -96,7 +102,9 @@ class Settings(BaseSettings):
     def _quantity(cls, value: str, field: ValidationInfo) -> str:
         return check_unit(str(field.field_name).removeprefix("hub_"), value)
 
-    @field_validator("max_log_size", "max_job_log_size", mode="before")
+    @field_validator(
+        "max_log_size", "max_job_log_size", "max_upload_size", "max_artifact_size", mode="before"
+    )
     @classmethod
     def _bytes(cls, value: str) -> int:
         return int(parse_quantity(value))

@@ -6,9 +6,13 @@ from contextlib import suppress
 
 from activities.archive.collector import LogCollector, LogLimits
 from activities.archive.database import Database
+from activities.archive.files.artifacts import Artifacts
+from activities.archive.files.pieces import PieceStore
+from activities.archive.files.uploads import Uploads, upload_scope
 from activities.archive.health import ArchiveUnavailable
 from activities.archive.history import ArchivedRun, find_run
 from activities.archive.store import FileStore
+from muster.models.job import Job
 from scheduler.concurrency import run_together
 from scheduler.kube import kinds
 from scheduler.kube.client import KubeClient
@@ -28,11 +32,16 @@ class Archive:
         database: Database,
         store: FileStore,
         limits: LogLimits,
+        max_upload_size: int,
+        max_artifact_size: int,
     ) -> None:
         self._view = view
         self.database = database
         self.store = store
         self.collector = LogCollector(kube, view, database, store, limits)
+        self.pieces = PieceStore(database, store)
+        self.uploads = Uploads(database, self.pieces, max_upload_size)
+        self.artifacts = Artifacts(database, self.pieces, max_artifact_size)
 
     async def run(self) -> None:
         await run_together([self.collector.run(), _probe(self.database), _probe(self.store)])
@@ -44,6 +53,13 @@ class Archive:
     def namespace_uid(self, name: str) -> str | None:
         namespace = self._view.objects[kinds.NAMESPACE].get(f"/{name}")
         return namespace["metadata"]["uid"] if namespace else None
+
+    async def check_upload(self, job: Job) -> None:
+        """In an outage the job is accepted, and its pods wait for their files."""
+        if job.upload and (uid := self.namespace_uid(job.namespace)):
+            with suppress(ArchiveUnavailable, TimeoutError):
+                async with asyncio.timeout(_PROBE_SECONDS):
+                    await self.uploads.use(upload_scope(uid), job.upload)
 
     async def find(self, namespace: str, name: str, uid: str | None = None) -> ArchivedRun | None:
         """Runs of an earlier namespace of that name are another tenant's, and are not found."""

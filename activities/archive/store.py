@@ -18,7 +18,7 @@ T = TypeVar("T")
 
 
 class FileStore:
-    """Objects by path. All of a job's are under `job_folder`."""
+    """Objects by path. A job's logs are under `job_folder`."""
 
     def __init__(self, url: str) -> None:
         parts = urlsplit(url)

@@ -163,4 +163,47 @@ log_chunks = Table(
     Column("cut_before", BigInteger, nullable=False),
 )
 
+# The store's objects that hold pieces of files.
+packs = Table(
+    "packs",
+    metadata,
+    Column("path", Text, primary_key=True),
+    Column("scope", Text, nullable=False, index=True),
+    Column("size", Integer, nullable=False),
+    # Until then it may be on its way to the store, and has no pieces for that reason.
+    Column("writing_until", Double, nullable=False),
+)
+
+pieces = Table(
+    "pieces",
+    metadata,
+    Column("scope", Text, primary_key=True),
+    Column("digest", Text, primary_key=True),
+    Column("pack", Text, nullable=False, index=True),
+    Column("start", Integer, nullable=False),
+    Column("size", Integer, nullable=False),
+    Column("used", Double, nullable=False, index=True),
+    # Whether it is the listing of an upload.
+    Column("upload", Boolean, nullable=False),
+)
+
+artifacts = Table(
+    "artifacts",
+    metadata,
+    Column("job", Text, primary_key=True),
+    Column("task", Text, primary_key=True),
+    Column("index", Integer, primary_key=True),
+    Column("namespace_uid", Text, nullable=False),
+    Column("resumes", Word, index=True),
+    # The UID and the attempt of the one pod that may write.
+    Column("pod", Text, nullable=False),
+    Column("writing", Integer, nullable=False),
+    # Of the latest save. It is final if that pod's containers had ended.
+    Column("listing", Text),
+    Column("attempt", Integer),
+    Column("saved", Double, nullable=False),
+    Column("final", Boolean, nullable=False),
+    Column("problem", Word, nullable=False),
+)
+
 heartbeat = Table("heartbeat", metadata, Column("time", Double, nullable=False))

@@ -7,6 +7,7 @@ from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapProp
 
 from activities.payloads import Launch
 from activities.rendering import build_hook_pod, build_pod
+from activities.rendering.workspace import FileAgent, add_workspace, allow_time_to_save
 from muster.manifests.checks.names import is_label_value
 from muster.models.job import Job
 from muster.values.base import Json
@@ -31,7 +32,12 @@ def slot_of(launch: Launch) -> Slot:
 
 
 def rendered_pod(
-    job: Job, launch: Launch, attempt: int, mode: Mode, run_limit_at: float | None = None
+    job: Job,
+    launch: Launch,
+    attempt: int,
+    mode: Mode,
+    agent: FileAgent,
+    run_limit_at: float | None = None,
 ) -> Json:
     """A copy whose `metadata` and `spec` are safe to change at their top level."""
     task = job.task(launch.task)
@@ -41,14 +47,22 @@ def rendered_pod(
         pod = build_hook_pod(job, task, hook, launch.hook, attempt)
     else:
         pod = build_pod(job, task, launch.index, attempt, run_limit_at)
+    if job.has_files:
+        add_workspace(pod, job, launch.index, agent, saves=not launch.hook)
     metadata = {**pod["metadata"], "name": launch.pod_name(job.name)}
     return {**pod, "metadata": metadata, "spec": {**pod["spec"], "schedulerName": SCHEDULERS[mode]}}
 
 
 def member_pod(
-    job: Job, launch: Launch, attempt: int, record: JobRecord, run_limit_at: float | None = None
+    job: Job,
+    launch: Launch,
+    attempt: int,
+    record: JobRecord,
+    agent: FileAgent,
+    run_limit_at: float | None = None,
 ) -> Json:
-    pod = rendered_pod(job, launch, attempt, record.mode, run_limit_at)
+    pod = rendered_pod(job, launch, attempt, record.mode, agent, run_limit_at)
+    allow_time_to_save(pod)
     metadata, spec = pod["metadata"], pod["spec"]
     metadata["ownerReferences"] = [record.owner_reference()]
     queue = record.raw["spec"]["queue"]

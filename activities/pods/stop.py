@@ -1,5 +1,6 @@
 """Finds and deletes the pods that Muster created for a job."""
 
+from activities.rendering.workspace import GRACE
 from scheduler.concurrency import map_concurrently
 from scheduler.kube import kinds
 from scheduler.kube.client import KubeClient, version_of
@@ -20,8 +21,17 @@ async def delete_pods(kube: KubeClient, pods: list[JobPod], grace: int | None = 
         if pod.deleting and grace is None:
             return version_of(pod.raw)
         namespace = pod.raw["metadata"]["namespace"]
+        seconds = _own_grace(pod) if grace is None else grace
         return version_of(
-            await kube.delete(kinds.POD, namespace, pod.name, pod.uid, grace) or pod.raw
+            await kube.delete(kinds.POD, namespace, pod.name, pod.uid, seconds) or pod.raw
         )
 
     return max(await map_concurrently(delete, pods), default=0)
+
+
+def _own_grace(pod: JobPod) -> int | None:
+    """At least 1, since 0 would remove the pod without waiting for its containers to end."""
+    text = (pod.raw["metadata"].get("annotations") or {}).get(GRACE, "")
+    if not (text.isdecimal() and len(text) < 10):
+        return None
+    return max(min(int(text), pod.raw["spec"].get("terminationGracePeriodSeconds", 30)), 1)

@@ -6,6 +6,7 @@ from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 
 from activities.rendering import peers, scripts
+from activities.rendering.workspace import files_secret, files_secret_name
 from muster.manifests.checks.plugins import Options, plugin_options, script_options
 from muster.models.job import Job, Task
 from muster.values.base import Json
@@ -39,6 +40,8 @@ def build_companions(job: Job) -> list[Json]:
         objects.append(_object(job, "ConfigMap", f"{job.name}-tools", data=data))
         if peers.world_size(job) > 1:
             objects.append(_object(job, "Secret", f"{job.name}-agent", data=scripts.agent_secret()))
+    if job.has_files:
+        objects.append(_object(job, "Secret", files_secret_name(job.name), data=files_secret()))
     return objects
 
 

@@ -8,6 +8,7 @@ from importlib.resources import files
 from activities.rendering.draft import PodDraft
 from muster.manifests.checks.plugins import script_options
 from muster.models.controls import SIGNALS, OutputFiles
+from muster.models.job import Job
 from muster.values.scalars import literal
 
 
@@ -25,7 +26,7 @@ def supervise(pod: PodDraft, run_limit_at: float | None) -> None:
         paths, warning = [None] * 3, [""] * 3
     elif not (job.relay_signals or job.warning_signal or job.output_files or script.get("slots")):
         return
-    settings = [*warning, *(_filled(path or "", pod) for path in paths)]
+    settings = [*warning, *(filled(path or "", job, pod.index) for path in paths)]
     settings.append("append" if outputs.append else "")
     own = ["/bin/sh", "-c", _program(), "muster", *settings]
     if shell := script.get("login-shell"):
@@ -44,8 +45,8 @@ def _warning(pod: PodDraft, run_limit_at: float | None) -> list[str]:
     return [str(SIGNALS[warning.signal]), "shell" if warning.shell_first else "", time]
 
 
-def _filled(path: str, pod: PodDraft) -> str:
-    values = {"j": pod.job.number or pod.job.name, "a": pod.index}
+def filled(path: str, job: Job, index: int) -> str:
+    values = {"j": job.number or job.name, "a": index}
 
     def replace(match: re.Match[str]) -> str:
         return "%" if match[0] == "%%" else str(values[match[2]]).zfill(int(match[1] or 0))

@@ -92,6 +92,7 @@ class JobValidator:
         await check_names_are_free(self._context.kube, job)
         if mode is Mode.MUSTER:
             await check_resource_claims(self._context, gang)
+        await self._context.archive.check_upload(job)
         limits = self._context.tenancy.run_limits(job.namespace)
         if mode is not Mode.NATIVE:
             gang, its_own = await self._in_its_queue(gang, mode)
@@ -128,7 +129,9 @@ class JobValidator:
     async def _real_task(self, job: Job, task: Task, mode: Mode) -> Task:
         """LimitRanges, runtime classes and webhooks change pods, so ask the API server."""
         index = next(iter(job.indexes(task)), 0)
-        pod = rendered_pod(job, Launch(task=task.name, index=index, slot=0), 1, mode)
+        pod = rendered_pod(
+            job, Launch(task=task.name, index=index, slot=0), 1, mode, self._context.file_agent
+        )
         pod["metadata"]["generateName"] = pod["metadata"].pop("name")
         tenancy, where = self._context.tenancy, f"tasks[{task.name}].template"
         tenancy.check_pod(job.namespace, pod, f"{where}.")

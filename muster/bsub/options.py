@@ -4,14 +4,14 @@ import re
 import shlex
 from collections.abc import Sequence
 
-from muster.scripts.options import Arguments, Remarks
+from muster.scripts.options import REPEATABLE, Arguments, Remarks
 from muster.scripts.text import BatchScript, not_an_option
 
 RIVALS = (("-r", "-rn"), ("-o", "-oo"), ("-e", "-eo"), ("-i", "-is"))
 _VALUED = """
     -q -sp -G -P -g -J -Jd -sla -n -nnodes -M -R -gpu -m -hostfile -W -We -b -t -ptl -eptl -w -Q
     -pack -env -app -U -E -Ep -u -o -oo -e -eo -i -is -cwd -L -wa -wt --image --namespace --output
-    --volume --grace
+    --volume --grace --upload --artifact --files-from
 """.split()  # noqa: SIM905
 _SWITCHES = "-x -H -K -r -rn -B -N -Ne -ti -hl -Zs --dry-run -h --help".split()  # noqa: SIM905
 _IGNORED = {
@@ -30,13 +30,13 @@ _ALTERNATIVES = {
     "-Lp": f"{_DAEMONS}; limit a licence as an extended resource in a queue's capability",
     "-a": f"{_DAEMONS}; use a profile (-app) or an admission webhook in place of an esub",
     "-ext": f"{_DAEMONS}; use -R, or a scheduler plugin",
-    "-f": f"{_DAEMONS}; mount a volume (--volume), or copy the file with -E",
+    "-f": f"{_DAEMONS}; use --upload and --artifact",
     **dict.fromkeys(("-stage", "-data"), f"{_DAEMONS}; stage data with -E and -Ep"),
     "-jsdl": f"{_DAEMONS}; write the job in YAML for `muster submit`",
     **dict.fromkeys(("-I", "-Is", "-Ip", "-IS", "-IX", "-XF"), "use -K, or `muster logs -f`"),
 }
 _NO_VALUE = (*_SWITCHES, "-ul", "-ar", "-tty", "-I", "-Is", "-Ip", "-IS", "-IX", "-XF")
-_REPEATABLE = ("-R", "--volume")
+_REPEATABLE = ("-R", *REPEATABLE)
 _DIRECTIVE = re.compile(r"[ \t]*#[ ]?BSUB[ \t\xa0]*([-\u2010-\u2015\u2212].*)")
 _NEAR_MISS = re.compile(r"\s*#?(?i:bsub)\s+-\w+(\s+\S+)?\s*")
 
@@ -51,7 +51,7 @@ def parse_arguments(
         name = remaining.pop()
         if name == "--":
             break
-        joined = re.fullmatch(r"(-[nMW])([0-9].*)|(-[RqJP])(.{2,})|(--[a-z]+)=(.*)", name)
+        joined = re.fullmatch(r"(-[nMW])([0-9].*)|(-[RqJP])(.{2,})|(--[-a-z]+)=(.*)", name)
         if joined:
             name, value = (part for part in joined.groups() if part is not None)
             remaining.append(value)

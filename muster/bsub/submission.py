@@ -50,6 +50,8 @@ def _unpack(arguments: Arguments, remarks: Remarks) -> Iterator[tuple[str, Argum
         if words:
             own, found = _nested(parse_arguments(words, remarks, place), remarks), True
             if own.command:
+                if "--upload" in own.options:
+                    remarks.refuse(place, "--upload belongs on the command line")
                 yield place, own.over(arguments, RIVALS)
             else:
                 remarks.refuse(place, "has no command")

@@ -20,7 +20,7 @@ from muster.scripts.job import (
     queue_name,
     set_directory,
 )
-from muster.scripts.options import Arguments, Remarks, Shell
+from muster.scripts.options import REPEATABLE, Arguments, Remarks, Shell
 from muster.scripts.text import with_input
 from muster.values.pod_templates import first_container, section, set_resource
 
@@ -80,7 +80,7 @@ class Translation:
             set_resource(request.template, "requests", "cpu", "1")
             request.fields["rerunnable"] = False
         for name, value in options.items():
-            for part in value.split("\n") if name in ("-R", "--volume") else [value]:
+            for part in value.split("\n") if name in ("-R", *REPEATABLE) else [value]:
                 with remarks.reading(arguments.places[name], name):
                     self._apply(name, part)
         if remarks.refusals:

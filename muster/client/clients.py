@@ -2,6 +2,7 @@
 
 import asyncio
 import ssl
+import threading
 import time
 from collections.abc import AsyncIterator, Callable, Coroutine, Iterator
 from functools import wraps
@@ -9,7 +10,7 @@ from typing import Any, Concatenate, ParamSpec, Self, TypeVar
 
 import httpx
 
-from muster.client import advice, history, operations, pipelines
+from muster.client import advice, files, history, operations, pipelines
 from muster.client.connection import Connection
 from muster.client.logs import LogStream, stream_logs
 from muster.client.operations import HttpRequest, Scope, Steps
@@ -145,6 +146,38 @@ def _awaitable_stream(
     return method
 
 
+def _blocking_transfer(
+    transfer: Callable[Concatenate[Scope, files.Send, P], T],
+) -> Callable[Concatenate["Client", P], T]:
+    @wraps(transfer)
+    def method(client: "Client", /, *args: P.args, **kwargs: P.kwargs) -> T:
+        return transfer(client, client._send, *args, **kwargs)
+
+    return method
+
+
+def _awaitable_transfer(
+    transfer: Callable[Concatenate[Scope, files.Send, P], T],
+) -> Callable[Concatenate["AsyncClient", P], Coroutine[Any, Any, T]]:
+    """Files are read and written on a thread, which sends its requests through the loop."""
+
+    @wraps(transfer)
+    async def method(client: "AsyncClient", /, *args: P.args, **kwargs: P.kwargs) -> T:
+        loop, abandoned = asyncio.get_running_loop(), threading.Event()
+
+        def send(request: HttpRequest) -> bytes | MusterError:
+            if abandoned.is_set():
+                return MusterError("the transfer was cancelled")
+            return asyncio.run_coroutine_threadsafe(client._send(request), loop).result()
+
+        try:
+            return await asyncio.to_thread(transfer, client, send, *args, **kwargs)
+        finally:
+            abandoned.set()
+
+    return method
+
+
 class Client(_Base):
     """Muster's HTTP API. Every failure is raised as a MusterError."""
 
@@ -156,6 +189,8 @@ class Client(_Base):
     wait = _blocking(operations.wait)
     logs = _blocking(operations.logs)
     stream_logs = _blocking_stream(stream_logs)
+    upload = _blocking_transfer(files.upload)
+    download = _blocking_transfer(files.download)
     take_job_numbers = _blocking(operations.take_job_numbers)
     cancel = _blocking(operations.cancel)
     delete = _blocking(operations.delete)
@@ -216,6 +251,8 @@ class AsyncClient(_Base):
     wait = _awaitable(operations.wait)
     logs = _awaitable(operations.logs)
     stream_logs = _awaitable_stream(stream_logs)
+    upload = _awaitable_transfer(files.upload)
+    download = _awaitable_transfer(files.download)
     take_job_numbers = _awaitable(operations.take_job_numbers)
     cancel = _awaitable(operations.cancel)
     delete = _awaitable(operations.delete)

@@ -2,7 +2,7 @@
 
 import operator
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from enum import Enum
 
@@ -141,6 +141,13 @@ def parse(expression: str, patterns: bool = False) -> Condition:
     if parser.tokens:
         raise ValueError(f"expected && or || before {parser.tokens[-1]!r}")
     return condition
+
+
+def also_after(expression: str | None, jobs: Iterable[str], namespace: str) -> str | None:
+    """The condition with `done()` of each job that it does not mention."""
+    named = parse(expression).jobs(namespace) if expression else ()
+    added = [f"done({job})" for job in jobs if f"{namespace}/{job}" not in named]
+    return " && ".join([f"({expression})"] * bool(expression) + added) if added else expression
 
 
 class _Parser:

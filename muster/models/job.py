@@ -22,6 +22,7 @@ from muster.values.duration import Duration
 from muster.values.scalars import Count, Integer, Positive, Text
 
 SecretName = Annotated[str, Field(pattern=r"^[A-Za-z_][-.A-Za-z0-9_]{0,252}$")]
+JobReference = Annotated[Text, Field(pattern=r"^[a-z0-9][-a-z0-9]{0,62}$")]
 QueueScope = Literal["Cluster", "Namespaced"]
 _LOCAL_PLUGINS = frozenset({"env", "batch", "jobset", "kubeflow", "lsf", "slurm"})
 
@@ -171,6 +172,21 @@ class Job(Spec):
     pre_exec: Hook | None = None
     post_exec: Hook | None = None
     output_files: OutputFiles | None = None
+    upload: str | None = Field(
+        default=None,
+        pattern="^[0-9a-f]{64}$",
+        description="The pods' working directory, as `--upload` or `Client.upload` names it.",
+    )
+    artifacts: list[Text] | None = Field(
+        default=None,
+        max_length=100,
+        description="Paths or patterns that are kept when a pod ends, and given to the next.",
+    )
+    files_from: list[JobReference] | None = Field(
+        default=None,
+        max_length=100,
+        description="Jobs of the namespace whose artifacts the pods start with.",
+    )
     notify: Notify | None = None
     profile: str | None = None
     plugins: dict[str, list[str]] | None = None
@@ -226,6 +242,10 @@ class Job(Spec):
     @property
     def retries(self) -> int:
         return self.max_retry or 0
+
+    @property
+    def has_files(self) -> bool:
+        return bool(self.upload or self.artifacts or self.files_from)
 
     @property
     def has_peers(self) -> bool:

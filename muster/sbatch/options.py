@@ -5,7 +5,7 @@ import shlex
 from collections.abc import Mapping, Sequence
 
 from muster.manifests.parsing.problems import nearest
-from muster.scripts.options import Arguments, Remarks
+from muster.scripts.options import REPEATABLE, Arguments, Remarks
 from muster.scripts.text import BatchScript, is_comment, not_an_option
 
 MEMORY = ("--mem", "--mem-per-cpu", "--mem-per-gpu")
@@ -26,6 +26,7 @@ _READ = """
     mincpus= no-requeue nodelist= nodes= ntasks= ntasks-per-gpu= ntasks-per-node= open-mode= output=
     parsable partition= priority= quiet requeue reservation= signal= time= tmp= wait wrap= verbose
     wait-all-nodes= ignore-pbs test-only dry-run image= namespace= volume= grace=
+    upload= artifact= files-from=
 """
 _IGNORED = """
     acctg-freq= cluster-constraint= clusters= contiguous core-spec= cores-per-socket= cpu-bind=
@@ -86,7 +87,7 @@ def parse_arguments(
                 remarks.warn(place, f"{name} is ignored")
             elif (word, value, place) == ("-o", "json", ""):
                 result.add("--json", "", place)
-            elif name == "--volume" and name in result.options:
+            elif name in REPEATABLE and name in result.options:
                 result.options[name] += f"\n{value}"
             else:
                 result.add(name, value, place, RIVALS[1] if name in RIVALS[1] else ())

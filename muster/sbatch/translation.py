@@ -20,7 +20,7 @@ from muster.scripts.job import (
     queue_name,
     set_directory,
 )
-from muster.scripts.options import Arguments, Remarks, Shell
+from muster.scripts.options import REPEATABLE, Arguments, Remarks, Shell
 from muster.scripts.text import with_input
 from muster.values.pod_templates import first_container, section
 from muster.values.scalars import literal
@@ -72,7 +72,7 @@ class SbatchTranslation:
         """None if it is refused."""
         request, options, remarks = self._request, arguments.options, self._remarks
         for name, value in options.items():
-            for part in value.split("\n") if name == "--volume" else [value]:
+            for part in value.split("\n") if name in REPEATABLE else [value]:
                 with remarks.reading(arguments.places[name], name):
                     self._apply(name, part)
         if len(given := [name for name in MEMORY if name in options]) > 1:

@@ -12,6 +12,7 @@ from muster.manifests.files import random_suffix
 from muster.manifests.readers.short import DEFAULT_IMAGE
 from muster.manifests.readers.spreading import ONE_POD_PER_NODE
 from muster.models.dependencies import Condition
+from muster.models.files import UNSENT
 from muster.models.job import Job
 from muster.scripts.options import Remarks, Shell
 from muster.values.base import Json
@@ -135,3 +136,9 @@ def apply_own_option(request: LsfRequest, name: str, value: str) -> None:
         add_volume(request.template, value)
     elif name == "--grace":
         set_grace(request.template, value)
+    elif name == "--upload":
+        request.fields["upload"] = UNSENT
+    elif name == "--artifact":
+        request.fields.setdefault("artifacts", []).append(value)
+    elif name == "--files-from":
+        request.fields.setdefault("filesFrom", []).append(value)

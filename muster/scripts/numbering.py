@@ -15,7 +15,11 @@ def numbered(jobs: Sequence[ScriptJob], first: int, earlier: Sequence[JobStatus]
     known, result = list(earlier), []
     for number, each in enumerate(jobs, first):
         job = renamed(each.job, number)
-        job.depends_on = _condition(each, [one for one in known if one.namespace == job.namespace])
+        near = [one for one in known if one.namespace == job.namespace]
+        job.depends_on = _condition(each, near)
+        job.files_from = [
+            one for name in job.files_from or () for one in _meant(name, near)
+        ] or None
         identity = job.model_dump(include={"name", "namespace", "number", "title"}, by_alias=False)
         known.append(JobStatus(**identity, phase=Phase.QUEUED))
         result.append(job)

@@ -8,6 +8,8 @@ from datetime import datetime
 from muster.errors import InvalidJob
 from muster.manifests.parsing.problems import printable
 
+REPEATABLE = ("--volume", "--artifact", "--files-from")
+"""Of the options that Muster adds to both commands."""
 _MOST_REFUSALS = 30
 
 

@@ -7,6 +7,7 @@ from orchestrator.api.access import Access
 from orchestrator.api.limits import BodyLimit
 from orchestrator.api.routes import (
     cluster,
+    files,
     flows,
     health,
     history,
@@ -28,6 +29,8 @@ _ROUTERS = (
     submission.router,
     jobs.router,
     logs.router,
+    files.router,
+    files.pod_router,
     history.router,
     rerun.router,
     schedules.router,

@@ -3,6 +3,7 @@
 from starlette.datastructures import Headers
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from muster.files.listing import BATCH_BYTES
 from muster.models.wire import API_ROOT, TooLarge
 from orchestrator.api.problems import problem_response
 
@@ -11,8 +12,17 @@ _JOBS = (
     MAX_BODY_BYTES,
     f"the request is larger than {MAX_BODY_BYTES >> 20} MiB; send fewer jobs at a time",
 )
+_FILES = BATCH_BYTES, f"the request is larger than {BATCH_BYTES >> 20} MiB"
 _OTHER = 256 << 10, "the request is larger than 256 KiB"
 """FastAPI parses such a body before it knows who sent it."""
+
+
+def _limit_of(scope: Scope) -> tuple[int, str]:
+    path = scope.get("path", "") if scope.get("method") == "POST" else ""
+    if path.endswith((f"{API_ROOT}/jobs", f"{API_ROOT}/scheduling/dryrun")):
+        return _JOBS
+    takes_files = path.startswith((f"{API_ROOT}/uploads/", f"{API_ROOT}/pod-files/"))
+    return _FILES if takes_files and path.endswith(("/pieces", "/listing")) else _OTHER
 
 
 class BodyLimit:
@@ -22,13 +32,7 @@ class BodyLimit:
         self._app = app
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        takes_jobs = scope.get("path", "").endswith(
-            (f"{API_ROOT}/jobs", f"{API_ROOT}/scheduling/dryrun")
-        )
-        (limit, refusal), received = (
-            _JOBS if takes_jobs and scope["method"] == "POST" else _OTHER,
-            0,
-        )
+        (limit, refusal), received = _limit_of(scope), 0
 
         async def counted() -> Message:
             nonlocal received

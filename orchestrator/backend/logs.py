@@ -20,6 +20,7 @@ from activities.archive.log_cursor import LogCursor
 from activities.context import Context
 from activities.monitoring import LOG_TAIL_BYTES, LOG_TAIL_LINES
 from muster.errors import JobNotFound, Unavailable
+from muster.models.files import FETCHER, KEEPER
 from orchestrator.backend.history import FoundRun, find_job, present_pods
 from orchestrator.backend.jobs import Jobs
 from orchestrator.backend.log_query import LogPiece, LogQuery, labelled
@@ -339,9 +340,8 @@ class _JobLogs:
     def _label(self, pod: PodIdentity, run: ContainerRun) -> bytes:
         if not self._query.prefix:
             return b""
-        container = (
-            f"/{run.container}" if "," in pod.containers and not self._query.container else ""
-        )
+        several = len({*pod.containers.split(",")} - {FETCHER, KEEPER}) > 1
+        container = f"/{run.container}" if several and not self._query.container else ""
         attempt = f", attempt {pod.attempt}" if pod.name in self._reused_names else ""
         return f"[{run.pod}{container}{attempt}] ".encode()
 

@@ -115,6 +115,12 @@ class Schedules:
             **written,
         )
 
+    async def document(self, namespace: str, name: str) -> Json:
+        """The job that each run is."""
+        with self._calling(namespace, name) as handle:
+            action: Any = (await handle.describe(rpc_timeout=RPC_TIMEOUT)).schedule.action
+        return (await self._decoded(action, action.args[0]) if action.args else None) or {}
+
     async def set_paused(self, namespace: str, name: str, paused: bool) -> ScheduleStatus:
         with self._calling(namespace, name) as handle:
             await (handle.pause if paused else handle.unpause)(rpc_timeout=RPC_TIMEOUT)
@@ -179,10 +185,13 @@ class Schedules:
     async def _memo(self, action: Any) -> Json | None:
         if _MEMO not in (action.memo or {}):
             return None
+        return await self._decoded(action, action.memo[_MEMO])
+
+    async def _decoded(self, action: Any, payload: Any) -> Json | None:
         temporal = self._context.temporal
         sender = WorkflowSerializationContext(namespace=temporal.namespace, workflow_id=action.id)
-        (memo,) = await temporal.data_converter.with_context(sender).decode([action.memo[_MEMO]])
-        return memo if isinstance(memo, dict) else None
+        (value,) = await temporal.data_converter.with_context(sender).decode([payload])
+        return value if isinstance(value, dict) else None
 
     @contextmanager
     def _calling(self, namespace: str, name: str) -> Iterator[client.ScheduleHandle]:

@@ -10,7 +10,18 @@ import typer
 
 from orchestrator.cli.admin import dev, doctor, recover, servers
 from orchestrator.cli.cluster import cluster, gpus, simulate, snapshot, usage
-from orchestrator.cli.jobs import control, flows, history, jobs, logs, schedules, wait, why
+from orchestrator.cli.jobs import (
+    control,
+    files,
+    flows,
+    history,
+    jobs,
+    logs,
+    schedules,
+    shell,
+    wait,
+    why,
+)
 from orchestrator.cli.submit import apply, dryrun, rerun, schema, scripts, submit, validate
 
 app = typer.Typer(
@@ -60,6 +71,8 @@ app.command()(history.history)
 app.command()(why.why)
 app.command()(dryrun.dryrun)
 app.command()(logs.logs)
+app.command()(files.download)
+app.command("exec")(shell.exec_in_pod)
 app.command()(wait.wait)
 app.command()(control.cancel)
 app.command()(control.delete)

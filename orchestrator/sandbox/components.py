@@ -130,6 +130,8 @@ class Components:
             "--service-cluster-ip-range=10.96.0.0/16",
             "--allow-privileged=true",
             "--kubelet-preferred-address-types=InternalIP",
+            # The agent serves exec over WebSockets, which would otherwise reach it as SPDY.
+            "--feature-gates=TranslateStreamCloseWebsocketRequests=false",
             f"--kubelet-certificate-authority={keys.ca}",
             f"--kubelet-client-certificate={keys.client_certificate}",
             f"--kubelet-client-key={keys.client_key}",

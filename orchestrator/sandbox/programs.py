@@ -27,6 +27,7 @@ class Package:
     version_pattern: str = r"(\d+)\.(\d+)\.\d+"
 
 
+KUBECTL = Package("kubernetes-client", "1.34.3", ("kubectl",), (1, 33), ("version", "--client"))
 PACKAGES = (
     # Some builds call themselves 0.0.0-DEV, so the embedded server's version decides.
     Package(
@@ -39,7 +40,7 @@ PACKAGES = (
         ("kube-apiserver", "kube-controller-manager", "kube-scheduler"),
         (1, 34),
     ),
-    Package("kubernetes-client", "1.34.3", ("kubectl",), (1, 33), ("version", "--client")),
+    KUBECTL,
 )
 
 

@@ -5,6 +5,7 @@ from collections.abc import Collection
 from dataclasses import dataclass
 
 from muster.manifests.readers.podgroup import GROUP_KEYS
+from muster.models.files import KEEPER
 from muster.values.base import Json
 from muster.values.quantity import parse_quantity
 from scheduler.core.model.claims import read_uses
@@ -191,7 +192,11 @@ def _read(pod: Json, group: str, group_uid: str, round_number: int, slot: Slot) 
         alive=status.get("phase") not in ("Succeeded", "Failed"),
         deleting="deletionTimestamp" in metadata,
         ready=conditions.get("Ready", {}).get("status") == "True",
-        restarts=sum(container.get("restartCount", 0) for container in container_statuses(pod)),
+        restarts=sum(
+            each.get("restartCount", 0)
+            for each in container_statuses(pod)
+            if each["name"] != KEEPER
+        ),
         problem=problem[:300],
         raw=pod,
         health=read_health(pod),

@@ -56,6 +56,13 @@ archive:
     fsGroupChangePolicy: OnRootMismatch
     seccompProfile: {type: RuntimeDefault}
 
+# The containers that fetch and keep a job's files.
+files:
+  # Any image with Python 3.11 or later that the tenants' namespaces can pull.
+  image: python:3.11-slim
+  # Where they reach the API, if the certificate of tls.secretName lacks NAME.NAMESPACE.svc.
+  url: ""
+
 # ENABLE_VOLCANO_SCHEDULER, MUSTER_GANG_SCHEDULER and MUSTER_SCHEDULER_NAMES.
 scheduler:
   enabled: true
@@ -109,7 +116,7 @@ serviceMonitor:
 serviceAccount:
   annotations: {}
 
-# If not empty, only these NetworkPolicy peers can reach the API and the metrics.
+# If not empty, only these NetworkPolicy peers, and tenants' pods with files, can reach the API and the metrics.
 allowFrom: []
 
 resources:

@@ -6,6 +6,7 @@ import re
 from collections.abc import Mapping, Sequence
 
 from muster.manifests.checks import names
+from muster.manifests.checks.artifacts import check_files
 from muster.manifests.parsing import limits
 from muster.manifests.parsing.problems import FieldError, join, suggest
 from muster.models import dependencies
@@ -42,6 +43,7 @@ def check_job(job: Job) -> None:
     _check_times(job)
     _check_volumes(job)
     _check_supervision(job)
+    check_files(job)
 
 
 def _check_names(job: Job) -> None:

@@ -6,9 +6,12 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import TYPE_CHECKING
 
 from muster.errors import InvalidJob, JobNotFound, MusterError
+from muster.models.dependencies import also_after
+from muster.models.files import UNSENT
 from muster.models.job import Job
 from muster.models.wire import SubmittedJob
 from muster.values.base import Json
+from orchestrator.cli.jobs.files import upload
 from orchestrator.cli.jobs.jobs import print_headline
 from orchestrator.cli.jobs.wait import print_statuses, report_and_exit, wait_for_all
 from orchestrator.cli.options import Format, connect
@@ -72,6 +75,23 @@ def launch(
             # Never released: Python aborts if a thread is in the middle of printing when it exits.
             printing.acquire(timeout=1)
         report_and_exit(ends, output, logs_shown=follow and not flows)
+
+
+def with_files(jobs: Sequence[Job], folder: str | None) -> list[Job]:
+    """Sends the folder for those that await it, and has each wait for the jobs in `filesFrom`."""
+    uploads = {}
+    for namespace in sorted({job.namespace for job in jobs if job.upload == UNSENT}):
+        with connect() as client:
+            uploads[namespace] = upload(client, folder or "", namespace)
+    return [
+        job.model_copy(
+            update={
+                "upload": uploads[job.namespace] if job.upload == UNSENT else job.upload,
+                "depends_on": also_after(job.depends_on, job.files_from or (), job.namespace),
+            }
+        )
+        for job in jobs
+    ]
 
 
 def send(

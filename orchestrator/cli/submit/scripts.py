@@ -12,7 +12,7 @@ from muster.errors import InvalidJob, JobNotFound
 from muster.models.status import JobStatus
 from muster.models.wire import BadRequest, Forbidden, SubmittedJob
 from orchestrator.cli.options import Format, connect
-from orchestrator.cli.submit.launch import launch
+from orchestrator.cli.submit.launch import launch, with_files
 from orchestrator.cli.terminal import print_json, print_warnings, say
 
 if TYPE_CHECKING:
@@ -54,6 +54,7 @@ def bsub(ctx: typer.Context) -> None:
     \b
     Muster adds:
     --image NAME    --namespace NAME    --volume CLAIM:PATH    --grace DURATION
+    --upload DIR    --artifact PATH     --files-from JOB
     -o json         --dry-run (print the native jobs and submit nothing)
     """
     from muster.bsub.submission import read_bsub
@@ -91,6 +92,7 @@ def sbatch(ctx: typer.Context) -> None:
     \b
     Muster adds:
     --image NAME    --namespace NAME    --volume CLAIM:PATH    --grace DURATION
+    --upload DIR    --artifact PATH     --files-from JOB
     -o json         --dry-run (print the native job and submit nothing)
     """
     from muster.sbatch.submission import read_sbatch
@@ -121,11 +123,16 @@ def _submit(
     print_warnings(submission.warnings)
     if submission.options.keys() & {"--dry-run", "--test-only"}:
         return print_json([each.job for each in submission.jobs])
-    waiting = {each.job.namespace for each in submission.jobs if each.condition or each.singleton}
+    waiting = {
+        each.job.namespace
+        for each in submission.jobs
+        if each.condition or each.singleton or each.job.files_from
+    }
     with connect(submission.jobs[0].job.namespace) as client:
         earlier = [job for namespace in waiting for job in client.jobs(namespace)]
         known = [*_expired(client, submission.jobs, earlier), *earlier]
         jobs = numbered(submission.jobs, client.take_job_numbers(len(submission.jobs)), known)
+    jobs = with_files(jobs, submission.options.get("--upload"))
     copied = {name for job in jobs for name in job.secret_env or ()}
     return launch(jobs, copied=copied, wait=wait, output=output, announce_each=announce)
 
@@ -135,6 +142,7 @@ def _expired(
 ) -> list[JobStatus]:
     """The jobs that dependencies name, and that only the archive has."""
     named = {key for j in jobs if j.condition for key in j.condition.jobs(j.job.namespace)}
+    named |= {f"{j.job.namespace}/{name}" for j in jobs for name in j.job.files_from or ()}
     named -= {f"{j.namespace}/{word}" for j in live for word in (j.name, j.number, j.title)}
     found = []
     for key in sorted(named):

@@ -1,11 +1,13 @@
 """`muster submit`."""
 
+from collections.abc import Sequence
 from typing import Annotated, Any
 
 import typer
 from typer.core import TyperCommand
 
 from muster.errors import InvalidJob
+from muster.models.files import UNSENT
 from muster.models.job import Job
 from muster.models.wire import skipped_objects
 from muster.values.base import Json
@@ -23,7 +25,7 @@ from orchestrator.cli.options import (
     Wait,
     resource_amounts,
 )
-from orchestrator.cli.submit.launch import launch
+from orchestrator.cli.submit.launch import launch, with_files
 from orchestrator.cli.terminal import print_warnings
 
 _COMMAND = "muster.command"
@@ -76,6 +78,15 @@ def submit(
         str | None, _option("CONDITION", "Such as 'done(a) && !exit(b)'.")
     ] = None,
     hold: Annotated[bool, typer.Option("--hold", help="Start only once released.")] = False,
+    upload: Annotated[
+        str | None, _option("DIR", "Send this folder, to be the pods' working directory.")
+    ] = None,
+    artifact: Annotated[
+        list[str] | None, _option("PATH", "Keep this for `muster download`. Repeatable.")
+    ] = None,
+    files_from: Annotated[
+        list[str] | None, _option("JOB", "Start after that job, with its artifacts. Repeatable.")
+    ] = None,
     schedule: Annotated[
         str | None, _option("CRON", "Run it again and again, such as '30 2 * * *' (in UTC).")
     ] = None,
@@ -150,6 +161,9 @@ def submit(
         "hold": hold or None,
         "schedule": None if schedule is None else {"cron": schedule},
         "secretEnv": copied or None,
+        "upload": None if upload is None else UNSENT,
+        "artifacts": artifact or None,
+        "filesFrom": files_from or None,
     }
     fields = {key: value for key, value in given.items() if value is not None}
     if command:
@@ -171,7 +185,7 @@ def submit(
             "sweep": elements,
             "tasks": [{"name": "worker", "replicas": replicas, "template": template}],
         }
-        jobs: list[Job | Json] = [checked(document | fields, namespace)]
+        jobs: Sequence[Job | Json] = [checked(document | fields, namespace)]
     else:
         for option in _ONLY_WITH_A_COMMAND:
             if ctx.params[option] not in (None, (), []):
@@ -182,6 +196,8 @@ def submit(
                 "--env NAME=VALUE goes with a command after --, not with files"
             )
         jobs = _read_jobs(files or [], namespace, fields)
+    if upload is not None or files_from:
+        jobs = with_files([job for job in jobs if isinstance(job, Job)], upload)
     launch(jobs, copied=copied, wait=wait, follow=follow, timeout=timeout, output=output)
 
 

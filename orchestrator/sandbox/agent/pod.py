@@ -30,6 +30,9 @@ DEADLINE = PodFailure(
     "DeadlineExceeded", "Pod was active on the node longer than the specified deadline"
 )
 
+_SIDECAR_SECONDS = 2
+"""What a kubelet gives a sidecar after the others have used up the grace period."""
+
 log = logging.getLogger(__name__)
 
 
@@ -51,6 +54,7 @@ class PodRunner:
         self.uid: str = metadata["uid"]
         self.key: tuple[str, str] = (metadata["namespace"], metadata["name"])
         self.node = node
+        self.registry = host.registry
         # Set when no process is left and the API server has the final status.
         self.reported = asyncio.Event()
         self._manifest = manifest
@@ -125,8 +129,10 @@ class PodRunner:
             grace = self._manifest["spec"].get("terminationGracePeriodSeconds", 30)
         kill_at = asyncio.get_running_loop().time() + grace
         for container in self.containers.values():
-            container.halt(kill_at)
-            if container not in self._sidecars:
+            if container in self._sidecars:
+                container.halt(kill_at + (_SIDECAR_SECONDS if grace else 0))
+            else:
+                container.halt(kill_at)
                 container.terminate()
 
     def _abandon(self) -> None:

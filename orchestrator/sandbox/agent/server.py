@@ -1,4 +1,4 @@
-"""The part of a kubelet's API that serves `kubectl logs`. Only the API server may call it."""
+"""The part of a kubelet's API that serves logs and exec. Only the API server may call it."""
 
 import ssl
 from collections.abc import Callable, Mapping
@@ -10,6 +10,7 @@ from aiohttp import web
 from orchestrator.sandbox.agent.node import NODE_ADDRESS
 from orchestrator.sandbox.agent.pod import PodRunner
 from orchestrator.sandbox.agent.runtime.logs import LogOptions
+from orchestrator.sandbox.agent.sessions import run_session
 from orchestrator.sandbox.credentials import Credentials
 
 
@@ -20,11 +21,19 @@ async def serve(
         names = request.match_info
         return await _stream(request, find_pod(names["namespace"], names["pod"]))
 
+    async def execute(request: web.Request) -> web.StreamResponse:
+        names = request.match_info
+        pod = find_pod(names["namespace"], names["pod"])
+        if pod is None or names["container"] not in pod.containers:
+            raise web.HTTPNotFound(text=f'pod "{names["pod"]}" does not exist')
+        return await run_session(request, pod.containers[names["container"]], pod.registry)
+
     async def unsupported(_: web.Request) -> web.StreamResponse:
-        raise web.HTTPBadRequest(text="the sandbox serves logs only: its pods are host processes")
+        raise web.HTTPBadRequest(text="the sandbox's pods are host processes: use logs or exec")
 
     app = web.Application()
     app.router.add_get("/containerLogs/{namespace}/{pod}/{container}", container_logs)
+    app.router.add_route("*", "/exec/{namespace}/{pod}/{container}", execute)
     app.router.add_route("*", "/{anything:.*}", unsupported)
     tls = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH, cafile=credentials.ca)
     tls.load_cert_chain(credentials.server_certificate, credentials.server_key)

@@ -44,6 +44,9 @@ spec:
             {{- else }}
             - {name: MUSTER_PLAIN_HTTP, value: "true"}
             {{- end }}
+            {{- $own := printf "%s://%s.%s.svc:%v" $scheme (include "muster.name" .) .Release.Namespace .Values.service.port }}
+            - {name: MUSTER_FILES_URL, value: {{ .Values.files.url | default $own | quote }}}
+            - {name: MUSTER_FILES_IMAGE, value: {{ .Values.files.image | quote }}}
             - {name: MUSTER_TENANCY_FILE, value: /etc/muster/tenancy/tenancy.yaml}
             - {name: ENABLE_VOLCANO_SCHEDULER, value: {{ .Values.scheduler.enabled | quote }}}
             - {name: MUSTER_GANG_SCHEDULER, value: {{ .Values.scheduler.gang }}}

@@ -21,4 +21,16 @@ spec:
   ingress:
     - from: {{ toJson .Values.allowFrom }}
       ports: [{port: {{ $scheme }}}]
+    {{- if or .Values.rbac.allNamespaces .Values.tenancy.namespaces }}
+    - from:
+        - podSelector: {matchLabels: {muster.sh/files: "true"}}
+          {{- if .Values.rbac.allNamespaces }}
+          namespaceSelector: {}
+          {{- else }}
+          namespaceSelector:
+            matchExpressions:
+              - {key: kubernetes.io/metadata.name, operator: In, values: {{ keys .Values.tenancy.namespaces | sortAlpha | toJson }}}
+          {{- end }}
+      ports: [{port: {{ $scheme }}}]
+    {{- end }}
 {{- end }}

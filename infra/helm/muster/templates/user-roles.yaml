@@ -10,6 +10,16 @@ rules:
     verbs: [create, get, list, update, delete]
   - {apiGroups: [""], resources: [pods/log], verbs: [get]}
 ---
+# For `muster exec`. It reaches every pod of the namespace, and not only Muster's.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: {{ include "muster.name" . }}-exec
+  labels: {{- include "muster.labels" . | nindent 4 }}
+rules:
+  - {apiGroups: [""], resources: [pods], verbs: [get]}
+  - {apiGroups: [""], resources: [pods/exec], verbs: [create, get]}
+---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:

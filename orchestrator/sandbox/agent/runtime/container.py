@@ -5,7 +5,8 @@ import signal
 import time
 import uuid
 from collections.abc import Awaitable, Callable
-from contextlib import suppress
+from contextlib import closing, suppress
+from dataclasses import replace
 from pathlib import Path
 
 from orchestrator.sandbox.agent.objects import Json, timestamp
@@ -35,6 +36,8 @@ class Container:
         self.state: Json = reported.get("state") or {"waiting": {"reason": "ContainerCreating"}}
         # Set when it has started, or never will.
         self.settled = asyncio.Event()
+        self.invocation: Invocation | None = None
+        self.exited = asyncio.Event()
         self._home = home
         self._changed = changed
         self._last_state: Json = reported.get("lastState", {})
@@ -44,6 +47,7 @@ class Container:
         self._process: Process | None = None
         self._halted = asyncio.Event()
         self._terminated = False
+        self._hook: asyncio.Task[None] | None = None
         self._kill_timer: asyncio.TimerHandle | None = None
 
     @property
@@ -88,6 +92,7 @@ class Container:
         try:
             while invocation := await self._prepared(prepare):
                 began = time.monotonic()
+                self.invocation, self._registry = invocation, registry
                 await self._run_once(invocation, registry)
                 done = policy == "Never" or (policy == "OnFailure" and self.exit_code == 0)
                 if done or self._halted.is_set():
@@ -105,12 +110,19 @@ class Container:
     def halt(self, kill_at: float) -> None:
         """No more restarts, and SIGKILL at `kill_at` on the loop's clock, or earlier if set."""
         self._halted.set()
+        command = self.spec.get("lifecycle", {}).get("preStop", {}).get("exec", {}).get("command")
+        if command and self._process and not self._hook:
+            self._hook = asyncio.create_task(self._run_hook(command))
         if self._kill_timer is None or kill_at < self._kill_timer.when():
             if self._kill_timer:
                 self._kill_timer.cancel()
             self._kill_timer = asyncio.get_running_loop().call_at(kill_at, self._kill)
 
     def terminate(self) -> None:
+        """SIGTERM, once its preStop hook has ended."""
+        if self._hook and not self._hook.done():
+            self._hook.add_done_callback(lambda _: self.terminate())
+            return
         if self._process and not self._terminated:
             self._process.send(signal.SIGTERM)
         self._terminated = True
@@ -128,6 +140,14 @@ class Container:
         elif self.running or ("waiting" in self.state and mark_unstarted):
             message = "The container could not be located when the pod was terminated"
             self._end(137, "ContainerStatusUnknown", message)
+
+    async def _run_hook(self, command: list[str]) -> None:
+        assert self.invocation
+        hook = replace(self.invocation, command=self.invocation.translate(command))
+        log = Log(self._home / f"{self.name}.hook.log")
+        log.open()
+        with suppress(OSError, ValueError), closing(log):
+            await (await Process.start(hook, log, self._registry)).wait()
 
     async def _prepared(
         self, prepare: Callable[[Json], Awaitable[Invocation]]
@@ -168,6 +188,10 @@ class Container:
         finally:
             self._process = None
             self._log.close()
+            self.exited.set()
+            self.exited = asyncio.Event()
+            if self._hook:
+                self._hook.cancel()
         message = await self._termination_message(invocation.termination_log, failed=code != 0)
         self._end(code, "Error" if code else "Completed", message)
 

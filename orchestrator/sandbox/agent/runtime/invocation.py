@@ -1,6 +1,6 @@
 """Turns a container's spec into the command line, environment and folder of a host process."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -20,7 +20,7 @@ from orchestrator.sandbox.agent.runtime.volumes import (
 )
 
 TERMINATION_LOG_VARIABLE = "MUSTER_TERMINATION_LOG"
-_NOT_RUN = ("livenessProbe", "readinessProbe", "startupProbe", "lifecycle")
+_NOT_RUN = ("livenessProbe", "readinessProbe", "startupProbe")
 
 
 @dataclass(frozen=True)
@@ -31,6 +31,11 @@ class Invocation:
     env: dict[str, str]
     cwd: Path
     termination_log: Path
+    rewrite_paths: Callable[[str], str]
+
+    def translate(self, command: Sequence[str]) -> list[str]:
+        """Another command for this container, with its mounts' places on the host."""
+        return [self.rewrite_paths(word) for word in command]
 
 
 async def prepare(container: Json, sources: Sources, peers: Peers | None, home: Path) -> Invocation:
@@ -60,7 +65,8 @@ async def prepare(container: Json, sources: Sources, peers: Peers | None, home: 
     for folder in (work, cwd):
         folder.mkdir(parents=True, exist_ok=True)
     termination_log.write_bytes(b"")
-    return Invocation(command, base_environment(member, work) | variables, cwd, termination_log)
+    env = base_environment(member, work) | variables
+    return Invocation(command, env, cwd, termination_log, rewrite_paths)
 
 
 def warnings(pod: Json) -> dict[str, str]:
@@ -83,12 +89,19 @@ def warnings(pod: Json) -> dict[str, str]:
         ),
         "FieldIgnored": (
             "The sandbox does not run",
-            [name for name in _NOT_RUN if any(name in container for container in containers)],
+            [name for name in _NOT_RUN if any(name in container for container in containers)]
+            + ["lifecycle"] * any(map(_has_other_hooks, containers)),
         ),
     }
     return {
         reason: f"{text}: {', '.join(names)}" for reason, (text, names) in subjects.items() if names
     }
+
+
+def _has_other_hooks(container: Json) -> bool:
+    """Only a preStop command is run."""
+    hooks = container.get("lifecycle", {}).items()
+    return any(name != "preStop" or "exec" not in hook for name, hook in hooks)
 
 
 async def _mounted_places(

@@ -1,0 +1,182 @@
+"""Gives a pod its job's files: a volume, a container that fills it, and a sidecar that saves it."""
+
+import base64
+import io
+import posixpath
+import re
+import secrets
+import zipfile
+from dataclasses import dataclass
+from functools import cache
+from importlib.resources import files
+from pathlib import Path
+
+from activities.rendering.supervisor import filled
+from muster.files.listing import is_inner_path
+from muster.manifests.checks.artifacts import file_layout
+from muster.manifests.checks.plugins import script_options
+from muster.manifests.readers.short import DEFAULT_IMAGE
+from muster.models.files import FETCHER, KEEPER, WORKSPACE, workspace_of
+from muster.models.job import Job
+from muster.models.wire import API_ROOT
+from muster.values.base import Json
+from muster.values.quantity import parse_quantity
+from muster.values.scalars import literal
+
+GRACE = "muster.sh/grace"
+"""The job's own grace period, on a pod whose spec has a longer one."""
+FILES_LABEL = "muster.sh/files"
+"""For network policies: these pods call Muster's API."""
+_PROGRAM, _STATE = "/muster/agent", "/muster/state"
+_VOLUME = "muster-work"
+_SAVE_SECONDS = 300
+_CERTIFICATE = re.compile("-----BEGIN CERTIFICATE-----[^-]+-----END CERTIFICATE-----\n?")
+_IDENTITY = (
+    *("runAsUser", "runAsGroup", "runAsNonRoot", "seccompProfile", "seLinuxOptions"),
+    *("allowPrivilegeEscalation", "capabilities"),
+)
+
+
+@dataclass(frozen=True)
+class FileAgent:
+    """The image of the added containers, and how they reach Muster."""
+
+    url: str = "http://127.0.0.1:8080"
+    image: str = DEFAULT_IMAGE
+    certificate_file: Path | None = None
+
+    def trusted(self) -> str:
+        """The API's own chain, and the `ca.crt` beside it. A key in those files stays here."""
+        chain = self.certificate_file
+        present = filter(Path.exists, [chain, chain.with_name("ca.crt")] if chain else [])
+        return "\n".join(_CERTIFICATE.findall("".join(file.read_text() for file in present)))
+
+
+def files_secret_name(job: str) -> str:
+    return f"{job}-files"
+
+
+def files_secret() -> dict[str, str]:
+    data = {"token": secrets.token_hex(32).encode(), "agent.zip": _agent()}
+    return {name: base64.b64encode(content).decode() for name, content in data.items()}
+
+
+def add_workspace(pod: Json, job: Job, index: int, agent: FileAgent, saves: bool) -> None:
+    spec = pod["spec"]
+    first = spec["containers"][0]
+    mounts, kept = file_layout(job, first)
+    if "" in mounts.values():
+        kept += _output_files(job, index)
+        first["workingDir"] = posixpath.join(workspace_of(first), first.get("workingDir") or "")
+        first["workingDir"] = posixpath.normpath(first["workingDir"])
+    for container in (*spec.get("initContainers", ()), *spec["containers"]):
+        own = container.setdefault("volumeMounts", [])
+        own += [
+            {"name": _VOLUME, "mountPath": path, **({"subPath": folder} if folder else {})}
+            for path, folder in mounts.items()
+            if all(each.get("mountPath") != path for each in own)
+        ]
+    program = {"secretName": files_secret_name(job.name), "defaultMode": 0o444}
+    program["items"] = [{"key": "agent.zip", "path": "agent.zip"}]
+    spec["volumes"] = [
+        *spec.get("volumes", ()),
+        {"name": _VOLUME, "emptyDir": {}},
+        {"name": "muster-state", "emptyDir": {}},
+        {"name": "muster-agent", "secret": program},
+    ]
+    added = [_container(FETCHER, _command("fetch"), spec, job, agent)]
+    if saves and kept:
+        # Kubernetes stops a sidecar after the other containers, and ignores how it exits.
+        keeper = _container(KEEPER, _command("keep", *kept), spec, job, agent)
+        hook = {"preStop": {"exec": {"command": _command("stop")}}}
+        added.append(keeper | {"restartPolicy": "Always", "lifecycle": hook})
+    spec["initContainers"] = [*added, *spec.get("initContainers", ())]
+    if spec.get("hostNetwork"):
+        spec.setdefault("dnsPolicy", "ClusterFirstWithHostNet")
+    pod["metadata"]["labels"][FILES_LABEL] = "true"
+
+
+def allow_time_to_save(pod: Json) -> None:
+    """When the job's containers end by themselves, the pod's grace period is all the sidecar has.
+
+    So the pod gets a longer one, and Muster uses the job's own when it deletes the pod. Not where
+    the kubelet keeps the run limit, since a program could then outstay it.
+    """
+    spec, annotations = pod["spec"], pod["metadata"]["annotations"]
+    annotations.pop(GRACE, None)
+    saves = any(each["name"] == KEEPER for each in spec.get("initContainers", ()))
+    if saves and "activeDeadlineSeconds" not in spec:
+        grace = spec.get("terminationGracePeriodSeconds", 30)
+        annotations[GRACE] = str(grace)
+        spec["terminationGracePeriodSeconds"] = max(grace, _SAVE_SECONDS)
+
+
+def _output_files(job: Job, index: int) -> list[str]:
+    outputs, directory = job.output_files, script_options(job).get("directory", "")
+    written = filter(None, (outputs.stdout, outputs.stderr) if outputs else ())
+    paths = (posixpath.normpath(filled(posixpath.join(directory, p), job, index)) for p in written)
+    return list(filter(is_inner_path, paths))
+
+
+def _command(action: str, *patterns: str) -> list[str]:
+    words = ["python3", "-I", f"{_PROGRAM}/agent.zip", action, WORKSPACE, _STATE, *patterns]
+    return list(map(literal, words))
+
+
+def _container(name: str, command: list[str], spec: Json, job: Job, agent: FileAgent) -> Json:
+    token = {"name": files_secret_name(job.name), "key": "token"}
+    url = f"{agent.url.rstrip('/')}{API_ROOT}/pod-files/{job.key}"
+    places = {_VOLUME: WORKSPACE, "muster-state": _STATE, "muster-agent": _PROGRAM}
+    return {
+        "name": name,
+        "image": agent.image,
+        "command": command,
+        "env": [
+            {"name": "MUSTER_FILES_URL", "value": literal(url)},
+            {"name": "MUSTER_FILES_CA", "value": agent.trusted()},
+            {"name": "MUSTER_FILES_TOKEN", "valueFrom": {"secretKeyRef": token}},
+            {"name": "MUSTER_POD", "valueFrom": {"fieldRef": {"fieldPath": "metadata.name"}}},
+            {"name": "MUSTER_POD_UID", "valueFrom": {"fieldRef": {"fieldPath": "metadata.uid"}}},
+        ],
+        "resources": _resources(spec["containers"]),
+        "securityContext": _security_context(spec),
+        "terminationMessagePolicy": "FallbackToLogsOnError",
+        "volumeMounts": [{"name": volume, "mountPath": path} for volume, path in places.items()],
+    }
+
+
+def _resources(containers: list[Json]) -> Json:
+    """It sleeps while the job runs, so it asks for no CPU, unless the pod would lose its class."""
+    resources = containers[0].get("resources", {})
+    limits = resources.get("limits", {})
+    requests = limits | resources.get("requests", {})
+    if all(
+        name in limits and parse_quantity(limits[name]) == parse_quantity(requests[name])
+        for name in ("cpu", "memory")
+    ):
+        return {"limits": {"cpu": "250m", "memory": "256Mi"}}
+    # A quota on CPU limits refuses a container that has none.
+    cpu = {"cpu": "1"} if "cpu" in limits else {}
+    return {"requests": {"cpu": "0", "memory": "64Mi"}, "limits": {**cpu, "memory": "256Mi"}}
+
+
+def _security_context(spec: Json) -> Json:
+    """The job's own user, so that it can read the job's files and passes the same admission."""
+    own = spec["containers"][0].get("securityContext") or {}
+    context = {field: own[field] for field in _IDENTITY if field in own}
+    effective = (spec.get("securityContext") or {}) | context
+    if effective.get("runAsNonRoot") and "runAsUser" not in effective:
+        context["runAsUser"] = 65532
+    return context | {"readOnlyRootFilesystem": True}
+
+
+@cache
+def _agent() -> bytes:
+    archive, source = io.BytesIO(), files("muster")
+    modules = (f"files/{name}" for name in ("__init__", "agent", "folder", "listing", "transfer"))
+    with zipfile.ZipFile(archive, "w", zipfile.ZIP_DEFLATED) as packed:
+        packed.writestr("__main__.py", "from muster.files.agent import main\nmain()\n")
+        packed.writestr("muster/__init__.py", "")
+        for module in ("errors", *modules):
+            packed.writestr(f"muster/{module}.py", source.joinpath(f"{module}.py").read_bytes())
+    return archive.getvalue()
