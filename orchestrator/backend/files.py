@@ -20,9 +20,9 @@ from muster.models.files import KEEPER, FileSet, FileSets, PodFiles
 from muster.models.job import Job
 from muster.models.wire import Forbidden, Unauthorized
 from muster.values.base import Json
+from orchestrator.backend.archiving import full_spec
 from orchestrator.backend.history import FoundRun, find_job, is_legal
 from orchestrator.backend.job_numbers import job_named
-from orchestrator.backend.jobs import full_spec
 from scheduler.kube import kinds
 from scheduler.records.pods import read_job_pod
 from scheduler.records.record import JobRecord

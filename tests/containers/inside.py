@@ -10,10 +10,20 @@ from functools import partial
 
 import pytest
 
+from muster import Client
 from orchestrator.sandbox import Sandbox
-from tests.containers.node import API_SERVER_FLAGS, IMAGE, NODE, start_node
+from tests.cli.running import muster
+from tests.containers.node import API_SERVER_FLAGS, IMAGE, NODE, PYTHON_IMAGE, start_node
 from tests.support.batch import job, story, task
 from tests.support.endings import check_endings_around_a_crash, check_every_ending
+from tests.support.files import (
+    check_exec,
+    check_files_outlive_every_ending,
+    check_preempted_job_resumes,
+    read_files,
+    with_tls,
+    write_files,
+)
 from tests.support.stack import Kube
 from tests.support.waiting import wait_for
 
@@ -151,3 +161,55 @@ def test_the_last_line_is_kept_though_the_replica_is_killed(batch, service, tmp_
         threading.Thread(target=server.serve_forever, daemon=True).start()
         check_endings_around_a_crash(batch, service, waiting, lambda job: (tmp_path / job).touch())
         server.shutdown()
+
+
+@pytest.fixture
+def client(service, sandbox, namespace, monkeypatch, tmp_path):
+    """Pods reach the API under TLS, at their bridge's address. Their own image has no Python."""
+    port = sandbox.port(service.name)
+    settings = {"MUSTER_LISTEN": f"0.0.0.0:{port}", "MUSTER_FILES_IMAGE": PYTHON_IMAGE}
+    settings["MUSTER_FILES_URL"] = f"https://10.88.0.1:{port}"
+    with with_tls(service, tmp_path, monkeypatch, "10.88.0.1", **settings):
+        monkeypatch.setenv("MUSTER_NAMESPACE", namespace)
+        monkeypatch.setenv("MUSTER_IMAGE", IMAGE)
+        monkeypatch.setenv("KUBECONFIG", str(sandbox.kubeconfig))
+        with Client(namespace=namespace) as connected:
+            yield connected
+            for each in connected.jobs():
+                connected.delete(each.name)
+
+
+def test_a_preempted_job_resumes_and_its_files_come_out(client, kube, tmp_path):
+    whole_node = kube.get("Node", NODE)["status"]["allocatable"]["cpu"]
+    check_preempted_job_resumes(muster, client, tmp_path, whole_node)
+
+
+def test_files_outlive_every_ending(client, tmp_path):
+    check_files_outlive_every_ending(muster, client, tmp_path)
+
+
+def test_exec_finds_the_uploaded_files(client, tmp_path):
+    check_exec(muster, client, tmp_path)
+
+
+def test_large_files_of_a_restricted_pod_outlast_a_short_grace(client, kube, tmp_path):
+    label = {"pod-security.kubernetes.io/enforce": "restricted"}
+    kube.patch("Namespace", client.namespace, {"metadata": {"labels": label}})
+    script = (
+        "umask 77; cp note /app/out/; head -c 400000000 /dev/urandom > large; echo more >> note"
+    )
+    made = contained(script, grace=1)
+    made["template"]["spec"]["containers"][0]["securityContext"] = {
+        "runAsNonRoot": True,
+        "runAsUser": 1000,
+        "allowPrivilegeEscalation": False,
+        "capabilities": {"drop": ["ALL"]},
+        "seccompProfile": {"type": "RuntimeDefault"},
+    }
+    upload = client.upload(write_files(tmp_path / "project", {"note": "mine\n"}))
+    client.submit(job("large", made, upload=upload, artifacts=["large", "note", "/app/out"]))
+    assert client.wait("large", timeout=200).phase == "Succeeded", client.logs("large")
+    assert client.download("large", got := tmp_path / "got").warnings == []
+    assert (got / "large").stat().st_size == 400_000_000
+    (got / "large").unlink()
+    assert read_files(got) == {"note": "mine\nmore\n", "app/out/note": "mine\n"}

@@ -4,8 +4,11 @@ import hashlib
 import io
 import json
 import os
+import re
 import shutil
 import subprocess
+import sys
+import sysconfig
 import tarfile
 from pathlib import Path
 
@@ -14,6 +17,7 @@ from orchestrator.sandbox.programs import Package, installed, on_path
 KUBELET = Package("kubernetes-node", "1.34.3", ("kubelet",), (1, 34))
 NODE, NODE_ADDRESS = "localhost", "10.87.0.1"
 IMAGE, PAUSE_IMAGE = "muster.test/busybox:1", "muster.test/pause:1"
+PYTHON_IMAGE = "muster.test/python:1"
 SOCKET = "/run/containerd/containerd.sock"
 # The kubelet signs its own certificate, so the API server cannot check it.
 API_SERVER_FLAGS = ["--kubelet-certificate-authority="]
@@ -60,10 +64,11 @@ def start_node(sandbox):
     )
     command = ["containerd", f"--config={config}"]
     sandbox.spawn("containerd", command, ready=lambda: os.path.exists(SOCKET), grace=1)
-    for name, entry in ((IMAGE, ["sh"]), (PAUSE_IMAGE, ["sleep", "inf"])):
+    images = [(IMAGE, ["sh"]), (PAUSE_IMAGE, ["sleep", "inf"]), (PYTHON_IMAGE, ["sh"], _python())]
+    for image in images:
         subprocess.run(
             ["ctr", "--namespace=k8s.io", "images", "import", "--snapshotter=native", "-"],
-            input=_image(name, entry),
+            input=_image(*image),
             check=True,
         )
     config = home / "kubelet.json"
@@ -93,12 +98,24 @@ def _kubelet_config(ca_file):
     }
 
 
-def _image(name, entry):
+def _python():
+    """The files of this machine's Python, less what Muster's own containers have no use for."""
+    library, program = Path(sysconfig.get_path("stdlib")), Path(sys.executable).resolve()
+    unused = re.compile("site-packages|__pycache__|/(test|idlelib|tkinter|ensurepip|config-.*)/")
+    files = [path for path in library.rglob("*.*") if not unused.search(str(path))]
+    needed = [path for path in files if re.match(r"(_ssl|_hashlib|zlib|_bz2|_lzma)\.", path.name)]
+    linked = subprocess.check_output(["ldd", program, *needed], text=True)
+    files += [program, *map(Path, re.findall(r"(/\S+) \(0x", linked))]
+    contents = {str(path)[1:]: path.read_bytes() for path in files if path.is_file()}
+    return contents | {"bin/python3": f'#!/bin/sh\nexec {program} "$@"\n'.encode()}
+
+
+def _image(name, entry, files=()):
     """In the form of `docker save`, so that no registry is needed."""
     busybox = shutil.which("busybox")
     applets = subprocess.check_output([busybox, "--list"], text=True).split()
     links = [f"bin/{applet}" for applet in applets if applet != "busybox"]
-    layer = _tar({"bin/busybox": Path(busybox).read_bytes()}, links)
+    layer = _tar({"bin/busybox": Path(busybox).read_bytes(), **dict(files)}, links)
     config = {
         "architecture": "amd64",
         "os": "linux",

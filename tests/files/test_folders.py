@@ -108,7 +108,7 @@ def test_nothing_is_written_through_a_link_that_is_there(tmp_path):
 def layout(directory=None, **fields):
     container = {"name": "a", "image": "a", **({"workingDir": directory} if directory else {})}
     tasks = [{"template": {"spec": {"containers": [container]}}}]
-    return file_layout(read_job({"name": "a", "tasks": tasks, **fields})[0], container)
+    return file_layout(read_job({"name": "a", "tasks": tasks, **fields}, suffix="a")[0], container)
 
 
 def test_a_job_that_only_writes_keeps_its_working_directory():

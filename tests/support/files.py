@@ -3,7 +3,13 @@
 import os
 import subprocess
 import sys
+from contextlib import ExitStack, contextmanager
+from ipaddress import ip_address
+from unittest.mock import patch
 
+from cryptography import x509
+
+from orchestrator.sandbox.credentials import _NAME, _new_key, _sign
 from tests.support.waiting import wait_for
 
 TRAIN = """\
@@ -29,6 +35,28 @@ def write_files(root, files):
 def read_files(root):
     found = (path for path in root.rglob("*") if path.is_file())
     return {str(path.relative_to(root)): path.read_text() for path in found}
+
+
+@contextmanager
+def with_tls(service, folder, monkeypatch, address="127.0.0.1", **settings):
+    """The replica with a certificate whose authority it does not have, and commands aimed at it."""
+    authority, (key, chain, root) = _new_key(folder / "ca.key"), ("tls.key", "tls.crt", "root.crt")
+    signing = x509.KeyUsage(True, False, False, False, False, True, True, False, False)
+    _sign(folder / root, _NAME, authority, authority, [signing])
+    names = [x509.IPAddress(ip_address(each)) for each in {address, "127.0.0.1"}]
+    own = _new_key(folder / key)
+    _sign(folder / chain, "muster", own, authority, [x509.SubjectAlternativeName(names)])
+    tls = {"MUSTER_TLS_CERT_FILE": str(folder / chain), "MUSTER_TLS_KEY_FILE": str(folder / key)}
+    service.stop()
+    with ExitStack() as stack:
+        stack.callback(service.start)
+        stack.enter_context(patch.object(service, "url", service.url.replace("http:", "https:")))
+        stack.callback(service.stop)
+        service.start(**tls, **settings)
+        monkeypatch.setenv("MUSTER_SERVER", service.url)
+        monkeypatch.setenv("MUSTER_TOKEN", service.token)
+        monkeypatch.setenv("MUSTER_CA_FILE", str(folder / root))
+        yield
 
 
 def check_preempted_job_resumes(run, client, tmp_path, cpu, replicas=1):

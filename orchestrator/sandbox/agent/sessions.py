@@ -62,9 +62,8 @@ class _Session:
                 stack.callback(task.cancel)
             await asyncio.wait(watching, return_when=asyncio.FIRST_COMPLETED)
             signal_group(process.pid, signal.SIGKILL)
-            await asyncio.wait(
-                [asyncio.gather(*copying), *watching[1:]], return_when="FIRST_COMPLETED"
-            )
+            copied = asyncio.create_task(asyncio.wait(copying))
+            await asyncio.wait([copied, *watching[1:]], return_when=asyncio.FIRST_COMPLETED)
             code = await process.wait()
         return code if code >= 0 else 128 - code
 
