@@ -13,7 +13,7 @@ from functools import partial
 
 from temporalio.runtime import LoggingConfig, Runtime, TelemetryConfig, TelemetryFilter
 
-from benchmarks import archive, backlog, binding, core_scaling, core_speed, floor, lifecycle
+from benchmarks import archive, backlog, binding, core_scaling, core_speed, files, floor, lifecycle
 from muster.values.base import Json
 
 Side = Callable[[], Awaitable[Json]]
@@ -27,6 +27,7 @@ ALONE: dict[str, Side] = {
     "long-sweep": lifecycle.long_sweep,
     "archive-queries": archive.queries,
     "large-log": archive.large_log,
+    "large-files": files.round_trip,
 }
 
 

@@ -235,7 +235,8 @@ def _archive(settings: Settings, kube: KubeClient, view: ClusterView) -> Archive
 
 def _file_agent(settings: Settings) -> FileAgent:
     url = settings.files_url or replica_url(*settings.address, tls=bool(settings.tls_cert_file))
-    return FileAgent(url, settings.files_image, settings.tls_cert_file)
+    requests = {"cpu": settings.files_cpu, "memory": settings.files_memory}
+    return FileAgent(url, settings.files_image, requests, settings.tls_cert_file)
 
 
 async def _stop(task: asyncio.Task[None]) -> None:

@@ -71,6 +71,8 @@ class Settings(BaseSettings):
     max_artifact_size: int = Field(default=20 * 2**30, ge=0)
     files_url: Annotated[str, Field(pattern=r"^https?://[^\s?#]+$")] | None = None
     files_image: str = DEFAULT_IMAGE
+    files_cpu: str = "0"
+    files_memory: str = "64Mi"
     log_streams: int = Field(default=256, ge=0)
     force_delete_after: Duration | None = None
     max_set_aside: float = Field(default=0.25, ge=0, le=0.5)
@@ -97,10 +99,10 @@ class Settings(BaseSettings):
             raise ValueError("must be host:port, such as 127.0.0.1:8080")
         return value
 
-    @field_validator("hub_cpu", "hub_memory")
+    @field_validator("hub_cpu", "hub_memory", "files_cpu", "files_memory")
     @classmethod
     def _quantity(cls, value: str, field: ValidationInfo) -> str:
-        return check_unit(str(field.field_name).removeprefix("hub_"), value)
+        return check_unit(str(field.field_name).partition("_")[2], value)
 
     @field_validator(
         "max_log_size", "max_job_log_size", "max_upload_size", "max_artifact_size", mode="before"

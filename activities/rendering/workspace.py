@@ -6,6 +6,7 @@ import posixpath
 import re
 import secrets
 import zipfile
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cache
 from importlib.resources import files
@@ -15,7 +16,6 @@ from activities.rendering.supervisor import filled
 from muster.files.listing import is_inner_path
 from muster.manifests.checks.artifacts import file_layout
 from muster.manifests.checks.plugins import script_options
-from muster.manifests.readers.short import DEFAULT_IMAGE
 from muster.models.files import FETCHER, KEEPER, WORKSPACE, workspace_of
 from muster.models.job import Job
 from muster.models.wire import API_ROOT
@@ -39,11 +39,12 @@ _IDENTITY = (
 
 @dataclass(frozen=True)
 class FileAgent:
-    """The image of the added containers, and how they reach Muster."""
+    """The image and size of the added containers, and how they reach Muster."""
 
-    url: str = "http://127.0.0.1:8080"
-    image: str = DEFAULT_IMAGE
-    certificate_file: Path | None = None
+    url: str
+    image: str
+    requests: Mapping[str, str]
+    certificate_file: Path | None
 
     def trusted(self) -> str:
         """The API's own chain, and the `ca.crt` beside it. A key in those files stays here."""
@@ -138,26 +139,30 @@ def _container(name: str, command: list[str], spec: Json, job: Job, agent: FileA
             {"name": "MUSTER_POD", "valueFrom": {"fieldRef": {"fieldPath": "metadata.name"}}},
             {"name": "MUSTER_POD_UID", "valueFrom": {"fieldRef": {"fieldPath": "metadata.uid"}}},
         ],
-        "resources": _resources(spec["containers"]),
+        "resources": _resources(spec["containers"][0], agent.requests),
         "securityContext": _security_context(spec),
         "terminationMessagePolicy": "FallbackToLogsOnError",
         "volumeMounts": [{"name": volume, "mountPath": path} for volume, path in places.items()],
     }
 
 
-def _resources(containers: list[Json]) -> Json:
-    """It sleeps while the job runs, so it asks for no CPU, unless the pod would lose its class."""
-    resources = containers[0].get("resources", {})
+def _resources(first: Json, own: Mapping[str, str]) -> Json:
+    """It sleeps while the job runs, so it asks for little, unless the pod would lose its class."""
+
+    def at_least(**amounts: str) -> Json:
+        return {name: max(own[name], each, key=parse_quantity) for name, each in amounts.items()}
+
+    resources = first.get("resources", {})
     limits = resources.get("limits", {})
     requests = limits | resources.get("requests", {})
     if all(
         name in limits and parse_quantity(limits[name]) == parse_quantity(requests[name])
         for name in ("cpu", "memory")
     ):
-        return {"limits": {"cpu": "250m", "memory": "256Mi"}}
+        return {"limits": at_least(cpu="250m", memory="256Mi")}
     # A quota on CPU limits refuses a container that has none.
     cpu = {"cpu": "1"} if "cpu" in limits else {}
-    return {"requests": {"cpu": "0", "memory": "64Mi"}, "limits": {**cpu, "memory": "256Mi"}}
+    return {"requests": dict(own), "limits": at_least(**cpu, memory="256Mi")}
 
 
 def _security_context(spec: Json) -> Json:

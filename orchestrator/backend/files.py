@@ -18,6 +18,7 @@ from muster.errors import JobConflict, JobNotFound
 from muster.models import dependencies
 from muster.models.files import KEEPER, FileSet, FileSets, PodFiles
 from muster.models.job import Job
+from muster.models.status import Phase
 from muster.models.wire import Forbidden, Unauthorized
 from muster.values.base import Json
 from orchestrator.backend.archiving import full_spec
@@ -80,9 +81,15 @@ class JobFiles:
         return await self._archive.pieces.read(source, digests)
 
     async def identify(self, namespace: str, name: str, pod: str, token: str) -> CallingPod:
-        """The view may lag behind a pod that has just started, but it has the pod's job."""
+        """The view may lag behind a job that has just started, so a refusal is not its alone."""
+        key = f"{namespace}/{name}"
+        try:
+            return await self._identify(self._context.view.jobs.get(key), pod, token)
+        except Unauthorized:
+            return await self._identify(await self._context.store.inspect(key), pod, token)
+
+    async def _identify(self, record: JobRecord | None, pod: str, token: str) -> CallingPod:
         context, refusal = self._context, Unauthorized("this is no live pod of that job")
-        record = context.view.jobs.get(f"{namespace}/{name}")
         if not record or record.adopted or record.fault:
             raise refusal
         secret, job = self._known.get(record.uid) or await self._learn(record)
@@ -91,7 +98,8 @@ class JobFiles:
         pod_name, _, uid = pod.partition("/")
         found = context.view.pods_of(record.key).get(pod_name)
         if not (found and found.uid == uid):
-            found = read_job_pod(raw) if (raw := await self._pod(namespace, pod_name)) else None
+            raw = await self._pod(record.namespace, pod_name)
+            found = read_job_pod(raw) if raw else None
         if not (found and found.uid == uid and found.alive and record.owns(found)):
             raise refusal
         return CallingPod(record, job, identify(found, record))
@@ -147,6 +155,9 @@ class JobFiles:
             uid = self._archive.namespace_uid(namespace)
             name = run.status.name
             rows += await self._database.read(artifacts.of_reruns, uid, name, since.timestamp())
+        for row in rows if run.status.phase is Phase.SUCCEEDED else ():
+            if not row.final and (row.listing or row.problem):  # They would pass for its result.
+                raise JobConflict(f"filesFrom: job {name}, {_warning(row, run)}")
         if not (latest := {(row.task, row.index): row for row in rows if row.listing}):
             raise JobNotFound(f"filesFrom: job {name} has kept no files, or they have expired")
         return [_set(row, run.status.pods.total > 1) for row in latest.values()]

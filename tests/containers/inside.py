@@ -209,7 +209,8 @@ def test_large_files_of_a_restricted_pod_outlast_a_short_grace(client, kube, tmp
     upload = client.upload(write_files(tmp_path / "project", {"note": "mine\n"}))
     client.submit(job("large", made, upload=upload, artifacts=["large", "note", "/app/out"]))
     assert client.wait("large", timeout=200).phase == "Succeeded", client.logs("large")
-    assert client.download("large", got := tmp_path / "got").warnings == []
+    got = tmp_path / "got"
+    assert client.download("large", got).warnings == []
     assert (got / "large").stat().st_size == 400_000_000
     (got / "large").unlink()
     assert read_files(got) == {"note": "mine\nmore\n", "app/out/note": "mine\n"}

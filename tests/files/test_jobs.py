@@ -14,11 +14,13 @@ from muster import AsyncClient, Client
 from muster.errors import InvalidJob, JobNotFound
 from muster.files.listing import FILE, FileEntry, digest_of, encode
 from muster.models.wire import Forbidden
+from muster.values.quantity import parse_quantity
 from tests.cli.running import muster
 from tests.support.files import (
     check_files_outlive_every_ending,
     check_preempted_job_resumes,
     read_files,
+    with_tls,
     write_files,
 )
 from tests.support.rights import grant
@@ -64,6 +66,20 @@ def test_a_folder_comes_back_as_it_went_and_is_sent_once(client, tmp_path):
     assert (got / "empty").read_text() == "my notes" and not (got / "copy").exists()
     muster("download", "all", got, "--force")
     assert (got / "empty").read_text() == "" and (got / "copy").exists()
+
+
+@pytest.mark.long
+def test_the_sidecar_is_charged_and_uses_tls(client, service, tmp_path, monkeypatch):
+    with with_tls(service, tmp_path, monkeypatch, MUSTER_FILES_CPU="50m"), Client() as secure:
+        shell("safe", "echo safe > a; exec sleep 3600", "--artifact=a", "--memory=1Gi")
+        wait_for(lambda: secure.status(f"{client.namespace}/safe").phase == "Running")
+        (node,) = (each for each in secure.nodes() if f"{client.namespace}/safe" in each.jobs)
+        used = [parse_quantity(node.allocated[name]) for name in ("cpu", "memory")]
+        assert used == [parse_quantity("150m"), parse_quantity("1088Mi")]
+        muster("cancel", "safe")
+        muster("wait", "safe", code=1)
+        muster("download", "safe", tmp_path / "got")
+    assert read_files(tmp_path / "got") == {"a": "safe\n"}
 
 
 def test_a_folder_over_the_limit_is_refused_unread(client, tmp_path):
@@ -200,11 +216,14 @@ def test_limits_and_retention_in_native_mode(client, service, sandbox, tmp_path)
         warning = muster("download", "large", tmp_path / "large").err
         assert re.search("MUSTER_MAX_ARTIFACT_SIZE is 1 KiB; nothing was kept", warning)
 
+        shell("next", "true", "--files-from=large", "--wait", code=1)
+        assert "filesFrom: job large, worker-0: the files have 2 KiB" in client.logs("next")
+
         def stored():
             files = (path for path in sandbox.directory.rglob("*") if "/store/" in str(path))
             return {path: path.read_bytes() for path in files if path.is_file()}
 
-        assert b"idle" in stored().values() or b"cron" in stored().values()
+        assert b"cron" in stored().values()
         wait_for(lambda: b"idle" not in stored().values())
         client.submit({"name": "late", "command": "cat a", "upload": scheduled})
         muster("release", "held")
