@@ -3,6 +3,7 @@
 import http.client
 import json
 import os
+import shutil
 import signal
 import ssl
 import sys
@@ -13,8 +14,8 @@ from pathlib import Path
 from urllib.parse import urlencode, urlsplit
 
 from muster.errors import MusterError, Unavailable
-from muster.files.folder import walk, with_pieces
-from muster.files.listing import LINK, MAX_FILES, FileEntry, decode, encode, parents_of
+from muster.files.folder import obstacle, walk, with_pieces
+from muster.files.listing import FOLDER, LINK, MAX_FILES, FileEntry, decode, encode, parents_of
 from muster.files.transfer import FileChanged, read_listing, receive, send
 
 _PATIENCE_SECONDS = 900
@@ -50,6 +51,9 @@ def fetch(server: "_Server", root: Path, state: Path) -> None:
         folder = each.get("folder", "")
         entries = read_listing(server.post, each["source"], each["listing"])
         entries = [entry._replace(path=folder + entry.path) for entry in entries]
+        for entry in entries:  # An earlier attempt may have put a file where a folder was.
+            if entry.kind != FOLDER and obstacle(root, entry.path) == entry.path:
+                shutil.rmtree(root / entry.path, ignore_errors=True)
         receive(server.post, each["source"], root, entries)
         if each["source"] == plan["own"]:
             own = entries

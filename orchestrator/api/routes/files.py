@@ -9,6 +9,7 @@ from weakref import WeakValueDictionary
 from fastapi import APIRouter, Depends, Header, Path, Query, Request
 from fastapi.responses import PlainTextResponse, StreamingResponse
 from starlette.requests import ClientDisconnect
+from starlette.types import Receive, Scope, Send
 
 from activities.archive.files.artifacts import note_problem
 from activities.archive.files.uploads import upload_scope
@@ -111,7 +112,7 @@ async def read_files(
     run: _Run, source: _Source, request: Request, service: TheService
 ) -> StreamingResponse:
     """The listing or the pieces whose digests are in the body, one after another."""
-    return _stream(request, await service.files.read_kept(run.id, source, await _digests(request)))
+    return _Content(await service.files.read_kept(run.id, source, await _digests(request)))
 
 
 @pod_router.post("/start", response_model_exclude_none=True)
@@ -123,7 +124,7 @@ async def start_pod(pod: _Pod, service: TheService) -> PodFiles:
 async def read_as_pod(
     pod: _Pod, source: _Source, request: Request, service: TheService
 ) -> StreamingResponse:
-    return _stream(request, await service.files.read_as(pod, source, await _digests(request)))
+    return _Content(await service.files.read_as(pod, source, await _digests(request)))
 
 
 @pod_router.post("/pieces", status_code=204)
@@ -173,11 +174,17 @@ async def _digests(request: Request) -> list[str]:
     return digests
 
 
-def _stream(request: Request, content: AsyncIterator[bytes]) -> StreamingResponse:
-    async def parts() -> AsyncIterator[bytes]:
-        async with _turn(request, "out"):
-            async for data in content:
-                for start in range(0, len(data), _WRITE_BYTES):
-                    yield data[start : start + _WRITE_BYTES]
+class _Content(StreamingResponse):
+    """Sent in its turn and in small writes, so that waiting readers cost no memory."""
 
-    return StreamingResponse(parts(), media_type="application/octet-stream")
+    def __init__(self, content: AsyncIterator[bytes]) -> None:
+        parts = (
+            data[start : start + _WRITE_BYTES]
+            async for data in content
+            for start in range(0, len(data), _WRITE_BYTES)
+        )
+        super().__init__(parts, media_type="application/octet-stream")
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        async with _turn(Request(scope), "out"), asyncio.timeout(_BODY_SECONDS):
+            await super().__call__(scope, receive, send)

@@ -47,6 +47,7 @@ class Container:
         self._process: Process | None = None
         self._halted = asyncio.Event()
         self._terminated = False
+        self._registry: ProcessRegistry | None = None
         self._hook: asyncio.Task[None] | None = None
         self._kill_timer: asyncio.TimerHandle | None = None
 
@@ -142,7 +143,7 @@ class Container:
             self._end(137, "ContainerStatusUnknown", message)
 
     async def _run_hook(self, command: list[str]) -> None:
-        assert self.invocation
+        assert self.invocation and self._registry
         hook = replace(self.invocation, command=self.invocation.translate(command))
         log = Log(self._home / f"{self.name}.hook.log")
         log.open()
