@@ -237,6 +237,8 @@ def _facts(pod: JobPod) -> tuple[object, ...]:
 def _holds(pod: JobPod) -> dict[str, float]:
     amounts = held_by(pod.raw)
     whole = sum(n for name, n in amounts.items() if name.endswith("/gpu") and name != GPU)
+    # Vendors name their DRA drivers so. Pods that share a claim are each charged its GPUs.
+    whole += sum(use.pool.startswith("gpu.") for use in pod.place.devices) if pod.place else 0
     return {
         "cpu": amounts.get("cpu", 0) / 1000,
         "memory": amounts.get("memory", 0) / 2**30,

@@ -1,4 +1,4 @@
-"""Repairs the two states of Muster's ResourceClaims that Kubernetes does not."""
+"""Repairs the states of Muster's ResourceClaims that Kubernetes does not."""
 
 import asyncio
 import logging
@@ -48,14 +48,33 @@ class ClaimJanitor(Observer):
         for claim in stored:
             for _, pool, device in claims.allocated_devices(claim):
                 holders[pool, device].append(claim)
-        for claim in filter(claims.allocated_by_muster, stored):
+        for claim in stored:
+            if claims.ALLOCATED_FOR not in claim["metadata"].get("annotations", ()):
+                continue
             rivals = (holders[pool, device] for _, pool, device in claims.allocated_devices(claim))
             doubled = any(not all(map(claims.allocated_by_muster, each)) for each in rivals)
             try:
-                await self._tidy_claim(claim, doubled)
+                if claims.allocated_by_muster(claim):
+                    await self._tidy_claim(claim, doubled)
+                else:
+                    await self._unmark(claim)
             except (ApiError, Unavailable) as error:
                 log.debug("cannot tidy claim %s yet: %s", claim["metadata"]["name"], error)
-                self._changed = True
+                self._changed |= not isinstance(error, ApiError) or error.transient
+
+    async def _unmark(self, claim: Json) -> None:
+        """A freed claim may be allocated by kube-scheduler next, and must not pass for Muster's."""
+        metadata = claim["metadata"]
+        of_a_pod = any(owner["kind"] == "Pod" for owner in metadata.get("ownerReferences", ()))
+        if of_a_pod or "allocation" in (claim.get("status") or {}):
+            return
+        change = {
+            "resourceVersion": metadata["resourceVersion"],
+            "annotations": {claims.ALLOCATED_FOR: None},
+        }
+        await self._context.kube.patch(
+            kinds.RESOURCE_CLAIM, metadata["namespace"], metadata["name"], {"metadata": change}
+        )
 
     async def _tidy_claim(self, claim: Json, doubled: bool) -> None:
         pods = self._pods_of(claim)

@@ -8,9 +8,12 @@ from random import Random
 import pytest
 
 from orchestrator.backend.advice.snapshot import _object
+from orchestrator.controllers.archiver import _holds
 from scheduler.core.autoscaling.node_terms import node_terms
+from scheduler.core.model.claims import ASSIGNED_DEVICES, format_uses
 from scheduler.core.placement import Cluster, NodeRestrictions, PlacementConfig
 from scheduler.records.allocation import Allocation
+from scheduler.records.pods import JOB_LABEL, ROUND, SLOT, read_job_pod
 from tests.core.builders import Core, Outcome, queue, quota
 from tests.placement import builders as build
 from tests.placement import dra
@@ -234,6 +237,16 @@ def test_no_autoscaler_is_asked_for_nodes_that_would_lack_the_devices():
     assert [name for name in shapes if node_terms(empty, shapes[name], NodeRestrictions())] == [
         "plain"
     ]
+
+
+def test_a_pods_claimed_gpus_are_read_back_and_count_as_usage():
+    core = Core(*cluster(n1="aa"), template("two", request(2)), job("x", "two"))
+    core.grants()
+    (place,) = build.places(core, "x")
+    marks = {ROUND: "1", SLOT: "main/0", ASSIGNED_DEVICES: format_uses(place.devices)}
+    pod = build.resident("x-0", "n1", {JOB_LABEL: "x"}, resourceClaims=dra.from_template("two"))
+    pod["metadata"] |= {"annotations": marks, "uid": "1"}
+    assert read_job_pod(pod).place == place and _holds(read_job_pod(pod))["gpu"] == 2
 
 
 def test_the_cel_library_is_not_loaded_until_it_is_needed():

@@ -100,6 +100,32 @@ def test_a_gang_waits_for_kube_schedulers_device_and_is_preempted_for_its_own(
     wait_for(lambda: [pods for _, pods in devices()] == [[pod]])
 
 
+@pytest.mark.long
+def test_a_sweep_hands_its_device_from_one_element_to_the_next(devices, batch):
+    each = task("true", spec={"resourceClaims": dra.from_template("one")})
+    batch.start(job("a", each, sweep={"count": 8, "maxParallel": 3}, preExec={"command": ["true"]}))
+    status = batch.result("a")
+    assert (status["phase"], status["attempts"]) == ("Succeeded", 1)
+    wait_for(lambda: not devices())
+
+
+@pytest.mark.long
+def test_a_snapshot_simulates_with_its_devices_taken(devices, batch, service, tmp_path):
+    lone_pod(batch, "theirs", "default-scheduler")
+    batch.start(claiming("a", 2))
+    batch.until("a", "Running")
+    batch.start(claiming("b"))
+    batch.until("b", "Queued")
+    env = os.environ | {"MUSTER_SERVER": service.url, "MUSTER_TOKEN": service.token}
+
+    def muster(*arguments):
+        command = [sys.executable, "-m", "orchestrator", *arguments]
+        return subprocess.check_output(command, env=env, text=True)
+
+    (tmp_path / "now.yaml").write_text(muster("snapshot"))
+    assert f"insufficient {dra.GPU}" in muster("simulate", str(tmp_path / "now.yaml"), "-o", "json")
+
+
 def test_a_shared_claim_is_allocated_once_and_freed_by_kubernetes(devices, batch):
     batch.kube.create(dra.claim("ours", dra.request(2), namespace=batch.namespace))
     batch.start(claiming("a", 2, dra.sharing("ours")))
@@ -108,6 +134,16 @@ def test_a_shared_claim_is_allocated_once_and_freed_by_kubernetes(devices, batch
     assert devices() == [(("node-1", f"gpu-{n}"), sorted(running)) for n in range(2)]
     batch.call("a", "cancel")
     wait_for(lambda: not devices())
+    wait_for(
+        lambda: (
+            ALLOCATED_FOR
+            not in str(
+                batch.kube.get("ResourceClaim", "ours", batch.namespace)["metadata"].get(
+                    "annotations"
+                )
+            )
+        )
+    )
 
 
 def test_muster_gives_way_if_its_device_is_allocated_again(devices, batch):
