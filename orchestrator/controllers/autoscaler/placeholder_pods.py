@@ -42,7 +42,9 @@ class PlaceholderPods(Provider):
         self._events: dict[str, tuple[str, int, AutoscalerAnswer]] = {}
         """By name: the pod's UID, the Event's version, and what it says."""
         of_pods = {"fieldSelector": "involvedObject.kind=Pod"}
-        self.watches["Event"] = Watch(kube, self._scoped(kinds.EVENT), self._note_event, of_pods)
+        self.watches["Event"] = Watch(
+            kube, kinds.EVENT, self._note_event, of_pods, namespace=namespace
+        )
 
     def describe(
         self, record: JobRecord, scale_up: ScaleUp, wanted: Sequence[PodsWanted]

@@ -59,7 +59,9 @@ class Provider(ABC):
         self._by_job: dict[str, dict[tuple[str, str], Json]] = defaultdict(dict)
         self._job_of: dict[tuple[str, str], str] = {}
         self.watches = {
-            kind.name: Watch(kube, self._scoped(kind), partial(self._note, kind.name), _OURS)
+            kind.name: Watch(
+                kube, kind, partial(self._note, kind.name), _OURS, namespace=self.namespace
+            )
             for kind in self.kinds
         }
 
@@ -106,11 +108,6 @@ class Provider(ABC):
 
     async def _finish(self, obj: Json) -> None:  # noqa: B027
         """Whatever an object needs once it exists. A crash may have come in between."""
-
-    def _scoped(self, kind: Kind) -> Kind:
-        """The kind as a `Watch` needs it, to stay within the namespace."""
-        inside = f"namespaces/{self.namespace}/{kind.plural}"
-        return kind._replace(plural=inside) if self.namespace else kind
 
     async def _ensure(self, kind: Kind, job: str, wanted: Json) -> None:
         metadata, obj = wanted["metadata"], self._by_job.get(job, {}).get(_identity(wanted)[:2])
