@@ -1,18 +1,19 @@
 """Free resources and each account's use: now, or in a copy that tries out a change."""
 
-from collections import defaultdict
-from collections.abc import Hashable, Sequence
+from collections import Counter
+from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
-from scheduler.core.model.resources import Amounts, plus, total
+from scheduler.core.model.resources import Amounts, plus
 from scheduler.core.placement import NodeCapacity, PlacedPodSet
 
+T = TypeVar("T")
 Usage = tuple[tuple[Hashable, Amounts], ...]
 """Amounts by account. An account is a queue's key, a `QuotaAccount` or a `GroupAccount`."""
 
 NOTHING: Amounts = {}
-_WORTH_SUMMING = 32
+_WORTH_COUNTING = 6
 
 
 class Charge(NamedTuple):
@@ -32,9 +33,9 @@ class AccountUsage:
     def of(self, account: Hashable) -> Amounts:
         return self.used.get(account, NOTHING)
 
-    def book(self, usage: Usage, sign: int) -> None:
+    def book(self, usage: Usage, times: int) -> None:
         for account, amounts in usage:
-            if balance := plus(self.used.get(account, NOTHING), amounts, sign):
+            if balance := plus(self.used.get(account, NOTHING), amounts, times):
                 self.used[account] = balance
             else:
                 self.used.pop(account, None)
@@ -66,13 +67,17 @@ class ResourceState(AccountUsage):
         self._add_all(charges, 1)
 
     def _add_all(self, charges: Sequence[Charge], sign: int) -> None:
-        if len(charges) < _WORTH_SUMMING:
+        if len(charges) < _WORTH_COUNTING:
             for charge in charges:
                 (self.charge if sign > 0 else self.release)(charge)
             return
         self.capacity.add_all([pod_set for charge in charges for pod_set in charge.pod_sets], -sign)
-        parts: dict[Hashable, list[Amounts]] = defaultdict(list)
-        for charge in charges:
-            for account, amounts in charge.usage:
-                parts[account].append(amounts)
-        self.book(tuple((account, total(each)) for account, each in parts.items()), sign)
+        for usage, times in counted([charge.usage for charge in charges]):
+            self.book(usage, sign * times)
+
+
+def counted(items: Sequence[T]) -> Iterator[tuple[T, int]]:
+    """Each distinct object, and how often it comes. Alike jobs share their usage and amounts."""
+    keys = list(map(id, items))
+    by_key = dict(zip(keys, items, strict=True))
+    return ((by_key[key], times) for key, times in Counter(keys).items())

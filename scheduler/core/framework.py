@@ -1,9 +1,8 @@
 """What an action is given, and what it must provide."""
 
 import math
-from collections.abc import Callable, Hashable
 from dataclasses import replace
-from typing import Any, Protocol, TypeVar
+from typing import Any, Protocol
 
 from scheduler.core.backfill.reserved_starts import ReservedStarts
 from scheduler.core.cache.cache import SchedulerCache
@@ -11,8 +10,6 @@ from scheduler.core.context.context import SchedulingContext
 from scheduler.core.context.job_iterator import Turn
 from scheduler.core.jobs import Entry
 from scheduler.core.model.plan import Eviction, Grant, Hold, Members, Plan
-
-T = TypeVar("T")
 
 
 class Cycle(SchedulingContext):
@@ -30,7 +27,6 @@ class Cycle(SchedulingContext):
         """When a protection next ends, among the jobs that searches for victims have met."""
         self.searched_in_vain = 0
         """How many candidates the failed searches for victims have gone through."""
-        self._memo: dict[Hashable, Any] = {}
 
     def grant(self, job: Entry, members: Members) -> None:
         """Give the job these slots. The room must be free in every state of `present`."""
@@ -68,13 +64,6 @@ class Cycle(SchedulingContext):
         self._settled = None
         self.reserved_starts.reconsider()
         self.wake(self.now)
-
-    def remember(self, key: Hashable, work_out: Callable[[], T]) -> T:
-        """Share a costly result between turns, until the next decision."""
-        if key not in self._memo:
-            self._memo[key] = work_out()
-        result: T = self._memo[key]
-        return result
 
     def wake(self, at: float) -> None:
         """Ask for a pass at this time, even if nothing happens before it."""

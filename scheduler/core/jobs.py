@@ -63,6 +63,8 @@ class Entry:
     filing: Filing
     running: Charge | None = None
     leaving: Charge | None = None
+    held: tuple[int, Charge] | None = None
+    """What its hold takes, as of a version of the cache."""
     want: Want | None = None
     length: float = math.inf
     """How long backfill may count on an attempt to last."""
@@ -115,9 +117,22 @@ class Entry:
             return 0
         return max(demand.minimum, sum(slot in demand.slots for slot in range(task.leaders)))
 
+    @property
+    def unsaved_since(self) -> float:
+        return max(self.started_at, self.standing.checkpointed_at or -math.inf)
+
+    @property
+    def grace(self) -> float:
+        return max([task.grace for task in self.gang.tasks])
+
+    @property
+    def gone_by(self) -> float:
+        """When its run limit has certainly freed its room."""
+        return self.started_at + self.limit + self.grace
+
     def age(self, now: float) -> float:
         """The seconds of work that an eviction would lose."""
-        return max(0.0, now - max(self.started_at, self.standing.checkpointed_at or -math.inf))
+        return max(0.0, now - self.unsaved_since)
 
     def remaining(self, now: float) -> float:
         """How long pods granted now would stay."""

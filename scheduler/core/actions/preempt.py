@@ -30,7 +30,10 @@ class Preempt:
                 job, request, []
             )  # Taking over a hold evicts nobody.
         else:
-            plan, turn.failure.deferred = plan_or_wait(cycle, job, request, growing=growing)
+            plan, until = plan_or_wait(cycle, job, request, growing=growing)
+            if until is not None:
+                turn.failure.deferred = True
+                turn.failure.retry(until)
         if not may_carry_out(cycle, turn, request, plan) or plan is None:
             return False
         # An elastic job takes all that it has a right to at once: try its whole size, then bisect.

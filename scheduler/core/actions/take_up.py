@@ -1,6 +1,6 @@
 """Starts each job whose held room has come free, and drops each hold whose room will not."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
 from scheduler.core.accounting import ResourceState
@@ -9,6 +9,7 @@ from scheduler.core.framework import Cycle
 from scheduler.core.jobs import Entry, want_of
 from scheduler.core.placement import Placement, PlacementRequest
 from scheduler.core.preemption.own_queue import holders_behind
+from scheduler.core.preemption.run_limits import after_limits, any_end_by
 
 
 def take_up_holds(cycle: Cycle) -> list[Entry]:
@@ -36,8 +37,11 @@ def take_up_challenged(cycle: Cycle, holders: Iterable[Entry]) -> None:
 
 
 def _take_up(cycle: Cycle, job: Entry) -> None:
-    own = cycle.uncharge_hold(job.key)
     request = cycle.request(job) if job.want and not job.filing.problem else None
+    covered = request is not None and _may_fit(cycle, request)
+    if request and not covered and _plainly_stands(cycle, job, request):
+        return
+    own = cycle.uncharge_hold(job.key)
     if request is None:
         cycle.hold(job, {})
         return
@@ -47,7 +51,6 @@ def _take_up(cycle: Cycle, job: Entry) -> None:
         for task, wanted in zip(want.tasks, request.tasks, strict=True)
     ]
     size = max(request.minimum, sum(map(len, held)))
-    covered = cycle.cache.now.capacity.covers(request.least)
     if covered and all(_suits(cycle, job, request, held, state) for state in cycle.present):
         cycle.grant(job, want.members(held))
     elif covered and (
@@ -59,10 +62,41 @@ def _take_up(cycle: Cycle, job: Entry) -> None:
     ):
         cycle.grant(job, want.members(found))
         _hold_again(cycle, cycle.cache.jobs[job.key], size - sum(map(len, found)))
-    elif own and _suits(cycle, job, request, held, cycle.settled):
+    elif own and any(_suits(cycle, job, request, held, each) for each in _futures(cycle, job)):
         cycle.charge_hold(job.key, own)
     else:
         cycle.hold(job, {})
+
+
+def _may_fit(cycle: Cycle, request: PlacementRequest) -> bool:
+    """A quick test of the room that is free now."""
+    capacity = cycle.cache.now.capacity
+    counting_decides = len(request.tasks) == 1 and not request.depends_on_other_pods
+    return capacity.covers(request.least) and (
+        not counting_decides or cycle.cluster.fits(request, capacity)
+    )
+
+
+def _plainly_stands(cycle: Cycle, job: Entry, request: PlacementRequest) -> bool:
+    """A quick test that the commonest kind of hold passes, as long as nothing has spoilt it."""
+    own, settled = cycle.holds.get(job.key), cycle.settled
+    return (
+        own is not None
+        and len(own.pod_sets) == 1
+        and own.pod_sets[0].shape == request.tasks[0].shape
+        and request.minimum <= len(job.standing.hold) <= request.maximum
+        and not cycle.headrooms(job, [settled])
+        and cycle.cluster.has_room_for(request, own.pod_sets[0], settled.capacity)
+    )
+
+
+def _futures(cycle: Cycle, holder: Entry) -> Iterator[ResourceState]:
+    """The states in which a hold may come good. It can count on jobs that end as victims exit."""
+    yield cycle.settled
+    victims = (*cycle.cache.leaving.values(), *cycle.cache.expected.values())
+    until = (holder.standing.hold_since or 0) + max((job.grace for job in victims), default=0)
+    if any_end_by(cycle, until):
+        yield after_limits(cycle, until)
 
 
 def _hold_again(cycle: Cycle, job: Entry, pods: int) -> None:

@@ -12,14 +12,9 @@ from itertools import chain
 from typing import NamedTuple
 
 from scheduler.core.accounting import Charge, ResourceState
-from scheduler.core.backfill.end_times import (
-    Ending,
-    end_of,
-    known_endings,
-    release_until,
-    unknown_endings,
-)
+from scheduler.core.backfill.end_times import EndingCursor, end_of, known_endings, unknown_endings
 from scheduler.core.cache.projections import EndRank, Projection
+from scheduler.core.cache.running import Ending
 from scheduler.core.context.context import SchedulingContext
 from scheduler.core.jobs import Entry
 from scheduler.core.model.resources import Amounts
@@ -69,25 +64,34 @@ class EarliestStartFinder:
         context, view = self._context, _View(since)
         if found := self._recall(job, view, fits, pins):
             return found
-        state = context.settled.copy()
-        for pin in pins:
-            state.charge(pin)
-        endings = known_endings(context)
+        endings, order = known_endings(context), None
         if since is not None:
-            endings = chain(endings, unknown_endings(context, since))
-        short = {name: amount - state.capacity.total(name) for name, amount in least.items()}
-        ended = release_until(state, endings, fits, short)
-        return None if ended is None else self._found(job, view, state, ended, pins)
+            order, unknown = unknown_endings(context, since)
+            endings = chain(endings, unknown)
+        cursor = context.remember(
+            (EndingCursor, order), lambda: EndingCursor(context.settled.copy(), endings)
+        )
+        cursor.state.charge_all(pins)
+        ended = cursor.seek(fits, least)
+        found = None if ended is None else self._found(job, view, cursor.state.copy(), ended, pins)
+        cursor.state.release_all(pins)
+        return found
 
     def earliest(self, job: Entry, fits: Fits) -> EarliestStart | None:
         """A lower bound: the first fit if every job of unknown length ended now."""
         context, view = self._context, _View(gone=True)
         if found := self._recall(job, view, fits, ()):
             return found
-        state, gone = context.settled.copy(), list(unknown_endings(context, context.now))
-        state.release_all([charge for _, _, charge in gone])
-        ended = release_until(state, known_endings(context), fits)
-        return None if ended is None else self._found(job, view, state, ended, (), gone)
+
+        def without_unknown() -> tuple[EndingCursor, list[Ending]]:
+            state, gone = context.settled.copy(), list(unknown_endings(context, context.now)[1])
+            state.release_all([charge for _, _, charge in gone])
+            return EndingCursor(state, known_endings(context)), gone
+
+        cursor, gone = context.remember((EndingCursor, view), without_unknown)
+        if (ended := cursor.seek(fits, {})) is None:
+            return None
+        return self._found(job, view, cursor.state.copy(), ended, (), gone)
 
     def after_known_ends(self) -> ResourceState:
         state, ended = self._context.settled.copy(), list(known_endings(self._context))
@@ -135,7 +139,7 @@ class EarliestStartFinder:
         for _, _, charge in last:
             state.charge(charge)
         held = [charge for key, charge in context.holds.items() if key not in keys]
-        for charge in (*pins, *held, *self._stuck()):
+        for charge in (*pins, *held, *context.stuck()):
             state.release(charge)
         keys -= context.holds.keys()
         following = [key for _, key, _ in last]
@@ -166,12 +170,8 @@ class EarliestStartFinder:
     def _catch_up(self, name: Hashable, view: _View) -> Projection | None:
         """The kept projection brought up to date, or None if that cannot be done."""
         context, cache = self._context, self._context.cache
-        projection = self._projections.kept.pop(name, None)
-        if (
-            projection is None
-            or projection.allocatable is not context.cluster.allocatable
-            or projection.state.capacity.size != cache.now.capacity.size
-        ):
+        projection = self._projections.take(name, context.cluster)
+        if projection is None:
             return None
         state, by_end = projection.state, cache.running.by_end
         # Time alone moves the jobs that have outrun their estimates.
@@ -196,12 +196,8 @@ class EarliestStartFinder:
                     following.add(key)
         if projection.next and not following:
             return None
-        for old, new in projection.pods:
-            if old and old.gone_by is None:
-                state.release(old.charge)
-            if new and new.gone_by is None:
-                state.charge(new.charge)
-        projection.next, projection.changed, projection.pods = sorted(following), {}, []
+        projection.next = sorted(following)
+        projection.caught_up()
         self._projections.keep(name, projection)
         return projection
 
@@ -216,13 +212,9 @@ class EarliestStartFinder:
                 return None
             if end_rank > projection.boundary and not (view.gone and end_rank == _LAST):
                 state.charge(charge)
-        for charge in (*pins, *self._stuck()):
+        for charge in (*pins, *context.stuck()):
             state.charge(charge)
         return state
-
-    def _stuck(self) -> list[Charge]:
-        now = self._context.now
-        return [charge for deadline, charge in self._context.departures() if deadline <= now]
 
     def _end_rank(self, job: Entry, view: _View) -> EndRank:
         if (end := end_of(self._context, job)) < math.inf:

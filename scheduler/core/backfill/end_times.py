@@ -5,13 +5,15 @@ from bisect import bisect_right
 from collections.abc import Callable, Iterator
 from heapq import merge
 from itertools import chain, islice
+from operator import itemgetter
 
-from scheduler.core.accounting import Charge, ResourceState
+from scheduler.core.accounting import ResourceState
+from scheduler.core.cache.running import Ending
 from scheduler.core.context.context import SchedulingContext
 from scheduler.core.jobs import Entry
+from scheduler.core.model.resources import Amounts
 
-Ending = tuple[float, str, Charge]
-"""When a job's pods are expected to end (infinity if unknown), its key, and what they free."""
+_FIRST = itemgetter(0)
 
 
 def end_of(context: SchedulingContext, job: Entry) -> float:
@@ -24,7 +26,7 @@ def end_of(context: SchedulingContext, job: Entry) -> float:
 def known_endings(context: SchedulingContext) -> Iterator[Ending]:
     """Soonest first."""
     jobs, by_end, now = context.cache.jobs, context.cache.running.by_end, context.now
-    late = bisect_right(by_end, now, key=lambda item: item[0])
+    late = bisect_right(by_end, now, key=_FIRST)
     odd = [(end_of(context, jobs[key]), key) for _, key in by_end[:late]]
     odd += [(now + jobs[key].length, key) for key in context.holds if not jobs[key].running]
     odd = [item for item in odd if item[0] < math.inf]
@@ -32,63 +34,95 @@ def known_endings(context: SchedulingContext) -> Iterator[Ending]:
         yield end, key, jobs[key].running or context.holds[key]
 
 
-def unknown_endings(context: SchedulingContext, since: float) -> Iterator[Ending]:
-    """The youngest as of `since` first, being likeliest to end soon; then those started later."""
-    jobs, by_start = context.cache.jobs, context.cache.running.by_start
-    split = bisect_right(by_start, since, key=lambda item: item[0])
-    for _, key in chain(reversed(by_start[:split]), by_start[split:]):
-        if (charge := jobs[key].running) and end_of(context, jobs[key]) == math.inf:
-            yield math.inf, key, charge
-    for key, charge in context.holds.items():
-        if jobs[key].running or jobs[key].length == math.inf:
-            yield math.inf, key, charge
+def unknown_endings(context: SchedulingContext, since: float) -> tuple[int, Iterator[Ending]]:
+    """The youngest as of `since` first, being likeliest to end soon; then those started later.
 
-
-def release_until(
-    state: ResourceState,
-    endings: Iterator[Ending],
-    fits: Callable[[ResourceState], bool],
-    short: dict[str, int] | None = None,
-) -> list[Ending] | None:
-    """Release the shortest run of endings after which the gang fits. None if there is none.
-
-    `short` is a total that must be freed first, which spares most of the tests.
+    The number tells apart the orders that different times give.
     """
-    ended: list[Ending] = []
-    short = {name: amount for name, amount in (short or {}).items() if amount > 0}
-    if not short and fits(state):
-        return ended
-    too_few, stride, at = 0, 1, 0
+    jobs, running = context.cache.jobs, context.cache.running
+    late = running.by_end[: bisect_right(running.by_end, context.now, key=_FIRST)]
+    overdue = [
+        (job.started_at, job.key, (math.inf, job.key, job.running))
+        for job in (jobs[key] for _, key in late)
+        if job.running and end_of(context, job) == math.inf
+    ]
+    by_start = sorted(running.endless + overdue) if overdue else running.endless
+    split = bisect_right(by_start, since, key=_FIRST)
+    held = [
+        (math.inf, key, charge)
+        for key, charge in context.holds.items()
+        if jobs[key].running or jobs[key].length == math.inf
+    ]
+    order = chain(reversed(by_start[:split]), by_start[split:])
+    return split, chain(map(itemgetter(2), order), held)
 
-    def move_to(target: int) -> int:
-        state.charge_all([charge for _, _, charge in ended[target:at]])
-        state.release_all([charge for _, _, charge in ended[at:target]])
-        return target
 
-    for ending in endings:
-        ended.append(ending)
-        if short:
-            freed = ending[2].amounts
-            short = {r: left for r, n in short.items() if (left := n - freed.get(r, 0)) > 0}
-            too_few = len(ended) - (not short)
-        if not short and len(ended) >= too_few + stride:
-            at = move_to(len(ended))
-            if fits(state):
-                break
-            too_few, stride = len(ended), 2 * stride
-    else:
-        at = move_to(len(ended))
-        if short or too_few == len(ended) or not fits(state):
+class EndingCursor:
+    """A state that moves back and forth along an order of endings.
+
+    Gangs fit at about the same point, so a search that starts where the last stopped moves little.
+    """
+
+    def __init__(self, state: ResourceState, endings: Iterator[Ending]) -> None:
+        self.state, self._unread = state, endings
+        self._read: list[Ending] = []
+        self._at = 0
+
+    def seek(self, fits: Callable[[ResourceState], bool], least: Amounts) -> list[Ending] | None:
+        """Move to the shortest run of endings after which the gang fits. None if there is none.
+
+        `least` is a total that must be free, which spares most of the tests.
+        """
+
+        def fits_at(count: int) -> bool:
+            self._move_to(count)
+            return fits(self.state)
+
+        stride = 1
+        if (first := self._covering(least)) is None:
             return None
-    enough = at
-    while enough - too_few > 1:
-        at = move_to((enough + too_few) // 2)
-        enough, too_few = (at, too_few) if fits(state) else (enough, at)
-    move_to(enough)
-    later, ended = chain(ended[enough:], endings), ended[:enough]
-    for ending in later:  # Jobs that end at the same moment leave room too.
-        if ending[0] > ended[-1][0] or ending[0] == math.inf:
-            break
-        ended.append(ending)
-        state.release(ending[2])
-    return ended
+        if not fits_at(max(first, self._at)):
+            while True:
+                too_few = self._at
+                if (enough := self._read_up_to(too_few + stride)) == too_few:
+                    return None
+                if fits_at(enough):
+                    break
+                stride *= 2
+        else:
+            enough = self._at
+            while (too_few := max(enough - stride, first - 1)) >= first and fits_at(too_few):
+                enough, stride = too_few, 2 * stride
+        while enough - too_few > 1:
+            middle = (enough + too_few) // 2
+            enough, too_few = (middle, too_few) if fits_at(middle) else (enough, middle)
+        # Jobs that end at the same moment leave room too.
+        read = self._read
+        while enough and self._read_up_to(enough + 1) > enough:
+            if not read[enough][0] <= read[enough - 1][0] < math.inf:
+                break
+            enough += 1
+        self._move_to(enough)
+        return read[:enough]
+
+    def _covering(self, least: Amounts) -> int | None:
+        """No fewer endings than this free such a total. None if not even all of them do."""
+        total, count = self.state.capacity.total, self._at
+        short = {name: left for name, n in least.items() if (left := n - total(name)) > 0}
+        if not short:
+            return 0
+        while short:
+            if self._read_up_to(count + 1) == count:
+                return None
+            freed, count = self._read[count][2].amounts, count + 1
+            short = {r: left for r, n in short.items() if (left := n - freed.get(r, 0)) > 0}
+        return count
+
+    def _read_up_to(self, count: int) -> int:
+        self._read += islice(self._unread, max(0, count - len(self._read)))
+        return min(count, len(self._read))
+
+    def _move_to(self, count: int) -> None:
+        self.state.charge_all([charge for _, _, charge in self._read[count : self._at]])
+        self.state.release_all([charge for _, _, charge in self._read[self._at : count]])
+        self._at = count

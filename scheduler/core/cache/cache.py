@@ -78,6 +78,8 @@ class SchedulerCache:
         self.projections = ProjectionCache()
         self.unschedulable = UnschedulableJobs(self.cluster, self.running)
         self.excluded = ExcludedNodes(self.cluster)
+        self.version = 0
+        """Changes whenever an object other than a pod does."""
         self._refile = False
         self._charged_by_node: dict[str, Entry] = {}
         self._nodes_version = 0
@@ -87,6 +89,7 @@ class SchedulerCache:
 
     def put(self, obj: Json, *, present: bool) -> None:
         kind = obj["kind"]
+        self.version += kind != "Pod"
         if kind == "Pod":
             self._put_pod(obj, present)
         elif kind == exclusions.KIND:
@@ -279,8 +282,8 @@ class SchedulerCache:
             self.unschedulable.note_added(job_class, oldest=job_class.jobs[0] is job)
 
     def _withdraw(self, job: Entry) -> None:
-        if (job_class := self.pending.remove(job)) and not job_class.jobs:
-            self.unschedulable.note_emptied(job_class)
+        if job_class := self.pending.remove(job):
+            self.unschedulable.note_removed(job_class)
         if job.running:
             self.running.remove(job)
         self._charged_by_node.pop(job.key, None)

@@ -1,11 +1,13 @@
 """What a job's pods are charged: everything that they keep from others, to every account."""
 
 from collections.abc import Collection, Hashable, Iterable
+from functools import lru_cache
 
-from scheduler.core.accounting import Charge
+from scheduler.core.accounting import Charge, Usage
 from scheduler.core.jobs import Entry
 from scheduler.core.model.gang import GangTask
 from scheduler.core.model.plan import Place
+from scheduler.core.model.pod_shape import PodShape
 from scheduler.core.model.quotas import QuotaAccount
 from scheduler.core.model.resources import JOBS, Amounts, plus, total, with_any_gpu
 from scheduler.core.placement import Cluster, Region
@@ -18,6 +20,14 @@ _ONE_JOB = {JOBS: 1}
 def charge_for(cluster: Cluster, job: Entry, tasks: TaskPlaces, beside: Collection[str]) -> Charge:
     """`beside` has the nodes of the job's other pods, whose charge covers the job as such."""
     tasks = [(task, places) for task, places in tasks if places]
+    if len(tasks) == 1 and not (tasks[0][0].shape.devices or depends_on_nodes(job)):
+        (task, places), filing = tasks[0], job.filing
+        quota = None if job.standing.pods_exist else QuotaAccount(job.gang.namespace, task.scope)
+        accounts, counts = (filing.queue, *filing.accounts.whole), filing.accounts.counts
+        shared = _usage(
+            task.shape, task.limits, len(places), quota, accounts, () if beside else counts
+        )
+        return Charge((cluster.pod_set(job.key, task, places),), *shared)
     pod_sets, amounts = [], Amounts()
     usage: list[tuple[Hashable, Amounts]] = []
     for task, places in tasks:
@@ -29,14 +39,32 @@ def charge_for(cluster: Cluster, job: Entry, tasks: TaskPlaces, beside: Collecti
             usage.append((QuotaAccount(job.gang.namespace, task.scope), counted))
     amounts = kept(cluster, tasks, beside) if job.gang.exclusive else with_any_gpu(amounts)
     usage.append((job.filing.queue, amounts))
-    accounts = job.filing.accounts
-    if any(accounts):
-        usage += [(account, amounts) for account in accounts.whole]
-        usage += [(account, _ONE_JOB) for account in accounts.counts if not beside]
-        for account, nodes in accounts.pools:
+    if any(others := job.filing.accounts):
+        usage += [(account, amounts) for account in others.whole]
+        usage += [(account, _ONE_JOB) for account in others.counts if not beside]
+        for account, nodes in others.pools:
             inside = within(cluster, tasks, cluster.regions.of(nodes))
             usage.append((account, kept(cluster, inside, beside)))
     return Charge(tuple(pod_sets), tuple(usage), amounts)
+
+
+@lru_cache(maxsize=4096)
+def _usage(
+    shape: PodShape,
+    limits: tuple[tuple[str, int], ...],
+    pods: int,
+    quota: QuotaAccount | None,
+    accounts: tuple[Hashable, ...],
+    counts: tuple[Hashable, ...],
+) -> tuple[Usage, Amounts]:
+    """Jobs that are alike share the answer, so that many of them can be summed by counting."""
+    own = plus({}, shape.amounts, pods)
+    amounts = with_any_gpu(own)
+    return (
+        *([(quota, plus(own, dict(limits), pods))] if quota else ()),
+        *((account, amounts) for account in accounts),
+        *((account, _ONE_JOB) for account in counts),
+    ), amounts
 
 
 def kept(cluster: Cluster, tasks: TaskPlaces, beside: Collection[str]) -> Amounts:

@@ -6,12 +6,14 @@ from dataclasses import dataclass, field
 from scheduler.core.accounting import Charge, ResourceState
 from scheduler.core.cache.foreign_pods import ForeignPod
 from scheduler.core.model.resources import Amounts
+from scheduler.core.placement import Cluster
 
 EndRank = tuple[int, float]
 """A job's place in the order of endings."""
 
 _MOST_KEPT = 32
 _LEAST_LIFE = 256
+_LONGEST_LIFE = 4096
 
 
 @dataclass(slots=True, eq=False)
@@ -29,7 +31,18 @@ class Projection:
     """Jobs that have changed since, and what each had running before."""
     pods: list[tuple[ForeignPod | None, ForeignPod | None]] = field(default_factory=list)
     age: int = 0
-    """How many changes it has lived through."""
+    """How many changes it has yet to catch up with."""
+    lived: int = 0
+    """How many in all. The copied state keeps a note of each, so it must not live for ever."""
+
+    def caught_up(self) -> None:
+        """The changed jobs have been applied. This applies the changed pods."""
+        for old, new in self.pods:
+            if old and old.gone_by is None:
+                self.state.release(old.charge)
+            if new and new.gone_by is None:
+                self.state.charge(new.charge)
+        self.changed, self.pods, self.age = {}, [], 0
 
 
 class ProjectionCache:
@@ -42,6 +55,18 @@ class ProjectionCache:
         self.kept[name] = projection
         if len(self.kept) > _MOST_KEPT:
             del self.kept[next(iter(self.kept))]
+
+    def take(self, name: Hashable, cluster: Cluster) -> Projection | None:
+        """Remove and return a projection, unless a node has changed since it was made."""
+        projection = self.kept.pop(name, None)
+        if (
+            projection is None
+            or projection.allocatable is not cluster.allocatable
+            or projection.state.capacity.size != cluster.now.size
+            or projection.lived > _LONGEST_LIFE + len(projection.ended)
+        ):
+            return None
+        return projection
 
     def note_job(self, key: str, before: Charge | None) -> None:
         for projection in self.kept.values():
@@ -57,5 +82,6 @@ class ProjectionCache:
         """Drop old projections: the list of changes that each must catch up with keeps growing."""
         for name, projection in list(self.kept.items()):
             projection.age += 1
+            projection.lived += 1
             if projection.age > _LEAST_LIFE + len(projection.ended):
                 del self.kept[name]

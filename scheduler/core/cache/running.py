@@ -1,11 +1,13 @@
 """Indexes of the running jobs, kept up as they come and go so that no pass has to sort them."""
 
 import math
-from bisect import bisect_left, insort
+from bisect import bisect_left, bisect_right, insort
 from collections import Counter, defaultdict
 from collections.abc import Iterator
+from operator import itemgetter
 from typing import TypeVar
 
+from scheduler.core.accounting import Charge
 from scheduler.core.jobs import Entry, Footprint
 from scheduler.core.model.pod_shape import PodShape
 from scheduler.core.model.resources import Amounts, plus
@@ -13,6 +15,12 @@ from scheduler.core.model.resources import Amounts, plus
 T = TypeVar("T")
 Kind = tuple[tuple[PodShape, int], ...]
 """How many pods of each shape a job runs."""
+Ending = tuple[float, str, Charge]
+"""When a job's pods are expected to end (infinity if unknown), its key, and what they free."""
+Timeline = list[tuple[float, str, Entry]]
+"""Jobs in the order of some time, and then of their keys."""
+
+_TIME = itemgetter(0)
 
 
 class Running:
@@ -21,13 +29,16 @@ class Running:
     def __init__(self) -> None:
         self.by_queue: dict[str, dict[str, Entry]] = {}
         self.priorities: dict[str, Counter[int]] = defaultdict(Counter)
+        self._by_priority: Counter[int] = Counter()
         self.kinds: dict[str, Counter[Kind]] = defaultdict(Counter)
         self.by_end: list[tuple[float, str]] = []
         """Only those with a limit or an estimate."""
-        self.by_start: list[tuple[float, str]] = []
+        self.endless: list[tuple[float, str, Ending]] = []
+        """The others, by their starts."""
         self.elastic: dict[str, dict[str, Entry]] = defaultdict(dict)
         """By queue, the jobs with pods that would make way for another's minimum."""
         self._by_footprint: dict[str, dict[Footprint, Amounts]] | None = None
+        self._timelines: tuple[Timeline, dict[str, Timeline]] | None = None
 
     def __iter__(self) -> Iterator[Entry]:
         for jobs in self.by_queue.values():
@@ -37,13 +48,17 @@ class Running:
         queue = job.filing.queue
         self.by_queue.setdefault(queue, {})[job.key] = job
         self.priorities[queue][job.filing.priority] += 1
+        self._by_priority[job.filing.priority] += 1
         self.kinds[queue][_kind(job)] += 1
         if job.has_surplus and not job.gang.in_turn:
             self.elastic[queue][job.key] = job
         self._book(job, 1)
-        insort(self.by_start, (job.started_at, job.key))
+        for timeline, time in self._places(job):
+            insort(timeline, (time, job.key, job))
         if (end := job.started_at + job.expected_length) < math.inf:
             insort(self.by_end, (end, job.key))
+        elif job.running:
+            insort(self.endless, (job.started_at, job.key, (end, job.key, job.running)))
 
     def remove(self, job: Entry) -> None:
         queue, priority = job.filing.queue, job.filing.priority
@@ -51,19 +66,59 @@ class Running:
         if not self.by_queue[queue]:
             del self.by_queue[queue]
         _count_out(self.priorities[queue], priority)
+        _count_out(self._by_priority, priority)
         _count_out(self.kinds[queue], _kind(job))
         self.elastic[queue].pop(job.key, None)
         self._book(job, -1)
-        del self.by_start[bisect_left(self.by_start, (job.started_at, job.key))]
+        for timeline, time in self._places(job):
+            del timeline[bisect_left(timeline, (time, job.key))]
         if (end := job.started_at + job.expected_length) < math.inf:
             del self.by_end[bisect_left(self.by_end, (end, job.key))]
+        else:
+            del self.endless[bisect_left(self.endless, (job.started_at, job.key))]
 
     def any_below(self, queue: str, priority: int) -> bool:
         return min(self.priorities[queue], default=priority) < priority
 
+    def usual_priority(self) -> float:
+        """The median. A job of a higher priority outranks most of those that run."""
+        left = self._by_priority.total() // 2
+        for priority, jobs in sorted(self._by_priority.items()):
+            if (left := left - jobs) < 0:
+                return priority
+        return math.inf
+
     def any_yield(self, queue: str, priority: int) -> bool:
         """Whether some of the queue's pods might make way for a job of this priority."""
         return self.any_below(queue, priority) or bool(self.elastic[queue])
+
+    def gone_between(self, after: float, until: float) -> Iterator[Entry]:
+        """The jobs whose limits free their room after one time and by another, soonest first."""
+        timeline = self._lined_up()[0]
+        first, end = (bisect_right(timeline, time, key=_TIME) for time in (after, until))
+        return (timeline[at][2] for at in range(first, end))
+
+    def unsaved_from(self, queue: str, time: float) -> list[Entry]:
+        """The queue's jobs that have started, or saved their work, at or after this time."""
+        timeline = self._lined_up()[1][queue]
+        return [job for _, _, job in timeline[bisect_left(timeline, time, key=_TIME) :]]
+
+    def _lined_up(self) -> tuple[Timeline, dict[str, Timeline]]:
+        """Kept up only once they have been asked for."""
+        if self._timelines is None:
+            self._timelines = [], defaultdict(list)
+            for job in self:
+                for timeline, time in self._places(job):
+                    timeline.append((time, job.key, job))
+            for timeline in (self._timelines[0], *self._timelines[1].values()):
+                timeline.sort()
+        return self._timelines
+
+    def _places(self, job: Entry) -> Iterator[tuple[Timeline, float]]:
+        if self._timelines is not None:
+            if job.limit < math.inf:
+                yield self._timelines[0], job.gone_by
+            yield self._timelines[1][job.filing.queue], job.unsaved_since
 
     def by_footprint(self) -> dict[str, dict[Footprint, Amounts]]:
         """Each queue's use, by where its jobs can run. Kept up only once it has been asked for."""

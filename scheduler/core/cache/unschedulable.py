@@ -11,6 +11,7 @@ from enum import Enum, auto
 
 from scheduler.core.cache.pending import EquivalenceClass
 from scheduler.core.cache.running import Running
+from scheduler.core.cache.waiting_demand import WaitingDemand
 from scheduler.core.model.resources import Amounts
 from scheduler.core.placement import Cluster, PlacementRequest
 
@@ -68,6 +69,8 @@ class UnschedulableJobs:
         self._cluster = cluster
         self._running = running
         self._findings: dict[EquivalenceClass, _Findings] = {}
+        self.demand = WaitingDemand()
+        """Kept here because a class that could never start adds nothing to it."""
         self._events: set[CacheEvent] = set()
         self._overuse: object = None
         self._expires_at = math.inf
@@ -78,13 +81,16 @@ class UnschedulableJobs:
 
     def note_added(self, job_class: EquivalenceClass, *, oldest: bool) -> None:
         """A job has joined the class. One that has waited longer may have more right to evict."""
+        self.demand.note(job_class)
         if job_class not in self._findings:
             self._findings[job_class] = _Findings()
         elif oldest:
             self._findings[job_class].no_victims = False
 
-    def note_emptied(self, job_class: EquivalenceClass) -> None:
-        del self._findings[job_class]
+    def note_removed(self, job_class: EquivalenceClass) -> None:
+        self.demand.note(job_class)
+        if not job_class.jobs:
+            del self._findings[job_class]
 
     def record(self, job_class: EquivalenceClass, failure: TurnFailure) -> None:
         if (found := self._findings.get(job_class)) is None:
@@ -168,6 +174,7 @@ class UnschedulableJobs:
         everything = changes.everything or expired
         released = CacheEvent.ROOM_RELEASED in events or bool(changes.freed)
         if everything or changes.foreign:
+            self.demand.forget()
             for found in self._findings.values():
                 if everything:
                     found.no_room = found.no_victims = False
@@ -180,10 +187,13 @@ class UnschedulableJobs:
         dropped = CacheEvent.HOLD_DROPPED in events
         hold_ended = dropped or CacheEvent.HOLD_TAKEN_UP in events
         freed = {} if changes.rows is None else cluster.now.most_on(changes.rows)
+        crowded = self.is_crowded
         for job_class, found in self._findings.items():
             if (changes.pods or changes.storage) and changes.reopen(job_class.want.request):
                 found.no_room = found.no_victims = False
-                found.reach = None if changes.storage else found.reach
+                if changes.storage:
+                    found.reach = None
+                    self.demand.forget()
             found.no_room &= not dropped
             if reshared or hold_ended or (found.deferred and changes.pods):
                 self._search_again(found)
@@ -195,8 +205,11 @@ class UnschedulableJobs:
             more_room = found.no_room and (
                 (found.limited or _could_use(request, freed)) and cluster.now.covers(request.least)
             )
-            more_victims = found.no_victims and (
-                room_is_lent or self._running.any_yield(filing.queue, filing.priority)
+            due_anyway = crowded and found.retry_at <= self._next_period
+            more_victims = (
+                found.no_victims
+                and not due_anyway
+                and (room_is_lent or self._running.any_yield(filing.queue, filing.priority))
             )
             if (more_room or more_victims) and (
                 found.limited or cluster.may_help(changes, request)

@@ -2,10 +2,10 @@
 
 import math
 from bisect import bisect_left
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
-from typing import Any
+from typing import Any, TypeVar
 
 from scheduler.core.accounting import Charge, ResourceState
 from scheduler.core.cache.cache import SchedulerCache
@@ -13,9 +13,9 @@ from scheduler.core.cache.charges import charge_for
 from scheduler.core.cache.pending import EquivalenceClass
 from scheduler.core.cache.scale_ups import Earmark
 from scheduler.core.cache.usage import dominant_share
-from scheduler.core.context.demand import demand_of
+from scheduler.core.context.demand import demand_of, most_of
 from scheduler.core.context.earmarks import less_bookings, off_earmarked_nodes
-from scheduler.core.context.limits import Headroom, clamp_to_limits, headrooms
+from scheduler.core.context.limits import GUARANTEE, Headroom, clamp_to_limits, headrooms
 from scheduler.core.context.regional import place_within
 from scheduler.core.context.shares import Share, Shares
 from scheduler.core.jobs import Entry, want_of
@@ -25,6 +25,7 @@ from scheduler.core.policy.accounts import GroupAccount
 from scheduler.core.policy.queues import Queue
 from scheduler.core.policy.reservations import Reservation
 
+T = TypeVar("T")
 Rank = tuple[Any, ...]
 
 _SMALL_CLASS = 256
@@ -43,24 +44,41 @@ class SchedulingContext:
         self.cluster = cache.cluster
         self.now = now
         self.holds = {
-            key: cache.charge_of(job, job.standing.hold, job.nodes)
+            key: self._held_by(job)
             for key, job in cache.holding.items()
             if all(self.cluster.has_node(place.node) for place in job.standing.hold.values())
         }
         self.earmarks: list[Earmark] = []
         """What is kept for jobs that wait for new nodes. `earmark_nodes` fills it in."""
         self._settled: ResourceState | None = None
+        self._memo: dict[Hashable, Any] = {}
+
+    def remember(self, key: Hashable, work_out: Callable[[], T]) -> T:
+        """Share a costly result between turns, until the next decision."""
+        if key not in self._memo:
+            self._memo[key] = work_out()
+        result: T = self._memo[key]
+        return result
+
+    def _held_by(self, job: Entry) -> Charge:
+        version = self.cache.version
+        if job.held is None or job.held[0] != version:
+            job.held = version, self.cache.charge_of(job, job.standing.hold, job.nodes)
+        return job.held[1]
 
     def departures(self) -> Iterator[tuple[float, Charge]]:
         """Pods on their way out, each with the time at which Muster stops counting on that."""
         timeout = self.cache.config.exit_timeout
         for job in self.cache.leaving.values():
             since = job.standing.leaving_since
-            grace = max(task.grace for task in job.gang.tasks)
             if job.leaving:
-                yield math.inf if since is None else since + grace + timeout, job.leaving
+                yield math.inf if since is None else since + job.grace + timeout, job.leaving
         for pod in self.cache.foreign.terminating.values():
             yield (pod.gone_by or 0) + timeout, pod.charge
+
+    def stuck(self) -> list[Charge]:
+        """The pods that should have gone by now, and so stay charged in every state."""
+        return [charge for deadline, charge in self.departures() if deadline <= self.now]
 
     @property
     def settled(self) -> ResourceState:
@@ -83,12 +101,14 @@ class SchedulingContext:
 
     def uncharge_hold(self, key: str) -> Charge | None:
         """Count the room that is held for a job as free, until `charge_hold` is called."""
+        self._memo.clear()
         charge = self.holds.pop(key, None)
         if charge and self._settled is not None:
             self._settled.release(charge)
         return charge
 
     def charge_hold(self, key: str, charge: Charge) -> None:
+        self._memo.clear()
         self.holds[key] = charge
         if self._settled is not None:
             self._settled.charge(charge)
@@ -218,7 +238,8 @@ class SchedulingContext:
     @cached_property
     def shares(self) -> Shares:
         cache, settled = self.cache, self.settled
-        waiting = [each.jobs for each in cache.pending.classes.values() if self.reach(each)]
+        unlimited = cache.unschedulable.demand
+        waiting = [each.jobs for each in unlimited.update(cache.version, self._unlimited_demand)]
         waiting += [[job] for job in cache.holding.values() if job.want and not job.filing.problem]
         # A holder's demand is all that it wants, so its hold must not count against its limits.
         limited = ResourceState(dict(settled.used), settled.capacity)
@@ -227,6 +248,16 @@ class SchedulingContext:
         waiting.sort(key=lambda jobs: (not jobs[0].standing.hold, jobs[0].arrival))
         demand = demand_of(cache, waiting, lambda job: self._listed_limits(job, limited), limited)
         return Shares(cache, demand, self.use_of)
+
+    def _unlimited_demand(self, job_class: EquivalenceClass) -> Amounts | None:
+        """What each of the jobs could use. None if that depends on a limit, or on its places."""
+        job = job_class.jobs[0]
+        if not self.reach(job_class):
+            return {}
+        limits = self._listed_limits(job, self.cache.now)
+        if job.gang.exclusive or any(limit.reason != GUARANTEE for limit in limits):
+            return None
+        return most_of(self.cluster, job, job_class.want.request)
 
     @cached_property
     def any_above_share(self) -> bool:

@@ -28,10 +28,15 @@ def demand_of(
     limits_of: Callable[[Entry], list[Headroom]],
     accounts: AccountUsage,
 ) -> QueueDemand:
-    """`waiting` has lists of identical jobs. Of those, only what their limits allow counts."""
+    """`waiting` has lists of identical jobs, of which only what their limits allow counts.
+
+    The jobs that have no limits are not among them: the cache has their sum.
+    """
     demand: QueueDemand = defaultdict(dict)
     for queue, amounts in cache.running.by_footprint().items():
         demand[queue] = dict(amounts)
+    for (queue, footprint), sums in cache.unschedulable.demand.sums.items():
+        demand[queue][footprint] = plus(demand[queue].get(footprint, {}), sums)
 
     def add(job: Entry, amounts: Amounts, times: int = 1) -> None:
         own = demand[job.filing.queue]
@@ -53,7 +58,7 @@ def demand_of(
             for cost, limit in zip(costs, limits, strict=True):
                 left = {name: n - times * cost.get(name, 0) for name, n in limit.left.items()}
                 lefts[job.filing.queue, limit.key] = left
-            add(job, _most(cache.cluster, job, request), times)
+            add(job, most_of(cache.cluster, job, request), times)
             number -= times
     return demand
 
@@ -87,7 +92,7 @@ def _times(cost: Amounts, limit: Headroom) -> int:
     return int(max(1, min(fitting, default=1 << 62)))
 
 
-def _most(cluster: Cluster, job: Entry, request: PlacementRequest) -> Amounts:
+def most_of(cluster: Cluster, job: Entry, request: PlacementRequest) -> Amounts:
     """All that the job would be charged if it had the whole request."""
     if job.gang.exclusive and (found := cluster.place(request, [cluster.base])):
         return kept(cluster, zip(want_of(job).tasks, found, strict=True), job.nodes)

@@ -44,6 +44,7 @@ class Shares:
         self._wanted = {queue: queue.usage(self.demand) for queue in self._tree.top_down}
         self._demanded = self._wanted[self._tree.root].keys()
         self._splits: dict[str, _Split] = {}
+        self._rooms: dict[str, float] = {}
 
     @cached_property
     def deserved(self) -> dict[Queue, Share]:
@@ -70,7 +71,10 @@ class Shares:
 
     def room(self, name: str) -> float:
         """How much of a resource the queues' jobs can use between them."""
-        return self._split(name).shares[self._tree.root]
+        if name not in self._rooms:
+            free = self._regions.free(name, self._usable_by_any(name))
+            self._rooms[name] = min(free, self._tree.root.spec.capability.get(name, math.inf))
+        return self._rooms[name]
 
     def above(self, queue: Queue, accounts: AccountUsage) -> set[str]:
         """The resources of which the queue has more than its share."""
@@ -149,6 +153,13 @@ class Shares:
         jobs = chain(waiting, cache.holding.values(), cache.leaving.values(), cache.running)
         shapes = (task.shape for job in jobs for task in job.gang.tasks)
         return self._regions.too_small(among, shapes, cache.now.capacity)
+
+    def _usable_by_any(self, name: str) -> Region:
+        queues, region = self._tree.queues, 0
+        demands = (own.items() for key, own in self._by_footprint.items() if key in queues)
+        for footprint in {each for own in demands for each, amounts in own if name in amounts}:
+            region |= region_of(self._cache.cluster, footprint, (name,))
+        return region & ~self._too_small if region else 0
 
     def _split(self, name: str) -> _Split:
         if name not in self._splits:

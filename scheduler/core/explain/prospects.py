@@ -29,8 +29,8 @@ def prospects(cycle: Cycle, job: Entry, request: PlacementRequest) -> list[Text 
 def _why_it_waits(cycle: Cycle, job: Entry, request: PlacementRequest) -> Text | None:
     if may_preempt_from(job) > cycle.now or not cycle.cache.running.by_end:
         return None
-    plan, deferred = plan_or_wait(cycle, job, request, growing=False)
-    if deferred:
+    plan, spares_until = plan_or_wait(cycle, job, request, growing=False)
+    if deferred := spares_until is not None:
         plan = planner_of(cycle, math.inf).best(job, request, growing=False)
     if plan is None:
         return None

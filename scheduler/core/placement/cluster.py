@@ -415,6 +415,21 @@ class Cluster:
             fault = next(verify.faults(self._inventory, request, placement, capacity), None)
         return f"Node {fault[0]} {fault[1].singular}" if fault else None
 
+    def has_room_for(
+        self, request: PlacementRequest, pod_set: PlacedPodSet, capacity: NodeCapacity
+    ) -> bool:
+        """A quick yes where `objection` would find nothing wrong with pods that are charged."""
+        task, rows = request.tasks[0], pod_set.rows
+        shape = task.shape
+        if len(request.tasks) > 1 or request.rules.topology or not is_plain(task):
+            return False
+        if shape.itemized or capacity.exclusive is not None:
+            return False
+        sound = self._inventory.allowed(request, task)[rows]
+        for name, _ in shape.requests:
+            sound = sound & (capacity.column(name)[rows] >= 0)
+        return bool(sound.all())
+
     def survey(
         self, request: PlacementRequest, task: TaskRequest, capacity: NodeCapacity
     ) -> tuple[int, dict[Objection, list[str]]]:

@@ -56,7 +56,7 @@ def may_carry_out(
 def carry_out(cycle: Cycle, job: Entry, plan: EvictionPlan) -> None:
     evictions = _orders(job, plan.victims)
     for victim in plan.victims:
-        if victim.basis is None:
+        if victim.basis is None and not victim.ends:
             cycle.hold(victim.job, {})
     cycle.hold(job, want_of(job).members(plan.placement), evictions)
 

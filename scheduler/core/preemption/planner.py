@@ -1,10 +1,12 @@
 """Works out whom a job may evict, and has the search choose among them. It decides nothing."""
 
+import math
 from collections.abc import Callable, Collection, Hashable, Iterator, Mapping, Sequence
+from functools import partial
 from itertools import combinations
 from typing import Any, NamedTuple, TypeVar
 
-from scheduler.core.accounting import ResourceState
+from scheduler.core.accounting import Charge, ResourceState
 from scheduler.core.context.limits import Headroom
 from scheduler.core.context.regional import excess
 from scheduler.core.framework import Cycle
@@ -16,19 +18,19 @@ from scheduler.core.model.resources import (
     PLUGIN_GPU,
     Amounts,
     counted_as,
-    total,
     with_any_gpu,
 )
 from scheduler.core.placement import Placement, PlacementRequest
 from scheduler.core.policy.queues import Queue
 from scheduler.core.preemption.own_queue import holders_behind, own_bases
-from scheduler.core.preemption.reclaim import Borrower, share_limits
+from scheduler.core.preemption.reclaim import Borrower, grounds_against, share_limits, sizes_of
 from scheduler.core.preemption.search import Search, Victims
 from scheduler.core.preemption.victims import (
     EvictionBasis,
     VictimCandidate,
     VictimSet,
     cost_of,
+    ending_room,
     held_room,
     victims_in,
 )
@@ -59,9 +61,18 @@ class EvictionPlanner:
     """Plans evictions in one state, which must not change while the planner is in use."""
 
     def __init__(
-        self, cycle: Cycle, state: ResourceState, longest: float, entrant: Entrant | None = None
+        self,
+        cycle: Cycle,
+        state: ResourceState,
+        longest: float,
+        entrant: Entrant | None = None,
+        ending: Collection[Entry] = (),
     ) -> None:
-        """It spares the jobs that would lose more than `longest` seconds of work."""
+        """It spares the jobs that would lose more than `longest` seconds of work.
+
+        The room of the `ending` jobs can be had without evicting them.
+        """
+        self._ending = {job: ending_room(job) for job in ending}
         self._cycle, self._state, self._longest, self._entrant = cycle, state, longest, entrant
         self.has_spared = False
         self._memo: dict[Hashable, Any] = {}
@@ -69,9 +80,11 @@ class EvictionPlanner:
     def best(self, job: Entry, request: PlacementRequest, *, growing: bool) -> EvictionPlan | None:
         """The cheapest way to make room by reclaim, by preemption, or by both."""
         cycle, filing = self._cycle, job.filing
-        own = own_bases(cycle, job, self._jobs(filing.queue), self._remember, growing=growing)
+        own = []
+        if self._entrant or cycle.cache.running.any_yield(filing.queue, filing.priority):
+            own = own_bases(cycle, job, self._jobs(filing.queue), self._remember, growing=growing)
         need, inside = with_any_gpu(request.least), [self._most(basis) for basis in own]
-        inside += [cycle.holds[other.key].amounts for other in self._holders(job)]
+        inside += [victim.charge.amounts for victim in self._without_eviction(job)]
         best = None
         for bases, levels, contested in self._ways_to_reclaim(job, request, need, inside):
             plan = self.plan(job, request, [*bases, *own], levels, contested)
@@ -95,7 +108,7 @@ class EvictionPlanner:
     ) -> EvictionPlan | None:
         """Among these jobs, within the shares of these levels of the contested resources."""
         cycle, state = self._cycle, self._state
-        held = [held_room(other, cycle.holds[other.key]) for other in self._holders(job)]
+        held = self._without_eviction(job)
         if not held and not any(map(self._exposed, bases)):
             return None
 
@@ -109,6 +122,9 @@ class EvictionPlanner:
         def place(after: ResourceState) -> Placement | None:
             return cycle.find(job, request, [after], surplus=False, limits=shares(after))
 
+        def charge(after: ResourceState) -> Charge | None:
+            return cycle.charge(job, places) if (places := place(after)) else None
+
         def accepts(victims: Victims, after: ResourceState) -> bool:
             return not any(victim.grounds for victim in victims) or bool(
                 (found := place(after)) and self._is_just(job, request, found, victims, after)
@@ -121,7 +137,7 @@ class EvictionPlanner:
             victims = [victim for basis in bases for victim in self._victims(basis)]
             limits = [*cycle.headrooms(job, [state]), *shares(state)]
             limited = any(h.region for h in limits) or not cycle.clamp(job, request, limits)
-            search = Search(cycle.cluster, request, state, fits, accepts, limited=limited)
+            search = Search(cycle.cluster, request, state, fits, accepts, charge, limited=limited)
             found = search.run([*held, *victims])
             cycle.searched_in_vain += 0 if found else len(victims)
         placement = place(found[1]) if found else None
@@ -163,11 +179,12 @@ class EvictionPlanner:
             """What it would be above its share of, however much were evicted within it."""
             freed: list[Mapping[str, float]] = [*inside]
             freed += [b.most for b in borrowers if level in b.level.lineage[1:]]
-            net = {r: n - int(sum(each.get(r, 0) for each in freed)) for r, n in need.items()}
+            shared = need.keys() & cycle.shares.deserved[level].keys()
+            net = {r: need[r] - int(sum([each.get(r, 0) for each in freed])) for r in shared}
             return cycle.shares.beyond(level, self._state, net)
 
         lost = {level: beyond(level) for level in {borrower.level for borrower in borrowers}}
-        open_to = [b for b in borrowers if {g[0].resource for g in b.grounds} - lost[b.level]]
+        open_to = [b for b in borrowers if b.resources - lost[b.level]]
         if not open_to or not self._could_cover(need, [*inside, *(b.most for b in open_to)]):
             return
         certain, possible = cycle.contention(job, request, self._state)
@@ -192,19 +209,28 @@ class EvictionPlanner:
         for key in sorted(keys):
             queue = cycle.cache.policies.tree.queues.get(key)
             related = queue is None or queue in owner.lineage or owner in queue.lineage
-            if queue and not related and self._jobs(key):
-                borrower = Borrower(cycle, self._state, owner, queue, self._jobs(key))
-                if borrower.grounds:
-                    yield borrower
+            if queue and not related:
+                branch = queue.branch(owner)
+                grounds = self._remember(
+                    branch, partial(grounds_against, cycle, self._state, branch)
+                )
+                if grounds and (jobs := self._jobs(key)):
+                    sizes = self._remember((key, "sizes"), partial(sizes_of, jobs))
+                    level = owner.branch(queue)[-1]
+                    yield self._remember(
+                        (branch, level),
+                        partial(Borrower, cycle, self._state, level, branch, grounds, jobs, sizes),
+                    )
 
     def _could_cover(self, need: dict[str, int], freed: Sequence[Mapping[str, float]]) -> bool:
         """A test of totals that spares most searches that would fail."""
         free = self._state.capacity.total
-        gpus = free(GPU) + 1000 * free(PLUGIN_GPU) if ANY_GPU in need else 0
-        return all(
-            (gpus if name == ANY_GPU else free(name)) + sum(x.get(name, 0) for x in freed) >= amount
-            for name, amount in need.items()
-        )
+        for name, amount in need.items():
+            left: float = amount
+            left -= free(GPU) + 1000 * free(PLUGIN_GPU) if name == ANY_GPU else free(name)
+            if left > 0 and left > sum([each.get(name, 0) for each in freed]):
+                return False
+        return True
 
     def _remember(self, key: Hashable, work_out: Callable[[], T]) -> T:
         if key not in self._memo:
@@ -216,17 +242,28 @@ class EvictionPlanner:
         def work_out() -> list[Entry]:
             cycle, entrant = self._cycle, self._entrant
             running = cycle.cache.running.by_queue.get(queue, {})
-            jobs = [job for job in running.values() if job.age(cycle.now) <= self._longest]
-            self.has_spared |= len(jobs) < len(running)
+            if self._longest < math.inf:
+                jobs = cycle.cache.running.unsaved_from(queue, cycle.now - self._longest)
+            else:
+                jobs = list(running.values())
+            spares = len(jobs) < len(running)
             if entrant and entrant.job.filing.queue == queue:
                 jobs = [*(job for job in jobs if job.key != entrant.job.key), entrant.job]
+            if spares and self._longest:
+                # An urgent job does not go in the place of a long run.
+                self.has_spared, usual = True, cycle.cache.running.usual_priority()
+                jobs = [job for job in jobs if job.filing.priority <= usual]
+            if self._ending:
+                jobs = [job for job in jobs if job not in self._ending]
             return [job for job in jobs if job.key not in entrant.displaced] if entrant else jobs
 
         return self._remember((queue, "jobs"), work_out)
 
-    def _holders(self, job: Entry) -> list[Entry]:
-        displaced = self._entrant.displaced if self._entrant else ()
-        return [other for other in holders_behind(self._cycle, job) if other.key not in displaced]
+    def _without_eviction(self, job: Entry) -> list[VictimCandidate]:
+        """The room that it can have for the asking: lower holders', and ending jobs'."""
+        cycle, displaced = self._cycle, self._entrant.displaced if self._entrant else ()
+        holders = [other for other in holders_behind(cycle, job) if other.key not in displaced]
+        return [*self._ending.values(), *(held_room(h, cycle.holds[h.key]) for h in holders)]
 
     def _exposed(self, basis: EvictionBasis) -> list[Entry]:
         """The jobs that no protection shields."""
@@ -245,8 +282,7 @@ class EvictionPlanner:
         return self._remember((basis, "exposed"), work_out)
 
     def _most(self, basis: EvictionBasis) -> dict[str, int]:
-        charges = (job.running.amounts for job in self._exposed(basis) if job.running)
-        return self._remember((basis, "most"), lambda: total(charges))
+        return self._remember((basis, "most"), lambda: sizes_of(self._exposed(basis)).total)
 
     def _emptied(self, bases: Sequence[EvictionBasis], held: Victims) -> ResourceState:
         def work_out() -> ResourceState:
@@ -261,12 +297,14 @@ class EvictionPlanner:
         return self._remember((*bases, *(victim.job for victim in held), "emptied"), work_out)
 
     def _victims(self, basis: EvictionBasis) -> list[VictimCandidate]:
-        def of(job: Entry) -> Iterator[VictimCandidate]:
-            entrant = self._entrant
-            unstarted = entrant.slots if entrant and job is entrant.job else ()
-            return victims_in(self._cycle, job, basis, unstarted)
+        def work_out() -> list[VictimCandidate]:
+            cycle, entrant, jobs = self._cycle, self._entrant, self._exposed(basis)
+            if entrant is None or entrant.job not in jobs:
+                return victims_in(cycle, jobs, basis)
+            others = victims_in(cycle, (job for job in jobs if job is not entrant.job), basis)
+            return others + victims_in(cycle, [entrant.job], basis, entrant.slots)
 
-        return self._remember(basis, lambda: [v for job in self._exposed(basis) for v in of(job)])
+        return self._remember(basis, work_out)
 
 
 def planner_of(cycle: Cycle, longest: float) -> EvictionPlanner:

@@ -4,37 +4,81 @@ Between two queues only the branches below their common ancestor count. The top 
 stay within its share. The victim's must be above its share at every level, or in a pool.
 """
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from functools import cached_property
+from typing import NamedTuple
 
 from muster.models.reasons import Phrase, QueueRef, Text
-from scheduler.core.accounting import ResourceState
+from scheduler.core.accounting import ResourceState, counted
 from scheduler.core.context.context import SchedulingContext
 from scheduler.core.context.limits import SHARE, Headroom, applied, headroom
 from scheduler.core.jobs import Entry
-from scheduler.core.model.resources import format_amount, resource_name, total
+from scheduler.core.model.resources import Amounts, format_amount, resource_name
 from scheduler.core.policy.accounts import Account, AccountKind
 from scheduler.core.policy.queues import Queue
 from scheduler.core.preemption.surplus import Allowance
 from scheduler.core.preemption.victims import EvictionBasis, Grounds, Loan
 
 
+class Sizes(NamedTuple):
+    """The sizes that some running jobs come in, and their sum."""
+
+    each: list[Amounts]
+    total: Amounts
+
+
+def sizes_of(jobs: Collection[Entry]) -> Sizes:
+    sizes = list(counted([job.running.amounts for job in jobs if job.running]))
+    whole: Amounts = {}
+    for size, times in sizes:
+        for name, amount in size.items():
+            whole[name] = whole.get(name, 0) + amount * times
+    return Sizes([size for size, _ in sizes], whole)
+
+
+def grounds_against(
+    context: SchedulingContext, state: ResourceState, branch: Sequence[Queue]
+) -> Grounds:
+    """What a queue owes to those outside its branch: itself, and some of its ancestors."""
+    shares, grounds = context.shares, list[tuple[Loan, ...]]()
+    if not all(queue.spec.reclaimable for queue in branch):
+        return ()
+    for name in sorted(shares.above(branch[-1], state)):
+        above = [queue for queue in branch if name in shares.above(queue, state)]
+        # Where no child is above its own share, all answer for their parent's excess.
+        if not any(
+            name in shares.above(sibling, state)
+            for queue in branch
+            if queue not in above
+            for sibling in queue.lineage[1].children
+        ):
+            excesses = [(q, q.usage(state)[name] - shares.deserved[q][name]) for q in above]
+            grounds.append(tuple([Loan(q.key, name, excess) for q, excess in excesses]))
+    for queue in branch:
+        for pool, account, name in shares.above_in_pools(queue, state):
+            grounds.append((Loan(account, name, state.of(account)[name] - pool.deserved[name]),))
+    return tuple(grounds)
+
+
 class Borrower:
-    """A queue with running jobs, as seen from another queue that might reclaim from it."""
+    """A queue that is above a share, as seen from another queue that might reclaim from it."""
 
     def __init__(
         self,
         context: SchedulingContext,
         state: ResourceState,
-        owner: Queue,
-        queue: Queue,
+        level: Queue,
+        branch: Sequence[Queue],
+        grounds: Grounds,
         jobs: Collection[Entry],
+        sizes: Sizes,
     ) -> None:
-        self._context, self._state, self._jobs = context, state, jobs
-        self._branch = queue.branch(owner)
-        self.level = owner.branch(queue)[-1]
-        """The owner, or its ancestor, that must stay within its share."""
-        self.grounds: Grounds = tuple(self._grounds())
+        self._context, self._state, self._jobs, self._sizes = context, state, jobs, sizes
+        self._branch = branch
+        self.level = level
+        """The other queue, or its ancestor, that must stay within its share."""
+        self.grounds = grounds
+        self.resources = {ground[0].resource for ground in grounds}
         self._bases: dict[Grounds, EvictionBasis] = {}
 
     def basis(self, contested: Collection[str]) -> EvictionBasis | None:
@@ -54,35 +98,13 @@ class Borrower:
     @cached_property
     def most(self) -> dict[str, float]:
         """An upper bound on what it can be made to give up: its excess, and then one more job."""
-        sizes = [job.running.amounts for job in self._jobs if job.running]
-        most: dict[str, float] = dict(total(sizes))
+        most: dict[str, float] = dict(self._sizes.total)
         if len(self.grounds) == 1 and isinstance(self.grounds[0][0].account, str):
             name = self.grounds[0][0].resource
-            largest = max(size.get(name, 0) for size in sizes)
+            largest = max([size.get(name, 0) for size in self._sizes.each])
             excess = min(loan.excess for loan in self.grounds[0])
             most[name] = min(most.get(name, 0), excess + largest)
         return most
-
-    def _grounds(self) -> Iterator[tuple[Loan, ...]]:
-        shares, state, branch = self._context.shares, self._state, self._branch
-        if not all(queue.spec.reclaimable for queue in branch):
-            return
-        for name in sorted(shares.above(branch[-1], state)):
-            above = [queue for queue in branch if name in shares.above(queue, state)]
-            # Where no child is above its own share, all answer for their parent's excess.
-            if not any(
-                name in shares.above(sibling, state)
-                for queue in branch
-                if queue not in above
-                for sibling in queue.lineage[1].children
-            ):
-                yield tuple(
-                    Loan(q.key, name, q.usage(state)[name] - shares.deserved[q][name])
-                    for q in above
-                )
-        for queue in branch:
-            for pool, account, name in shares.above_in_pools(queue, state):
-                yield (Loan(account, name, state.of(account)[name] - pool.deserved[name]),)
 
     def _above_guarantees(self) -> Iterator[tuple[str, Allowance]]:
         for queue in self._branch:

@@ -9,9 +9,10 @@ from bisect import bisect_left
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from itertools import pairwise
 
-from scheduler.core.accounting import ResourceState
+from scheduler.core.accounting import Charge, ResourceState
 from scheduler.core.placement import Cluster, PlacementRequest
 from scheduler.core.preemption.clearing import NodeClearing
+from scheduler.core.preemption.packing import PackingBound
 from scheduler.core.preemption.victims import (
     VictimCandidate,
     VictimSet,
@@ -26,6 +27,9 @@ _FEW_JOBS = 12
 _MOST_TRIALS = 2000
 """Among few jobs, to find any set. Improving a set gets a tenth as many."""
 _MOST_DOMAINS = 3
+_FEW_TASKS = 8
+_MOST_TASKS_PLACED = 512
+"""A gang of more tasks is not placed again for each victim that it might do without."""
 
 
 class Search:
@@ -38,10 +42,12 @@ class Search:
         state: ResourceState,
         fits: Callable[[ResourceState], bool],
         accepts: Callable[[Victims, ResourceState], bool],
+        charge: Callable[[ResourceState], Charge | None],
         *,
         limited: bool,
     ) -> None:
-        """`limited` says that a cap, quota or share is in the job's way."""
+        """`charge` places the job. `limited` says that a cap, quota or share is in its way."""
+        self._charge, self._many_tasks = charge, len(request.tasks) > _FEW_TASKS
         self._anywhere = limited or request.depends_on_other_pods
         """Whether victims can help even on nodes that the job will not use."""
         self._cluster, self._request, self._before = cluster, request, state
@@ -49,18 +55,19 @@ class Search:
         self._state = state.copy()
         self._released: set[VictimCandidate] = set()
         self._most_trials = _MOST_TRIALS
+        self._bound = PackingBound(request)
 
     def run(self, candidates: Victims) -> tuple[Victims, ResourceState] | None:
         """The victims, and the state without them."""
         candidates = sorted(candidates, key=_cheapest)
-        if len({victim.job for victim in candidates}) > _FEW_JOBS:
+        if self._many_tasks or len({victim.job for victim in candidates}) > _FEW_JOBS:
             self._most_trials //= 20
         ends = [n for n, (a, b) in enumerate(pairwise(candidates), 1) if a.grade != b.grade]
         ends.append(len(candidates))
         low = bisect_left(ends, True, key=lambda end: self._suffice(_outermost(candidates[:end])))
         high, at, best = len(ends), low, None
         while low < high:
-            if (found := self._among(candidates[: ends[at]])) is None:
+            if (found := self._among(candidates[: ends[at]], lowest=at == low)) is None:
                 low = at + 1
             else:
                 best, worst = found, cost_of(found)[0]
@@ -70,18 +77,22 @@ class Search:
 
     def _without(self, victims: Iterable[VictimCandidate]) -> ResourceState:
         wanted = set(victims)
+        if len(self._released) > 2 * len(wanted) + _FEW_JOBS:
+            self._state, self._released = self._before.copy(), set()
         self._state.charge_all([victim.charge for victim in self._released - wanted])
         self._state.release_all([victim.charge for victim in wanted - self._released])
         self._released = wanted
         return self._state
 
     def _suffice(self, victims: Iterable[VictimCandidate]) -> bool:
-        return self._fits(self._without(victims))
+        state = self._without(victims)
+        return self._bound.allows(state.capacity) and self._fits(state)
 
     def _works(self, victims: Victims) -> bool:
         return self._suffice(victims) and leaves_working_jobs(self._cluster, victims)
 
-    def _among(self, candidates: Victims) -> Victims | None:
+    def _among(self, candidates: Victims, *, lowest: bool) -> Victims | None:
+        """`lowest` says that no set will do without one of the worst of these."""
         cluster, request, before = self._cluster, self._request, self._before.capacity
         gains = cluster.gains(request, before, self._without(_outermost(candidates)).capacity)
 
@@ -101,6 +112,12 @@ class Search:
         if len(candidates) > _FEW_CANDIDATES or not (best or self._anywhere):
             nodes = {node for victim in best for node in victim.nodes} if best else None
             candidates = clearing.on(nodes)
+        if best and lowest:
+            most = cost_of(best)[1] * (1 + 1e-8)
+            candidates = [victim for victim in candidates if victim.lost_work <= most]
+            # Improving on it takes another candidate, and a trial for each to get to any set.
+            if not len(best) < len(candidates) < self._most_trials // 10:
+                return best
         return self._exhaustive(candidates, best) if len(candidates) <= _FEW_CANDIDATES else best
 
     def _follow(self, steps: Iterable[VictimSet], best: Victims | None) -> Victims | None:
@@ -123,10 +140,35 @@ class Search:
     def _pared(self, victims: Victims) -> Victims:
         """Without every victim that the job can do without, the dearest first."""
         kept = sorted(victims, key=_cheapest, reverse=True)
+        packings = _MOST_TASKS_PLACED // len(self._request.tasks) if self._many_tasks else len(kept)
         for victim in list(kept):
-            if self._works(rest := [other for other in kept if other is not victim]):
+            rest = [other for other in kept if other is not victim]
+            if self._many_tasks and not self._bound.allows(self._without(rest).capacity):
+                continue
+            if (packings := packings - 1) < 0:
+                return self._beneath_places(kept)
+            if self._works(rest):
                 kept = rest
         return kept
+
+    def _beneath_places(self, victims: Victims) -> Victims:
+        """Without those that are in the way of none of the places that the job would get."""
+        state = self._without(victims).copy()
+        placed = self._charge(state)
+        if placed is None:
+            return victims
+        state.charge(placed)
+        free_on, kept = self._cluster.regions.free_on, []
+        for victim in victims:
+            if all(
+                amount <= free_on(node, state.capacity).get(name, 0)
+                for node, amounts in victim.nodes.items()
+                for name, amount in amounts.items()
+            ):
+                state.charge(victim.charge)
+            else:
+                kept.append(victim)
+        return kept if self._works(kept) else victims
 
     def _if_better(self, victims: Victims, best: Victims | None) -> Victims | None:
         better = best is None or cost_of(victims) < cost_of(best)

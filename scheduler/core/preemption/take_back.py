@@ -1,5 +1,6 @@
 """Tells whether a waiting job would at once take back the room that another is about to get."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import replace
 
@@ -15,7 +16,7 @@ from scheduler.core.preemption.planner import Entrant, EvictionPlanner
 from scheduler.core.preemption.reclaim import share_limits
 from scheduler.core.preemption.search import Victims
 from scheduler.core.preemption.victims import VictimCandidate, without_count
-from scheduler.core.preemption.waiting import longest_lost
+from scheduler.core.preemption.waiting import is_urgent, longest_lost
 from scheduler.core.protections import may_preempt_from, protected_until
 
 _MOST_SEARCHES = 8
@@ -34,8 +35,8 @@ def taken_back_by(
     if cycle.contested:
         rivals += owners(cycle, job, cycle.charge(job, placement).amounts, state)
     if (unschedulable := cycle.cache.unschedulable).is_crowded and not job.gang.in_turn:
-        # A blocked job seldom gains victims by another's start, and finding out is costly.
-        rivals = [each for each in rivals if not unschedulable.is_blocked(each)]
+        # A job with no victims seldom gains some by another's start, and finding out is costly.
+        rivals = [each for each in rivals if not unschedulable.lacks_victims(each)]
     if not rivals:
         return None
     entrant = _entrant(cycle, job, placement, victims)
@@ -56,8 +57,11 @@ def taken_back_by(
             planner = EvictionPlanner(cycle, state, 0.0, entrant._replace(job=unprotected))
             plan = planner.plan(rival, request, [surplus_of([unprotected])])
         else:
-            planner = EvictionPlanner(cycle, state, longest_lost(cycle), entrant)
+            planner = EvictionPlanner(cycle, state, longest_lost(cycle, rival, request), entrant)
             plan = planner.best(rival, request, growing=job_class.want.surplus)
+            if plan is None and planner.has_spared and is_urgent(cycle, rival):
+                planner = EvictionPlanner(cycle, state, math.inf, entrant)
+                plan = planner.best(rival, request, growing=job_class.want.surplus)
         if (
             plan
             and any(_is_new(cycle, entrant, victim) for victim in plan.victims)

@@ -6,7 +6,6 @@ from collections.abc import (
     Collection,
     Container,
     Iterable,
-    Iterator,
     Mapping,
     Sequence,
 )
@@ -63,7 +62,7 @@ class EvictionBasis:
 
 @dataclass(slots=True, eq=False)
 class VictimCandidate:
-    """A whole job, one surplus part of an elastic job, or with no slots the room held for a job."""
+    """A whole job or one surplus part of it; or with no slots, room that needs no eviction."""
 
     job: Entry
     basis: EvictionBasis | None
@@ -81,6 +80,8 @@ class VictimCandidate:
     repays: Sequence[tuple[Loan, int, int]] = ()
     """For each loan: the amount, and how much of that is left once its surplus has gone."""
     grounds: Grounds = ()
+    ends: bool = False
+    """Its run limit frees the room. Any other room with no slots is held for the job."""
 
     def __post_init__(self) -> None:
         pod_sets = self.charge.pod_sets
@@ -99,51 +100,59 @@ class VictimCandidate:
 
 
 def victims_in(
-    cycle: Cycle, job: Entry, basis: EvictionBasis, unstarted: Collection[Slot] = ()
-) -> Iterator[VictimCandidate]:
-    """The job's surplus parts, and the job. Its `unstarted` slots have done no work yet."""
-    assert job.running
-    standing, whole = job.standing, cycle.cluster.allocatable
-    ran = job.age(cycle.now)
-    graces = {task.name: task.grace for task in job.gang.tasks}
-    budgets = cycle.cache.policies.budgets.get(job.gang.namespace, {}).values()
-    pods = JobPods(job) if budgets else None
+    cycle: Cycle, jobs: Iterable[Entry], basis: EvictionBasis, unstarted: Collection[Slot] = ()
+) -> list[VictimCandidate]:
+    """The jobs' surplus parts, and the jobs. The `unstarted` slots have done no work yet."""
+    victims: list[VictimCandidate] = []
+    all_budgets, whole = cycle.cache.policies.budgets, cycle.cluster.allocatable
+    loans = dict.fromkeys(loan for ground in basis.grounds for loan in ground)
+    own_queue, overuse = not basis.grounds, [-n for n in basis.overuse]
+    parts_of_cluster: dict[int, tuple[float, Amounts]] = {}
 
-    def victim(
+    def add(
         slots: tuple[Slot, ...], charge: Charge, takes: dict[Allowance, int], core: Charge | None
-    ) -> Iterator[VictimCandidate]:
-        age = 0.0 if unstarted and all(slot in unstarted for slot in slots) else ran
-        lost = age * dominant_share(charge.amounts, whole)
-        grace = max([graces[slot.task] for slot in slots] if len(graces) > 1 else graces.values())
-        stops = core is not None
-        grade = (not basis.grounds, stops, [-n for n in basis.overuse], job.filing.priority)
+    ) -> None:
+        age = 0.0 if unstarted and all(slot in unstarted for slot in slots) else job.age(cycle.now)
+        if (part := parts_of_cluster.get(id(amounts := charge.amounts))) is None:
+            part = parts_of_cluster[id(amounts)] = dominant_share(amounts, whole), amounts
+        tasks, stops = job.gang.tasks, core is not None
+        grace = tasks[0].grace
+        if len(tasks) > 1:
+            names = {slot.task for slot in slots}
+            grace = max(task.grace for task in tasks if task.name in names)
+        grade = (own_queue, stops, overuse, job.filing.priority)
+        lost = age * part[0]
         found = VictimCandidate(job, basis, slots, stops, charge, grade, age, lost, grace, takes)
-        for budget, count in pods.cost(slots, budgets).items() if pods else ():
+        for budget, count in pods.cost(slots, budgets.values()).items() if pods and budgets else ():
             most = cycle.remember(budget, partial(allowance, cycle.cache, budget))
             takes[Allowance(budget, most)] = count
         if basis.grounds:
             found.grounds = tuple([g for g in basis.grounds if g[0].repaid_by(charge)])
-            loans = dict.fromkeys(loan for ground in basis.grounds for loan in ground)
             found.repays = [(n, n.repaid_by(charge), n.repaid_by(core or charge)) for n in loans]
-            takes |= {most: charge.amounts.get(r, 0) for r, most in basis.above_guarantees}
-        if found.grounds or not basis.grounds:
-            yield found
+            takes |= {most: amounts.get(r, 0) for r, most in basis.above_guarantees}
+        if found.grounds or own_queue:
+            victims.append(found)
 
-    core, members = job.running, standing.members
-    if job.has_surplus:
-        shed, nodes = Counter[Allowance](), job.nodes
-        minimum = dict(members)
-        for slots, takes in surplus_parts(job):
-            if all(shed[each] + count <= each.most for each, count in takes.items()):
-                shed.update(takes)
-                for slot in slots:
-                    del minimum[slot]
-            part = {slot: members[slot] for slot in slots}
-            others = nodes - {at.node for at in part.values()} if job.gang.exclusive else nodes
-            yield from victim(slots, cycle.cache.charge_of(job, part, others), takes, None)
-        core = cycle.cache.charge_of(job, minimum, ())
-    if not basis.surplus_only:
-        yield from victim(tuple(members), without_count(job.running, job), {}, core)
+    for job in jobs:
+        assert job.running
+        core, members = job.running, job.standing.members
+        budgets = all_budgets.get(job.gang.namespace)
+        pods = JobPods(job) if budgets else None
+        if job.has_surplus:
+            shed, nodes = Counter[Allowance](), job.nodes
+            minimum = dict(members)
+            for slots, takes in surplus_parts(job):
+                if all(shed[each] + count <= each.most for each, count in takes.items()):
+                    shed.update(takes)
+                    for slot in slots:
+                        del minimum[slot]
+                part = {slot: members[slot] for slot in slots}
+                others = nodes - {at.node for at in part.values()} if job.gang.exclusive else nodes
+                add(slots, cycle.cache.charge_of(job, part, others), takes, None)
+            core = cycle.cache.charge_of(job, minimum, ())
+        if not basis.surplus_only:
+            add(tuple(members), without_count(job.running, job), {}, core)
+    return victims
 
 
 def without_count(charge: Charge, job: Entry) -> Charge:
@@ -155,6 +164,11 @@ def without_count(charge: Charge, job: Entry) -> Charge:
 
 def held_room(job: Entry, charge: Charge) -> VictimCandidate:
     return VictimCandidate(job, None, (), False, charge, (-1, job.filing.priority))
+
+
+def ending_room(job: Entry) -> VictimCandidate:
+    assert job.running
+    return VictimCandidate(job, None, (), False, job.running, (-2,), ends=True)
 
 
 Cost = tuple[tuple[object, ...], float, float, int, float]

@@ -1,41 +1,124 @@
 """Tells when a job does better to wait for others to reach their run limits than to evict."""
 
 import math
-from collections.abc import Iterator
+from dataclasses import replace
 
-from scheduler.core.accounting import Charge, ResourceState
+from scheduler.core.accounting import ResourceState
+from scheduler.core.cache.usage import dominant_share
 from scheduler.core.framework import Cycle
 from scheduler.core.jobs import Entry
 from scheduler.core.placement import PlacementRequest
-from scheduler.core.preemption.planner import EvictionPlan, planner_of
+from scheduler.core.preemption.planner import EvictionPlan, EvictionPlanner, planner_of
 from scheduler.core.preemption.reclaim import share_limits
+from scheduler.core.preemption.run_limits import (
+    after_limits,
+    any_end_by,
+    ending_by,
+    long_after_limits,
+)
 from scheduler.core.preemption.search import Victims
+from scheduler.core.preemption.victims import cost_of
 
-LONG_RUN = 600.0
+LONG_RUN = 180.0
 """A job that would lose more seconds of work than this is evicted only as a last resort."""
 PATIENCE = 3600.0
 """A job spares the victims of a long run if run limits free its room within so many seconds."""
+_LARGE_JOB = 0.1
+"""An urgent job waits only if more work would be lost than it, or this part of the cluster, could
+do within its patience."""
 _MOST_EQUALS = 16
 
 
-def longest_lost(cycle: Cycle) -> float:
-    """The longest run to evict at first. With no end in sight, sparing one only defers its loss."""
-    return LONG_RUN if any(_ending(cycle, cycle.now + PATIENCE)) else math.inf
+def longest_lost(cycle: Cycle, job: Entry, request: PlacementRequest) -> float:
+    """The longest run that it may evict. With no room in sight, sparing only defers a loss."""
+    if (later := _later(cycle)) is None:
+        return math.inf
+    if limits := cycle.headrooms(job, [later]):
+        fits = cycle.fits_within(job, request, limits, later)
+    else:
+        fits = cycle.remember((PATIENCE, request), lambda: cycle.fits(job, request, later))
+    return LONG_RUN if fits else math.inf
 
 
 def plan_or_wait(
     cycle: Cycle, job: Entry, request: PlacementRequest, *, growing: bool
-) -> tuple[EvictionPlan | None, bool]:
-    """The best plan, and whether one that loses a long run was left unsought, to wait instead."""
-    if (longest := longest_lost(cycle)) < math.inf:
-        sparing = planner_of(cycle, longest)
-        plan = sparing.best(job, request, growing=growing)
-        if plan or not sparing.has_spared:
-            return plan, False
-        ended = cycle.remember(PATIENCE, lambda: _after_limits(cycle, cycle.now + PATIENCE))
-        if ended and cycle.fits(job, request, ended):
-            return None, True
-    return planner_of(cycle, math.inf).best(job, request, growing=growing), False
+) -> tuple[EvictionPlan | None, float | None]:
+    """The best plan. Or, if it waits so as to spare long runs, when it would stop waiting."""
+    planner = planner_of(cycle, longest := longest_lost(cycle, job, request))
+    plan = planner.best(job, request, growing=growing)
+    if planner.has_spared and plan is None:
+        if not is_urgent(cycle, job):
+            return None, math.inf
+        # An urgent job takes longer runs, as short as will do.
+        while plan is None and planner.has_spared:
+            planner = planner_of(cycle, longest := 2 * longest if longest < PATIENCE else math.inf)
+            plan = planner.best(job, request, growing=growing)
+        until = job.standing.submitted_at + PATIENCE
+        if plan and cycle.now < until and _loss(cycle, request, plan, _LARGE_JOB) > PATIENCE:
+            return None, until
+    elif planner.has_spared and plan and plan.victims:
+        harm = _passes_the_loss_on(cycle, job, plan)
+        if harm or _loss(cycle, request, plan) > longest:
+            other = planner_of(cycle, math.inf).best(job, request, growing=growing)
+            if other and (harm or _loss(cycle, request, other) < _loss(cycle, request, plan)):
+                plan, longest = other, math.inf
+    if plan and (ending := ending_by(cycle, _gone_by(cycle, plan.victims))):
+        # Their room need not be taken from anybody, if it is free by the time the rest is.
+        planner = EvictionPlanner(cycle, cycle.settled, longest, ending=ending)
+        other = planner.best(job, request, growing=growing)
+        if other and _end_with_the_evicted(cycle, other.victims):
+            plan = min(plan, other, key=lambda each: cost_of(each.victims))
+    return plan, None
+
+
+def is_urgent(cycle: Cycle, job: Entry) -> bool:
+    """Whether it outranks most running jobs."""
+    return job.filing.priority > cycle.cache.running.usual_priority()
+
+
+def _end_with_the_evicted(cycle: Cycle, victims: Victims) -> bool:
+    """A hold can count on a run limit only for as long as its victims may take to exit."""
+    until = _gone_by(cycle, victims)
+    return any(v.slots for v in victims) and all(v.job.gone_by <= until for v in victims if v.ends)
+
+
+def _loss(
+    cycle: Cycle, request: PlacementRequest, plan: EvictionPlan, least: float = 1e-9
+) -> float:
+    """The victims' lost work, as seconds of a job of this size."""
+    size = dominant_share(request.least, cycle.cluster.allocatable)
+    return sum(victim.lost_work for victim in plan.victims) / max(size, least)
+
+
+def _later(cycle: Cycle) -> ResourceState | None:
+    """The state at the end of a job's patience. None if no job reaches its limit by then."""
+
+    def work_out() -> ResourceState | None:
+        ends = any_end_by(cycle, cycle.now + PATIENCE)
+        return long_after_limits(cycle, PATIENCE) if ends else None
+
+    return cycle.remember(PATIENCE, work_out)
+
+
+def _passes_the_loss_on(cycle: Cycle, job: Entry, plan: EvictionPlan) -> bool:
+    """Whether a victim could not wait for run limits itself, and so might evict the spared."""
+    later = _later(cycle)
+    assert later is not None
+    stopped = [victim for victim in plan.victims if victim.whole]
+    state, until = later.copy(), cycle.now + PATIENCE
+    state.release_all([v.charge for v in stopped if not cycle.now < v.job.gone_by <= until])
+    state.charge(cycle.charge(job, plan.placement))
+    for victim in stopped[:_MOST_EQUALS]:
+        standing = replace(victim.job.standing, members={}, leaving={})
+        again = replace(victim.job, standing=standing, running=None, leaving=None)
+        again.want = again.find_want(cycle.cluster)
+        if (
+            again.want
+            and not again.filing.problem
+            and not cycle.fits(again, again.want.request, state)
+        ):
+            return True
+    return False
 
 
 def freed_as_soon(
@@ -43,9 +126,10 @@ def freed_as_soon(
 ) -> float | None:
     """When the victims would have exited, if run limits free the room by then anyway."""
     until = _gone_by(cycle, victims)
-    if (state := _after_limits(cycle, until)) is None:
+    if not any_end_by(cycle, until):
         return None
-    state.release_all([victim.charge for victim in victims if not victim.slots])
+    state = after_limits(cycle, until)
+    state.release_all([v.charge for v in victims if not (v.slots or v.ends)])
     for reserved in cycle.reserved_starts.all():
         if reserved.start <= until and reserved.concerns(job):
             state.charge(reserved.pin())
@@ -67,8 +151,8 @@ def _serve_an_equal(
         state.charge(cycle.charge(job, found))
     else:
         return False
-    ending = list(_ending(cycle, _gone_by(cycle, victims)))
-    state.release_all([v.charge for v in victims if v.slots and v.job.running not in ending])
+    ending = ending_by(cycle, _gone_by(cycle, victims))
+    state.release_all([v.charge for v in victims if v.slots and v.job not in ending])
     queue = cycle.queue_of(job)
     levels = {queue.branch(cycle.queue_of(v.job))[-1] for v in victims if v.grounds}
     contested = {ground[0].resource for victim in victims for ground in victim.grounds}
@@ -78,22 +162,3 @@ def _serve_an_equal(
 
 def _gone_by(cycle: Cycle, victims: Victims) -> float:
     return cycle.now + max((victim.grace for victim in victims), default=0.0)
-
-
-def _after_limits(cycle: Cycle, until: float) -> ResourceState | None:
-    """The state without the jobs that their limits have ended by then. None if there are none."""
-    if not (ending := list(_ending(cycle, until))):
-        return None
-    state = cycle.settled.copy()
-    state.release_all(ending)
-    return state
-
-
-def _ending(cycle: Cycle, until: float) -> Iterator[Charge]:
-    for end, key in cycle.cache.running.by_end:
-        if end > until:
-            return
-        job = cycle.cache.jobs[key]
-        gone_by = job.started_at + job.limit + max(task.grace for task in job.gang.tasks)
-        if job.running and cycle.now < gone_by <= until:
-            yield job.running

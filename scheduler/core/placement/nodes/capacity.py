@@ -1,7 +1,7 @@
 """What is free on each node, now or at a projected time."""
 
 from collections import defaultdict
-from collections.abc import Hashable, Iterable, Iterator, Mapping
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -13,6 +13,8 @@ from scheduler.core.model.storage import ClaimUse
 from scheduler.core.placement.nodes.pod_set import PlacedPodSet
 from scheduler.core.placement.nodes.pods_by_node import PodsByNode
 from scheduler.core.placement.nodes.table import Ints
+
+_WORTH_ONE_STEP = 6
 
 
 class NodeCapacity:
@@ -51,7 +53,7 @@ class NodeCapacity:
     def release(self, pod_set: PlacedPodSet) -> None:
         self._add(pod_set, 1)
 
-    def add_all(self, pod_sets: Iterable[PlacedPodSet], sign: int) -> None:
+    def add_all(self, pod_sets: Sequence[PlacedPodSet], sign: int) -> None:
         """Release (1) or charge (-1) many pod sets, in one step for those of equal requests."""
         alike: dict[object, list[PlacedPodSet]] = defaultdict(list)
         for pod_set in pod_sets:
@@ -59,8 +61,12 @@ class NodeCapacity:
                 self._add(pod_set, sign)
             else:
                 alike[pod_set.shape.requests].append(pod_set)
-                self.pods_by_node.add(pod_set, -sign)
         for same in alike.values():
+            if len(same) < _WORTH_ONE_STEP:
+                for pod_set in same:
+                    self._add(pod_set, sign)
+                continue
+            self.pods_by_node.add_all(same, -sign)
             rows, counts = _pods_by_row(same)
             for name, amount in same[0].shape.requests:
                 np.add.at(self.column(name), rows, counts * (sign * min(amount, 2 * LARGEST)))

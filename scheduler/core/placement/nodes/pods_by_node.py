@@ -1,6 +1,6 @@
 """Counts the pods on each node that an inter-pod rule selects."""
 
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -67,6 +67,14 @@ class PodsByNode:
         for probe, counts in self._tracked.items():
             if probe.finds(pod_set, self._namespaces):
                 counts[pod_set.rows] += sign * pod_set.counts
+
+    def add_all(self, pod_sets: Sequence[PlacedPodSet], sign: int) -> None:
+        if self._origin and len(pod_sets) > _MOST_COPIED:
+            self._earlier = (*self._earlier, dict.fromkeys(pod_sets, sign))
+            self.forget()
+        else:
+            for pod_set in pod_sets:
+                self.add(pod_set, sign)
 
     def matching(self, *terms: Term) -> Ints:
         """How many pods on each node match all the terms. Read it before the next change."""
