@@ -1,6 +1,7 @@
 """What ten times the nodes, running pods or waiting jobs cost the core in CPU time and memory."""
 
 import asyncio
+import gc
 import multiprocessing
 import resource
 import statistics
@@ -56,6 +57,22 @@ def cost_of(size: Size) -> dict[str, float]:
     loaded = time.thread_time()
     core.schedule(_NOW)
     costs = {"loadMs": 1000 * (loaded - start), "firstPassMs": 1000 * (time.thread_time() - loaded)}
+    turn_over, last = _rounds(core, running), f"default/waiting-{size.waiting - 1}"
+    costs["firstRoundMs"] = _median_ms(lambda _: turn_over(_ROUNDS), 1)
+    costs["roundMs"] = _median_ms(turn_over, _ROUNDS)
+    costs["explainMs"] = _median_ms(lambda _: core.explain(last, _NOW), 5)
+    costs["queuesMs"] = _median_ms(lambda _: core.queues(), 5)
+    return costs | {"addedMB": _megabytes() - idle, "peakMB": _peak_megabytes()}
+
+
+def first_round_ms(size: Size) -> float:
+    """The round that makes the first search for each reserved start."""
+    core, running = crowded(size)
+    core.schedule(_NOW)
+    return _median_ms(_rounds(core, running), 1)
+
+
+def _rounds(core: Scheduler, running: list[str]) -> Callable[[int], None]:
     small = workload.gang("new", 1, workload.pod_spec("100m", "64Mi"), runLimit=60)
 
     def turn_over(number: int) -> None:
@@ -64,14 +81,7 @@ def cost_of(size: Size) -> dict[str, float]:
         core.set_job(workload.renamed(small, f"new-{number}"), Standing(_NOW))
         core.schedule(_NOW)
 
-    last = f"default/waiting-{size.waiting - 1}"
-    start = time.thread_time()
-    turn_over(_ROUNDS)  # The first search for each reserved start.
-    costs["firstRoundMs"] = 1000 * (time.thread_time() - start)
-    costs["roundMs"] = _median_ms(turn_over, _ROUNDS)
-    costs["explainMs"] = _median_ms(lambda _: core.explain(last, _NOW), 5)
-    costs["queuesMs"] = _median_ms(lambda _: core.queues(), 5)
-    return costs | {"addedMB": _megabytes() - idle, "peakMB": _peak_megabytes()}
+    return turn_over
 
 
 def crowded(size: Size) -> tuple[Scheduler, list[str]]:
@@ -105,6 +115,7 @@ def crowded(size: Size) -> tuple[Scheduler, list[str]]:
 
 def _median_ms(step: Callable[[int], object], times: int) -> float:
     spent = []
+    gc.collect()  # Or a collection of what the set-up left may be timed.
     for number in range(times):
         start = time.thread_time()
         step(number)

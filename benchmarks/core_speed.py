@@ -1,6 +1,7 @@
 """The core's time to decide, against kube-scheduler's own algorithm time on the same nodes."""
 
 import contextlib
+import gc
 import re
 import statistics
 import tempfile
@@ -57,6 +58,7 @@ async def measure(runs: int = 3, nodes: int = NODES, pods: int = PODS) -> Json:
 def place(core: Scheduler, jobs: dict[str, tuple[int, Json]]) -> float:
     """CPU seconds to take the jobs in and place them, with a whole pass for each."""
     gangs = [workload.gang(name, *job) for name, job in jobs.items()]
+    gc.collect()  # Or a collection of what the set-up left may be timed.
     start, decisions = time.thread_time(), []
     for gang in gangs:
         core.set_job(gang, Standing(0.0))
@@ -91,6 +93,7 @@ def full_cluster(nodes: int) -> Scheduler:
 def preempt(nodes: int, pods: int) -> float:
     """CPU seconds to choose victims and places for one gang."""
     core, gang = full_cluster(nodes), workload.gang("urgent", pods, _PREEMPTOR, priority=10)
+    gc.collect()
     start = time.thread_time()
     core.set_job(gang, Standing(1000.0))
     decisions = core.schedule(1000.0).decisions
