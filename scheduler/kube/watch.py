@@ -53,6 +53,8 @@ class Watch:
         """The version of the latest change to an object. Every replica's watch will reach it."""
         self.listed = asyncio.Event()
         self.connected = False
+        self.by_page = False
+        """Handle the first list while it arrives, for a caller that waits for `listed`."""
 
     async def run(self) -> None:
         pause, stale = 0.1, True
@@ -85,6 +87,7 @@ class Watch:
         before, known_before = self.version, dict(self._known)
         present: dict[str, int] = {}
         changed, version = deque[Json](), 0
+        first = self.by_page and not (self.listed.is_set() or self._known)
         async for page, version in self._kube.pages(self.kind, self._namespace, self._selector):  # noqa: B007
             for item in page:
                 key = key_of(item)
@@ -92,6 +95,8 @@ class Watch:
                 known = self._known.get(key) == (present[key], item["metadata"]["uid"])
                 if not known and (news := self._trimmed(item)):
                     changed.append(news)
+            while first and changed:
+                self._accept(changed.popleft(), deleted=False)
         if before <= version < self.version:
             return  # The watch overtook this list.
         for key, (seen, uid) in dict(self._known).items():

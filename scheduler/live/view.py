@@ -119,6 +119,8 @@ class ClusterView:
         }
         self.exclusions = NodeExclusions()
         """The bad nodes. Change it through `set_exclusions`."""
+        for watch in self.watches.values():
+            watch.by_page = True
         self.ready = asyncio.Event()
         self.fenced = False
         """True while a job's change is kept from the core, until the watch of pods catches up."""

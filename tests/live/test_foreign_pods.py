@@ -141,3 +141,15 @@ async def test_only_a_change_that_the_core_reads_is_passed_on():
         view.watches[kinds.POD].offer(version)
         assert heard == expected
     assert await pods_on_the_node(view) == 0
+
+
+async def test_a_list_that_breaks_off_is_made_good_by_the_next():
+    kube = Listing([pod(n) for n in range(50)], 1)
+    kube.bodies[2] = b"cut"
+    view = view_of(kube)
+    with pytest.raises(orjson.JSONDecodeError):
+        await view.watches[kinds.POD].relist()
+    assert not view.watches[kinds.POD].listed.is_set()
+    kube.bodies = Listing([pod(n) for n in range(30, 60)], 2).bodies
+    await view.watches[kinds.POD].relist()
+    assert await pods_on_the_node(view) == 30
