@@ -8,12 +8,22 @@ import asyncio
 import json
 import statistics
 import sys
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Coroutine
 from functools import partial
 
 from temporalio.runtime import LoggingConfig, Runtime, TelemetryConfig, TelemetryFilter
 
-from benchmarks import archive, backlog, binding, core_scaling, core_speed, files, floor, lifecycle
+from benchmarks import (
+    archive,
+    backlog,
+    binding,
+    core_scaling,
+    core_speed,
+    files,
+    floor,
+    growth,
+    lifecycle,
+)
 from muster.values.base import Json
 
 Side = Callable[[], Awaitable[Json]]
@@ -29,6 +39,13 @@ ALONE: dict[str, Side] = {
     "large-log": archive.large_log,
     "large-files": files.round_trip,
 }
+REPEATED: dict[str, Callable[[int], Coroutine[None, None, Json]]] = {
+    "foreign-pods": growth.foreign_pods,
+    "long-pass": growth.long_pass,
+    "restart": growth.restart,
+    "last-events": growth.last_events,
+}
+"""Each takes the number of runs, and gives their medians."""
 
 
 async def compare(sides: dict[str, Side], runs: int) -> Json:
@@ -86,7 +103,7 @@ def _rounded(value: object) -> object:
 
 
 def main() -> None:
-    known = [*binding.LOADS, LIFECYCLE, *ALONE]
+    known = [*binding.LOADS, LIFECYCLE, *ALONE, *REPEATED]
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     parser.add_argument("names", nargs="*", metavar="NAME", help=", ".join(known))
     parser.add_argument("--runs", type=int, default=5, help="for each side of a comparison")
@@ -104,6 +121,8 @@ def main() -> None:
         _print(asyncio.run(compare(sides, arguments.runs)))
     if LIFECYCLE in names:
         _print(asyncio.run(compare(_lifecycle_sides(arguments.floor), arguments.runs)))
+    for name in filter(REPEATED.get, names):
+        _print({name: asyncio.run(REPEATED[name](arguments.runs))})
     for name in filter(ALONE.get, names):
         _print({name: asyncio.run(ALONE[name]())})  # type: ignore[arg-type]
 

@@ -43,10 +43,9 @@ async def _medians(runs: int, measure: Callable[[int], Awaitable[dict[str, float
 async def foreign_pods(runs: int, pods: int = 10_000, nodes: int = 100) -> Json:
     """Peak resident kB for each pod, over that of a replica on the same nodes without them."""
     async with cluster(nodes) as stack:
-        without = await _peak_bytes(stack)
-        stack.sandbox.stop_component("muster")
         stack.sandbox.stop_component("kube-scheduler")
         stack.sandbox.stop_component("kube-controller-manager")
+        without = await _peaks(stack)
 
         async def create(number: int) -> None:
             await stack.kube.create(kinds.POD, neighbour(number, f"idle-{number % nodes}"))
@@ -56,15 +55,20 @@ async def foreign_pods(runs: int, pods: int = 10_000, nodes: int = 100) -> Json:
 
         async def measure(run: int) -> dict[str, float]:
             stack.serve()
-            started = await _peak_bytes(stack)
-            stack.sandbox.stop_component("kube-apiserver", kill=True)
-            stack.sandbox.start_component("kube-apiserver")
-            relisted = await _peak_bytes(stack)
-            stack.sandbox.stop_component("muster")
-            peaks = {"startKB": started, "relistKB": relisted}
-            return {name: (peak - without) / pods / 1000 for name, peak in peaks.items()}
+            peaks = (await _peaks(stack)).items()
+            return {name: (peak - without[name]) / pods / 1000 for name, peak in peaks}
 
         return {"podKB": len(orjson.dumps(sample)) / 1000} | await _medians(runs, measure)
+
+
+async def _peaks(stack: Cluster) -> dict[str, int]:
+    """After its start, and after a restart of the API server. Then it is stopped."""
+    started = await _peak_bytes(stack)
+    stack.sandbox.stop_component("kube-apiserver", kill=True)
+    stack.sandbox.start_component("kube-apiserver")
+    relisted = await _peak_bytes(stack)
+    stack.sandbox.stop_component("muster")
+    return {"startKB": started, "relistKB": relisted}
 
 
 async def _peak_bytes(stack: Cluster) -> int:
