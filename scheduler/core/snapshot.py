@@ -7,6 +7,7 @@ from muster.values.base import Json
 from scheduler.core.config import Config
 from scheduler.core.model.gang import Gang
 from scheduler.core.model.plan import Standing
+from scheduler.core.model.shared_pod import read_once
 from scheduler.core.placement import WorkloadMixState
 
 Identity = tuple[str, str, str, str]
@@ -37,6 +38,6 @@ def remember(stored: dict[Identity, Json], obj: Json, *, present: bool) -> None:
     """Keeps the object itself, which every core in the process then shares."""
     ended = obj["kind"] == "Pod" and (obj.get("status") or {}).get("phase") in _ENDED
     if present and not ended:
-        stored[identity(obj)] = obj
+        stored[read_once(obj, "identity", identity)] = obj
     else:
         stored.pop(identity(obj), None)

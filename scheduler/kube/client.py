@@ -23,7 +23,7 @@ from muster.values.base import Json
 from scheduler.concurrency import Bulkhead
 from scheduler.kube.breaker import CircuitBreaker, Request
 from scheduler.kube.errors import ApiError
-from scheduler.kube.kinds import Kind
+from scheduler.kube.kinds import POD, Kind
 
 Params = Mapping[str, str | int]
 UNCHECKED: Params = {"fieldValidation": "Ignore"}
@@ -38,6 +38,7 @@ _CREDENTIAL_LIFE = 60.0
 _TIME_TO_SEND = 0.001
 PAGE = 500
 """A page takes five times its size in memory while it is parsed."""
+_LEAST_PAGE, _LEAN_PAGES = 25, 300
 
 
 def version_of(obj: Json) -> int:
@@ -124,13 +125,19 @@ class KubeClient:
         self, kind: Kind, namespace: str | None = None, params: Params | None = None
     ) -> AsyncIterator[tuple[Sequence[Json], int]]:
         """The same a page at a time. There is at least one, and all have the same version."""
-        path, first = kind.path(namespace), {"limit": PAGE, **(params or {})}
+        path, params = kind.path(namespace), params or {}
+        # A watch keeps little of most pods, so a page must be a small part of all to cost little.
+        lean = kind is POD and not (namespace or params)
+        limit = _LEAST_PAGE if lean else PAGE
+        first = {"limit": limit, **params}
         page, ahead = await self.request("GET", path, params=first), None
         try:
             while True:
                 if token := page["metadata"].get("continue"):
                     # The API server prepares the next page while the caller deals with this one.
-                    rest = {**first, "continue": token}
+                    left = page["metadata"].get("remainingItemCount", 0)
+                    limit = min(max(limit, left // _LEAN_PAGES), PAGE)
+                    rest = {"limit": limit, **params, "continue": token}
                     ahead = asyncio.create_task(self.request("GET", path, params=rest))
                     await asyncio.sleep(_TIME_TO_SEND)
                 items = page["items"] or []

@@ -99,7 +99,8 @@ class Watch:
                 self._accept(changed.popleft(), deleted=False)
         if before <= version < self.version:
             return  # The watch overtook this list.
-        for key, (seen, uid) in dict(self._known).items():
+        for key in list(self._known):
+            seen, uid = self._known[key]
             if seen > version and known_before.get(key) != (seen, uid):
                 continue  # A reply brought it while the list was under way.
             if key not in present:

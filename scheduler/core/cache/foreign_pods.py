@@ -9,6 +9,7 @@ from scheduler.core.accounting import Charge, ResourceState
 from scheduler.core.model.disruption import PodHealth, read_health
 from scheduler.core.model.quotas import QuotaAccount, scope_of
 from scheduler.core.model.resources import Amounts, pod_limits, pod_requests
+from scheduler.core.model.shared_pod import read_once
 from scheduler.core.placement import Cluster, PlacedPodSet
 from scheduler.core.policy.reservations import parse_time
 
@@ -56,7 +57,7 @@ class ForeignPods:
         """Store or drop a pod. Returns what was and what is now known of it."""
         metadata = obj["metadata"]
         namespace = metadata.get("namespace") or "default"
-        key = f"{namespace}/{metadata['name']}"
+        key = read_once(obj, "key", lambda _: f"{namespace}/{metadata['name']}")
         pods = self._pods.setdefault(namespace, {})
         new = None
         if present and (obj.get("status") or {}).get("phase") not in ("Succeeded", "Failed"):
@@ -65,7 +66,7 @@ class ForeignPods:
                 QuotaAccount(namespace, scope_of(obj)),
                 tuple((pod_requests(obj) | pod_limits(obj)).items()),
             )
-            health = None if is_stand_in(obj) else read_health(obj)
+            health = None if is_stand_in(obj) else read_once(obj, "health", read_health)
             gone_by = parse_time(deleted) if deleted else None
             pod_set = self._cluster.set_pod(key, obj if obj["spec"].get("nodeName") else None)
             new = ForeignPod(account, amounts, health, pod_set, gone_by)

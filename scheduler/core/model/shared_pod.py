@@ -1,24 +1,25 @@
-"""Lets the cores of one process share their reading of another scheduler's pod."""
+"""Lets the cores of one process share what they read of another scheduler's pod."""
 
-from typing import Any
+from collections.abc import Callable
+from typing import Any, Literal, TypeVar
 
 from muster.values.base import Json
-from scheduler.core.model.pod_affinity import Labels
-from scheduler.core.model.pod_shape import PodShape, read_foreign
 
-Reading = tuple[PodShape, Labels, tuple[int, ...]]
+T = TypeVar("T")
 
 
 class SharedPod(dict[str, Any]):
-    """A pod that nothing will change, so it need only be read once."""
+    """A pod that nothing will change, so each part of it need only be read once."""
 
-    __slots__ = ("reading",)
-    reading: Reading
+    __slots__ = ("health", "identity", "key", "placed")
 
 
-def reading_of(pod: Json) -> Reading:
-    if not isinstance(pod, SharedPod):
-        return read_foreign(pod)
-    if not hasattr(pod, "reading"):
-        pod.reading = read_foreign(pod)
-    return pod.reading
+def read_once(
+    obj: Json, part: Literal["health", "identity", "key", "placed"], read: Callable[[Json], T]
+) -> T:
+    if not isinstance(obj, SharedPod):
+        return read(obj)
+    if not hasattr(obj, part):
+        setattr(obj, part, read(obj))
+    found: T = getattr(obj, part)
+    return found

@@ -16,8 +16,8 @@ from scheduler.core.model.gpus import INVENTORY, read_inventory
 from scheduler.core.model.node import Node, read_node
 from scheduler.core.model.objection import Objection
 from scheduler.core.model.plan import Place
-from scheduler.core.model.pod_affinity import NAMESPACE, NAMESPACE_NAME, Term
-from scheduler.core.model.pod_shape import PodShape, member_labels
+from scheduler.core.model.pod_affinity import NAMESPACE, NAMESPACE_NAME, Labels, Term
+from scheduler.core.model.pod_shape import PodShape, member_labels, read_foreign
 from scheduler.core.model.resources import (
     DEVICE_CLASS,
     GPU,
@@ -27,7 +27,7 @@ from scheduler.core.model.resources import (
     plus,
     with_any_gpu,
 )
-from scheduler.core.model.shared_pod import reading_of
+from scheduler.core.model.shared_pod import read_once
 from scheduler.core.placement.config import PlacementConfig
 from scheduler.core.placement.dra.catalog import DeviceCatalog
 from scheduler.core.placement.filters.inter_pod import count_fitting, open_nodes
@@ -165,8 +165,7 @@ class Cluster:
         """Charge another scheduler's bound pod, or with None release it. Returns the charge."""
         old, new = self._foreign.get(key), None
         if pod is not None:
-            shape, labels, gpus = reading_of(pod)
-            places = [Place(pod["spec"]["nodeName"], gpus)]
+            shape, labels, places = read_once(pod, "placed", _read_placed)
             if old and (old.shape, old.places, old.labels) == (shape, places, labels):
                 return old
             new = pod_set_of(shape, labels, places, self._row)
@@ -513,3 +512,8 @@ class Cluster:
         for unused in [r for r in self._departed if not self.now.column("pods")[r]]:
             self._departed.remove(unused)
             self._table.vacate(unused)
+
+
+def _read_placed(pod: Json) -> tuple[PodShape, Labels, list[Place]]:
+    shape, labels, gpus = read_foreign(pod)
+    return shape, labels, [Place(pod["spec"]["nodeName"], gpus)]
