@@ -1,6 +1,6 @@
 """Sets bad nodes aside, tries them again later, and puts them back."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from typing import NamedTuple
 
 from pydantic import Field
@@ -124,22 +124,28 @@ class NodeJudge:
             )
             for verdict in sorted(self._verdicts, key=lambda v: sum(map(bool, v.scope)))
         ]
-        for node, suspicions in sorted(self._suspicions.items()):
-            covered = [v.scope for v in self._verdicts if v.node == node and not v.on_trial]
-            for scope, _, jobs in suspicions:
-                if not any(wider.covers(scope) for wider in covered):
-                    covered += [] if jobs else [scope]
-                    found.append(
-                        NodeExclusion(
-                            node=node,
-                            state="Suspect",
-                            namespace=scope.namespace,
-                            user=scope.user,
-                            jobs=jobs and list(jobs),
-                            reason="several pods in a row failed there",
-                        )
-                    )
+        for node in sorted(self._suspicions):
+            found += self._suspects(node)
         return found
+
+    def _suspects(self, node: str) -> Iterator[NodeExclusion]:
+        """Without those that a wider exclusion makes needless."""
+        covered = [v.scope for v in self._verdicts if v.node == node and not v.on_trial]
+        suspect = NodeExclusion(
+            node=node, state="Suspect", reason="several pods in a row failed there"
+        )
+        for scope, _, only in self._suspicions[node]:
+            if not (only or any(wider.covers(scope) for wider in covered)):
+                covered.append(scope)
+                yield suspect.model_copy(update=scope._asdict())
+        jobs = {
+            run.job
+            for suspicion in self._suspicions[node]
+            for run in suspicion.only
+            if not any(wider.covers(run.tenant) for wider in covered)
+        }
+        if jobs:
+            yield suspect.model_copy(update={"jobs": sorted(jobs)})
 
     def _weigh(self, node: str, scope: Tenants, now: float, limit: int) -> None:
         out = {v.node for v in self._verdicts if not v.on_trial and v.scope.covers(scope)}

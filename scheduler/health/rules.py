@@ -21,8 +21,8 @@ class Suspicion(NamedTuple):
 
     scope: Tenants
     until: float
-    jobs: tuple[str, ...] | None = None
-    """If set, only these jobs, which have failed there themselves."""
+    only: tuple[NodeRun, ...] = ()
+    """If set, it binds just the jobs of these runs, which have failed there themselves."""
 
 
 def scopes_of(runs: list[NodeRun]) -> list[Tenants]:
@@ -44,7 +44,7 @@ def suspicions(runs: list[NodeRun]) -> Iterator[Suspicion]:
         if _speak_for(scope, jobs):
             yield Suspicion(scope, until)
         else:
-            yield Suspicion(scope, until, tuple(sorted({run.job for run in jobs})))
+            yield Suspicion(scope, until, tuple(jobs))
 
 
 def proof(evidence: Evidence, node: str, scope: Tenants) -> str | None:

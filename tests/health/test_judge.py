@@ -94,6 +94,7 @@ def test_three_tenants_set_a_node_aside_for_all_within_the_limit(judge):
 def test_a_failed_trial_doubles_the_time_and_a_success_ends_it(judge):
     frame(judge, "n0")
     assert decide(judge) == [("n0", "NodeSetAside")]
+    assert [each.state for each in judge.exclusions()] == ["SetAside"]
     judge = NodeJudge(JudgeState.model_validate_json(unpack(pack(judge.state))), PERIOD)
     assert (decide(judge, PERIOD - 1), barred(judge)) == ([], {"n0"})
     assert (decide(judge, PERIOD), barred(judge)) == ([("n0", "NodeOnTrial")], set())
