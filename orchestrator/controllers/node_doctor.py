@@ -1,11 +1,14 @@
 """Shows the judge of nodes how pods end, and stores and announces what it decides."""
 
 import asyncio
+import heapq
 import logging
 import math
 import time
+from collections.abc import Iterator
 from contextlib import suppress
 from datetime import UTC, datetime
+from itertools import islice
 
 from cachetools import LRUCache
 
@@ -33,6 +36,7 @@ _SAVE_SECONDS = 5.0
 _JOBS_PER_SECOND = 2000
 """New exclusions make the core go over every job, so under a backlog they come less often."""
 _REMEMBERED = 20_000
+_RECALLED_JOBS, _RECALLED_PODS = 200, 8
 
 
 class NodeDoctor(Observer):
@@ -53,7 +57,7 @@ class NodeDoctor(Observer):
     async def run(self) -> None:
         await self._store.refresh()
         state = self._store.state() if self._share else JudgeState()
-        judge = self._judge = self._judge or NodeJudge(state, self._period)
+        judge = self._judge = self._judge or NodeJudge(state, self._period, self._successes(state))
         while self._early:
             judge.observe(*self._early.pop(0))
         self._store.lead(True)
@@ -71,15 +75,25 @@ class NodeDoctor(Observer):
             self._observe(new, Fared.FAILED)
 
     def _observe(self, pod: JobPod, fared: Fared, repeated: bool = False) -> None:
+        if not (run := self._run_of(pod, fared)):
+            return
+        if run.gang and not run.good:
+            if (run.uid, pod.round) in self._failed_rounds:
+                return  # A member's crash brings its peers down, wherever they are.
+            self._failed_rounds[run.uid, pod.round] = None
+        if self._judge:
+            self._judge.observe(run, repeated)
+        else:
+            self._early.append((run, repeated))
+        if not run.good or self._view.exclusions.items:
+            self._stirred.set()
+
+    def _run_of(self, pod: JobPod, fared: Fared) -> NodeRun | None:
         record, labels = self._view.jobs.get(pod.job), pod.raw["metadata"].get("labels") or {}
         if not (self._share and record and pod.place and record.owns(pod)) or pod.adopted:
-            return
-        gang = not record.in_turn
-        if gang and fared is Fared.FAILED:
-            if (record.uid, pod.round) in self._failed_rounds:
-                return  # A member's crash brings its peers down, wherever they are.
-            self._failed_rounds[record.uid, pod.round] = None
-        run = NodeRun(
+            return None
+        gang, ended = not record.in_turn, record.status.finished_at
+        return NodeRun(
             node=pod.place.node,
             namespace=record.namespace,
             user=record.submitter,
@@ -87,17 +101,21 @@ class NodeDoctor(Observer):
             uid=record.uid[:13],
             unit=f"{labels.get('muster.sh/task')}/{labels.get('muster.sh/index')}",
             fared=fared,
-            time=time.time(),
+            time=ended.timestamp() if ended and not self._judge else time.time(),
             lasted=round(_age(pod)),
             gang=gang,
             retry=(gang and record.status.attempts > 1) or read_suffix(pod.unique_name)[1] > 1,
         )
-        if self._judge:
-            self._judge.observe(run, repeated)
-        else:
-            self._early.append((run, repeated))
-        if not run.good or self._view.exclusions.items:
-            self._stirred.set()
+
+    def _successes(self, state: JudgeState) -> Iterator[NodeRun]:
+        """Those that pods still show, of the jobs that have failed and of the newest others."""
+        if not state.runs:
+            return
+        newest = heapq.nlargest(_RECALLED_JOBS, self._view.jobs.values(), lambda each: each.version)
+        for job in {run.job for run in state.runs if not run.good} | {each.key for each in newest}:
+            pods = (pod for pod in self._view.pods_of(job).values() if pod.fate is Fate.SUCCEEDED)
+            runs = (self._run_of(pod, Fared.SUCCEEDED) for pod in islice(pods, _RECALLED_PODS))
+            yield from filter(None, runs)
 
     async def _keep_deciding(self, judge: NodeJudge) -> None:
         tidied, scanned, tidy_seconds = 0.0, time.time(), _TIDY_SECONDS

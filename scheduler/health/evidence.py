@@ -97,13 +97,19 @@ class Evidence:
         self._settle_earlier(run)
         if repeated:
             return
-        if not run.retry:
-            for scope in run.tenant.and_wider():
-                self._first_tries.setdefault(scope, deque(maxlen=_FIRST_TRIES)).append(run)
+        self._count(run)
         if not run.good:
             self._failures.setdefault(run.uid, []).append(run)
         if not run.good or run.node in self.by_node:
             self._store(run.node, _trimmed([*self.by_node.get(run.node, ()), run]))
+
+    def recall(self, successes: Iterable[NodeRun]) -> None:
+        """Take in earlier successes, which may or may not have been added before the last save."""
+        failures = [run for runs in self._failures.values() for run in runs]
+        for run in sorted([*failures, *successes], key=lambda run: run.time):
+            self._count(run)
+            if run.good:
+                self._settle_earlier(run)
 
     def baseline(
         self, scope: Tenants, without: str, among: Collection[Tenants] = (), since: float = 0.0
@@ -135,6 +141,10 @@ class Evidence:
         for runs in self.by_node.values():
             for run in (run for run in runs if not run.good):
                 self._failures.setdefault(run.uid, []).append(run)
+
+    def _count(self, run: NodeRun) -> None:
+        for scope in () if run.retry else run.tenant.and_wider():
+            self._first_tries.setdefault(scope, deque(maxlen=_FIRST_TRIES)).append(run)
 
     def _settle_earlier(self, run: NodeRun) -> None:
         for earlier in self._failures.get(run.uid, ()):

@@ -1,6 +1,6 @@
 """Sets bad nodes aside, tries them again later, and puts them back."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from typing import NamedTuple
 
 from pydantic import Field
@@ -48,11 +48,15 @@ class NodeNotice(NamedTuple):
 class NodeJudge:
     """Takes pods' runs, and says which jobs are to keep off which nodes."""
 
-    def __init__(self, state: JudgeState, period: float) -> None:
-        """A node is out for `period`, and twice as long each time that it fails its trial."""
+    def __init__(self, state: JudgeState, period: float, successes: Iterable[NodeRun] = ()) -> None:
+        """A node is out for `period`, and twice as long each time that it fails its trial.
+
+        `successes` are those from before now: retries may have succeeded while nobody led.
+        """
         self._period = period
         self._verdicts = list(state.verdicts)
         self._evidence = Evidence(state.runs)
+        self._evidence.recall(successes)
         self._suspicions: dict[str, list[rules.Suspicion]] = {}
         self._notices: list[NodeNotice] = []
 

@@ -126,6 +126,13 @@ def test_a_retry_that_runs_on_counts_once_it_has_outlasted_the_failure(judge):
         assert decide(judge) == notices
 
 
+def test_a_new_leader_counts_the_retries_that_succeeded_while_nobody_led(judge):
+    for job in "abc":
+        judge.observe(run("n0", job))
+    successes = [run("good", job, Fared.SUCCEEDED, time=1, retry=job in "abc") for job in "abcdef"]
+    assert decide(NodeJudge(judge.state, PERIOD, successes), 2) == [("n0", "NodeSetAside")]
+
+
 def test_what_is_stored_stays_small(judge):
     for number in range(9000):
         judge.observe(run(f"n{number % 3000}", f"job-{number}", time=number))

@@ -130,13 +130,10 @@ def test_a_crash_at_the_write_that_sets_a_node_aside_and_at_the_one_that_puts_it
         rig,
         lambda call: "SetAside" in stored(call, "exclusions"),
         after,
-        lambda: start(rig, batch, 24, lambda _: ON_BAD, maxRetry=3),
+        lambda: start(rig, batch, 24, lambda _: ON_BAD, seconds=8, maxRetry=3),
     )
     for name in names:
         batch.result(name)
-    if not (after or set_aside(rig, survivor)):  # The latest evidence went with the leader.
-        for name in start(rig, batch, 24, lambda _: ON_BAD, maxRetry=3):
-            batch.result(name)
     wait_for(lambda: set_aside(rig, survivor) == {BAD})
 
     def ask():
