@@ -44,6 +44,11 @@ def test_even_that_job_waits_if_the_loss_would_be_great(cpu, start):
     assert outcome.starts["u"] == start
 
 
+def test_a_small_urgent_job_waits_rather_than_undo_a_large_run_on_a_large_cluster():
+    jobs = job("old", cpu=16, runLimit=1500), job("rest", cpu=84, preemption={"preemptable": False})
+    assert Outcome(node("n", 100), *jobs, job("u", **URGENT)).starts["u"] == 1500
+
+
 def test_a_long_run_is_not_spared_at_the_cost_of_more_work():
     jobs = job("old", at=700, runLimit=900), job("wide", cpu=4, at=800), job("u", **URGENT)
     assert Outcome(node("n", 5), *jobs).evicted == {"old": 1}

@@ -23,9 +23,9 @@ LONG_RUN = 180.0
 """A job that would lose more seconds of work than this is evicted only as a last resort."""
 PATIENCE = 3600.0
 """A job spares the victims of a long run if run limits free its room within so many seconds."""
-_LARGE_JOB = 0.1
-"""An urgent job waits only if more work would be lost than it, or this part of the cluster, could
-do within its patience."""
+_SMALL_JOB = 1 / 32
+"""An urgent job waits only if more work would be lost than it could do within its patience.
+For that, no job counts as less than this part of the cluster."""
 _MOST_EQUALS = 16
 
 
@@ -54,7 +54,7 @@ def plan_or_wait(
             planner = planner_of(cycle, longest := 2 * longest if longest < PATIENCE else math.inf)
             plan = planner.best(job, request, growing=growing)
         until = job.standing.submitted_at + PATIENCE
-        if plan and cycle.now < until and _loss(cycle, request, plan, _LARGE_JOB) > PATIENCE:
+        if plan and cycle.now < until and _loss(cycle, request, plan, _SMALL_JOB) > PATIENCE:
             return None, until
     elif planner.has_spared and plan and plan.victims:
         harm = _passes_the_loss_on(cycle, job, plan)
