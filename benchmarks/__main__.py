@@ -17,6 +17,7 @@ from benchmarks import (
     archive,
     backlog,
     binding,
+    core_growth,
     core_scaling,
     core_speed,
     files,
@@ -32,6 +33,7 @@ LIFECYCLE = "one-pod-jobs"
 ALONE: dict[str, Side] = {
     "core": core_speed.measure,
     "core-scaling": core_scaling.measure,
+    "busy-day": core_growth.busy_day,
     "backlog": backlog.measure,
     "two-replicas": partial(lifecycle.one_pod_jobs, ours=True, replicas=2),
     "long-sweep": lifecycle.long_sweep,
@@ -40,6 +42,9 @@ ALONE: dict[str, Side] = {
     "large-files": files.round_trip,
 }
 REPEATED: dict[str, Callable[[int], Coroutine[None, None, Json]]] = {
+    "many-tasks": core_growth.many_tasks,
+    "busy-cluster": core_growth.busy_cluster,
+    "first-reservation": core_growth.first_reservation,
     "foreign-pods": growth.foreign_pods,
     "long-pass": growth.long_pass,
     "restart": growth.restart,

@@ -21,7 +21,7 @@ _ABSENT = {"skipped": "shared/workloads is not beside this checkout"}
 _DAY = 86400
 
 
-async def many_tasks(runs: int = 5) -> Json:
+async def many_tasks(runs: int) -> Json:
     """Seconds to simulate a full cluster and a preemptor of so many differently shaped tasks."""
     if not _WORKLOADS.is_dir():
         return _ABSENT
@@ -33,7 +33,7 @@ async def many_tasks(runs: int = 5) -> Json:
     return {"growth": growth, "seconds": seconds}
 
 
-async def busy_cluster(runs: int = 3) -> Json:
+async def busy_cluster(runs: int) -> Json:
     """Seconds to simulate four hours of arrivals to their end, by the number of nodes."""
     if not _WORKLOADS.is_dir():
         return _ABSENT
@@ -49,7 +49,7 @@ async def busy_day(nodes: int = 1000) -> Json:
     return {"seconds": _seconds(workload, _DAY), "jobs": len(workload.submissions)}
 
 
-async def first_reservation(runs: int = 3, nodes: int = 10_000) -> Json:
+async def first_reservation(runs: int, nodes: int = 10_000) -> Json:
     """Milliseconds for the first search for reserved starts, by the number of running pods."""
     few, many = 3 * nodes // 2, 15 * nodes
     spent: dict[int, list[float]] = {few: [], many: []}
