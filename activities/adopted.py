@@ -244,7 +244,7 @@ class AdoptedSteps:
         async def bind(seat: tuple[Slot, JobPod]) -> None:
             slot, pod = seat
             try:
-                await bind_pod(context.kube, record, slot, pod)
+                await bind_pod(context.kube, context.view, record, slot, pod)
             except ApiError as error:
                 if error.code == 404:
                     return

@@ -20,6 +20,7 @@ from activities.pods.pre_bind import PreBind, needs_pre_bind
 from activities.pods.quota import delete_ended_pods
 from activities.pods.rehearsal import start_obstacle
 from activities.pods.replace import create_member
+from activities.pods.scale_down import scale_down_protection
 from activities.pods.secret_env import await_secret
 from activities.validation.validator import spec_hash
 from muster.errors import InvalidJob
@@ -224,6 +225,7 @@ class _Bind:
             self._wanted.run_limit_at,
         )
         steer_away(wanted, launch, record, self._context.view)
+        wanted["metadata"]["annotations"] |= scale_down_protection(self._context.view, wanted)
         add_lineage(wanted, self._wanted.variables or {})
         place = record.allocation.active[slot_of(launch)] if record.mode is Mode.MUSTER else None
         await mask_gpus(self._context, wanted, place)

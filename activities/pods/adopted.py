@@ -3,6 +3,7 @@
 from datetime import UTC, datetime
 
 from activities.pods.bind import bind_to_node
+from activities.pods.scale_down import scale_down_protection
 from muster.values.base import Json
 from muster.values.pod_templates import pod_deadline
 from scheduler.adoption.members import seat_of
@@ -12,6 +13,7 @@ from scheduler.core.model.plan import Slot
 from scheduler.kube import kinds
 from scheduler.kube.client import KubeClient, version_of
 from scheduler.kube.errors import ApiError
+from scheduler.live.view import ClusterView
 from scheduler.protocol import StopOrder
 from scheduler.records.pods import ADOPTED, ASSIGNED_GPUS, SLOT, JobPod
 from scheduler.records.record import JobRecord
@@ -19,11 +21,15 @@ from scheduler.records.record import JobRecord
 WITHDRAWN = "muster.sh/withdrawn"
 
 
-async def bind_pod(kube: KubeClient, record: JobRecord, slot: Slot, pod: JobPod) -> None:
+async def bind_pod(
+    kube: KubeClient, view: ClusterView, record: JobRecord, slot: Slot, pod: JobPod
+) -> None:
     """Bind exactly the version of the pod that was seen."""
     place = record.allocation.active[slot]
     gpus = ",".join(map(str, place.gpus))
     annotations = {ADOPTED: f"{record.name}/{pod.uid}", SLOT: seat_of(slot)}
+    if record.core_gang.minimum > 1:  # A lone pod may be a service's, which can move.
+        annotations |= scale_down_protection(view, pod.raw)
     if gpus or ASSIGNED_GPUS in marks(pod.raw):
         annotations[ASSIGNED_GPUS] = gpus
     if pod.raw["spec"].get("resourceClaims"):

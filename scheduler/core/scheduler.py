@@ -7,6 +7,7 @@ from muster.errors import InvalidJob, JobNotFound
 from muster.models.reasons import Explanation
 from muster.models.reports import NodeReport, QueueReport
 from muster.values.base import Json
+from scheduler.core.autoscaling.adopted import pods_lacking_only_nodes
 from scheduler.core.autoscaling.requests import plan_scale_ups
 from scheduler.core.cache.cache import SchedulerCache
 from scheduler.core.config import Config
@@ -66,6 +67,10 @@ class Scheduler:
     def scale_ups(self, now: float, answers: Mapping[str, AutoscalerAnswer]) -> list[ScaleUpPlan]:
         """What to ask an autoscaler for. The caller stores each plan, and sets its job again."""
         return plan_scale_ups(Cycle(self._cache, now), answers) if self.config.autoscaling else []
+
+    def pods_lacking_only_nodes(self, now: float) -> dict[str, int]:
+        """By adopted gang, how many of its waiting pods an autoscaler could help."""
+        return pods_lacking_only_nodes(Cycle(self._cache, now))
 
     def gang(self, key: str) -> Gang:
         return self._job(key).gang

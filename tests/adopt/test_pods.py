@@ -91,7 +91,7 @@ def test_what_is_wrong_is_written_on_the_pods_until_it_is_put_right(batch, owner
 
     pod = owners.waiting("lost", 2, f"there is no queue '{missing}'")[0]
     (condition,) = pod["status"]["conditions"]
-    assert (condition["status"], condition["reason"]) == ("False", "Unschedulable")
+    assert (condition["status"], condition["reason"]) == ("False", "Undetermined")
     assert missing in pod["metadata"]["annotations"]["lsf.ibm.com/pendingReason"]
     owners.waiting("odd", 1, "expected a whole number above 0, not 'four'")
     owners.waiting("early", 1, "There is no PodGroup later")
@@ -104,6 +104,17 @@ def test_what_is_wrong_is_written_on_the_pods_until_it_is_put_right(batch, owner
     owners.group("later", minMember=1)
     owners.kube.patch("Pod", "gated", {"spec": {"schedulingGates": None}}, batch.namespace)
     owners.running("lost", 2), owners.running("early", 1), owners.running("gated", 1)
+
+
+def test_an_autoscaler_sees_only_the_pods_that_their_cap_allows(owners, queue):
+    capped = {"lsf.ibm.com/queue": queue(capability={"cpu": "12"})}
+    owners.job("large", 3, template(cpu="5"), capped)
+
+    def reasons():
+        pods = owners.waiting("large", 3, "NeverFits")
+        return sorted(pod["status"]["conditions"][0]["reason"] for pod in pods)
+
+    owners.until(lambda: reasons() == ["Undetermined", "Unschedulable", "Unschedulable"])
 
 
 def test_an_operator_waits_for_inqueue_and_its_executors_join_later(batch, owners, queue, urgent):

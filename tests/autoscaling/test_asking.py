@@ -5,14 +5,16 @@ import json
 import pytest
 
 from muster.models.advice import Verdict
+from muster.models.reports import NodeExclusion
 from scheduler.core import gang_of
 from scheduler.core.autoscaling.answers import PATIENCE
 from scheduler.core.autoscaling.requests import MOST_REQUESTS
 from scheduler.core.model.scale_up import AutoscalerAnswer, ScaleUpOutcome
 from scheduler.core.model.selectors import matches
+from scheduler.core.policy.exclusions import NodeExclusions
 from scheduler.core.whatif.dry_run import dry_run
 from scheduler.core.whatif.shadow import ShadowScheduler
-from tests.core.builders import Core, job, manifest, node, queue, quota, task
+from tests.core.builders import Core, job, manifest, node, queue, quota, reservation, task
 
 YES = AutoscalerAnswer(ScaleUpOutcome.ACCEPTED)
 NO = AutoscalerAnswer(ScaleUpOutcome.REFUSED, "out of stock")
@@ -104,6 +106,55 @@ def test_neither_a_held_job_nor_an_adopted_gang_asks(standing):
 def test_a_job_that_no_new_node_could_help_asks_for_nothing(fields):
     core = Growing(gang("a", **fields))
     assert core.asks() == {} and core.why("a").reason == "NeverFits"
+    assert "The autoscaler is not asked, as the job could use no new" in core.why("a").message
+
+
+def reserved(**nodes):
+    return reservation("r", start="1970-01-01T00:00:00Z", end="1970-01-02T00:00:00Z", **nodes)
+
+
+@pytest.mark.parametrize(
+    ("closing", "padding"),
+    [
+        (
+            NodeExclusions(
+                items=[NodeExclusion(node="n1", state="SetAside", reason="pods failed")], limit=1
+            ).as_object(),
+            4,
+        ),
+        (reserved(nodes=["n1", "gone"]), 4),
+        (job("alone", exclusive=True, at=-1), 3),
+    ],
+)
+def test_free_room_that_is_closed_to_a_job_is_named_and_padded_once(closing, padding):
+    core = Growing(node("n1"), closing, job("a", 2), job("b", 2))
+    assert core.asks(1) == core.asks(2, b=YES) == {"a": 2, "b": 2}
+    wanted = [core.plans[name].wanted[0] for name in "ab"]
+    assert [(each.closed_nodes, each.padding) for each in wanted] == [
+        (("n1",), padding),
+        (("n1",), 0),
+    ]
+
+
+def test_no_node_is_asked_for_that_a_reservation_would_take():
+    inside = gang("inside", spec={"nodeSelector": {"pool": "big"}})
+    core = Growing(reserved(nodeSelector={"matchLabels": {"pool": "big"}}), inside, gang("a"))
+    assert core.asks() == {"a": 2}
+    assert core.plans["a"].wanted[0].node_terms == ((("pool", "NotIn", ("big",)),),)
+
+
+def test_adopted_pods_lack_only_nodes_if_together_they_are_within_their_cap():
+    elastic = job("e", queue="q", minAvailable=1, tasks=[task("main", 8, minimum=1, cpu=2)])
+    others = gang("held"), gang("free"), gang("free2"), gang("lost", queue="absent")
+    core = Core(capped(20), *(gang(name, queue="q") for name in "abc"), elastic, *others)
+    for name in core.gangs:
+        core.change(name, pods_exist=True, eligible=name != "held")
+
+    def lacking(now):
+        return {key.partition("/")[2]: n for key, n in core.pods_lacking_only_nodes(now).items()}
+
+    assert lacking(1) == {"a": 2, "b": 2, "e": 2, "free": 2, "free2": 2}
+    assert lacking(3 * PATIENCE) == lacking(1) | {"e": 8}, "a and b may be beyond any autoscaler"
 
 
 def test_a_job_that_fits_or_can_preempt_asks_for_nothing():

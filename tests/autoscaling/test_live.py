@@ -137,6 +137,10 @@ def test_a_gang_of_8_asks_once_runs_when_the_nodes_come_and_leaves_no_request(
     status = jobs.until("train", "Running")
     wait_for(lambda: autoscaler.objects() == [])
     assert (status["attempts"], cloud.requests_made() - before) == (1, 1)
+    for pod in jobs.pods("train").values():
+        marks = pod["metadata"]["annotations"]
+        assert marks["cluster-autoscaler.kubernetes.io/safe-to-evict"] == "false"
+        assert marks["karpenter.sh/do-not-disrupt"] == "true"
 
 
 @pytest.mark.long
@@ -147,6 +151,7 @@ def test_a_request_is_withdrawn_when_its_job_fails(cloud, jobs, autoscaler):
     wait_for(lambda: autoscaler.objects() == [])
 
 
+@pytest.mark.long
 @both_ways
 def test_a_request_is_withdrawn_when_it_is_refused_or_its_job_ended(cloud, jobs, autoscaler):
     names = list(enumerate(("refused", "cancelled", "deleted", "terminated"), 1))
@@ -163,6 +168,28 @@ def test_a_request_is_withdrawn_when_it_is_refused_or_its_job_ended(cloud, jobs,
     assert autoscaler.objects() == []
 
 
+@pytest.mark.long
+@both_ways
+def test_the_autoscaler_is_kept_from_counting_on_an_exclusive_jobs_node(cloud, jobs, autoscaler):
+    kubelet, own = cloud.add_node("taken"), {"karpenter.sh/do-not-disrupt": "false"}
+    alone = job("alone", task(replicas=1, cpu="1"), exclusive=True)
+    alone["tasks"][0]["template"]["metadata"] = {"annotations": own}
+    kubelet.running(jobs.namespace, jobs.start(alone))
+    [pod] = jobs.pods("alone").values()
+    assert own.items() <= pod["metadata"]["annotations"].items()
+    jobs.start(job("next", task(replicas=2, cpu="1")))
+    if cloud.mode == "placeholder-pods":
+        autoscaler.until_asked("next", 2 + 3)
+        assert not any("affinity" in each["spec"] for each in autoscaler.objects("next"))
+    else:
+        autoscaler.until_asked("next", 2)
+        [template] = [each["template"] for each in autoscaler.objects("next") if "template" in each]
+        [required] = template["spec"]["affinity"]["nodeAffinity"].values()
+        off = {"key": "metadata.name", "operator": "NotIn", "values": ["taken"]}
+        assert required["nodeSelectorTerms"] == [{"matchFields": [off]}]
+
+
+@pytest.mark.long
 @both_ways
 def test_the_autoscaler_is_told_what_bears_on_nodes_and_nothing_else(cloud, jobs, autoscaler):
     own = {"labelSelector": {"matchLabels": {"muster.sh/job": "picky"}}, "topologyKey": "host"}
@@ -244,6 +271,7 @@ def test_a_change_of_the_setting_withdraws_what_the_old_one_asked(empty_cluster,
     assert group["metadata"]["annotations"]["muster.sh/scale-up"] == ""
 
 
+@pytest.mark.long
 async def test_doctor_sees_an_autoscaler_that_is_not_asked(empty_cluster):
     client = await KubeClient.connect(empty_cluster.replica.env["KUBECONFIG"])
 

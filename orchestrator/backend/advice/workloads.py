@@ -137,7 +137,7 @@ def _selector(selector: Json) -> str:
 def _problem(pod: Json) -> str:
     """What its own scheduler or its kubelet says is wrong."""
     conditions = (pod.get("status") or {}).get("conditions") or ()
-    stuck = [each for each in conditions if each.get("reason") == "Unschedulable"]
+    stuck = [each for each in conditions if each.get("reason") in ("Unschedulable", "Undetermined")]
     stuck += [(each.get("state") or {}).get("waiting") or {} for each in container_statuses(pod)]
     for cause in stuck:
         if cause.get("reason") and cause["reason"] not in _STARTING:

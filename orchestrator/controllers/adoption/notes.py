@@ -35,6 +35,8 @@ class PodNotes(Observer):
         self._view = context.view
         self._adopter = adopter
         self._due: dict[str, float] = {}
+        self._lacking_nodes: dict[str, int] | None = None
+        """By gang. It is worked out for all of them at once, so only once in a period."""
 
     async def run(self) -> None:
         for key in self._view.jobs_with_live_pods():
@@ -42,7 +44,7 @@ class PodNotes(Observer):
         async with NamespaceLanes() as lanes:
             while True:
                 await asyncio.sleep(_PERIOD_SECONDS)
-                now = time.monotonic()
+                now, self._lacking_nodes = time.monotonic(), None
                 for key in self._adopter.obstacles.keys() - self._due.keys():
                     self._due[key] = now
                 due = [key for key, at in self._due.items() if at <= now and lanes.is_free(key)]
@@ -73,7 +75,12 @@ class PodNotes(Observer):
             why = await self._reason(key, record)
             self._soon(key, _REFRESH_SECONDS if why else _PERIOD_SECONDS)
             lsf = bool(record and record.adoption.lsf)
-            changes += [(pod, note) for pod in waiting if why and (note := _note(pod, why, lsf))]
+            lacking = await self._pods_lacking_nodes(key) if why else 0
+            changes += [
+                (pod, note)
+                for at, pod in enumerate(sorted(waiting, key=lambda pod: pod.name))
+                if why and (note := _note(pod, why, lsf, lacks_only_nodes=at < lacking))
+            ]
 
         async def write(change: tuple[JobPod, Json]) -> None:
             try:
@@ -84,6 +91,14 @@ class PodNotes(Observer):
                 self._soon(key, _PERIOD_SECONDS if passing else _REFRESH_SECONDS)
 
         await map_concurrently(write, changes, limit=8)
+
+    async def _pods_lacking_nodes(self, key: str) -> int:
+        def count(core: Scheduler) -> int:
+            if (lacking := self._lacking_nodes) is None:
+                lacking = self._lacking_nodes = core.pods_lacking_only_nodes(time.time())
+            return lacking.get(key, 0)
+
+        return await self._view.ask(count)
 
     async def _reason(self, key: str, record: JobRecord | None) -> StopOrder | None:
         if record is None or not record.adopted or record.finished:
@@ -112,15 +127,17 @@ class PodNotes(Observer):
 _ERASE = {"metadata": {"annotations": {PENDING_REASON: None, LSF_PENDING_REASON: None}}}
 
 
-def _note(pod: JobPod, why: StopOrder, lsf: bool) -> Json | None:
+def _note(pod: JobPod, why: StopOrder, lsf: bool, *, lacks_only_nodes: bool) -> Json | None:
     text, found = f"{why.reason}: {why.message}", marks(pod.raw)
     annotations = {PENDING_REASON: text}
     if lsf or uses_lsf(found):
         annotations[LSF_PENDING_REASON] = text
-    if annotations.items() <= found.items():
+    # Autoscalers add nodes for exactly the first reason. The second is Volcano's for other waits.
+    reason = "Unschedulable" if lacks_only_nodes else "Undetermined"
+    conditions = (pod.raw.get("status") or {}).get("conditions") or ()
+    if annotations.items() <= found.items() and any(c.get("reason") == reason for c in conditions):
         return None
-    # Cluster autoscalers and owners' controllers look for exactly this reason.
-    condition = pod_condition("PodScheduled", "False", "Unschedulable", text)
+    condition = pod_condition("PodScheduled", "False", reason, text)
     if PENDING_REASON in found:
         del condition["lastTransitionTime"]
     metadata = {"annotations": annotations, **unchanged(pod.raw)}

@@ -49,13 +49,16 @@ class PlaceholderPods(Provider):
     def describe(
         self, record: JobRecord, scale_up: ScaleUp, wanted: Sequence[PodsWanted]
     ) -> list[Json]:
-        """Only for the pods that the job still lacks, or the autoscaler would add more nodes."""
+        """Only for the pods that the job still lacks, or the autoscaler would add more nodes.
+
+        Karpenter ignores a pod whose affinity names nodes, so more pods fill the closed ones.
+        """
         request, tasks = request_name(record, scale_up), [task.name for task in record.gang.tasks]
         pods = []
         for each in wanted:
             template = pod_template(record, request, each)
             spec, contents = template["spec"] | {"schedulerName": _NO_SCHEDULER}, digest(template)
-            for number in range(each.pods):
+            for number in range(each.pods + each.padding):
                 name = f"{request}-{tasks.index(each.task)}-{number}"
                 metadata = metadata_for(record.key, request, self.namespace, name, contents)
                 pods.append(

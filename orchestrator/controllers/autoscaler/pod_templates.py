@@ -53,6 +53,19 @@ def pod_template(record: JobRecord, request: str, wanted: PodsWanted) -> Json:
     }
 
 
+def kept_off(template: Json, nodes: Iterable[str]) -> Json:
+    """The template, for none of these nodes."""
+    # A requirement on a field takes one value.
+    fields = [{"key": "metadata.name", "operator": "NotIn", "values": [name]} for name in nodes]
+    if not fields:
+        return template
+    affinity = template["spec"].get("affinity", {})
+    own = affinity.get("nodeAffinity", {}).get(REQUIRED, {}).get("nodeSelectorTerms", [{}])
+    required = {"nodeSelectorTerms": [term | {"matchFields": fields} for term in own]}
+    narrowed = affinity | {"nodeAffinity": {REQUIRED: required}}
+    return template | {"spec": template["spec"] | {"affinity": narrowed}}
+
+
 def _node_affinity(terms: tuple[Selector, ...], node_selector: Selector) -> Json | None:
     rest = [[each for each in term if each not in node_selector] for term in terms]
     return {"nodeSelectorTerms": list(map(_expressions, rest))} if all(rest) else None

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from muster.errors import InvalidJob
 from muster.values.base import Json
-from orchestrator.controllers.autoscaler.pod_templates import pod_template
+from orchestrator.controllers.autoscaler.pod_templates import kept_off, pod_template
 from orchestrator.controllers.autoscaler.provider import (
     Provider,
     digest,
@@ -64,6 +64,7 @@ class ProvisioningRequests(Provider):
             {"podTemplateRef": {"name": name}, "count": each.pods}
             for name, each in zip(templates, wanted, strict=True)
         ]
+        # Closed nodes come and go, which is no cause to ask again.
         contents = digest([templates, pod_sets])
 
         def obj(kind: Kind, name: str, **fields: Json) -> Json:
@@ -72,7 +73,10 @@ class ProvisioningRequests(Provider):
             return {"kind": kind.name, "metadata": metadata, **fields}
 
         spec = {"provisioningClassName": _CLASS, "podSets": pod_sets}
-        objects = [obj(POD_TEMPLATE, name, template=each) for name, each in templates.items()]
+        objects = [
+            obj(POD_TEMPLATE, name, template=kept_off(template, each.closed_nodes))
+            for (name, template), each in zip(templates.items(), wanted, strict=True)
+        ]
         return [*objects, obj(PROVISIONING_REQUEST, request, spec=spec)]
 
     def answer(self, job: str, request: str) -> AutoscalerAnswer:

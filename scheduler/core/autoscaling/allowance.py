@@ -36,18 +36,32 @@ def may_ask(context: SchedulingContext, job: Entry) -> bool:
 
     An autoscaler sees an adopted gang's pods by itself.
     """
+    return _could_use_new_nodes(context, job, _restrictions_now(context, job))
+
+
+def _restrictions_now(context: SchedulingContext, job: Entry) -> NodeRestrictions:
+    """A Reservation's selector covers new nodes too."""
+    own = job.filing.restrictions
+    reserved = tuple(each.nodes for each in context.excluding(job))
+    return own._replace(outside=own.outside + reserved) if reserved else own
+
+
+def _could_use_new_nodes(
+    context: SchedulingContext, job: Entry, restrictions: NodeRestrictions
+) -> bool:
     gang = job.gang
     tied = gang.reservation is not None or gang.rules.candidate_nodes is not None
     return (
         context.cache.pending.class_of(job) is not None
         and not (tied or job.standing.pods_exist)
-        and _has_terms(context.cluster, job, job.filing.restrictions)
+        and _has_terms(context.cluster, job, restrictions)
     )
 
 
 def could_run_on_new_nodes(context: SchedulingContext, job: Entry) -> bool:
     """Whether the job could ever ask for nodes, once the others under its limits have ended."""
-    if not (context.cache.config.autoscaling and may_ask(context, job)):
+    restrictions = job.filing.restrictions
+    if not (context.cache.config.autoscaling and _could_use_new_nodes(context, job, restrictions)):
         return False
     unused = ScaleUpAllowance(context, ResourceState({}, context.cluster.empty))
     return isinstance(unused.check(job, want_of(job).request), Allowed)
@@ -92,13 +106,14 @@ class ScaleUpAllowance:
         found = self.check(job, request)
         if isinstance(found, Headroom):
             return None
-        for key, cost in found.costs.items():
-            self._spent[key] = plus(self._spent.get(key, {}), cost)
+        spent = self._spent  # Replaced, so that a copy of the allowance spends by itself.
+        self._spent = spent | {key: plus(spent.get(key, {}), n) for key, n in found.costs.items()}
         return found
 
     def check(self, job: Entry, request: PlacementRequest) -> Allowed | Headroom:
         """The same without taking it, or else the limit that is in the way."""
-        context, restrictions = self._context, job.filing.restrictions
+        context = self._context
+        restrictions = job.filing.restrictions if self._state else _restrictions_now(context, job)
         limits = [self._left(job, limit) for limit in self._limits(job)]
         for nodes, whole in self._pool_limits(job):
             limit = self._left(job, whole)

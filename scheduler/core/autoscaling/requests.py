@@ -13,6 +13,7 @@ from scheduler.core.autoscaling.allowance import (
     pods_by_task,
 )
 from scheduler.core.autoscaling.answers import PATIENCE, answered
+from scheduler.core.autoscaling.closed_nodes import with_closed_nodes
 from scheduler.core.autoscaling.new_nodes import earmark_nodes, open_requests
 from scheduler.core.cache.pending import EquivalenceClass
 from scheduler.core.context.context import Rank
@@ -54,7 +55,7 @@ def plan_scale_ups(cycle: Cycle, answers: Mapping[str, AutoscalerAnswer]) -> lis
             asking[job.filing.queue] += 1
         else:
             paused.add(_kind(job))
-    return list(plans.values())
+    return list(with_closed_nodes(cycle, plans.values()))
 
 
 def backing_off(cycle: Cycle) -> dict[object, ScaleUp]:

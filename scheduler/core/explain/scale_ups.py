@@ -19,6 +19,8 @@ def with_autoscaler(
 ) -> Explanation:
     """`plain` is why it would wait in a cluster that cannot grow."""
     if not may_ask(cycle, job):
+        if plain.reason in _FOR_WANT_OF_ROOM and (why := _why_not_asked(job)):
+            plain.message = sentences(plain.message, f"The autoscaler is not asked, as {why}.")
         return plain
     request, scale_up = want_of(job).request, job.standing.scale_up
     is_open = scale_up is not None and scale_up.is_open
@@ -57,3 +59,14 @@ def with_autoscaler(
         return plain
     plain.reason, plain.message = reason, sentences(message, plain.message)
     return plain
+
+
+def _why_not_asked(job: Entry) -> str | None:
+    if job.standing.pods_exist:
+        return None
+    shapes = [task.shape for task in want_of(job).tasks]
+    if any(shape.devices for shape in shapes):
+        return "Muster cannot describe resource claims to it"
+    if any(shape.gpus for shape in shapes):
+        return "it knows nothing of muster.sh/gpu"
+    return "the job could use no new node"

@@ -66,6 +66,10 @@ class PodsWanted(NamedTuple):
     pods: int
     node_terms: tuple[Selector, ...]
     """A node must match one. They cover the pod's own selectors, its queue's and its pools'."""
+    closed_nodes: tuple[str, ...] = ()
+    """Present nodes that the job may not use, for reasons that an autoscaler cannot see."""
+    padding: int = 0
+    """How many more such pods would fill those nodes."""
 
 
 class ScaleUpPlan(NamedTuple):
