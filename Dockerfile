@@ -3,7 +3,7 @@ WORKDIR /source
 RUN python -m venv --without-pip /opt/muster
 COPY . .
 # The lock file pins the versions; as constraints, it leaves the development tools out.
-RUN pip --python /opt/muster/bin/python install --no-cache-dir --constraint requirements.lock ".[postgres]"
+RUN pip --python /opt/muster/bin/python install --no-cache-dir --constraint requirements.lock ".[dra,postgres]"
 
 FROM python:3.11-slim
 COPY --from=build /opt/muster /opt/muster

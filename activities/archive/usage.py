@@ -44,6 +44,8 @@ class PodUse:
     until: float
     ended: bool
     holds: dict[str, float]
+    shared_gpus: tuple[tuple[float, int], ...] = ()
+    """The claims that it pays for on behalf of other pods: since when, and how many GPUs."""
 
 
 class UsageSums:
@@ -102,6 +104,10 @@ def charge_pods(connection: Connection, uses: Sequence[tuple[str, UsageAccount, 
             if use.ended and state == PREEMPTED:
                 lost = {f"lost_{name}": amount for name, amount in use.holds.items()}
                 sums.spread(account, started, until, **lost)
+            for since, gpus in use.shared_gpus:
+                sums.spread(account, max(since, charged), until, gpu=gpus)
+                if use.ended and state == PREEMPTED:
+                    sums.spread(account, since, until, lost_gpu=gpus)
             rows.append(
                 use.identity._asdict()
                 | {"job": job, "node": use.node, "state": state, "exit_code": use.exit_code}

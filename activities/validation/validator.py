@@ -90,8 +90,7 @@ class JobValidator:
         gang = scheduling_view(job.model_copy(update={"tasks": tasks}))
         await self._check_policy(gang)
         await check_names_are_free(self._context.kube, job)
-        if mode is Mode.MUSTER:
-            await check_resource_claims(self._context, gang)
+        await check_resource_claims(self._context, gang, mode)
         await self._context.archive.check_upload(job)
         limits = self._context.tenancy.run_limits(job.namespace)
         if mode is not Mode.NATIVE:

@@ -12,6 +12,7 @@ from sqlalchemy import Connection
 
 from activities.archive.history import ArchiveEntry, add_entries, known_jobs
 from activities.archive.identity import archive_id, identify
+from activities.archive.shared_gpus import SharedGpus, is_gpu
 from activities.archive.usage import PREEMPTED, PodUse, UsageAccount, charge_pods
 from activities.context import Context
 from activities.podgroups.specs import read_spec
@@ -56,6 +57,7 @@ class Archiver(Observer):
         """By the UID of each pod that holds room. A pod can outlast its job's record."""
         self._preempted: set[str] = set()
         self._accounts = LRUCache[tuple[str, str | None], UsageAccount](20_000)
+        self._shared_gpus = SharedGpus()
         self._flushing = asyncio.Lock()
         self._hurry = asyncio.Event()
 
@@ -73,6 +75,7 @@ class Archiver(Observer):
                 await asyncio.wait_for(self._flush(), _READERS_PATIENCE_SECONDS)
             for held in (self._jobs, self._pods, self._owners, self._preempted, self._keeper.kept):
                 held.clear()
+            self._shared_gpus = SharedGpus()
             metrics.ARCHIVE_BACKLOG.set(0)
 
     async def catch_up(self, *, charge: bool = False) -> None:
@@ -133,6 +136,8 @@ class Archiver(Observer):
             ended=ended,
             holds=_holds(pod),
         )
+        if pod.place.devices:
+            use = self._shared_gpus.charged(use, pod.place.devices)
         if earlier or len(self._pods) < _MOST_UNSTORED_PODS:
             self._pods[pod.uid] = record, use
         self._owners[pod.uid] = record
@@ -237,8 +242,7 @@ def _facts(pod: JobPod) -> tuple[object, ...]:
 def _holds(pod: JobPod) -> dict[str, float]:
     amounts = held_by(pod.raw)
     whole = sum(n for name, n in amounts.items() if name.endswith("/gpu") and name != GPU)
-    # Vendors name their DRA drivers so. Pods that share a claim are each charged its GPUs.
-    whole += sum(use.pool.startswith("gpu.") for use in pod.place.devices) if pod.place else 0
+    whole += sum(is_gpu(use) and not use.shared for use in pod.place.devices) if pod.place else 0
     return {
         "cpu": amounts.get("cpu", 0) / 1000,
         "memory": amounts.get("memory", 0) / 2**30,

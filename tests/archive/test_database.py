@@ -13,6 +13,7 @@ from activities.archive import history, tables
 from activities.archive.database import Database, migrate
 from activities.archive.health import ArchiveUnavailable
 from activities.archive.history import HistoryFilter, add_entries, find_run, list_runs
+from activities.archive.shared_gpus import SharedGpus
 from activities.archive.store import FileStore
 from activities.archive.usage import DAY, HOUR, charge_pods, list_pods, report_usage
 from muster import MusterError, Phase
@@ -20,6 +21,7 @@ from muster.models.history import UsageKey
 from orchestrator.cli.cluster.usage import as_csv
 from orchestrator.health import split_archive
 from orchestrator.settings import Settings
+from scheduler.core.model.plan import DeviceUse
 from tests.archive.builders import MIDNIGHT, account, entry, use
 
 
@@ -132,6 +134,17 @@ async def test_a_pod_is_charged_once_and_its_work_is_lost_to_preemption(database
     assert await used(database, namespace_uids=["uid-other"]) == []
     page = await database.read(list_pods, "a", (), 0, 1)
     assert ([pod.state for pod in page.items], page.total, page.next) == (["Preempted"], 2, 1)
+
+
+async def test_a_shared_claims_gpus_are_charged_once_while_any_pod_has_them(database):
+    devices = [DeviceUse("team/ours", "gpu", "any", "gpu.nvidia.com/n1", name) for name in "ab"]
+    shared = SharedGpus()
+    steps = [(pod, 1, "Running") for pod in "pqr"]
+    steps += [("p", 2, "Succeeded"), ("q", 3, "Succeeded"), ("r", 4, "Running"), ("r", 5, "Failed")]
+    for pod, hours, state in steps:
+        noted = shared.charged(use(pod, 0, hours * HOUR, state, gpu=0), devices)
+        await database.write(charge_pods, [("a", account(), noted)])
+    assert [row.gpu_hours for row in await used(database, step=HOUR)] == [2] * 5
 
 
 async def test_usage_in_any_span_is_the_sum_of_the_pods_overlaps(database):

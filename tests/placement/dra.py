@@ -7,6 +7,7 @@ from tests.placement import cases
 API = "resource.k8s.io/v1"
 DRIVER = "gpu.example.com"
 GPU = f"deviceclass/{DRIVER}"
+QUOTA = f"{DRIVER}.deviceclass.resource.k8s.io/devices"
 OWN = f"device.attributes['{DRIVER}']"
 
 

@@ -114,17 +114,14 @@ def test_a_device_that_all_nodes_reach_is_given_once():
 
 
 @pytest.mark.parametrize(
-    "limit",
-    [
-        queue("default", capability={GPU: "2"}),
-        quota({f"{dra.DRIVER}.deviceclass.resource.k8s.io/devices": "2"}),
-    ],
+    ("limit", "name"),
+    [(queue("default", capability={GPU: "2"}), GPU), (quota({dra.QUOTA: "2"}), dra.QUOTA)],
     ids=["cap", "quota"],
 )
-def test_devices_count_against_limits(limit):
+def test_devices_count_against_limits(limit, name):
     core = Core(*cluster(n1="aaaa"), limit, job("x", replicas=2), job("y", at=1))
     assert list(core.grants(1)) == ["x"]
-    assert f"It needs 1 {GPU}" in core.why("y").message
+    assert f"It needs 1 {name}" in core.why("y").message
     core.delete(COMMON[1])  # A running job is charged for what it has, whatever its template says.
     core.add(job("z", "b"), gpus("n1", *"aaab"))
     assert core.grants(2) == {}

@@ -17,6 +17,7 @@ from scheduler.core import Scheduler
 from scheduler.core.model.claims import ALLOCATED_FOR, FINALIZER
 from scheduler.kube.client import KubeClient
 from scheduler.live.view import ClusterView
+from scheduler.protocol import Mode
 from tests.placement import dra
 from tests.support.batch import job, task
 from tests.support.waiting import wait_for
@@ -220,7 +221,7 @@ async def test_a_cluster_without_the_api_is_watched_as_before_and_refuses_claims
                 await asyncio.sleep(0.05)
             context = SimpleNamespace(kube=kube, view=view)
             with pytest.raises(InvalidJob, match=f"does not serve {dra.API}"):
-                await check_resource_claims(context, Job.model_validate(claiming("a")))
+                await check_resource_claims(context, Job.model_validate(claiming("a")), Mode.MUSTER)
         finally:
             watching.cancel()
             await asyncio.gather(watching, return_exceptions=True)

@@ -7,6 +7,7 @@ from contextlib import contextmanager
 import pytest
 
 from muster import Client
+from tests.placement import dra
 from tests.reliability.proxy import Hold, lose_reply
 from tests.reliability.stories import tell
 from tests.reliability.watcher import FOREVER
@@ -80,6 +81,23 @@ def test_a_job_that_fits_is_bound_with_one_write_of_its_record(rig, batch):
     created = next(call for call in reversed(rig.proxy.calls) if creates_admitted(call))
     # Events are named by their entries, so the workflow must not restate this one.
     assert status["timeline"][1]["time"] in str(created.body["metadata"]["annotations"])
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("faults", [{}, {"create PodGroup": lose_reply}], ids=["kept", "revoked"])
+def test_its_claims_are_allocated_before_any_pod_is_bound(rig, batch, faults):
+    published = [dra.device_class(), dra.gpus(rig.sandbox.nodes[0].name, *"aa")]
+    for each in (*published, dra.template("one", dra.request(), namespace=batch.namespace)):
+        rig.kube.create(each)
+    began = time.monotonic()
+    with admitted_at_once(rig, batch, faults, "claimed") as (story, _):
+        assert batch.result(story.name)["attempts"] == 1
+    done = [what.partition(" main")[0] for what in effects(rig, story, began)]
+    assert done[: done.index("bind pod")].count("allocate claim") >= 2
+    assert ("offer" in done) == bool(faults)
+    story.check(batch, rig.watcher)
+    for each in published:
+        rig.kube.delete(each["kind"], each["metadata"]["name"])
 
 
 def test_a_create_that_lands_after_its_room_has_gone_starts_nothing(rig, batch):

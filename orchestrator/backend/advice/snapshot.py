@@ -50,6 +50,7 @@ _FIELDS = {
     "ResourceClaimTemplate": ("spec.spec.devices.requests", "spec.spec.devices.constraints"),
     "ResourceClaim": (
         "metadata.finalizers",
+        "metadata.ownerReferences",
         "spec.devices.requests",
         "spec.devices.constraints",
         "status.allocation.devices.results",
@@ -111,6 +112,8 @@ def _object(obj: Json, now: float) -> Json | None:
     copy: Json = {"apiVersion": obj["apiVersion"], "kind": kind, "metadata": metadata}
     if kind == "Pod":
         copy["spec"] = reduce_template(obj)["spec"]
+        if obj["spec"].get("resourceClaims"):  # Its claims name it so.
+            _copy(obj, copy, ["metadata", "uid"])
     for path in _FIELDS.get(kind, _WHOLE_SPEC):
         _copy(obj, copy, path.split("."))
     if lists := _status_lists(kind, obj.get("status") or {}):

@@ -8,6 +8,7 @@ from muster.values.base import Json
 from scheduler.core.accounting import Charge, ResourceState
 from scheduler.core.cache.charges import charge_for, depends_on_nodes
 from scheduler.core.cache.excluded_nodes import ExcludedNodes
+from scheduler.core.cache.foreign_claims import ForeignClaims
 from scheduler.core.cache.foreign_pods import ForeignPods
 from scheduler.core.cache.pending import PendingJobs
 from scheduler.core.cache.projections import ProjectionCache
@@ -60,6 +61,7 @@ class SchedulerCache:
         self.base = ResourceState({}, self.cluster.base)
         """The same with only other schedulers' pods charged."""
         self.foreign = ForeignPods(self.cluster, (self.now, self.base))
+        self.foreign_claims = ForeignClaims()
         self.scopes: dict[str, set[QuotaScope]] = defaultdict(set)
         """By namespace, the scopes that its quota accounts have."""
         self.jobs: dict[str, Entry] = {}
@@ -98,6 +100,8 @@ class SchedulerCache:
         elif kind not in Policies.KINDS:
             if kind == "Node" and self.config.autoscaling:
                 self.scale_ups.note_node(obj, present=present)
+            elif kind == "ResourceClaim":
+                self._count_claims(obj, present)
             (self.cluster.apply if present else self.cluster.delete)(obj)
         elif self.policies.put(obj, present=present):
             self.unschedulable.note(CacheEvent.RULES_CHANGED)
@@ -109,7 +113,7 @@ class SchedulerCache:
     def refresh(self) -> None:
         """File and charge every job under the present policies and nodes, if those have changed."""
         if self._claims_version != self.cluster.claims_version:
-            self._claims_version = self.cluster.claims_version
+            self._claims_version, self._nodes_version = self.cluster.claims_version, -1
             for job in list(self._claiming.values()):
                 self.set_job(job.gang, job.standing)
         self.cluster.refresh()
@@ -167,8 +171,15 @@ class SchedulerCache:
             tasks.append((task.resized(resized[slot]), [place]))
         return charge_for(self.cluster, job, tasks, beside)
 
+    def _count_claims(self, obj: Json, present: bool) -> None:
+        eased = self.foreign_claims.put(obj, present=present)
+        if eased and self.policies.quotas.get(obj["metadata"].get("namespace") or "default"):
+            self.unschedulable.note(CacheEvent.RULES_CHANGED)
+
     def _put_pod(self, obj: Json, present: bool) -> None:
         old, new = self.foreign.put(obj, present=present)
+        if (obj.get("spec") or {}).get("resourceClaims"):
+            self._count_claims(obj, new is not None)
         if new:
             self.scopes[new.account.namespace].add(new.account.scope)
         pod = old or new

@@ -9,9 +9,11 @@ from scheduler.core.cache.cache import SchedulerCache
 from scheduler.core.jobs import Entry, Footprint, Want
 from scheduler.core.model.gang import GangTask
 from scheduler.core.model.node_affinity import Constraints, Toleration
-from scheduler.core.model.quotas import Quota, QuotaAccount
+from scheduler.core.model.quotas import DEVICES, Quota, QuotaAccount
 from scheduler.core.model.resources import (
     ANY_GPU,
+    CLAIMED_GPU,
+    DEVICE_CLASS,
     JOBS,
     PLUGIN_GPU,
     Amounts,
@@ -33,6 +35,8 @@ QUOTA = "QuotaExceeded"
 GUARANTEE = "GuaranteedToOthers"
 SHARE = "Share"
 """Not a reason to wait: it bounds what a job reclaims, and how far it grows before others."""
+
+_CLAIMED_GPUS = CLAIMED_GPU.removeprefix(DEVICE_CLASS) + DEVICES
 
 ShareOf = Callable[[Queue], Mapping[str, float]]
 
@@ -60,6 +64,8 @@ class Headroom(NamedTuple):
         amounts = cluster.cost(task.shape)
         if self.quota is None:
             return amounts
+        if task.shape.devices:
+            amounts = amounts | task.shape.devices.quota_use
         return amounts | dict(task.limits) if self.quota.covers(task.scope) else {}
 
 
@@ -84,12 +90,26 @@ def headrooms(
         yield from _of_accounts(cache, job, state, share_of)
     quotas = {} if job.standing.pods_exist else cache.policies.quotas.get(namespace, {})
     for quota in quotas.values():
-        scopes = [scope for scope in cache.scopes[namespace] if quota.covers(scope)]
-        used = with_any_gpu(total(state.of(QuotaAccount(namespace, scope)) for scope in scopes))
-        hard = as_limit(quota.hard)
-        yield Headroom(QUOTA, f"{namespace}/{quota.name}", hard, _left(hard, used), quota=quota)
+        yield from _of_quota(cache, job, quota, state)
     if tree.guaranteed:
         yield from _beside_guarantees(cache, job, lineage, state)
+
+
+def _of_quota(
+    cache: SchedulerCache, job: Entry, quota: Quota, state: ResourceState
+) -> Iterator[Headroom]:
+    namespace = job.gang.namespace
+    scopes = [scope for scope in cache.scopes[namespace] if quota.covers(scope)]
+    parts = (state.of(QuotaAccount(namespace, scope)) for scope in scopes)
+    used = with_any_gpu(total([*parts, cache.foreign_claims.used(namespace)]))
+    hard = quota.hard if _CLAIMED_GPUS in quota.hard else as_limit(quota.hard)
+    limit = Headroom(QUOTA, f"{namespace}/{quota.name}", hard, _left(hard, used), quota=quota)
+    tasks = job.gang.tasks
+    if ANY_GPU in hard and job.gang.has_claims and all(quota.covers(t.scope) for t in tasks):
+        # How many GPUs its claims take may show only in its places.
+        left = {ANY_GPU: limit.left.pop(ANY_GPU)}
+        yield from applied(cache, job, limit._replace(left=left, part=ANY_GPU))
+    yield limit
 
 
 def applied(

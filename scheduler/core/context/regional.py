@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 from scheduler.core.cache.charges import kept, within
 from scheduler.core.context.limits import Headroom, region_of
 from scheduler.core.jobs import Entry, want_of
-from scheduler.core.model.resources import ANY_GPU, Amounts, plus
+from scheduler.core.model.resources import ANY_GPU, CLAIMED_GPU, DEVICE_CLASS, Amounts, plus
 from scheduler.core.placement import Cluster, NodeCapacity, Placement, PlacementRequest
 
 
@@ -93,6 +93,7 @@ def _pods(
             if cluster.regions.includes(region, place.node)
         ]
     allowed: dict[str, Amounts] = {}
+    cut: str | None = None
     for _, _, task, place in sorted(pods, key=lambda pod: pod[:2]):
         cost = kept(cluster, [(task, [place])], ())
         if not _beyond(cost, left):
@@ -101,6 +102,18 @@ def _pods(
                 cluster.amounts(task.shape, [place]) if place.devices else {}
             )
             allowed[place.node] = plus(allowed.get(place.node, {}), own)
+        elif place.devices:
+            cut = cut or place.node
+    if cut is None:
+        yield cluster.regions.confined(capacity, region, limit.left, allowed)
+        return
+    # Pods with claims may do with other devices, or with fewer of these, in the same region.
+    rest = {name: max(0, n) for name, n in left.items() if name.startswith(DEVICE_CLASS)}
+    if ANY_GPU in left:
+        rest[CLAIMED_GPU] = max(0, left[ANY_GPU]) // 1000
+    exceeded = excess(cluster, job, limit, found)
+    with_rest = allowed | {cut: plus(allowed.get(cut, {}), rest)}
+    yield cluster.regions.confined(capacity, region, exceeded, with_rest)
     yield cluster.regions.confined(capacity, region, limit.left, allowed)
 
 

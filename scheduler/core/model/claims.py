@@ -10,7 +10,8 @@ import orjson
 
 from muster.values.base import Json
 from scheduler.core.model.plan import DeviceUse
-from scheduler.core.model.resources import DEVICE_CLASS, Amounts, with_any_gpu
+from scheduler.core.model.quotas import CLAIMS, DEVICES
+from scheduler.core.model.resources import DEVICE_CLASS, Amounts, total, with_any_gpu
 
 ASSIGNED_DEVICES = "muster.sh/assigned-devices"
 """On a pod, so that its devices stay charged for as long as it lives."""
@@ -18,6 +19,8 @@ ALLOCATED_FOR = "muster.sh/allocated-for"
 """On a ResourceClaim that Muster has allocated: `<job>/<start of the grant>`."""
 FINALIZER = "resource.kubernetes.io/delete-protection"
 """With it, Kubernetes frees a claim's devices once its last pod has ended."""
+MOST_CONSUMERS = 256
+"""Pods for which Kubernetes lets one claim be reserved."""
 _MOST_DEVICES = 32
 """That the status of one claim can list."""
 
@@ -51,6 +54,8 @@ class Alternative(NamedTuple):
     device_class: str
     amount: int
     selectors: tuple[str, ...]
+    also: tuple[str, ...] = ()
+    """The other classes that select some of this class's devices, and would count them too."""
 
 
 class MatchAttribute(NamedTuple):
@@ -70,6 +75,10 @@ class ClaimSpec(NamedTuple):
     constraints: tuple[MatchAttribute, ...] = ()
     unsupported: str | None = None
     """The first field that Muster cannot honour."""
+
+    @property
+    def quota_use(self) -> Amounts:
+        return _quota_use([(a.device_class, a.amount) for a in each] for each in self.requests)
 
 
 @dataclass(frozen=True)
@@ -105,9 +114,16 @@ class DeviceNeed:
         for _, request in self._requests():
             largest = Counter[str]()
             for each in request:
-                largest |= Counter({resource_of(each.device_class): each.amount})
+                classes = map(resource_of, (each.device_class, *each.also))
+                largest |= Counter(dict.fromkeys(classes, each.amount))
             amounts += largest
         return dict(amounts)
+
+    @cached_property
+    def quota_use(self) -> Amounts:
+        """What each pod adds to a ResourceQuota. A shared claim was counted when it was made."""
+        pairs = zip(self.refs, self.specs, strict=False)
+        return total(spec.quota_use for ref, spec in pairs if not ref.shared)
 
     @cached_property
     def uncertain(self) -> frozenset[str]:
@@ -183,6 +199,37 @@ def read_claim_spec(obj: Json) -> ClaimSpec:
         for each in devices.get("constraints") or ()
     )
     return ClaimSpec(requests, constraints)
+
+
+def quota_use_of(claim: Json) -> Amounts:
+    """Of any ResourceClaim, also one that Muster would not allocate."""
+    return _quota_use(
+        [
+            (each["deviceClassName"], _MOST_DEVICES if _wants_all(each) else each.get("count") or 1)
+            for _, each in _alternatives(request)
+        ]
+        for request in _requests_of(claim)
+    )
+
+
+def wants_admin_access(obj: Json) -> bool:
+    return any(each.get("adminAccess") for r in _requests_of(obj) for _, each in _alternatives(r))
+
+
+def _requests_of(obj: Json) -> list[Json]:
+    return (claim_spec_in(obj).get("devices") or {}).get("requests") or []
+
+
+def _wants_all(request: Json) -> bool:
+    return request.get("allocationMode") == "All"
+
+
+def _quota_use(requests: Iterable[list[tuple[str, int]]]) -> Amounts:
+    """As Kubernetes counts: of each request, the largest alternative of every class."""
+    amounts = Counter({CLAIMS: 1})
+    for request in requests:
+        amounts.update({name + DEVICES: int(amount) for name, amount in sorted(request)})
+    return dict(amounts)
 
 
 def read_selectors(holder: Json) -> tuple[str, ...]:

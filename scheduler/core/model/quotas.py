@@ -4,11 +4,13 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from muster.values.base import Json
-from scheduler.core.model.resources import DEVICE_CLASS, Amounts, parse_amount
+from scheduler.core.model.resources import Amounts, parse_amount
 from scheduler.core.model.selectors import Requirement, Selector, matches
 
 _PLAIN = ("cpu", "memory", "ephemeral-storage", "pods")
-_DEVICES = ".deviceclass.resource.k8s.io/devices"
+CLAIMS = "count/resourceclaims.resource.k8s.io"
+DEVICES = ".deviceclass.resource.k8s.io/devices"
+"""After a class's name, the devices that claims ask of it, whatever they get."""
 
 
 class QuotaScope(NamedTuple):
@@ -52,7 +54,7 @@ class Quota:
 
     name: str
     hard: Amounts
-    """Only what pods use: requests under the resource's own name, and `limits.<resource>`."""
+    """Only what pods use: requests under the resource's own name, and the rest under the key."""
     scopes: Selector
 
     def covers(self, scope: QuotaScope) -> bool:
@@ -71,15 +73,19 @@ def read_quota(obj: Json) -> Quota:
         Requirement(item["scopeName"], item["operator"], tuple(item.get("values") or ()))
         for item in (spec.get("scopeSelector") or {}).get("matchExpressions") or ()
     ]
+    if scopes:  # No claim is in any scope.
+        hard = {name: n for name, n in hard.items() if not _is_of_claims(name)}
     return Quota(obj["metadata"]["name"], hard, tuple(scopes))
+
+
+def _is_of_claims(key: str) -> bool:
+    return key == CLAIMS or key.endswith(DEVICES)
 
 
 def _resource(key: str) -> str | None:
     if key == "count/pods":
         return "pods"
-    if key.endswith(_DEVICES):
-        return DEVICE_CLASS + key.removesuffix(_DEVICES)
-    if key in _PLAIN or key.startswith(("hugepages-", "limits.")):
+    if key in _PLAIN or _is_of_claims(key) or key.startswith(("hugepages-", "limits.")):
         return key
     if key.startswith("requests.") and key != "requests.storage":
         return key.removeprefix("requests.")

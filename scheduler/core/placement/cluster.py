@@ -264,9 +264,13 @@ class Cluster:
                 self._part(shape, self._table.get(at.node), at.gpus) for at in places
             )
         if shape.devices:
-            uses = {use for place in places for use in place.devices}
+            uses = {use: place.node for place in places for use in place.devices}
             amounts = {name: n for name, n in amounts.items() if not name.startswith(DEVICE_CLASS)}
-            amounts |= Counter(resource_of(use.device_class) for use in uses)
+            amounts |= Counter(
+                resource_of(name)
+                for use, node in uses.items()
+                for name in self._catalog.classes_of(use, self._table.get(node))
+            )
         return amounts
 
     def cost(self, shape: PodShape) -> Amounts:

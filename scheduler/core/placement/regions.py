@@ -212,7 +212,9 @@ class Regions:
                     for place in pod_set.places:
                         node = self._table.get(place.node)
                         if node and inventory.claims.objection(need, node, place, capacity):
-                            names.update(DEVICE_CLASS + use.device_class for use in place.devices)
+                            classes = inventory.claims.catalog.classes_of
+                            taken = (n for use in place.devices for n in classes(use, node))
+                            names.update(DEVICE_CLASS + name for name in taken)
         return names
 
     def _free(self, resource: str, capacity: NodeCapacity) -> Ints:

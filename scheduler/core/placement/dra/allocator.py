@@ -189,12 +189,12 @@ class DeviceAllocator:
         devices = self.catalog.on(node)
         free = devices.usable & ~self._taken(devices, capacities)
         budget: Budget = ()
-        if need.has_alternatives and not need.shared:
+        for name in () if need.shared else sorted(need.uncertain & need.most.keys()):
             # A cap is applied by lowering a class's column, which must steer the choice too.
-            budget = tuple(
-                (name, min(each.column(name).item(row) for each in capacities))
-                for name in need.most
-            )
+            members = free & self.catalog.members(devices, name.removeprefix(DEVICE_CLASS))
+            left = min(each.column(name).item(row) for each in capacities)
+            if left < members.bit_count():
+                budget += ((members, left),)
         most = min(most, max(1, free.bit_count()))
         return solve(devices.problem(need), free, most, frozenset(settled), budget)
 

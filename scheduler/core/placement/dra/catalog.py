@@ -2,22 +2,27 @@
 
 from collections.abc import Container
 from dataclasses import replace
+from functools import cache
+from importlib.util import find_spec
+from itertools import permutations
 from typing import NamedTuple
 
 from muster.values.base import Json
 from scheduler.core.model import claims
-from scheduler.core.model.claims import ClaimRef, ClaimSpec, DeviceNeed
+from scheduler.core.model.claims import Alternative, ClaimRef, ClaimSpec, DeviceNeed
 from scheduler.core.model.gang import Gang
 from scheduler.core.model.node import Node
 from scheduler.core.model.node_affinity import NodeTerms, read_node_terms
 from scheduler.core.model.plan import DeviceUse
 from scheduler.core.model.pod_shape import PodShape
 from scheduler.core.model.resources import DEVICE_CLASS, Amounts
+from scheduler.core.placement.dra.cost import MOST_STEPS, steps_of
 from scheduler.core.placement.dra.node_devices import NodeDevices
 from scheduler.core.placement.dra.slices import Slices
 
 _MOST_RESOLVED = 4096
 _NO_DEVICES = NodeDevices(())
+NEEDS_EXTRA = "needs `pip install muster-scheduler[dra]` where Muster runs"
 
 
 class AllocatedClaim(NamedTuple):
@@ -57,6 +62,8 @@ class DeviceCatalog:
         self._nodes: dict[str | None, tuple[dict[str, str], NodeDevices]] = {}
         self._resolved: dict[PodShape, PodShape] = {}
         self._asked: set[tuple[str, bool]] = set()
+        self._overlaps: set[tuple[str, str]] = set()
+        """The pairs of classes that have been seen to select one device."""
 
     def put(self, obj: Json, *, present: bool) -> set[str]:
         """Store or drop an object. Returns the nodes whose `amounts` may have changed."""
@@ -68,6 +75,7 @@ class DeviceCatalog:
             if self.classes.get(metadata["name"]) == selectors:
                 return set()
             self.classes.pop(metadata["name"], None)
+            self._overlaps.clear()
             self._reinterpret()
             if selectors is not None:
                 self.classes[metadata["name"]] = selectors
@@ -124,14 +132,32 @@ class DeviceCatalog:
 
     def members(self, devices: NodeDevices, device_class: str) -> int:
         """The node's own devices that are of the class."""
+        if device_class not in self.classes:
+            return 0
         return devices.selected(self.classes[device_class])[0] & devices.usable & devices.local
 
     def amounts(self, node: Node) -> Amounts:
         """How many devices of each class the node has of its own."""
-        if node.name not in self.slices.local:
+        if node.name not in self.slices.local or not has_cel():
             return {}
+        self._note_overlaps(self.on(node))
         counts = {name: self.members(self.on(node), name).bit_count() for name in self.classes}
         return {claims.resource_of(name): count for name, count in counts.items() if count}
+
+    def classes_of(self, use: DeviceUse, node: Node | None) -> set[str]:
+        """A device counts in every class that selects it, or a cap could be passed by another."""
+        devices = self.on(node) if node and has_cel() else _NO_DEVICES
+        bit = devices.bit(use.pool, use.device)
+        others = (name for name, each in self.classes.items() if devices.selected(each)[0] & bit)
+        return {use.device_class, *others}
+
+    def _note_overlaps(self, devices: NodeDevices) -> None:
+        masks = [(name, devices.selected(each)[0]) for name, each in self.classes.items()]
+        present = [(name, mask) for name, mask in masks if mask]
+        pairs = {(a, b) for (a, one), (b, other) in permutations(present, 2) if one & other}
+        if not pairs <= self._overlaps:
+            self._overlaps |= pairs
+            self._reinterpret()
 
     def _put_slice(self, obj: Json, present: bool) -> set[str]:
         changed = self.slices.put(obj, present=present)
@@ -150,6 +176,11 @@ class DeviceCatalog:
         self.version += 1
 
     def _need(self, refs: tuple[ClaimRef, ...]) -> DeviceNeed:
+        if not has_cel():
+            return DeviceNeed(refs, fault=f"{refs[0].title} {NEEDS_EXTRA}")
+        if None not in self._nodes:
+            self._nodes[None] = {}, NodeDevices(self.slices.of(None))
+        self._note_overlaps(self._nodes[None][1])
         self._asked.update((ref.key, ref.shared) for ref in refs)
         specs = []
         for ref in refs:
@@ -161,16 +192,21 @@ class DeviceCatalog:
             for each in (each for request in spec.requests for each in request):
                 if each.device_class not in self.classes:
                     return DeviceNeed(refs, fault=f"DeviceClass {each.device_class} does not exist")
-            requests = tuple(
-                tuple(a._replace(selectors=self.classes[a.device_class] + a.selectors) for a in r)
-                for r in spec.requests
-            )
-            specs.append(spec._replace(requests=requests))
-        if None not in self._nodes:
-            self._nodes[None] = {}, NodeDevices(self.slices.of(None))
+            specs.append(spec)
+        if refusal := _too_costly(specs):
+            return DeviceNeed(refs, fault=f"its pod, over all its claims, {refusal}")
+        specs = [
+            spec._replace(requests=tuple(tuple(map(self._in_class, r)) for r in spec.requests))
+            for spec in specs
+        ]
         asked = (each for spec in specs for request in spec.requests for each in request)
         remote = any(self._nodes[None][1].selected(each.selectors)[0] for each in asked)
         return DeviceNeed(refs, tuple(specs), None, remote)
+
+    def _in_class(self, asked: Alternative) -> Alternative:
+        name = asked.device_class
+        also = tuple(sorted(other for one, other in self._overlaps if one == name))
+        return asked._replace(selectors=self.classes[name] + asked.selectors, also=also)
 
     def _put_allocation(self, key: str, new: AllocatedClaim | None) -> None:
         old = self._allocated.pop(key, None)
@@ -203,10 +239,27 @@ class DeviceCatalog:
                 self.taken.setdefault(use.pool, {}).setdefault(use.device, set()).add(key)
 
 
+@cache
+def has_cel() -> bool:
+    """Whether the extra is installed. Hardly any DeviceClass is without a selector."""
+    return all(map(find_spec, ("cel_expr_python", "semver")))
+
+
+def _too_costly(specs: list[ClaimSpec]) -> str | None:
+    if steps_of(specs) <= MOST_STEPS:
+        return None
+    return (
+        f"has selectors that could take over {MOST_STEPS:,} steps for each device; "
+        "use fewer selectors, nested loops or regular expressions"
+    )
+
+
 def refusal_of(spec: ClaimSpec) -> str | None:
     """Why Muster can never allocate such a claim, worded to follow its name."""
     if spec.unsupported:
         return f"has {spec.unsupported}, which Muster does not support"
+    if refusal := _too_costly([spec]) if has_cel() else NEEDS_EXTRA:
+        return refusal
     for each in (each for request in spec.requests for each in request if each.selectors):
         from scheduler.core.placement.dra.selectors import SelectorError, check
 

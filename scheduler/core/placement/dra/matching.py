@@ -10,13 +10,13 @@ from functools import lru_cache
 from itertools import pairwise, product
 from typing import NamedTuple
 
-from scheduler.core.model.claims import Alternative, resource_of
+from scheduler.core.model.claims import Alternative
 
 _MOST_STEPS = 2000
 """For one pod. A claim that needs more is taken not to fit, so that it cannot stall the pass."""
 
-Budget = tuple[tuple[str, int], ...]
-"""How many devices of a class the pods may take in all. Other classes are unlimited."""
+Budget = tuple[tuple[int, int], ...]
+"""Sets of devices, and how many of each set the pods may take in all."""
 
 
 class Option(NamedTuple):
@@ -57,7 +57,7 @@ def solve(
     """Devices for up to `most` pods. The claims in `done` have theirs already."""
     first = [each for each in problem.requests if each[0].claim not in done]
     own = [each for each in first if each[0].claim not in problem.shared]
-    state, ends = _Matching(free, dict(budget)), [0]
+    state, ends = _Matching(free, budget), [0]
     while len(ends) <= (most if own else 1):
         search = _Search(problem.groups, own if len(ends) > 1 else first)
         if (grown := search.extend(state, 0, {})) is None:
@@ -75,7 +75,7 @@ def solve(
 @dataclass(slots=True)
 class _Matching:
     free: int
-    budget: dict[str, int]
+    budget: Budget
     units: list[tuple[Option, int]] = field(default_factory=list)
     """One for each device that is wanted, with those that would do."""
     owners: dict[int, int] = field(default_factory=dict)
@@ -85,14 +85,15 @@ class _Matching:
 
     def plus(self, option: Option, devices: int) -> "_Matching | None":
         devices &= self.free
-        amount, resource = option.alternative.amount, resource_of(option.alternative.device_class)
-        if min(devices.bit_count(), self.budget.get(resource, amount)) < amount:
+        if devices.bit_count() < option.alternative.amount:
             return None
-        budget = {name: n - amount * (name == resource) for name, n in self.budget.items()}
-        grown = _Matching(self.free, budget, [*self.units], dict(self.owners), self.taken)
-        for _ in range(amount):
+        grown = _Matching(self.free, self.budget, [*self.units], dict(self.owners), self.taken)
+        for _ in range(option.alternative.amount):
             grown.units.append((option, devices))
             grown._seen = 0
+            for members, most in self.budget:
+                if (grown.taken & members).bit_count() >= most:
+                    grown._seen |= members & ~grown.taken
             if not grown._augment(len(grown.units) - 1):
                 return None
         return grown
