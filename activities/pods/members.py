@@ -62,7 +62,6 @@ def member_pod(
     run_limit_at: float | None = None,
 ) -> Json:
     pod = rendered_pod(job, launch, attempt, record.mode, agent, run_limit_at)
-    allow_time_to_save(pod)
     metadata, spec = pod["metadata"], pod["spec"]
     metadata["ownerReferences"] = [record.owner_reference()]
     queue = record.raw["spec"]["queue"]
@@ -89,6 +88,7 @@ def member_pod(
         spec.pop("nodeName", None)
     elif not spec.get("nodeName"):
         spec["schedulingGates"] = [*spec.get("schedulingGates", ()), {"name": GATE}]
+    allow_time_to_save(pod)
     return pod
 
 

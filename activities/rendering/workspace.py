@@ -13,6 +13,7 @@ from importlib.resources import files
 from pathlib import Path
 
 from activities.rendering.supervisor import filled
+from muster.files.agent import POST_START, PRE_STOP
 from muster.files.listing import is_inner_path
 from muster.manifests.checks.artifacts import file_layout
 from muster.manifests.checks.plugins import script_options
@@ -22,6 +23,7 @@ from muster.models.wire import API_ROOT
 from muster.values.base import Json
 from muster.values.quantity import parse_quantity
 from muster.values.scalars import literal
+from scheduler.health.silence import SILENCE_LIMIT
 
 GRACE = "muster.sh/grace"
 """The job's own grace period, on a pod whose spec has a longer one."""
@@ -89,8 +91,11 @@ def add_workspace(pod: Json, job: Job, index: int, agent: FileAgent, saves: bool
     if saves and kept:
         # Kubernetes stops a sidecar after the other containers, and ignores how it exits.
         keeper = _container(KEEPER, _command("keep", *kept), spec, job, agent)
-        hook = {"preStop": {"exec": {"command": _command("stop")}}}
-        added.append(keeper | {"restartPolicy": "Always", "lifecycle": hook})
+        hooks = {
+            name: {"exec": {"command": ["python3", "-I", "-S", "-c", code, _STATE]}}
+            for name, code in (("postStart", POST_START), ("preStop", PRE_STOP))
+        }
+        added.append(keeper | {"restartPolicy": "Always", "lifecycle": hooks})
     spec["initContainers"] = [*added, *spec.get("initContainers", ())]
     if spec.get("hostNetwork"):
         spec.setdefault("dnsPolicy", "ClusterFirstWithHostNet")
@@ -101,12 +106,12 @@ def allow_time_to_save(pod: Json) -> None:
     """When the job's containers end by themselves, the pod's grace period is all the sidecar has.
 
     So the pod gets a longer one, and Muster uses the job's own when it deletes the pod. Not where
-    the kubelet keeps the run limit, since a program could then outstay it.
+    the kubelet ends it at a run limit or a silence limit, since a program could then outstay that.
     """
     spec, annotations = pod["spec"], pod["metadata"]["annotations"]
     annotations.pop(GRACE, None)
     saves = any(each["name"] == KEEPER for each in spec.get("initContainers", ()))
-    if saves and "activeDeadlineSeconds" not in spec:
+    if saves and "activeDeadlineSeconds" not in spec and SILENCE_LIMIT not in annotations:
         grace = spec.get("terminationGracePeriodSeconds", 30)
         annotations[GRACE] = str(grace)
         spec["terminationGracePeriodSeconds"] = max(grace, _SAVE_SECONDS)

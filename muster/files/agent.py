@@ -1,4 +1,4 @@
-"""What runs beside a job's containers: `fetch` before them, `keep` with them, and `stop`."""
+"""What runs beside a job's containers: `fetch` before them, and `keep` with them."""
 
 import http.client
 import json
@@ -25,16 +25,25 @@ _QUIET_SECONDS = 1.0
 """A file that was written more recently than this may be half done."""
 _OWN, _INHERITED, _READY, _STOPPING = "own", "inherited", "ready", "stopping"
 
+# The keeper's hooks, each given the state folder. They import next to nothing, to be quick.
+POST_START = f"""\
+import os, sys, time
+for _ in range(2400):
+    if os.path.exists(sys.argv[1] + "/{_READY}"): break
+    time.sleep(0.05)
+"""
+"""Holds the job's containers back until a save could begin at once."""
+PRE_STOP = f"import sys; open(sys.argv[1] + '/{_STOPPING}', 'w')"
+"""A sidecar gets SIGTERM last, perhaps with two seconds left. This runs as the stop begins."""
+
 
 def main() -> None:
     command, root, state, *patterns = sys.argv[1:]
     try:
         if command == "fetch":
             fetch(_Server(), Path(root).resolve(), Path(state))
-        elif command == "keep":
-            _Keeper(Path(root).resolve(), Path(state), patterns).run()
         else:
-            stop(Path(state))
+            _Keeper(Path(root).resolve(), Path(state), patterns).run()
     except (MusterError, OSError) as error:
         sys.exit(f"muster: cannot {command} the job's files: {error}")
 
@@ -65,24 +74,12 @@ def fetch(server: "_Server", root: Path, state: Path) -> None:
     (state / _INHERITED).write_text(json.dumps(inherited))
 
 
-def stop(state: Path) -> None:
-    """The kubelet runs this as a pod begins to stop, and sends `keep` its SIGTERM only afterwards.
-
-    So `keep` can use the whole grace period, and is never signalled before it has a handler.
-    """
-    (state / _STOPPING).touch()
-    deadline = time.monotonic() + 30
-    while not (state / _READY).exists() and time.monotonic() < deadline:
-        time.sleep(0.05)
-
-
 class _Keeper:
     """Saves the artifacts every minute, often while the pod stops, and last after its end."""
 
     def __init__(self, root: Path, state: Path, patterns: list[str]) -> None:
         self._ended = False
         signal.signal(signal.SIGTERM, self._end)
-        (state / _READY).touch()
         self._root, self._state, self._patterns = root, state, patterns
         self._server = _Server()
         self._kept = {entry.path: entry for entry in decode((state / _OWN).read_bytes())}
@@ -92,6 +89,7 @@ class _Keeper:
         self._said: set[str] = set()
 
     def run(self) -> None:
+        (self._state / _READY).touch()
         tried_at = time.monotonic()
         while not self._ended:
             time.sleep(_TICK_SECONDS)

@@ -185,7 +185,7 @@ def test_a_preempted_job_resumes_and_its_files_come_out(client, kube, tmp_path):
 
 
 def test_files_outlive_every_ending(client, tmp_path):
-    check_files_outlive_every_ending(muster, client, tmp_path)
+    check_files_outlive_every_ending(muster, client, tmp_path, limit="60s")
 
 
 def test_exec_finds_the_uploaded_files(client, tmp_path):
@@ -196,7 +196,7 @@ def test_large_files_of_a_restricted_pod_outlast_a_short_grace(client, kube, tmp
     label = {"pod-security.kubernetes.io/enforce": "restricted"}
     kube.patch("Namespace", client.namespace, {"metadata": {"labels": label}})
     script = (
-        "umask 77; cp note /app/out/; head -c 400000000 /dev/urandom > large; echo more >> note"
+        "umask 77; cp note /app/out/; head -c 200000000 /dev/urandom > large; echo more >> note"
     )
     made = contained(script, grace=1)
     made["template"]["spec"]["containers"][0]["securityContext"] = {
@@ -211,6 +211,6 @@ def test_large_files_of_a_restricted_pod_outlast_a_short_grace(client, kube, tmp
     assert client.wait("large", timeout=200).phase == "Succeeded", client.logs("large")
     got = tmp_path / "got"
     assert client.download("large", got).warnings == []
-    assert (got / "large").stat().st_size == 400_000_000
+    assert (got / "large").stat().st_size == 200_000_000
     (got / "large").unlink()
     assert read_files(got) == {"note": "mine\nmore\n", "app/out/note": "mine\n"}

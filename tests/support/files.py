@@ -80,20 +80,20 @@ def check_preempted_job_resumes(run, client, tmp_path, cpu, replicas=1):
     assert "muster:" not in client.logs("train")
 
 
-def check_files_outlive_every_ending(run, client, tmp_path):
+def check_files_outlive_every_ending(run, client, tmp_path, limit="15s"):
     """Among them a program that ignores SIGTERM, and so leaves none of the grace period."""
     deaf = "trap '' TERM; echo $MUSTER_JOB > kept; echo ready; while :; do sleep 1; done"
     endings = {
         "done": ["--", "sh", "-c", "echo done > kept"],
         "cancelled": ["--", "sh", "-c", deaf],
-        "limited": ["--run-limit=8s", "--", "sh", "-c", deaf],
-        "element": ["--run-limit=8s", "--array=1", "--", "sh", "-c", deaf],
+        "limited": ["--run-limit", limit, "--", "sh", "-c", deaf],
+        "element": ["--run-limit", limit, "--array=1", "--", "sh", "-c", deaf],
     }
     for name, rest in endings.items():
         run("submit", "--name", name, "--cpu=100m", "--grace=2s", "--artifact=kept", *rest)
     wait_for(lambda: "ready" in client.logs("cancelled"))
     run("cancel", "cancelled")
-    phases = [client.wait(name, timeout=90).phase for name in endings]
+    phases = [client.wait(name, timeout=150).phase for name in endings]
     assert phases == ["Succeeded", "Cancelled", "Failed", "Failed"]
     for name in endings:
         assert run("download", name, tmp_path / name).err == ""

@@ -111,9 +111,8 @@ class Container:
     def halt(self, kill_at: float) -> None:
         """No more restarts, and SIGKILL at `kill_at` on the loop's clock, or earlier if set."""
         self._halted.set()
-        command = self.spec.get("lifecycle", {}).get("preStop", {}).get("exec", {}).get("command")
-        if command and self._process and not self._hook:
-            self._hook = asyncio.create_task(self._run_hook(command))
+        if self._command_of("preStop") and self._process and not self._hook:
+            self._hook = asyncio.create_task(self._run_hook("preStop"))
         if self._kill_timer is None or kill_at < self._kill_timer.when():
             if self._kill_timer:
                 self._kill_timer.cancel()
@@ -142,10 +141,18 @@ class Container:
             message = "The container could not be located when the pod was terminated"
             self._end(137, "ContainerStatusUnknown", message)
 
-    async def _run_hook(self, command: list[str]) -> None:
+    async def _start_up(self) -> None:
+        if self._command_of("postStart"):
+            await self._run_hook("postStart")
+        self.settled.set()
+
+    def _command_of(self, hook: str) -> list[str]:
+        return list(self.spec.get("lifecycle", {}).get(hook, {}).get("exec", {}).get("command", ()))
+
+    async def _run_hook(self, name: str) -> None:
         assert self.invocation and self._registry
-        hook = replace(self.invocation, command=self.invocation.translate(command))
-        log = Log(self._home / f"{self.name}.hook.log")
+        hook = replace(self.invocation, command=self.invocation.translate(self._command_of(name)))
+        log = Log(self._home / f"{self.name}.{name}.log")
         log.open()
         with suppress(OSError, ValueError), closing(log):
             await (await Process.start(hook, log, self._registry)).wait()
@@ -183,10 +190,12 @@ class Container:
             # The order to stop came while it was starting.
             self._process.send(signal.SIGKILL)
         self._set_state({"running": {"startedAt": timestamp()}})
-        self.settled.set()
+        starting = asyncio.create_task(self._start_up())
         try:
             code = await self._process.wait()
         finally:
+            starting.cancel()
+            self.settled.set()
             self._process = None
             self._log.close()
             self.exited.set()

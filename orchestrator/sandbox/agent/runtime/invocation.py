@@ -99,9 +99,8 @@ def warnings(pod: Json) -> dict[str, str]:
 
 
 def _has_other_hooks(container: Json) -> bool:
-    """Only a preStop command is run."""
-    hooks = container.get("lifecycle", {}).items()
-    return any(name != "preStop" or "exec" not in hook for name, hook in hooks)
+    """Only commands are run."""
+    return any("exec" not in hook for hook in container.get("lifecycle", {}).values())
 
 
 async def _mounted_places(
