@@ -57,6 +57,9 @@ class _Base:
     def _content(self, response: httpx.Response) -> bytes:
         if not response.is_success:
             raise self._connection.error(response)
+        # A response and its stream refer to each other, which would keep both bodies in memory
+        # until the collector next runs.
+        response.stream = httpx.ByteStream(b"")
         return response.content
 
 

@@ -1,14 +1,19 @@
 """What is taken from a folder, and what may be written into one."""
 
+import gc
 import gzip
 import json
 import os
 import shutil
 import subprocess
+import weakref
 
+import httpx
 import pytest
 
+from muster import Client
 from muster.client.files import _Ignores
+from muster.client.operations import HttpRequest
 from muster.errors import InvalidJob
 from muster.files.folder import walk, write
 from muster.files.listing import FILE, LINK, FileEntry, decode, encode
@@ -122,3 +127,20 @@ def test_a_job_that_only_writes_keeps_its_working_directory():
 def test_an_artifact_that_cannot_be_kept_is_refused(path):
     with pytest.raises(InvalidJob, match="artifacts"):
         layout(artifacts=[path], volumes=[{"mountPath": "/data", "volumeClaimName": "data"}])
+
+
+def test_a_reply_is_freed_without_the_collector():
+    replies = []
+
+    def answer(request):
+        replies.append(weakref.ref(reply := httpx.Response(200, content=b"piece")))
+        return reply
+
+    gc.disable()
+    try:
+        with Client("http://localhost", "token") as client:
+            client._http._transport = httpx.MockTransport(answer)
+            assert client._send(HttpRequest("POST", "/", body=b"piece")) == b"piece"
+            assert replies[0]() is None
+    finally:
+        gc.enable()
