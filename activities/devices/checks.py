@@ -22,7 +22,7 @@ async def check_resource_claims(context: Context, job: Job, mode: Mode) -> None:
             if mode is Mode.MUSTER and not has_cel():
                 raise InvalidJob(f"{ref.title} {NEEDS_EXTRA}", field=field)
             sharers[ref.key] += task.replicas if ref.shared and not job.sweep else 0
-            if sharers[ref.key] > claims.MOST_CONSUMERS:
+            if mode is Mode.MUSTER and sharers[ref.key] > claims.MOST_CONSUMERS:
                 most = f"Kubernetes lets at most {claims.MOST_CONSUMERS} pods share"
                 raise InvalidJob(f"{most} {ref.title}", field=field)
             kind = kinds.RESOURCE_CLAIM if ref.shared else kinds.CLAIM_TEMPLATE
@@ -32,6 +32,8 @@ async def check_resource_claims(context: Context, job: Job, mode: Mode) -> None:
                 # A server that is starting says 404 too, but then the watch has listed before.
                 if error.code != 404 or context.view.watches[kind].version:
                     raise
+                if mode is not Mode.MUSTER:
+                    return  # Another scheduler may serve an older version.
                 raise InvalidJob(
                     f"this cluster does not serve {kind.api_version}", field=field
                 ) from error

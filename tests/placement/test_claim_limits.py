@@ -141,13 +141,21 @@ DOUBLING = "".join(f"cel.bind(s{n + 1}, s{n} + s{n}, " for n in range(20))
         [f"cel.bind(s0, device.driver, {DOUBLING}s20 != ''{')' * 21}"],
         ["device.driver" + ".replace('', device.driver)" * 5 + " != ''"],
         [f"{OWN}.numa != {n}" for n in range(1, 33)],
+        ["device.driver.matches('.{' + string(999) + '}')"],
+        [r"device.driver.matches(r'\pL{20}')"],
     ],
-    ids=["loops", "patterns", "doubling", "replacing", "many"],
+    ids=["loops", "patterns", "doubling", "replacing", "many", "computed", "unicode"],
 )
 def test_a_selector_that_would_stall_the_pass_is_not_run(selectors):
     costly = template("t", request(cel=selectors))
     core = Core(*cluster(n1="aa"), costly, job("x", "t"), job("y"))
     assert list(core.grants()) == ["y"] and "steps for each device" in core.why("x").message
+
+
+@pytest.mark.parametrize("broken", ["'" + "\\" * 200, "x.matches(", "))(", "b''.sign() == 0"])
+def test_a_broken_selector_stops_only_its_own_job(broken):
+    core = Core(*cluster(n1="aa"), template("t", request(cel=[broken])), job("x", "t"), job("y"))
+    assert list(core.grants()) == ["y"] and "selector" in core.why("x").message
 
 
 def test_the_limit_on_selectors_is_for_the_whole_pod():

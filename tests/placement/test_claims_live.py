@@ -222,6 +222,7 @@ async def test_a_cluster_without_the_api_is_watched_as_before_and_refuses_claims
             context = SimpleNamespace(kube=kube, view=view)
             with pytest.raises(InvalidJob, match=f"does not serve {dra.API}"):
                 await check_resource_claims(context, Job.model_validate(claiming("a")), Mode.MUSTER)
+            await check_resource_claims(context, Job.model_validate(claiming("a")), Mode.NATIVE)
         finally:
             watching.cancel()
             await asyncio.gather(watching, return_exceptions=True)

@@ -250,7 +250,7 @@ def _too_costly(specs: list[ClaimSpec]) -> str | None:
         return None
     return (
         f"has selectors that could take over {MOST_STEPS:,} steps for each device; "
-        "use fewer selectors, nested loops or regular expressions"
+        "use fewer selectors and nested loops, and plain literal patterns"
     )
 
 

@@ -24,7 +24,7 @@ _BINDINGS = {"bind", "map", "optMap", "optFlatMap"}
 _EXPANDING = {"replace", "join", "format"}
 _CALLBACKS = re.compile(r"quantity|semver|compareTo|is[A-Z]|as[A-Z]|(add|sub|sign|m..or|patch)$")
 _TOKEN = re.compile(
-    r"""//[^\n]*|[bB]?[rR]("{3}|'{3}|"|').*?\1|("{3}|'{3}|"|')(?:\\.|.)*?\2|\w+|\S""", re.DOTALL
+    r"""//[^\n]*|[bB]?[rR]("{3}|'{3}|"|').*?\1|("{3}|'{3}|"|')(?:\\.|[^\\])*?\2|\w+|\S""", re.DOTALL
 )
 
 
@@ -50,17 +50,24 @@ def _steps(expression: str) -> int:
     growth = (1 + tokens.count("+")) ** sum(name in _BINDINGS for name in calls)
     growth *= longest ** max(0, sum(name in _EXPANDING for name in calls) - 1)
     items = max(longest if "split" in calls else _ATTRIBUTES, 1 + tokens.count(","))
-    repeats = math.prod(map(int, re.findall(r"[{,]([1-9]\d{0,3})(?=,?\})", expression)))
-    regex = _REGEX + min(repeats, 1000) * longest * (20 if "\\p" in expression.lower() else 1)
     steps, times = 0, [1]
-    for before, token in pairwise(["", *tokens]):
+    for at, (before, token) in enumerate(pairwise(["", *tokens])):
         if token == "(":
             times.append(times[-1] * (items if before in _LOOPS else 1))
             if before == "matches":
-                steps += times[-1] * regex
+                steps += times[-1] * _pattern_steps(tokens[at + 1 : at + 3])
             elif before in _EXPANDING or _CALLBACKS.match(before):
                 steps += times[-1] * (longest**2 // 16 if before in _EXPANDING else _CALLBACK)
         elif token == ")" and len(times) > 1:
             times.pop()
         steps += times[-1] * (1 + len(token) // _LONGEST_VALUE)
     return _START + steps * int(growth)
+
+
+def _pattern_steps(arguments: list[str]) -> int:
+    """The library compiles a pattern anew each time, with every repeat written out."""
+    pattern, after = [*arguments, "", ""][:2]
+    if after != ")" or pattern[-1] not in "'\"" or re.search(r"\\[pPxXuU0-3]", pattern):
+        return MOST_STEPS  # It is computed or escaped, or has Unicode classes, which are huge.
+    repeats = re.findall(r"[{,]([1-9]\d{0,3})(?=,?\})", pattern)
+    return _REGEX + math.prod(map(int, repeats)) * max(len(pattern), _LONGEST_VALUE)
