@@ -20,14 +20,14 @@ from activities.devices.binder import (
 from activities.payloads import AdoptedStepInput, Progress
 from activities.podgroups.offers import offer_suits
 from activities.pods.adopted import bind_pod, stop_pod
-from activities.pods.volume_binder import (
+from activities.validation.adopted_spec import AdoptedSpecReader
+from activities.volumes.binder import (
     BIND_PATIENCE_SECONDS,
     VolumeBinder,
     VolumeError,
     claims_of,
     not_bound,
 )
-from activities.validation.adopted_spec import AdoptedSpecReader
 from muster.models.status import JobStatus
 from muster.values.base import Json
 from scheduler.adoption.members import GangMembers, slot_of

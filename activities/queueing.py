@@ -28,8 +28,8 @@ from activities.podgroups.offers import first_offer_came
 from activities.podgroups.owners import OwnerState, change_of_owner, find_owner, owner_state
 from activities.podgroups.specs import spec_annotation, store_large_spec
 from activities.podgroups.vouchers import Vouchers
-from activities.pods.claims import changed_claim_warnings, create_claims
 from activities.validation.validator import JobValidator, ValidatedJob, spec_hash
+from activities.volumes.claims import changed_claim_warnings, create_claims
 from muster.errors import InvalidJob, JobConflict
 from muster.models.job import Job
 from muster.models.status import JobStatus, Phase

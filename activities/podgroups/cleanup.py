@@ -13,8 +13,8 @@ from temporalio.client import (
 
 from activities.context import Context
 from activities.podgroups.owners import RPC_TIMEOUT
-from activities.pods.claims import release_claims
 from activities.pods.stop import delete_pods, list_pods
+from activities.volumes.claims import release_claims
 from muster.models import timeline
 from muster.models.status import JobStatus, Phase
 from scheduler.protocol import ABANDONED

@@ -4,8 +4,8 @@ import time
 
 from activities.context import Context, not_yet
 from activities.podgroups.owners import OwnerState, owner_state
-from activities.pods.claims import release_claims
 from activities.validation.validator import spec_hash
+from activities.volumes.claims import release_claims
 from muster.errors import JobConflict, JobNotFound
 from muster.models.job import Job
 from scheduler.kube import kinds

@@ -1,7 +1,7 @@
 """Creates the Services, NetworkPolicies, Secrets, ConfigMaps and claims that a job's pods need."""
 
-from activities.pods.claims import create_claims
 from activities.rendering import build_companions
+from activities.volumes.claims import create_claims
 from muster.errors import InvalidJob
 from muster.models.job import Job
 from muster.values.base import Json

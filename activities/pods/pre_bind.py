@@ -15,7 +15,7 @@ from activities.devices.binder import (
     not_allocated,
 )
 from activities.payloads import Setback
-from activities.pods.volume_binder import (
+from activities.volumes.binder import (
     BIND_PATIENCE_SECONDS,
     VolumeBinder,
     VolumeError,

@@ -14,9 +14,9 @@ from activities.archive.history import mark_deleted
 from activities.context import Context
 from activities.podgroups.cleanup import abandon, purge
 from activities.podgroups.owners import RPC_TIMEOUT, find_owner
-from activities.pods.claims import release_claims
 from activities.pods.secret_env import SecretData, store_secret
 from activities.validation.validator import JobValidator
+from activities.volumes.claims import release_claims
 from muster.errors import InvalidJob, JobConflict, JobNotFound, Unavailable
 from muster.manifests.checks.names import is_name
 from muster.models.changes import JobChange

@@ -9,7 +9,7 @@ from datetime import datetime
 
 from activities.context import Context
 from activities.pods.adopted import unchanged
-from activities.pods.claims import claims_of, set_owner
+from activities.volumes.claims import claims_of, set_owner
 from muster.errors import InvalidJob, JobConflict, JobNotFound, Unavailable
 from muster.manifests import read_job
 from muster.manifests.checks.names import legal_name

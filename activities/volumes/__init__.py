@@ -1,0 +1,1 @@
+"""Creates, binds and releases the volume claims of jobs."""
