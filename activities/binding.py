@@ -15,12 +15,17 @@ from activities.pods.bad_nodes import steer_away
 from activities.pods.bind import bind_to_node
 from activities.pods.companions import NAME_TAKEN, create_companions
 from activities.pods.gpus import mask_gpus
-from activities.pods.members import add_lineage, member_pod, slot_of, template_of
+from activities.pods.members import (
+    add_lineage,
+    member_pod,
+    scale_down_protection,
+    slot_of,
+    template_of,
+)
 from activities.pods.pre_bind import PreBind, needs_pre_bind
 from activities.pods.quota import delete_ended_pods
 from activities.pods.rehearsal import start_obstacle
 from activities.pods.replace import create_member
-from activities.pods.scale_down import scale_down_protection
 from activities.pods.secret_env import await_secret
 from activities.validation.validator import spec_hash
 from muster.errors import InvalidJob

@@ -3,7 +3,7 @@
 from datetime import UTC, datetime
 
 from activities.pods.bind import bind_to_node
-from activities.pods.scale_down import scale_down_protection
+from activities.pods.members import scale_down_protection
 from muster.values.base import Json
 from muster.values.pod_templates import pod_deadline
 from scheduler.adoption.members import seat_of

@@ -14,12 +14,17 @@ from muster.values.base import Json
 from muster.values.scalars import literal
 from scheduler.core.model.plan import Slot
 from scheduler.health.silence import HUNG, SILENCE_LIMIT
+from scheduler.live.view import ClusterView
 from scheduler.protocol import Mode
 from scheduler.records.pods import GATE, NAME_SUFFIX, ROUND, SCHEDULER_NAME, SLOT
 from scheduler.records.record import JobRecord
 
 _QUEUE = "volcano.sh/queue-name"
 _PROPAGATOR = TraceContextTextMapPropagator()
+_KEEP_NODE = {
+    "cluster-autoscaler.kubernetes.io/safe-to-evict": "false",
+    "karpenter.sh/do-not-disrupt": "true",
+}
 SCHEDULERS = {
     Mode.MUSTER: SCHEDULER_NAME,
     Mode.NATIVE: "default-scheduler",
@@ -90,6 +95,14 @@ def member_pod(
         spec["schedulingGates"] = [*spec.get("schedulingGates", ()), {"name": GATE}]
     allow_time_to_save(pod)
     return pod
+
+
+def scale_down_protection(view: ClusterView, pod: Json) -> dict[str, str]:
+    """Annotations that keep an autoscaler from removing the pod's node. Its own values stay."""
+    if not view.rules.config.autoscaling:
+        return {}
+    own = pod["metadata"].get("annotations") or {}
+    return {name: value for name, value in _KEEP_NODE.items() if name not in own}
 
 
 def add_lineage(pod: Json, variables: Mapping[str, str]) -> None:
