@@ -324,9 +324,10 @@ class _Simulation:
         self._events.append(record | details)
 
     def _result(self, end: float) -> Result:
+        now = max(end, self._now) if self._autoscaler else end  # It went on asking for nodes.
         waiting = {
             run.submission.name: run.blocked_by
-            or word(self._core.explain(run.key, end).message, OPERATOR)
+            or word(self._core.explain(run.key, now).message, OPERATOR)
             for run in self._all
             if run.phase in (Phase.HELD, Phase.QUEUED) and run.submission.submit <= end
         }

@@ -52,6 +52,7 @@ def test_a_job_that_depends_on_another_asks_only_when_that_has_ended():
 def test_a_gang_that_no_pool_can_serve_costs_nothing_and_the_run_ends():
     outcome = Outcome(pool(most=4), job("a", 8, cpu=4), until=None)
     assert outcome.result.added_nodes == [] and "no pool has enough" in outcome.waiting["a"]
+    assert "asks again in 30m." in outcome.waiting["a"]
 
 
 def test_a_sweep_fills_a_pool_that_is_too_small_for_it():
