@@ -3,6 +3,7 @@
 from activities.payloads import Launch, Seen
 from muster.values.base import Json
 from scheduler.core.model.node_affinity import PREFERRED
+from scheduler.kube import kinds
 from scheduler.kube.client import version_of
 from scheduler.live.view import ClusterView
 from scheduler.protocol import Fate, Mode
@@ -11,6 +12,7 @@ from scheduler.records.pods import JobPod, container_statuses
 from scheduler.records.record import JobRecord
 
 _MOST_NODES = 64
+_KARPENTERS = "karpenter.sh/nodepool"
 
 
 async def add_node_news(
@@ -53,7 +55,12 @@ def steer_away(pod: Json, launch: Launch, record: JobRecord, view: ClusterView) 
     excluded = view.exclusions.of(record.key, record.submitter)
     nodes = [launch.avoid, *record.request.avoid]
     nodes += [each.node for each in excluded if each.state != "OnTrial"]
-    if not (names := list(dict.fromkeys(filter(None, nodes)))[:_MOST_NODES]):
+    present = view.objects[kinds.NODE]
+    names = [name for name in dict.fromkeys(nodes) if f"/{name}" in present][:_MOST_NODES]
+    # Karpenter adds no node for a pod whose affinity names nodes, even as a preference.
+    if not names or any(
+        _KARPENTERS in (n["metadata"].get("labels") or ()) for n in present.values()
+    ):
         return
     # A requirement on a field takes one value.
     fields = [{"key": "metadata.name", "operator": "NotIn", "values": [name]} for name in names]

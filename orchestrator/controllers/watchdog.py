@@ -20,6 +20,7 @@ log = logging.getLogger(__name__)
 _TICK_SECONDS = 0.25
 _PATIENCE_SECONDS = 20.0
 _LOOKS_IN_FLIGHT = 32
+_DISK_PRESSURE = "node.kubernetes.io/disk-pressure"
 _STAMP = re.compile(rb"\d{4}-\d\d-\d\dT[\d:.]+(?:Z|[+-]\d\d:\d\d) ")
 
 
@@ -74,7 +75,7 @@ class Watchdog(Observer):
     async def _look(self, key: tuple[str, str], clock: SilenceClock, pods: list[JobPod]) -> None:
         began = time.monotonic()
         try:
-            lines = await map_concurrently(self._last_lines, pods)
+            lines = await map_concurrently(lambda pod: self._last_lines(pod, clock), pods)
             last = None if None in lines else frozenset(lines)
             if clock.look(last, began, time.monotonic()):
                 self._election.require()
@@ -84,11 +85,13 @@ class Watchdog(Observer):
         finally:
             self._looking.discard(key)
 
-    async def _last_lines(self, pod: JobPod) -> tuple[object, ...] | None:
-        """None if the pod is not running, or if any of its logs cannot be read."""
+    async def _last_lines(self, pod: JobPod, clock: SilenceClock) -> tuple[object, ...] | None:
+        """None if the pod is not running, or if any of its logs cannot be read or written."""
         statuses = (pod.raw.get("status") or {}).get("containerStatuses") or ()
         running = [each["name"] for each in statuses if "running" in each.get("state", {})]
-        if not (pod.fate is Fate.RUNNING and pod.place and running):
+        if not (pod.fate is Fate.RUNNING and pod.place and running) or self._lacks_disk(
+            pod.place.node
+        ):
             return None
         path, lines = kinds.POD.path(pod.job.partition("/")[0], pod.name, "log"), []
         for container in running:
@@ -103,8 +106,15 @@ class Watchdog(Observer):
             # A kubelet that cannot find the log says so in a reply that is otherwise a success.
             if not (stamp := _STAMP.match(line)) and size:
                 return None
+            if clock.is_lost((pod.uid, pod.restarts, container), empty=not size):
+                return None
             lines.append((stamp and stamp[0], size))  # A progress bar's line only grows.
         return pod.uid, pod.restarts, *lines
+
+    def _lacks_disk(self, node: str) -> bool:
+        """On a full disk the runtime drops lines, and the container goes on."""
+        spec = self._view.objects[kinds.NODE].get(f"/{node}", {}).get("spec") or {}
+        return any(taint["key"] == _DISK_PRESSURE for taint in spec.get("taints") or ())
 
     async def _fail(self, pod: JobPod) -> None:
         """The kubelet ends it, so it fails as any pod does. A deleted one would count as lost."""

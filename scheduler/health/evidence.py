@@ -115,10 +115,11 @@ class Evidence:
         self, scope: Tenants, without: str, among: Collection[Tenants] = (), since: float = 0.0
     ) -> Baseline:
         """A node on which nothing succeeds is left out: it may be another bad one."""
-        runs = [r for r in self._first_tries.get(scope, ()) if r.node != without]
-        working = {run.node for run in runs if run.good}
+        latest = self._first_tries.get(scope, ())
+        # Each tenant's own, which another cannot crowd out with successes.
+        runs = [r for each in among for r in self._first_tries.get(each, ())] if among else latest
+        working = {run.node for run in (*latest, *runs) if run.good} - {without}
         runs = [r for r in runs if r.node in working and r.time >= since]
-        runs = [r for r in runs if r.tenant in among] if among else runs
         failed = sum(run.fared in (Fared.FAILED, Fared.RESCUED) for run in runs)
         return Baseline(sum(run.good for run in runs), failed)
 

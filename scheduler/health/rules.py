@@ -9,6 +9,8 @@ from typing import NamedTuple
 from scheduler.health.evidence import Evidence, Fared, NodeRun, Tenants
 
 _LEAST_JOBS = 3
+_LEAST_OTHERS = 2
+"""To bind several namespaces or users, so many jobs must be left without any one of them."""
 _LEAST_ELEMENTS = 5
 _LEAST_BURSTS = 4
 _BY_CHANCE = 1e-4
@@ -39,25 +41,61 @@ def suspicions(runs: list[NodeRun]) -> Iterator[Suspicion]:
         jobs = {run.uid: run for run in streak}.values()
         if len(jobs) < 2 and len({run.unit for run in streak}) < _LEAST_ELEMENTS:
             continue
-        doublings = max(len(jobs) - _LEAST_JOBS, 0) + sum(r.fared is Fared.RESCUED for r in streak)
-        until = streak[-1].time + min(_FIRST_PAUSE * 2.0**doublings, _LONGEST_PAUSE)
+        until = _end_of_pause(streak, _LEAST_JOBS)
         if _speak_for(scope, jobs):
-            yield Suspicion(scope, until)
+            # Or a tenant that pins failing jobs to the node could keep the others off for ever.
+            ends = (_end_of_pause(rest, _LEAST_OTHERS) for rest in _without_each(scope, streak))
+            yield Suspicion(scope, min(ends, default=until))
         else:
             yield Suspicion(scope, until, tuple(jobs))
 
 
+def _end_of_pause(streak: list[NodeRun], least: int) -> float:
+    jobs, rescued = {run.uid for run in streak}, sum(r.fared is Fared.RESCUED for r in streak)
+    doublings = max(len(jobs) - least, 0) + rescued
+    return streak[-1].time + min(_FIRST_PAUSE * 2.0**doublings, _LONGEST_PAUSE)
+
+
 def proof(evidence: Evidence, node: str, scope: Tenants) -> str | None:
-    """Why the node is bad for these tenants, if it is."""
+    """Why the node is bad for these tenants, if it is.
+
+    It must hold without any one of them, or one could add its own failures to others' bad luck.
+    """
+
+    def by(runs: list[NodeRun], least: int, among: Collection[Tenants] = ()) -> str | None:
+        return _by_retries(evidence, node, scope, runs, least, among) or _by_trials(
+            evidence, node, scope, runs
+        )
+
     runs = _within(scope, evidence.by_node.get(node, []))
-    return _by_retries(evidence, node, scope, runs) or _by_trials(evidence, node, scope, runs)
+    reason = by(runs, _LEAST_JOBS)
+    for rest in _without_each(scope, runs) if reason else ():
+        if not by(rest, _LEAST_OTHERS, {run.tenant for run in rest}):
+            return None
+    return reason
 
 
-def _by_retries(evidence: Evidence, node: str, scope: Tenants, runs: list[NodeRun]) -> str | None:
+def _without_each(scope: Tenants, runs: list[NodeRun]) -> Iterator[list[NodeRun]]:
+    """The runs less those of one namespace or user, first of the one that has failed most."""
+    failed = [run for run in runs if not run.good]
+    parties = Counter(Tenants(run.namespace) for run in failed if scope.namespace is None)
+    parties.update(Tenants(None, run.user) for run in failed if scope.user is None)
+    for party, _ in parties.most_common():
+        yield [run for run in runs if not party.covers(run.tenant)]
+
+
+def _by_retries(
+    evidence: Evidence,
+    node: str,
+    scope: Tenants,
+    runs: list[NodeRun],
+    least: int,
+    among: Collection[Tenants],
+) -> str | None:
     """A flaky job also succeeds on its retry, so the node must do much worse than the others."""
-    if sum(run.fared is Fared.RESCUED for run in runs) < _LEAST_JOBS:
+    if sum(run.fared is Fared.RESCUED for run in runs) < least:
         return None
-    anyone, rescued, successes = evidence.baseline(scope, node), dict[str, NodeRun](), 0
+    anyone, rescued, successes = evidence.baseline(scope, node, among), dict[str, NodeRun](), 0
     if anyone.succeeded < _LEAST_JOBS:
         return None
     for run in reversed(runs):
@@ -65,7 +103,7 @@ def _by_retries(evidence: Evidence, node: str, scope: Tenants, runs: list[NodeRu
         if run.fared is not Fared.RESCUED or run.uid in rescued:
             continue
         rescued[run.uid] = run
-        if len(rescued) < successes or not _speak_for(scope, rescued.values()):
+        if len(rescued) < max(successes, least):
             continue
         theirs = evidence.baseline(scope, node, {each.tenant for each in rescued.values()})
         rate = max(anyone.rate, theirs.rate if theirs.failed else 0.0)
@@ -80,7 +118,7 @@ def _by_trials(evidence: Evidence, node: str, scope: Tenants, runs: list[NodeRun
     jobs = list({run.uid: run for run in _streak(runs)}.values())
     times = sorted(run.time for run in jobs)
     bursts = 1 + sum(later - earlier >= _FIRST_PAUSE for earlier, later in pairwise(times))
-    if bursts < _LEAST_BURSTS or not _speak_for(scope, jobs):
+    if bursts < _LEAST_BURSTS:
         return None
     elsewhere = evidence.baseline(scope, node, {run.tenant for run in jobs}, since=times[0])
     if elsewhere.succeeded < len(jobs) or elsewhere.rate**bursts >= _BY_CHANCE:
@@ -89,12 +127,11 @@ def _by_trials(evidence: Evidence, node: str, scope: Tenants, runs: list[NodeRun
 
 
 def _speak_for(scope: Tenants, jobs: Collection[NodeRun]) -> bool:
-    """To bind several namespaces or users, two jobs must be left without any one of them."""
     if len(jobs) < _LEAST_JOBS:
         return False
     namespaces, users = Counter(r.namespace for r in jobs), Counter(r.user for r in jobs)
     return all(
-        named is not None or len(jobs) - max(counts.values()) >= 2
+        named is not None or len(jobs) - max(counts.values()) >= _LEAST_OTHERS
         for named, counts in ((scope.namespace, namespaces), (scope.user, users))
     )
 

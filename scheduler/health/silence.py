@@ -18,6 +18,13 @@ class SilenceClock:
         self._limit = limit
         self._last: Hashable | None = None
         self._since = self._next_look = 0.0
+        self._printed: set[Hashable] = set()
+
+    def is_lost(self, log: Hashable, *, empty: bool) -> bool:
+        """One that had lines and has none was rotated, and its runtime may not have reopened it."""
+        if not empty:
+            self._printed.add(log)
+        return empty and log in self._printed
 
     def is_due(self, now: float) -> bool:
         return now >= self._next_look

@@ -39,6 +39,37 @@ def test_in_native_mode_too(batch, service, tmp_path):
         retry_elsewhere(batch, tmp_path)
 
 
+@pytest.mark.long
+def test_under_karpenter_a_retry_names_no_node(batch, service, tmp_path):
+    node = batch.kube.list("Node")[0]["metadata"]["name"]
+    batch.kube.patch("Node", node, {"metadata": {"labels": {"karpenter.sh/nodepool": "any"}}})
+    try:
+        with service.reconfigured(ENABLE_VOLCANO_SCHEDULER="false"):
+            second = task(f"[ $MUSTER_ATTEMPT = 2 ] || exit 1; {FOREVER}")
+            batch.start(job("again", second, maxRetry=1, retryBackoff=0.1))
+            batch.until("again", "Running", attempts=2)
+            [name] = batch.running("again")
+            assert "affinity" not in batch.pods("again")[name]["spec"]
+    finally:
+        batch.kube.patch("Node", node, {"metadata": {"labels": {"karpenter.sh/nodepool": None}}})
+
+
+@pytest.mark.long
+def test_silence_is_not_timed_on_a_node_whose_disk_is_full(batch):
+    full, other = (node["metadata"]["name"] for node in batch.kube.list("Node")[:2])
+    taint = {"key": "node.kubernetes.io/disk-pressure", "effect": "PreferNoSchedule"}
+    batch.kube.patch("Node", full, {"spec": {"taints": [taint]}})
+    try:
+        batch.start(job("dropped", candidateNodes=[full], silenceLimit="1s"))
+        batch.until("dropped", "Running")
+        batch.start(job("mute", candidateNodes=[other], silenceLimit="3s"))
+        assert "Hung" in batch.failure("mute")["message"]
+        batch.until("dropped", "Running")
+    finally:
+        batch.kube.patch("Node", full, {"spec": {"taints": None}})
+    assert "Hung" in batch.failure("dropped")["message"]
+
+
 def test_silence_fails_a_pod_unless_its_gang_prints_or_its_log_is_unknown(batch, kubelet, gate):
     batch.start(job("unknown", task(spec=kubelet.here), silenceLimit="1s"))
     [unreadable] = kubelet.running(batch.namespace, "unknown").values()
