@@ -165,7 +165,12 @@ def test_one_command_takes_jobs_up_when_temporals_data_is_gone(rig, batch, scene
 
 
 @pytest.mark.long
-def test_jobs_go_on_when_etcd_is_restored(rig, batch, scene):
+def test_jobs_go_on_when_etcd_is_restored(rig, batch, scene, tmp_path):
+    gate, cleared = tmp_path / "gate", tmp_path / "cleared"
+    clear = f"until [ -e {gate} ]; do sleep 0.1; done; touch {cleared}"
+    scene.start(
+        "khooked", "Held", hold=True, seconds=0.1, postExec={"command": ["sh", "-c", clear]}
+    )
     for name in ("ksteady", "kends", "kcancelled", "krequeues"):
         scene.start(name)
     scene.start("ksweep", kind="sweep", size=4), scene.start("kreleased", "Held", hold=True)
@@ -180,11 +185,13 @@ def test_jobs_go_on_when_etcd_is_restored(rig, batch, scene):
         scene.start("knewer"), scene.start("kwaits", "Held", dependsOn="done(knewer)")
         batch.until("krequeues", "Running", attempts=2), batch.until("kreleased", "Running")
         batch.until("kcancelled", "Cancelled")
+        scene.client.release("khooked"), batch.until("khooked", "Running", reason="PostExec")
         wait_for(lambda: batch.status("ksweep")["pods"]["succeeded"] == 2)
         for number in range(300):  # So that the versions that Muster has seen stay in the future.
             filler = {"metadata": {"name": "filler"}, "data": {"n": str(number)}}
             batch.kube.apply({"apiVersion": "v1", "kind": "ConfigMap", **filler}, batch.namespace)
         rig.kill(leader := rig.leader()), rig.start(leader), rig.restore()
+        rig.leader()  # By the next renewal, the follower has seen the new term.
         epoch = rig.lease()["leaseTransitions"]
     submitted = batch.status("knewer")["submittedAt"]
     backups.restore_etcd(rig.sandbox, backup, rig.watcher.etcd_restored)
@@ -199,6 +206,10 @@ def test_jobs_go_on_when_etcd_is_restored(rig, batch, scene):
     scene.finish("kwaits"), scene.finish("ksteady"), scene.finish("kreleased")
     scene.finish("krequeues", attempts=2)
     assert scene.runs_of("ksteady") == ["main/0", "main/1"]
+    gate.touch()
+    hooked = scene.finish("khooked")
+    assert cleared.exists() and "startedAt" in hooked and len(hooked["results"]) == 2
+    assert scene.runs_of("khooked") == ["main/0", "main/1"]
     rig.watcher.release("ksweep")
     assert batch.result("ksweep")["pods"]["succeeded"] == 5
     finished = [p.place for p in rig.watcher.processes if p.job == "ksweep" and p.done]

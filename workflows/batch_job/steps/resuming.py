@@ -8,7 +8,7 @@ from muster.models.status import Phase
 from scheduler.compression import unpack
 from workflows.batch_job.checkpoint import checkpoint_of, restored_state
 from workflows.batch_job.context import JobContext
-from workflows.batch_job.state import Outcome, Round, WorkflowState
+from workflows.batch_job.state import Round, WorkflowState
 from workflows.batch_job.steps import intake
 from workflows.common import calls
 
@@ -27,17 +27,15 @@ async def resume(context: JobContext) -> None:
         cluster_restored=state.cluster_restored,
     )
     resumed = await calls.local("resume", asked, Resumed, "Read the job's record and pods")
-    verdict = state.ending or (
-        state.outcome if state.outcome and state.outcome.phase.final else None
-    )
+    earlier = state.model_copy(deep=True)
     if resumed.recorded:
         recorded = Recorded.model_validate_json(unpack(resumed.recorded))
         _adopt(context, recorded)
         if recorded.behind and not state.ending:
-            _keep_verdict(state, verdict)
+            _keep_verdict(state, earlier)
     else:
         await _store_again(context)
-        _keep_verdict(state, verdict)
+        _keep_verdict(state, earlier)
     state.cluster_restored = False
     context.gang, context.woken = context.new_gang(), True
 
@@ -96,8 +94,17 @@ def _ended_dependencies(state: WorkflowState) -> dict[str, Dependency]:
     return {key: job for key, job in state.dependencies.items() if job.phase and job.phase.final}
 
 
-def _keep_verdict(state: WorkflowState, verdict: Outcome | None) -> None:
+def _keep_verdict(state: WorkflowState, earlier: WorkflowState) -> None:
     """A job that has succeeded or failed does not run again because etcd has forgotten it."""
-    if verdict and verdict.phase is not Phase.CANCELLED:
-        state.outcome = verdict
-        state.step = "stopping" if state.step == "stopping" else "running"
+    verdict = earlier.ending or earlier.outcome
+    if verdict is None or verdict.phase not in (Phase.SUCCEEDED, Phase.FAILED):
+        return
+    state.outcome = verdict
+    state.step = "stopping" if state.step == "stopping" else "running"
+    # Nor does it forget the run that led there, on which its postExec depends.
+    for field in ("attempts", "preemptions", "started_at", "timeline"):
+        setattr(state.status, field, getattr(earlier.status, field))
+    if earlier.tally.result_pages.pages == state.tally.result_pages.pages:
+        state.tally = earlier.tally
+    else:  # Pages went with the restore, and their rows have been listed anew.
+        state.tally.retries, state.tally.failure = earlier.tally.retries, earlier.tally.failure
