@@ -194,6 +194,8 @@ class PodObservation(Model):
     message: str | None = None
     disrupted: bool = False
     """It has ended, with Kubernetes' DisruptionTarget condition."""
+    saving: bool = False
+    """Its own containers have ended, and its artifacts are being saved."""
 
     def without_message(self) -> "PodObservation":
         return self.model_copy(update={"message": None}) if self.message else self

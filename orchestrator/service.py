@@ -229,7 +229,7 @@ def _archive(settings: Settings, kube: KubeClient, view: ClusterView) -> Archive
     database = Database(url or URL.create("sqlite", database=str(folder / "archive.db")))
     store = FileStore(settings.store_url or str(folder / "store"))
     limits = LogLimits(settings.max_log_size, settings.max_job_log_size, settings.log_streams)
-    sizes = settings.max_upload_size, settings.max_artifact_size
+    sizes = settings.max_upload_size, settings.max_artifact_size, settings.max_namespace_files_size
     return Archive(kube, view, database, store, limits, *sizes)
 
 

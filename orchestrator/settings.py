@@ -69,6 +69,7 @@ class Settings(BaseSettings):
     file_retention: Duration = 30 * 86400
     max_upload_size: int = Field(default=2 * 2**30, ge=0)
     max_artifact_size: int = Field(default=20 * 2**30, ge=0)
+    max_namespace_files_size: int = Field(default=500 * 2**30, ge=0)
     files_url: Annotated[str, Field(pattern=r"^https?://[^\s?#]+$")] | None = None
     files_image: str = DEFAULT_IMAGE
     files_cpu: str = "0"
@@ -105,7 +106,12 @@ class Settings(BaseSettings):
         return check_unit(str(field.field_name).partition("_")[2], value)
 
     @field_validator(
-        "max_log_size", "max_job_log_size", "max_upload_size", "max_artifact_size", mode="before"
+        "max_log_size",
+        "max_job_log_size",
+        "max_upload_size",
+        "max_artifact_size",
+        "max_namespace_files_size",
+        mode="before",
     )
     @classmethod
     def _bytes(cls, value: str) -> int:

@@ -12,7 +12,9 @@ from activities.archive.files.uploads import Uploads, upload_scope
 from activities.archive.health import ArchiveUnavailable
 from activities.archive.history import ArchivedRun, find_run
 from activities.archive.store import FileStore
+from muster.errors import InvalidJob
 from muster.models.job import Job
+from muster.models.wire import TooLarge
 from scheduler.concurrency import run_together
 from scheduler.kube import kinds
 from scheduler.kube.client import KubeClient
@@ -34,12 +36,13 @@ class Archive:
         limits: LogLimits,
         max_upload_size: int,
         max_artifact_size: int,
+        max_namespace_files_size: int,
     ) -> None:
         self._view = view
         self.database = database
         self.store = store
         self.collector = LogCollector(kube, view, database, store, limits)
-        self.pieces = PieceStore(database, store)
+        self.pieces = PieceStore(database, store, max_namespace_files_size)
         self.uploads = Uploads(database, self.pieces, max_upload_size)
         self.artifacts = Artifacts(database, self.pieces, max_artifact_size)
 
@@ -54,12 +57,22 @@ class Archive:
         namespace = self._view.objects[kinds.NAMESPACE].get(f"/{name}")
         return namespace["metadata"]["uid"] if namespace else None
 
-    async def check_upload(self, job: Job) -> None:
+    async def check_files(self, job: Job) -> None:
         """In an outage the job is accepted, and its pods wait for their files."""
-        if job.upload and (uid := self.namespace_uid(job.namespace)):
+        if job.has_files and (uid := self.namespace_uid(job.namespace)):
             with suppress(ArchiveUnavailable, TimeoutError):
                 async with asyncio.timeout(_PROBE_SECONDS):
-                    await self.uploads.use(upload_scope(uid), job.upload)
+                    if job.upload:
+                        await self.uploads.use(upload_scope(uid), job.upload)
+                    if job.artifacts:
+                        await self._check_room(uid)
+
+    async def _check_room(self, namespace_uid: str) -> None:
+        """So that a job does not run only to lose its files."""
+        try:
+            await self.pieces.check_room(namespace_uid)
+        except TooLarge as error:
+            raise InvalidJob(f"artifacts: {error}") from error
 
     async def find(self, namespace: str, name: str, uid: str | None = None) -> ArchivedRun | None:
         """Runs of an earlier namespace of that name are another tenant's, and are not found."""

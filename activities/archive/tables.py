@@ -169,9 +169,11 @@ packs = Table(
     metadata,
     Column("path", Text, primary_key=True),
     Column("scope", Text, nullable=False, index=True),
+    Column("namespace_uid", Text, nullable=False),
     Column("size", Integer, nullable=False),
     # Until then it may be on its way to the store, and has no pieces for that reason.
     Column("writing_until", Double, nullable=False),
+    Index("packs_by_namespace", "namespace_uid", "size"),
 )
 
 pieces = Table(

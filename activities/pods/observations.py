@@ -1,11 +1,12 @@
 """Reads from a pod what its job's workflow is told of it."""
 
 from activities.payloads import PodObservation
+from muster.models.files import KEEPER
 from muster.models.status import PodResult
 from muster.values.base import Json
 from scheduler.health.silence import HUNG
 from scheduler.protocol import Fate
-from scheduler.records.pods import JobPod, container_statuses
+from scheduler.records.pods import JobPod, container_statuses, failed_save
 
 
 def observe(pod: JobPod) -> PodObservation:
@@ -17,6 +18,7 @@ def observe(pod: JobPod) -> PodObservation:
         restarts=pod.restarts,
         problem=pod.problem,
         disrupted=pod.disrupted and not pod.alive,
+        saving=pod.saving,
     )
     if not pod.alive or pod.restarts:
         exits = _exits(pod.raw)
@@ -29,6 +31,8 @@ def observe(pod: JobPod) -> PodObservation:
             observation.message = observation.message or status.get("message")
             if hung := (pod.raw["metadata"].get("annotations") or {}).get(HUNG):
                 observation.problem, observation.message = f"Hung: {hung[:80]}", None
+            if end := failed_save(pod.raw):
+                _add_failed_save(observation, end)
     return observation
 
 
@@ -43,6 +47,19 @@ def result_of(pod: JobPod, index: int) -> PodResult:
         exit_code=next(iter((seen.exit_codes or {}).values()), None),
         message=seen.message,
     )
+
+
+def _add_failed_save(observation: PodObservation, end: Json) -> None:
+    """It is the pod's failure, unless the pod has one of its own."""
+    codes = observation.exit_codes or {}
+    if observation.problem in ("", "Completed") and not any(codes.values()):
+        observation.exit_codes = {KEEPER: end["exitCode"], **codes}
+        observation.problem = "ArtifactsNotSaved"
+        last_line = (end.get("message") or "").strip().rpartition("\n")[2]
+        observation.message = last_line or "Its last save was cut short."
+    else:
+        own = (observation.message or "").rstrip()
+        observation.message = f"{own}\nIts artifacts were not saved.".lstrip()
 
 
 def _exits(pod: Json) -> list[tuple[str, Json]]:

@@ -17,7 +17,14 @@ from muster.files.agent import POST_START, PRE_STOP
 from muster.files.listing import is_inner_path
 from muster.manifests.checks.artifacts import file_layout
 from muster.manifests.checks.plugins import script_options
-from muster.models.files import FETCHER, KEEPER, WORKSPACE, workspace_of
+from muster.models.files import (
+    FETCHER,
+    KEEPER,
+    SAVE_AFTER_END,
+    SAVE_AFTER_GRACE,
+    WORKSPACE,
+    workspace_of,
+)
 from muster.models.job import Job
 from muster.models.wire import API_ROOT
 from muster.values.base import Json
@@ -26,12 +33,11 @@ from muster.values.scalars import literal
 from scheduler.health.silence import SILENCE_LIMIT
 
 GRACE = "muster.sh/grace"
-"""The job's own grace period, on a pod whose spec has a longer one."""
+"""The grace period with which Muster stops a pod whose spec has a longer one."""
 FILES_LABEL = "muster.sh/files"
 """For network policies: these pods call Muster's API."""
 _PROGRAM, _STATE = "/muster/agent", "/muster/state"
 _VOLUME = "muster-work"
-_SAVE_SECONDS = 300
 _CERTIFICATE = re.compile("-----BEGIN CERTIFICATE-----[^-]+-----END CERTIFICATE-----\n?")
 _IDENTITY = (
     *("runAsUser", "runAsGroup", "runAsNonRoot", "seccompProfile", "seLinuxOptions"),
@@ -91,6 +97,10 @@ def add_workspace(pod: Json, job: Job, index: int, agent: FileAgent, saves: bool
     if saves and kept:
         # Kubernetes stops a sidecar after the other containers, and ignores how it exits.
         keeper = _container(KEEPER, _command("keep", *kept), spec, job, agent)
+        # A pod has one grace period for all. The scheduler reads it from here, so it plans for it.
+        grace = spec.get("terminationGracePeriodSeconds", 30)
+        spec["terminationGracePeriodSeconds"] = grace + SAVE_AFTER_GRACE
+        keeper["env"].append({"name": "MUSTER_GRACE", "value": str(grace)})
         hooks = {
             name: {"exec": {"command": ["python3", "-I", "-S", "-c", code, _STATE]}}
             for name, code in (("postStart", POST_START), ("preStop", PRE_STOP))
@@ -105,7 +115,7 @@ def add_workspace(pod: Json, job: Job, index: int, agent: FileAgent, saves: bool
 def allow_time_to_save(pod: Json) -> None:
     """When the job's containers end by themselves, the pod's grace period is all the sidecar has.
 
-    So the pod gets a longer one, and Muster uses the job's own when it deletes the pod. Not where
+    So the pod gets a longer one, and Muster uses the shorter when it deletes the pod. Not where
     the kubelet ends it at a run limit or a silence limit, since a program could then outstay that.
     """
     spec, annotations = pod["spec"], pod["metadata"]["annotations"]
@@ -114,7 +124,7 @@ def allow_time_to_save(pod: Json) -> None:
     if saves and "activeDeadlineSeconds" not in spec and SILENCE_LIMIT not in annotations:
         grace = spec.get("terminationGracePeriodSeconds", 30)
         annotations[GRACE] = str(grace)
-        spec["terminationGracePeriodSeconds"] = max(grace, _SAVE_SECONDS)
+        spec["terminationGracePeriodSeconds"] = max(grace, SAVE_AFTER_END)
 
 
 def _output_files(job: Job, index: int) -> list[str]:

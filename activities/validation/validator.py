@@ -14,6 +14,7 @@ from activities.pods.companions import check_names_are_free
 from activities.pods.members import rendered_pod, template_of
 from muster.errors import InvalidJob
 from muster.manifests.profiles import apply_profile, read_profile
+from muster.models.files import SAVE_AFTER_GRACE
 from muster.models.job import Job, Task
 from muster.values.base import Json
 from scheduler.compression import pack
@@ -88,10 +89,10 @@ class JobValidator:
         self._context.tenancy.check_dependencies(job)
         tasks = await map_concurrently(lambda task: self._real_task(job, task, mode), job.tasks)
         gang = scheduling_view(job.model_copy(update={"tasks": tasks}))
-        await self._check_policy(gang)
+        await self._check_policy(gang, SAVE_AFTER_GRACE if job.artifacts else 0)
         await check_names_are_free(self._context.kube, job)
         await check_resource_claims(self._context, gang, mode)
-        await self._context.archive.check_upload(job)
+        await self._context.archive.check_files(job)
         limits = self._context.tenancy.run_limits(job.namespace)
         if mode is not Mode.NATIVE:
             gang, its_own = await self._in_its_queue(gang, mode)
@@ -105,13 +106,13 @@ class JobValidator:
             raise InvalidJob("tasks: their constraints are too large to store on a PodGroup")
         return ValidatedJob(job, gang, warnings, run_limit)
 
-    async def _check_policy(self, gang: Job) -> None:
+    async def _check_policy(self, gang: Job, to_save: int) -> None:
         classes = self._context.view.objects[kinds.PRIORITY_CLASS].values()
         try:
-            self._context.tenancy.check_job(gang, classes)
+            self._context.tenancy.check_job(gang, classes, to_save)
         except InvalidJob:
             await self._catch_up()
-            self._context.tenancy.check_job(gang, classes)
+            self._context.tenancy.check_job(gang, classes, to_save)
 
     async def _with_profile(self, job: Job) -> Job:
         if not job.profile:

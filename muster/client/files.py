@@ -1,6 +1,5 @@
 """Uploads a folder, and downloads what a job has kept."""
 
-import json
 import os
 import time
 import warnings
@@ -8,29 +7,24 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
-from functools import cache
 from itertools import islice
 from pathlib import Path
-from typing import TYPE_CHECKING
 from urllib.parse import parse_qsl, quote
 
 import httpx
 
+from muster.client.ignores import Ignores
 from muster.client.operations import HttpRequest, Scope, job_path, parse
 from muster.errors import InvalidJob, JobConflict, MusterError, Unavailable
 from muster.files.folder import Warn, holds, obstacle, walk, with_pieces
-from muster.files.listing import MAX_FILES, FileEntry, in_units, parents_of, total_size
+from muster.files.listing import MAX_FILES, FileEntry, in_units, total_size
 from muster.files.transfer import Post, Progress, read_listing, receive, send
 from muster.models.files import Downloaded, FileSets, UploadLimits
 from muster.models.status import JobStatus
 from muster.models.wire import API_ROOT, TooLarge
 
-if TYPE_CHECKING:
-    from pathspec import GitIgnoreSpec
-
 Send = Callable[[HttpRequest], bytes | MusterError]
 
-_IGNORE_FILES = (".gitignore", ".musterignore")
 _PATIENCE_SECONDS = 30
 _BYTES = "application/octet-stream"
 
@@ -51,7 +45,7 @@ def upload(
     base = f"{API_ROOT}/uploads/{quote(namespace or scope.namespace, safe='')}"
     limit = parse(UploadLimits, _patiently(call, HttpRequest("GET", base))).max_size
     with _file_errors():
-        entries = _within_limits(root, walk(root, "", warn, _Ignores(root)), limit)
+        entries = _within_limits(root, walk(root, "", warn, Ignores(root)), limit)
         if not entries:
             warn(f"nothing in {root} is uploaded: it is empty, or .gitignore leaves all of it out")
         entries = [with_pieces(root, entry) for entry in entries]
@@ -104,45 +98,6 @@ def download(
     return Downloaded(
         folder=str(root), files=names, size=total_size(everything), warnings=kept.warnings
     )
-
-
-class _Ignores:
-    """Git's rules: those of the folder, of its subfolders, and of the repository above it."""
-
-    def __init__(self, root: Path) -> None:
-        top = next((each for each in (root, *root.parents) if (each / ".git").exists()), root)
-        self._top, self._rules = top, cache(self._read)
-        self._prefix = "".join(f"{part}/" for part in root.relative_to(top).parts)
-        # A folder that its repository ignores, such as build/, was asked for all the same.
-        if any(self._matches(parent, True) for parent in parents_of(self._prefix)):
-            self._top, self._prefix = root, ""
-            self._rules.cache_clear()
-
-    def __call__(self, path: str, is_folder: bool) -> bool:
-        return path.rpartition("/")[2] == ".git" or self._matches(self._prefix + path, is_folder)
-
-    def _matches(self, path: str, is_folder: bool) -> bool:
-        for folder in reversed(["", *parents_of(path)]):
-            if rules := self._rules(folder):
-                inner = path[len(folder) :].lstrip("/") + "/" * is_folder
-                if (verdict := rules.check_file(inner).include) is not None:
-                    return verdict
-        return False
-
-    def _read(self, folder: str) -> "GitIgnoreSpec":
-        from pathspec import GitIgnoreSpec
-
-        lines = []
-        for name in (*([] if folder else [".git/info/exclude"]), *_IGNORE_FILES):
-            if (file := self._top / folder / name).is_file():
-                try:
-                    data = file.read_bytes()
-                    own = data.decode(json.detect_encoding(data), "surrogateescape").splitlines()
-                    GitIgnoreSpec.from_lines(own)
-                except (OSError, ValueError) as error:  # Going on could send a secret.
-                    raise InvalidJob(f"upload: cannot use {file}: {error}") from error
-                lines += own
-        return GitIgnoreSpec.from_lines(lines)
 
 
 def _within_limits(root: Path, found: Iterator[FileEntry], limit: int) -> list[FileEntry]:

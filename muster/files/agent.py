@@ -24,6 +24,9 @@ _TICK_SECONDS = 0.25
 _QUIET_SECONDS = 1.0
 """A file that was written more recently than this may be half done."""
 _OWN, _INHERITED, _READY, _STOPPING = "own", "inherited", "ready", "stopping"
+_FOLLOWER = "follower"
+_NOT_SAVED = 74
+"""EX_IOERR. Programs seldom use it, so policies for their exit codes do not match."""
 
 # The keeper's hooks, each given the state folder. They import next to nothing, to be quick.
 POST_START = f"""\
@@ -70,6 +73,8 @@ def fetch(server: "_Server", root: Path, state: Path) -> None:
             inherited |= {entry.path: entry.mtime_ns for entry in entries}
     for entry in own:
         inherited.pop(entry.path, None)
+    if plan["follower"]:
+        (state / _FOLLOWER).touch()
     (state / _OWN).write_bytes(encode(own))
     (state / _INHERITED).write_text(json.dumps(inherited))
 
@@ -87,38 +92,45 @@ class _Keeper:
         self._inherited: dict[str, int] = json.loads((state / _INHERITED).read_text())
         self._hashed: dict[str, tuple[int, FileEntry]] = {}
         self._said: set[str] = set()
+        self._grace = float(os.environ["MUSTER_GRACE"])
 
     def run(self) -> None:
         (self._state / _READY).touch()
         tried_at = time.monotonic()
+        stopping_since: float | None = None
         while not self._ended:
             time.sleep(_TICK_SECONDS)
-            due = time.monotonic() > tried_at + _SAVE_SECONDS
-            if not self._ended and (due or (self._state / _STOPPING).exists()):
-                self._try_to_save(final=False)
+            now = time.monotonic()
+            if stopping_since is None and (self._state / _STOPPING).exists():
+                stopping_since = now
+            if not self._ended and (stopping_since or now > tried_at + _SAVE_SECONDS):
+                # Past its grace the program will be killed, so its files will get no more whole.
+                overdue = stopping_since is not None and now > stopping_since + self._grace
+                self._try_to_save(final=False, as_is=overdue)
                 tried_at = time.monotonic()
-        self._try_to_save(final=True)
+        self._try_to_save(final=True, as_is=True)
 
     def _end(self, *_: object) -> None:
         self._ended = True
 
-    def _try_to_save(self, final: bool) -> None:
+    def _try_to_save(self, final: bool, as_is: bool) -> None:
         try:
-            self._save(final)
+            self._save(final, as_is)
         except (MusterError, OSError) as error:
             if final or not isinstance(error, FileChanged):
                 self._say(f"cannot keep the job's files: {error}")
             if final:
                 with suppress(MusterError):
                     self._server.post(f"problem?{urlencode({'text': str(error)[:500]})}", b"")
+                sys.exit(_NOT_SAVED)
 
-    def _save(self, final: bool) -> None:
+    def _save(self, final: bool, as_is: bool) -> None:
         problems: list[str] = []
         found: dict[str, FileEntry] = {}
         unsettled = False
         for entry in self._artifacts(problems, final):
             try:
-                settled = self._read(entry, final)
+                settled = self._read(entry, as_is)
             except FileNotFoundError:
                 settled = None
             except OSError as error:
@@ -146,19 +158,19 @@ class _Keeper:
             (self._state / "draft").write_bytes(encode(entries))
             (self._state / "draft").replace(self._state / _OWN)
 
-    def _read(self, entry: FileEntry, final: bool) -> FileEntry | None:
+    def _read(self, entry: FileEntry, as_is: bool) -> FileEntry | None:
         """None if it is still being written."""
         place = self._root / entry.path
         changed = place.lstat().st_ctime_ns
         stamp, known = self._hashed.get(entry.path, (0, entry))
         if stamp == changed:
             return known
-        if not final and abs(time.time() - changed / 1e9) < _QUIET_SECONDS:
+        if not as_is and abs(time.time() - changed / 1e9) < _QUIET_SECONDS:
             return None
         entry = with_pieces(self._root, entry)
         after = place.lstat()
         if (after.st_ctime_ns, after.st_size if entry.pieces else 0) != (changed, entry.size):
-            return entry if final else None
+            return entry if as_is else None
         self._hashed[entry.path] = changed, entry
         return entry
 
@@ -166,8 +178,9 @@ class _Keeper:
         root = self._root
         for pattern in self._patterns:
             places = [root / pattern] if os.path.lexists(root / pattern) else [*root.glob(pattern)]
-            if final and not places:
-                self._say(f"there is no {pattern!r} to keep")
+            # In a gang, commonly the first pod alone writes.
+            if final and not places and not (self._state / _FOLLOWER).exists():
+                problems.append(f"there is no {pattern!r} to keep")
             for place in places:
                 # A link, such as `latest`, is no use without what it leads to.
                 itself = Path(os.path.realpath(place.parent), place.name)

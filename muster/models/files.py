@@ -12,6 +12,8 @@ UNSENT = "0" * 64
 """Stands for a job's `upload` while the job is checked, before the folder is sent."""
 FETCHER, KEEPER = "muster-fetch", "muster-keep"
 """The containers that Muster adds to a pod with files."""
+SAVE_AFTER_END, SAVE_AFTER_GRACE = 300, 30
+"""The seconds that the last save has after a program's own end, and after its grace period."""
 
 
 class UploadLimits(Model):

@@ -212,7 +212,8 @@ class NodeDoctor(Observer):
 def _may_be_the_nodes_fault(pod: JobPod) -> bool:
     if pod.fate is Fate.REJECTED:
         return pod.problem.startswith("UnexpectedAdmissionError")  # As when a device is broken.
-    return pod.fate is Fate.FAILED and observe(pod).problem not in ("OOMKilled", "Evicted")
+    elsewhere = ("OOMKilled", "Evicted", "ArtifactsNotSaved")
+    return pod.fate is Fate.FAILED and observe(pod).problem not in elsewhere
 
 
 def _age(pod: JobPod) -> float:

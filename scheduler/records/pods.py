@@ -3,6 +3,7 @@
 import re
 from collections.abc import Collection
 from dataclasses import dataclass
+from datetime import datetime
 
 from muster.manifests.readers.podgroup import GROUP_KEYS
 from muster.models.files import KEEPER
@@ -95,6 +96,13 @@ class JobPod:
     def disrupted(self) -> bool:
         conditions = (self.raw.get("status") or {}).get("conditions") or ()
         return any((c["type"], c.get("status")) == ("DisruptionTarget", "True") for c in conditions)
+
+    @property
+    def saving(self) -> bool:
+        """Its own containers have ended for good, and only its last save keeps it alive."""
+        if not (self.alive and _keeper(self.raw) and (ends := _own_ends(self.raw))):
+            return False
+        return self.raw["spec"].get("restartPolicy") == "Never" or _all_succeeded(ends)
 
     @property
     def charged_to_job(self) -> bool:
@@ -210,6 +218,43 @@ def container_statuses(pod: Json) -> list[Json]:
     return [*(status.get("initContainerStatuses") or ()), *(status.get("containerStatuses") or ())]
 
 
+def failed_save(pod: Json) -> Json | None:
+    """How the sidecar of an ended pod exited, if that was without its last save."""
+    keeper = _keeper(pod)
+    end = keeper.get("state", {}).get("terminated") or keeper.get("lastState", {}).get("terminated")
+    known = end and end.get("reason") != "ContainerStatusUnknown"
+    return dict(end) if known and end.get("exitCode") else None
+
+
+def _keeper(pod: Json) -> Json:
+    statuses = (pod.get("status") or {}).get("initContainerStatuses") or ()
+    return next((each for each in statuses if each["name"] == KEEPER), {})
+
+
+def _own_ends(pod: Json) -> list[Json]:
+    """Empty until all its containers have ended."""
+    statuses = pod["status"].get("containerStatuses") or ()
+    ends = [each.get("state", {}).get("terminated") for each in statuses]
+    return ends if all(ends) else []
+
+
+def _all_succeeded(ends: list[Json]) -> bool:
+    return bool(ends) and not any(end.get("exitCode") for end in ends)
+
+
+def _only_saved_late(pod: Json) -> bool:
+    """A kubelet fails a pod at its deadline, even if all that still runs is its last save."""
+    status, limit = pod["status"], pod["spec"].get("activeDeadlineSeconds")
+    if not (status.get("reason") == "DeadlineExceeded" and limit and _keeper(pod)):
+        return False
+    ends = _own_ends(pod)
+    times = [status.get("startTime"), *(end.get("finishedAt") for end in ends)]
+    if not (_all_succeeded(ends) and all(times)):
+        return False
+    start, *finishes = (datetime.fromisoformat(time).timestamp() for time in times)
+    return bool(max(finishes) < start + limit)
+
+
 def _fate(pod: Json, conditions: dict[str, Json]) -> tuple[Fate, str]:
     status = pod.get("status") or {}
     phase = status.get("phase", "Pending")
@@ -228,7 +273,10 @@ def _fate(pod: Json, conditions: dict[str, Json]) -> tuple[Fate, str]:
     if phase == "Failed" and status.get("reason") == "Evicted" and not container_statuses(pod):
         return Fate.REJECTED, _cause(status)  # The node was under pressure when it arrived.
     if phase in ("Failed", "Succeeded"):
-        return (Fate.EVICTED, _cause(disruption)) if disrupted else (Fate(phase), "")
+        if disrupted:
+            return Fate.EVICTED, _cause(disruption)
+        succeeded = phase == "Succeeded" or _only_saved_late(pod)
+        return Fate.SUCCEEDED if succeeded and not failed_save(pod) else Fate.FAILED, ""
     fate = Fate.PENDING if phase == "Pending" else Fate.RUNNING
     if conditions.get("PodScheduled", {}).get("reason") in _SCHEDULERS_WAITS:
         return fate, _cause(conditions["PodScheduled"])

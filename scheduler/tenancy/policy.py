@@ -45,8 +45,8 @@ class NamespacePolicy(PodRights):
     max_run_limit: Duration | None = Field(default=None, gt=0)
     dependency_namespaces: list[str] = Field(default=[])
 
-    def job_violations(self, job: Job, classes: Iterable[Json]) -> Iterator[str]:
-        """`classes` are the cluster's PriorityClasses."""
+    def job_violations(self, job: Job, classes: Iterable[Json], to_save: int = 0) -> Iterator[str]:
+        """`classes` are the cluster's PriorityClasses. Muster added `to_save` to the grace."""
         if job.size > self.max_pods_per_job:
             yield f"tasks: {job.size} pods at once (maxPodsPerJob is {self.max_pods_per_job})"
         if job.reservation and not listed(job.reservation, self.reservations):
@@ -57,8 +57,8 @@ class NamespacePolicy(PodRights):
             yield "preemption: protection from preemption (preemptionProtection is false)"
         specs = (task.template.get("spec") or {} for task in job.tasks)
         grace = max((spec.get("terminationGracePeriodSeconds") or 0 for spec in specs), default=0)
-        if not self.preemption_protection and grace > _LONGEST_GRACE:
-            over = f"{grace} is over {_LONGEST_GRACE}"
+        if not self.preemption_protection and grace - to_save > _LONGEST_GRACE:
+            over = f"{grace - to_save} is over {_LONGEST_GRACE}"
             yield f"terminationGracePeriodSeconds: {over} (preemptionProtection is false)"
         yield from self._priority_violations(job, list(classes))
 
@@ -170,9 +170,9 @@ class Tenancy:
             "its operator can add it to the tenancy policy"
         )
 
-    def check_job(self, job: Job, classes: Iterable[Json]) -> None:
+    def check_job(self, job: Job, classes: Iterable[Json], to_save: int = 0) -> None:
         """What a job asks of the scheduler, less its queue. `job.priority` is as submitted."""
-        _refuse(job.namespace, self.policy(job.namespace).job_violations(job, classes))
+        _refuse(job.namespace, self.policy(job.namespace).job_violations(job, classes, to_save))
 
     def check_queue(self, namespace: str, queue: Checked) -> None:
         """A tenant may be able to name its own Queues, so those are `namespace/name` here."""

@@ -19,7 +19,7 @@ OWNER = ArtifactOwner("job", "main", 0)
 
 @pytest.fixture
 def pieces(database, store):
-    return PieceStore(database, store)
+    return PieceStore(database, store, 5000)
 
 
 def listing(*contents):
@@ -46,8 +46,6 @@ async def test_content_stays_while_any_upload_that_has_it_is_in_use(database, pi
     assert len(await sent.add_listing(uploads.upload_scope("b"), new)) == 2
     with pytest.raises(TooLarge, match="MUSTER_MAX_UPLOAD_SIZE"):
         await sent.add_listing(scope, listing(b"x" * 101))
-    with pytest.raises(TooLarge, match="used up"):
-        await sent.add_pieces(scope, [b"x" * 5000])
 
     assert await database.read(uploads.expiring, between) == {(scope, digest_of(old))}
     await database.write(uploads.expire, between)
@@ -60,12 +58,27 @@ async def test_content_stays_while_any_upload_that_has_it_is_in_use(database, pi
     assert await objects(database) == 0
 
 
+async def test_a_namespaces_uploads_and_artifacts_share_one_limit(database, pieces):
+    sent, kept = Uploads(database, pieces, 9000), Artifacts(database, pieces, 9000)
+    await database.write(artifacts.begin, OWNER, "pod", namespace_uid="a", writing=1)
+    await sent.add_pieces(uploads.upload_scope("a"), [b"u" * 2500])
+    await kept.add_pieces(OWNER, "pod", [b"k" * 2500])
+    with pytest.raises(TooLarge, match="MUSTER_MAX_NAMESPACE_FILES_SIZE"):
+        await kept.add_pieces(OWNER, "pod", [b"more"])
+    with pytest.raises(TooLarge, match="MUSTER_MAX_NAMESPACE_FILES_SIZE"):
+        await sent.add_pieces(uploads.upload_scope("a"), [b"more"])
+    await sent.add_pieces(uploads.upload_scope("b"), [b"more"])
+    await database.write(artifacts.remove, "job")
+    await pieces.collect()
+    await sent.add_pieces(uploads.upload_scope("a"), [b"more"])
+
+
 async def test_only_a_whole_save_of_the_latest_pod_counts(database, pieces):
     kept = Artifacts(database, pieces, 100)
 
     async def save(pod, content, final=False):
         assert await kept.add_listing(OWNER, pod, listing(content), final, "")
-        await kept.add_pieces(OWNER, [content])
+        await kept.add_pieces(OWNER, pod, [content])
         assert not await kept.add_listing(OWNER, pod, listing(content), final, "")
 
     await database.write(artifacts.begin, OWNER, "first", namespace_uid="a", writing=1)

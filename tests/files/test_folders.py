@@ -12,7 +12,7 @@ import httpx
 import pytest
 
 from muster import Client
-from muster.client.files import _Ignores
+from muster.client.ignores import Ignores
 from muster.client.operations import HttpRequest
 from muster.errors import InvalidJob
 from muster.files.folder import walk, write
@@ -24,7 +24,7 @@ from tests.support.files import read_files, write_files
 
 def taken(root, warnings=None):
     warn = [].append if warnings is None else warnings.append
-    return {entry.path: entry for entry in walk(root, "", warn, _Ignores(root))}
+    return {entry.path: entry for entry in walk(root, "", warn, Ignores(root))}
 
 
 @pytest.mark.skipif(not shutil.which("git"), reason="needs git")
@@ -43,6 +43,30 @@ def test_the_files_are_those_that_git_would_add(tmp_path, start):
     git = ["git", "-c", "core.excludesFile=", "ls-files", "--others", "--exclude-standard"]
     expected = subprocess.check_output(git, cwd=tmp_path / start, text=True).split()
     assert sorted(taken(tmp_path / start)) == sorted(expected)
+
+
+@pytest.mark.skipif(not shutil.which("git"), reason="needs git")
+@pytest.mark.parametrize(
+    ("outer", "inner"),
+    [
+        ("*\n!*/\n!*.py", ""),
+        ("data/**\n!data/**/\n!.gitkeep", ""),
+        ("data/**/", ""),
+        ("*.csv", "!raw/"),
+        ("*.csv", "!*/"),
+        ("[[:alpha:]].csv", ""),
+        ("data\\raw\\\n!\n[\n/\n.env", ""),
+        ("\\#x\nIcon\r\r\n{a,b}.py", ""),
+    ],
+)
+def test_a_rule_for_a_folder_says_nothing_of_its_files(tmp_path, outer, inner):
+    names = "a.py .env #x Icon src/m/b.py data/.gitkeep data/x.csv data/raw/.gitkeep data/raw/y.csv"
+    rules = {".gitignore": outer, "data/.gitignore": inner}
+    write_files(tmp_path, dict.fromkeys(names.split(), "x") | rules)
+    subprocess.run(["git", "init", "-q", tmp_path], check=True)
+    git = ["git", "-c", "core.excludesFile=", "ls-files", "--others", "--exclude-standard"]
+    expected = subprocess.check_output(git, cwd=tmp_path, text=True).split()
+    assert sorted(taken(tmp_path)) == sorted(expected)
 
 
 def test_an_ignored_folder_can_be_uploaded_and_musterignore_has_the_last_word(tmp_path):

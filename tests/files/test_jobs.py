@@ -6,6 +6,9 @@ import json
 import os
 import random
 import re
+import sqlite3
+import time
+from contextlib import ExitStack, closing
 
 import httpx
 import pytest
@@ -42,6 +45,38 @@ def test_files_outlive_every_ending(client, tmp_path):
     check_files_outlive_every_ending(muster, client, tmp_path)
 
 
+@pytest.mark.long
+def test_a_slow_last_save_is_outside_the_run_limit_and_the_grace(client, sandbox, tmp_path):
+    """The archive takes no writes until both have passed."""
+    go, stopped = tmp_path / "go", tmp_path / "signalled"
+    script = f"echo ready; until [ -e {go} ]; do sleep 0.2; done; echo last > a"
+    shell("timely", script, "--artifact=a", "--run-limit=20s")
+    limit_at = time.time() + 22
+    script = f"trap 'echo last > a; touch {stopped}; exit' TERM; echo ready; sleep 3600 & wait"
+    shell("stopped", script, "--artifact=a", "--grace=1s")
+    wait_for(lambda: "ready" in client.logs("timely") and "ready" in client.logs("stopped"))
+    with ExitStack() as stack:
+        for file in sandbox.directory.rglob("archive.db"):
+            stack.enter_context(closing(sqlite3.connect(file))).execute("BEGIN IMMEDIATE")
+        go.touch()
+        muster("cancel", "stopped")
+        wait_for(stopped.exists)
+        wait_for(lambda: time.time() > max(limit_at, stopped.stat().st_mtime + 5))
+        assert client.status("timely").phase == "Running"
+    for name, phase in (("stopped", "Cancelled"), ("timely", "Succeeded")):
+        assert client.wait(name, timeout=90).phase == phase
+        assert muster("download", name, tmp_path / name).err == ""
+        assert read_files(tmp_path / name) == {"a": "last\n"}
+
+
+@pytest.mark.long
+def test_a_full_namespace_refuses_jobs_that_would_lose_their_files(client, service):
+    with service.reconfigured(MUSTER_MAX_NAMESPACE_FILES_SIZE="1Ki"):
+        shell("fills", "head -c 2000 /dev/zero > a", "--artifact=a", "--wait", code=74)
+        assert "used up its 1 KiB" in shell("more", "true", "--artifact=a", code=1).err
+        shell("plain", "true", "--wait")
+
+
 def test_a_folder_comes_back_as_it_went_and_is_sent_once(client, tmp_path):
     large = random.Random(1).randbytes(9 << 20)
     odd = ["ünï code $(HOME) *", "-rf", "new\nline", os.fsdecode(b"latin\xe9")]
@@ -50,7 +85,10 @@ def test_a_folder_comes_back_as_it_went_and_is_sent_once(client, tmp_path):
     (project / "folder").mkdir()
     (project / "link").symlink_to("large")
     os.utime(project / "large", (1e9, 1e9))
-    assert "9 MiB sent" in shell("all", "true", "--upload", project, "--artifact=.", "-w").err
+    assert (
+        "9 MiB sent"
+        in shell("all", "true", "--upload", project, "--artifact=.", "--artifact=typo", "-w").err
+    )
     assert "nothing new" in shell("held", "true", "--upload", project, "--hold").err
 
     got = tmp_path / "got"
@@ -59,7 +97,7 @@ def test_a_folder_comes_back_as_it_went_and_is_sent_once(client, tmp_path):
     assert (got / "copy").read_bytes() == large and (got / "large").stat().st_mtime == 1e9
     assert os.readlink(got / "link") == "large" and (got / "folder").is_dir()
 
-    muster("download", "all", got)
+    assert "there is no 'typo'" in muster("download", "all", got).err
     (got / "empty").write_text("my notes")
     (got / "copy").unlink()
     assert "'empty'" in muster("download", "all", got, code=1).err
@@ -212,12 +250,14 @@ def test_limits_and_retention_in_native_mode(client, service, sandbox, tmp_path)
         scheduled = client.upload(folders["cron"])
         client.upload(folders["idle"])
 
-        shell("large", "head -c 2000 /dev/zero > a", "--artifact=a", "--wait")
+        shell("large", "head -c 2000 /dev/zero > a", "--artifact=a", "--wait", code=74)
+        failure = client.status("large").failure
+        assert failure.reason == "ArtifactsNotSaved" and "is 1 KiB" in failure.message
         warning = muster("download", "large", tmp_path / "large").err
         assert re.search("MUSTER_MAX_ARTIFACT_SIZE is 1 KiB; nothing was kept", warning)
 
         shell("next", "true", "--files-from=large", "--wait", code=1)
-        assert "filesFrom: job large, worker-0: the files have 2 KiB" in client.logs("next")
+        assert client.status("next").attempts == 0
 
         def stored():
             files = (path for path in sandbox.directory.rglob("*") if "/store/" in str(path))

@@ -1,7 +1,10 @@
 """The times at which a job fails for having waited or run too long."""
 
+from muster.models.files import SAVE_AFTER_END
+from muster.models.policies import Action, Event
 from muster.models.status import Phase
 from muster.values.duration import format_duration
+from workflows.batch_job.policies import policy_for
 from workflows.batch_job.round_pods import RoundPods
 from workflows.batch_job.state import Outcome, WorkflowState
 
@@ -11,11 +14,12 @@ _EPILOGUE_SECONDS = 6 * 3600.0
 
 def time_limits(gang: RoundPods, state: WorkflowState) -> list[tuple[float, Outcome]]:
     job, status, limits = gang.job, state.status, []
+    spare = SAVE_AFTER_END if job.has_files and _only_saving(gang) else 0
 
     def limit(start: float | None, seconds: float | None, reason: str, name: str) -> None:
         if start is not None and seconds is not None:
             message = f"It reached its {name} of {format_duration(seconds)}."
-            limits.append((start + seconds, _failed(reason, message)))
+            limits.append((start + seconds + spare, _failed(reason, message)))
 
     # The run limit of a sweep's elements is each pod's own deadline.
     if state.ending or gang.preparing or not job.sweep:
@@ -26,7 +30,7 @@ def time_limits(gang: RoundPods, state: WorkflowState) -> list[tuple[float, Outc
         return limits
     if job.deadline:
         message = f"It had not finished by its deadline, {job.deadline.isoformat()}."
-        limits.append((job.deadline.timestamp(), _failed("DeadlineExceeded", message)))
+        limits.append((job.deadline.timestamp() + spare, _failed("DeadlineExceeded", message)))
     started = status.started_at.timestamp() if status.started_at else None
     # As for the Job controller, independent pods that never get to run are active too.
     active = state.tally.active_since if job.independent_pods else started
@@ -44,6 +48,18 @@ def time_limits(gang: RoundPods, state: WorkflowState) -> list[tuple[float, Outc
 def past_run_limit(gang: RoundPods, state: WorkflowState, now: float) -> bool:
     limits = time_limits(gang, state)
     return any(time <= now and ending.reason == "RunLimitExceeded" for time, ending in limits)
+
+
+def _only_saving(gang: RoundPods) -> bool:
+    """Whether the pods that decide the job have ended but for their last save, which is free."""
+    runs = list(gang.active)
+    saving = {run.launch.task: run.seen for run in runs if run.seen.saving}
+    working = {run.launch.task for run in runs if not run.seen.saving}
+    for task in saving.keys() - working:
+        policy = policy_for(gang.job, gang.job.task(task), Event.TASK_COMPLETED, saving[task])
+        if not working or (policy and policy.action is Action.COMPLETE_JOB):
+            return True
+    return False
 
 
 def _failed(reason: str, message: str) -> Outcome:

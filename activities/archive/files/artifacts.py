@@ -58,10 +58,12 @@ class Artifacts:
         self._max_size = max_size
 
     async def add_pieces(
-        self, owner: ArtifactOwner, contents: Sequence[bytes | memoryview]
+        self, owner: ArtifactOwner, pod_uid: str, contents: Sequence[bytes | memoryview]
     ) -> None:
+        row = await self._database.read(_row, owner, pod_uid)
         # Room for the latest save, the one before it, and the one on its way.
-        await self._store.add(owner.scope, contents, 3 * (self._max_size + BATCH_BYTES))
+        most = 3 * (self._max_size + BATCH_BYTES)
+        await self._store.add(owner.scope, row.namespace_uid, contents, most)
 
     async def add_listing(
         self, owner: ArtifactOwner, pod_uid: str, data: bytes, final: bool, problem: str
@@ -77,7 +79,7 @@ class Artifacts:
         if missing:
             await self._database.write(_prune, owner, pod_uid, kept)
         else:
-            await self.add_pieces(owner, [data])
+            await self.add_pieces(owner, pod_uid, [data])
             values = {"listing": listing, "final": final, "problem": problem, "saved": time.time()}
             kept = wanted | {listing} if final else kept
             await self._database.write(_prune, owner, pod_uid, kept, **values, attempt=row.writing)

@@ -6,7 +6,7 @@ import uuid
 from collections.abc import AsyncIterator, Collection, Mapping, Sequence
 from typing import NamedTuple
 
-from sqlalchemy import Connection, exists, func, select
+from sqlalchemy import ColumnElement, Connection, exists, func, select
 
 from activities.archive.database import Database, in_batches
 from activities.archive.health import ArchiveUnavailable
@@ -34,11 +34,27 @@ class PackSpan(NamedTuple):
 class PieceStore:
     """A row for an object comes before the object, and goes after it, so none is left unnamed."""
 
-    def __init__(self, database: Database, store: FileStore) -> None:
+    def __init__(self, database: Database, store: FileStore, namespace_size: int) -> None:
         self._database = database
         self._store = store
+        self._namespace_size = namespace_size
 
-    async def add(self, scope: str, contents: Sequence[bytes | memoryview], most: int) -> None:
+    async def check_room(self, namespace_uid: str) -> None:
+        """Raises TooLarge once the namespace is full. The batches on their way may go over."""
+        stored = await self._database.read(_stored, packs.c.namespace_uid == namespace_uid)
+        if stored >= self._namespace_size:
+            raise TooLarge(
+                f"the namespace's files have used up its {in_units(self._namespace_size)} "
+                "(MUSTER_MAX_NAMESPACE_FILES_SIZE); `muster delete` frees a job's artifacts"
+            )
+
+    async def add(
+        self,
+        scope: str,
+        namespace_uid: str,
+        contents: Sequence[bytes | memoryview],
+        most: int | None = None,
+    ) -> None:
         """`most` limits the bytes in the scope."""
         new = await asyncio.to_thread(lambda: {digest_of(each): each for each in contents})
         for known in await self._database.read(locate, scope, list(new)):
@@ -49,7 +65,8 @@ class PieceStore:
         sizes = {path: sum(len(new[digest]) for digest in group) for path, group in packed.items()}
         if not packed:
             return
-        await self._database.write(_reserve, scope, sizes, most)
+        await self.check_room(namespace_uid)
+        await self._database.write(_reserve, scope, namespace_uid, sizes, most)
         spans = {}
         for path, group in packed.items():
             await self._store.put(path, b"".join(new[digest] for digest in group))
@@ -122,11 +139,21 @@ def keep_only(connection: Connection, scope: str, wanted: Collection[str]) -> No
         )
 
 
-def _reserve(connection: Connection, scope: str, sizes: Mapping[str, int], most: int) -> None:
-    stored = connection.scalar(select(func.sum(packs.c.size)).where(packs.c.scope == scope)) or 0
-    if stored + sum(sizes.values()) > most:
+def _stored(connection: Connection, which: ColumnElement[bool]) -> int:
+    return connection.scalar(select(func.sum(packs.c.size)).where(which)) or 0
+
+
+def _reserve(
+    connection: Connection,
+    scope: str,
+    namespace_uid: str,
+    sizes: Mapping[str, int],
+    most: int | None,
+) -> None:
+    if most and _stored(connection, packs.c.scope == scope) + sum(sizes.values()) > most:
         raise TooLarge(f"the {in_units(most)} for these files in the archive are used up")
-    row = {"scope": scope, "writing_until": time.time() + _WRITE_SECONDS}
+    until = time.time() + _WRITE_SECONDS
+    row = {"scope": scope, "namespace_uid": namespace_uid, "writing_until": until}
     connection.execute(packs.insert(), [row | {"path": p, "size": n} for p, n in sizes.items()])
 
 

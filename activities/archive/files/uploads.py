@@ -13,8 +13,6 @@ from muster.errors import InvalidJob, JobNotFound
 from muster.files.listing import FileEntry, decode, digest_of, in_units, total_size
 from muster.models.wire import TooLarge
 
-_UPLOADS_PER_NAMESPACE = 50
-"""A namespace may store this many times the largest upload."""
 _PREFIX = "uploads/"
 
 
@@ -42,7 +40,7 @@ class Uploads:
         )
 
     async def add_pieces(self, scope: str, contents: Sequence[bytes | memoryview]) -> None:
-        await self._store.add(scope, contents, self.max_size * _UPLOADS_PER_NAMESPACE)
+        await self._store.add(scope, scope.removeprefix(_PREFIX), contents)
 
     async def add_listing(self, scope: str, data: bytes) -> set[str]:
         """Returns the pieces that are missing. With none, the upload is stored."""

@@ -129,8 +129,9 @@ async def read_as_pod(
 
 @pod_router.post("/pieces", status_code=204)
 async def keep_pieces(pod: _Pod, request: Request, service: TheService) -> None:
+    kept = service.context.archive.artifacts
     async with _body(request) as data:
-        await service.context.archive.artifacts.add_pieces(pod.owner, split_frames(data))
+        await kept.add_pieces(pod.owner, pod.identity.uid, split_frames(data))
 
 
 @pod_router.post("/listing", response_class=PlainTextResponse)

@@ -12,9 +12,11 @@ def upgrade() -> None:
         "packs",
         sa.Column("path", sa.Text(), primary_key=True),
         sa.Column("scope", sa.Text(), nullable=False, index=True),
+        sa.Column("namespace_uid", sa.Text(), nullable=False),
         sa.Column("size", sa.Integer(), nullable=False),
         sa.Column("writing_until", sa.Double(), nullable=False),
     )
+    op.create_index("packs_by_namespace", "packs", ["namespace_uid", "size"])
     op.create_table(
         "pieces",
         sa.Column("scope", sa.Text(), primary_key=True),

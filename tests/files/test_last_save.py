@@ -1,0 +1,59 @@
+"""What a pod's last save does to its fate, with statuses as a kubelet writes them."""
+
+import pytest
+
+from activities.pods.observations import observe
+from scheduler.protocol import Fate
+from scheduler.records.pods import ROUND, SLOT, read_job_pod
+
+RUNNING = {"running": {}}
+
+
+def ended(code, second=50, **more):
+    reason = "Error" if code else "Completed"
+    end = {"exitCode": code, "reason": reason, "finishedAt": f"2030-01-01T00:00:{second}Z"}
+    return {"terminated": end | more}
+
+
+def seen(phase, main, keeper, policy="Never", **status):
+    owner = {"kind": "PodGroup", "name": "job", "uid": "group"}
+    marks = {"annotations": {ROUND: "1", SLOT: "main/0"}, "ownerReferences": [owner]}
+    spec = {"restartPolicy": policy, "activeDeadlineSeconds": 55, "containers": [{"name": "main"}]}
+    spec["initContainers"] = [{"name": "muster-keep", "restartPolicy": "Always"}]
+    status |= {
+        "phase": phase,
+        "startTime": "2030-01-01T00:00:00Z",
+        "containerStatuses": [{"name": "main", "state": main}],
+        "initContainerStatuses": [{"name": "muster-keep", "state": keeper}],
+    }
+    metadata = {"name": "pod", "namespace": "a", "uid": "pod", **marks}
+    return observe(read_job_pod({"metadata": metadata, "spec": spec, "status": status}))
+
+
+def test_a_pod_is_saving_once_its_program_will_not_run_again():
+    assert seen("Running", ended(0), RUNNING).saving and seen("Running", ended(1), RUNNING).saving
+    assert not seen("Running", RUNNING, RUNNING).saving
+    assert not seen("Running", ended(1), RUNNING, "OnFailure").saving
+
+
+@pytest.mark.parametrize(
+    ("main", "keeper", "fate"),
+    [
+        (ended(0), ended(0, 59), Fate.SUCCEEDED),
+        (ended(0, 56), ended(0, 59), Fate.FAILED),
+        (ended(1), ended(0, 59), Fate.FAILED),
+        (ended(0), ended(137, 59), Fate.FAILED),
+    ],
+)
+def test_only_the_program_must_meet_the_kubelets_deadline(main, keeper, fate):
+    assert seen("Failed", main, keeper, reason="DeadlineExceeded").fate is fate
+
+
+def test_a_failed_save_fails_the_pod_but_hides_no_failure_of_the_program():
+    pod = seen("Succeeded", ended(0), ended(74, message="earlier\nmuster: no room\n"))
+    assert (pod.fate, pod.problem) == (Fate.FAILED, "ArtifactsNotSaved")
+    assert pod.message == "muster: no room"
+    pod = seen("Failed", ended(3), ended(137))
+    assert (pod.exit_codes, pod.message) == ({"main": 3}, "Its artifacts were not saved.")
+    unknown = ended(137, reason="ContainerStatusUnknown")
+    assert seen("Succeeded", ended(0), unknown).fate is Fate.SUCCEEDED
