@@ -110,7 +110,7 @@ REFUSED = [
     (native(task(replicas=9000), plugins={"svc": []}), "--inject-hosts-env=false"),
     (native(annotations={"muster.sh/runlimit": "1h"}), "did you mean 'muster.sh/run-limit'?"),
     (native(task(template={})), "tasks[0].template: is required"),
-    (native(task(template={"containers": []})), "it belongs under spec"),
+    (native(task(template={"containers": []})), "it belongs under template.spec"),
     (with_template(image=None), "containers[0].image: is required"),
     (with_template(comand=["x"]), "containers[0].comand: unknown field; did you mean 'command'?"),
     (with_template(evn=[]), "did you mean 'env'?"),

@@ -4,9 +4,12 @@ from contextlib import closing
 
 from activities.archive import history
 from activities.archive.database import Database
+from activities.archive.files import artifacts
+from activities.archive.files.pieces import PieceStore
 from activities.archive.log_writer import LogWriter
 from activities.archive.store import FileStore
 from activities.archive.usage import charge_pods
+from muster.files.listing import FILE, FileEntry, digest_of, encode
 from muster.models.job import Job
 from muster.models.status import ResultPage
 from orchestrator.backend.archiving import listed
@@ -44,6 +47,12 @@ async def store_run(database, store, record):
     await writer.add(log, stamped([*LINES, (400, b"no end")]))
     writer.end(log, complete=True)
     await writer.flush([log])
+    owner, content = artifacts.ArtifactOwner(record.uid, "main", 0), name.encode()
+    kept = artifacts.Artifacts(database, PieceStore(database, store, 10_000), 10_000)
+    await database.write(artifacts.begin, owner, "pod", namespace_uid="a", writing=1)
+    await kept.add_pieces(owner, "pod", [content])
+    listing = encode([FileEntry("out/name", FILE, len(content), 0, (digest_of(content),))])
+    await kept.add_listing(owner, "pod", listing, True, "")
 
 
 async def test_record(tmp_path, tmp_path_factory):

@@ -6,6 +6,8 @@ from pathlib import Path
 
 from activities.archive import history, usage
 from activities.archive.database import Database
+from activities.archive.files import artifacts
+from activities.archive.files.pieces import PieceStore
 from activities.archive.log_chunks import START, logs_of
 from activities.archive.log_reader import LogReader, interleave
 from activities.archive.store import FileStore
@@ -23,7 +25,7 @@ def dump(folder):
         (revision,) = database.execute("SELECT version_num FROM alembic_version").fetchone()
         sql = "\n".join(database.iterdump())
     store = folder / "store"
-    files = (path for path in store.glob("jobs/**/*") if path.is_file())
+    files = (path for path in store.glob("*/**/*") if path.is_file())
     objects = {str(path.relative_to(store)): path.read_bytes().hex() for path in files}
     return revision, {"sql": sql, "objects": objects}
 
@@ -59,4 +61,13 @@ async def _read_run(database, store, job):
         "results": results and ResultPage.model_validate_json(results).to_json(),
         "pods": (await database.read(usage.list_pods, run.id, (), 0, 100)).to_json(),
         "log": b"".join([text async for _, text in interleave(readers)]).decode(errors="replace"),
+        "files": await _read_files(database, PieceStore(database, store, 0), run.id),
+    }
+
+
+async def _read_files(database, pieces, job):
+    return {
+        entry.path: b"".join([p async for p in await pieces.read(row.scope, entry.pieces)]).hex()
+        for row in await database.read(artifacts.of_job, job)
+        for entry in await pieces.listing(row.scope, row.listing)
     }

@@ -13,7 +13,7 @@ from muster.values.scalars import as_text
 
 _HOMES = {
     "PodTemplate": {
-        "PodSpec": "under spec",
+        "PodSpec": "under template.spec",
         "Metadata": "under metadata",
         "Container": "in a container",
     },
