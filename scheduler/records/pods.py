@@ -248,7 +248,7 @@ def _only_saved_late(pod: Json) -> bool:
     if not (status.get("reason") == "DeadlineExceeded" and limit and _keeper(pod)):
         return False
     ends = _own_ends(pod)
-    times = [status.get("startTime"), *(end.get("finishedAt") for end in ends)]
+    times = [status.get("startTime", ""), *(end.get("finishedAt", "") for end in ends)]
     if not (_all_succeeded(ends) and all(times)):
         return False
     start, *finishes = (datetime.fromisoformat(time).timestamp() for time in times)
