@@ -14,6 +14,7 @@ from orchestrator.doctor.autoscaler import autoscaler as check_autoscaler
 from orchestrator.sandbox import Sandbox
 from orchestrator.settings import Settings
 from scheduler.kube.client import KubeClient
+from tests.adopt.conftest import Owners
 from tests.support.autoscaler import CRD, MODES, PlayedAutoscaler
 from tests.support.batch import Batch, Temporal, job, task
 from tests.support.kubelet import Kubelet
@@ -253,6 +254,22 @@ def test_a_request_that_kubernetes_refuses_backs_off_with_its_words(
     jobs.start(gang("train", 2))
     until_told(jobs, "train", "NodesUnavailable", "exceeded quota: none")
     assert autoscaler.objects() == []
+
+
+@pytest.mark.long
+def test_an_adopted_gang_blocks_scale_down_and_a_lone_pod_does_not(empty_cluster, jobs):
+    empty_cluster.use(MODES[0])
+    owners = Owners(jobs, empty_cluster.replica)
+    empty_cluster.add_node("any")
+    owners.group("pair", minMember=2)
+    for name, group in ("a", "pair"), ("b", "pair"), ("lone", None):
+        owners.pod(name, group=group)
+    owners.until(lambda: len(owners.bound()) == 3)
+    metadata = (pod["metadata"] for pod in owners.pods())
+    kept = {m["name"] for m in metadata if "karpenter.sh/do-not-disrupt" in m["annotations"]}
+    assert kept == {"a", "b"}
+    for kind in ("Pod", "PodGroup"):
+        jobs.kube.delete(kind, namespace=jobs.namespace, grace=0)
 
 
 @pytest.mark.long
