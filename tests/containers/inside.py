@@ -3,9 +3,12 @@
 import http.server
 import os
 import socketserver
+import sqlite3
 import subprocess
 import sys
 import threading
+import time
+from contextlib import ExitStack, closing
 from functools import partial
 
 import pytest
@@ -214,3 +217,26 @@ def test_large_files_of_a_restricted_pod_outlast_a_short_grace(client, kube, tmp
     assert (got / "large").stat().st_size == 200_000_000
     (got / "large").unlink()
     assert read_files(got) == {"note": "mine\nmore\n", "app/out/note": "mine\n"}
+
+
+def test_a_last_save_may_be_late_but_may_not_fail(client, sandbox, tmp_path):
+    """The archive takes no writes until the run limits have passed."""
+    many = "mkdir a; cd a; seq 50001 | xargs touch"
+    late = "--run-limit=30s", "--", "sh", "-c", "echo ready; sleep 5; echo last > a"
+    common = "--cpu=100m", "--artifact=a"
+    muster("submit", "--name=timely", *common, *late)
+    muster("submit", "--name=element", "--array=1", *common, *late)
+    limit_at = time.time() + 35
+    wait_for(lambda: "ready" in client.logs("timely") and "ready" in client.logs("element"))
+    with ExitStack() as stack:
+        for file in sandbox.directory.rglob("archive.db"):
+            stack.enter_context(closing(sqlite3.connect(file))).execute("BEGIN IMMEDIATE")
+        wait_for(lambda: time.time() > limit_at, timeout=60)
+        assert [client.status(name).phase for name in ("timely", "element")] == ["Running"] * 2
+    muster("submit", "--name=many", *common, "--", "sh", "-c", many)
+    for name in ("timely", "element"):
+        assert client.wait(name, timeout=90).phase == "Succeeded", client.status(name)
+        client.download(name, tmp_path / name)
+        assert read_files(tmp_path / name) == {"a": "last\n"}
+    failure = client.wait("many", timeout=150).failure
+    assert failure.reason == "ArtifactsNotSaved" and "more than 50,000" in failure.message

@@ -19,6 +19,7 @@ from muster.files.listing import FILE, FileEntry, digest_of, encode
 from muster.models.wire import Forbidden
 from muster.values.quantity import parse_quantity
 from tests.cli.running import muster
+from tests.support.batch import job, task
 from tests.support.files import (
     check_files_outlive_every_ending,
     check_preempted_job_resumes,
@@ -51,10 +52,13 @@ def test_a_slow_last_save_is_outside_the_run_limit_and_the_grace(client, sandbox
     go, stopped = tmp_path / "go", tmp_path / "signalled"
     script = f"echo ready; until [ -e {go} ]; do sleep 0.2; done; echo last > a"
     shell("timely", script, "--artifact=a", "--run-limit=20s")
+    ends_job = [{"event": "TaskCompleted", "action": "CompleteJob"}]
+    tasks = task(script, name="first", policies=ends_job), task("exec sleep 3600", name="other")
+    client.submit(job("hosts", *tasks, artifacts=["a"], runLimit="20s"))
     limit_at = time.time() + 22
     script = f"trap 'echo last > a; touch {stopped}; exit' TERM; echo ready; sleep 3600 & wait"
     shell("stopped", script, "--artifact=a", "--grace=1s")
-    wait_for(lambda: "ready" in client.logs("timely") and "ready" in client.logs("stopped"))
+    wait_for(lambda: all("ready" in client.logs(name) for name in ("timely", "hosts", "stopped")))
     with ExitStack() as stack:
         for file in sandbox.directory.rglob("archive.db"):
             stack.enter_context(closing(sqlite3.connect(file))).execute("BEGIN IMMEDIATE")
@@ -63,6 +67,7 @@ def test_a_slow_last_save_is_outside_the_run_limit_and_the_grace(client, sandbox
         wait_for(stopped.exists)
         wait_for(lambda: time.time() > max(limit_at, stopped.stat().st_mtime + 5))
         assert client.status("timely").phase == "Running"
+    assert client.wait("hosts", timeout=90).phase == "Succeeded"
     for name, phase in (("stopped", "Cancelled"), ("timely", "Succeeded")):
         assert client.wait(name, timeout=90).phase == phase
         assert muster("download", name, tmp_path / name).err == ""
@@ -132,10 +137,10 @@ def test_a_folder_over_the_limit_is_refused_unread(client, tmp_path):
 def test_a_script_gets_a_sweeps_files_and_keeps_its_output(client, tmp_path, monkeypatch):
     monkeypatch.chdir(write_files(tmp_path / "project", {"job.sh": SCRIPT, "word": "sum"}))
     shell("parts", "echo $MUSTER_INDEX > part", "--array=1,2", "--artifact=part")
-    job = muster("sbatch", "-o", "json", "--upload", ".", "--files-from=parts", "job.sh").json()
-    assert client.wait(job["name"], timeout=60).phase == "Succeeded", client.logs(job["name"])
-    muster("download", job["number"], tmp_path / "got")
-    assert read_files(tmp_path / "got") == {f"log.{job['number']}": "sum\n", "all": "1\n2\n"}
+    sent = muster("sbatch", "-o", "json", "--upload", ".", "--files-from=parts", "job.sh").json()
+    assert client.wait(sent["name"], timeout=60).phase == "Succeeded", client.logs(sent["name"])
+    muster("download", sent["number"], tmp_path / "got")
+    assert read_files(tmp_path / "got") == {f"log.{sent['number']}": "sum\n", "all": "1\n2\n"}
     muster("download", "parts", tmp_path / "parts")
     assert read_files(tmp_path / "parts") == {"worker-1/part": "1\n", "worker-2/part": "2\n"}
     muster("download", "parts", tmp_path / "one", "--index=2")
@@ -202,8 +207,8 @@ def test_a_digest_or_a_token_reaches_only_its_own_files(client, service, kube, t
         "Muster-Pod": f"mine-worker-0/{pod['metadata']['uid']}",
     }
 
-    def post(path, body="", job="mine", **headers):
-        url = f"{service.url}/api/v1/pod-files/{namespace}/{job}/{path}"
+    def post(path, body="", name="mine", **headers):
+        url = f"{service.url}/api/v1/pod-files/{namespace}/{name}/{path}"
         return httpx.post(url, content=body, headers=own | headers, trust_env=False)
 
     assert post("content?source=upload", digest_of(b"mine")).text == "mine"
@@ -216,7 +221,7 @@ def test_a_digest_or_a_token_reaches_only_its_own_files(client, service, kube, t
         assert post(f"content?source={source}", wanted).status_code == 403
     listing = encode([FileEntry("a", FILE, len(secret), 0, (wanted,))])
     assert post("listing", listing).text == wanted
-    assert post("start", job="other").status_code == 401
+    assert post("start", name="other").status_code == 401
     assert post("start", Authorization="Bearer wrong").status_code == 401
     assert post("start", **{"Muster-Pod": "mine-worker-0/earlier"}).status_code == 401
     assert httpx.get(f"{service.url}/api/v1/jobs", headers=own, trust_env=False).status_code == 401
