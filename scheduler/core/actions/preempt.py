@@ -1,5 +1,6 @@
 """Makes room for a job at the expense of other queues' borrowers and its own queue's lower jobs."""
 
+import math
 from dataclasses import replace
 
 from scheduler.core.context.job_iterator import Turn
@@ -32,8 +33,10 @@ class Preempt:
         else:
             plan, until = plan_or_wait(cycle, job, request, growing=growing)
             if until is not None:
-                turn.failure.deferred = True
+                turn.failure.deferred, turn.failure.spares_until = True, until
                 turn.failure.retry(until)
+            elif plan is None:
+                turn.failure.spares_until = math.inf
         if not may_carry_out(cycle, turn, request, plan) or plan is None:
             return False
         # An elastic job takes all that it has a right to at once: try its whole size, then bisect.

@@ -43,6 +43,8 @@ class TurnFailure:
     """When time alone could give it victims."""
     deferred: bool = False
     """It waits for run limits rather than evict, so any start may change its mind."""
+    spares_until: float | None = None
+    """When it stops sparing long runs. Infinite if it has no victims to spare."""
     inconclusive: bool = False
     """The search for victims must be made again in the next pass, whatever has changed."""
 
@@ -56,6 +58,7 @@ class _Findings:
     no_victims: bool = False
     limited: bool = False
     deferred: bool = False
+    spares_until: float = math.inf
     retry_at: float = math.inf
     reach: int | None = None
     last_reach: int = 0
@@ -89,6 +92,7 @@ class UnschedulableJobs:
 
     def note_removed(self, job_class: EquivalenceClass) -> None:
         self.demand.note(job_class)
+        self._findings[job_class].spares_until = math.inf
         if not job_class.jobs:
             del self._findings[job_class]
 
@@ -103,6 +107,8 @@ class UnschedulableJobs:
         if failure.limited is not None:
             found.limited = failure.limited
         found.deferred |= failure.deferred
+        if failure.spares_until is not None:
+            found.spares_until = failure.spares_until
         found.retry_at = min(found.retry_at, failure.retry_at)
 
     def expire_at(self, time: float) -> None:
@@ -134,6 +140,9 @@ class UnschedulableJobs:
 
     def lacks_victims(self, job_class: EquivalenceClass) -> bool:
         return self._findings[job_class].no_victims
+
+    def spares_until(self, job_class: EquivalenceClass) -> float:
+        return self._findings[job_class].spares_until
 
     def never_fits(self, job_class: EquivalenceClass) -> bool:
         """Whether it is already known that no node could serve the class."""

@@ -23,6 +23,8 @@ LONG_RUN = 180.0
 """A job that would lose more seconds of work than this is evicted only as a last resort."""
 PATIENCE = 3600.0
 """A job spares the victims of a long run if run limits free its room within so many seconds."""
+LONGEST_WAIT = 7200.0
+"""Others may keep taking that room, so it waits for no more than this at a stretch."""
 _SMALL_JOB = 1 / 32
 """An urgent job waits only if more work would be lost than it could do within its patience.
 For that, no job counts as less than this part of the cluster."""
@@ -47,9 +49,9 @@ def plan_or_wait(
     planner = planner_of(cycle, longest := longest_lost(cycle, job, request))
     plan = planner.best(job, request, growing=growing)
     if planner.has_spared and plan is None:
-        if not is_urgent(cycle, job):
-            return None, math.inf
-        # An urgent job takes longer runs, as short as will do.
+        if not is_urgent(cycle, job) and cycle.now < (until := _spares_until(cycle, job)):
+            return None, until
+        # An urgent or overdue job takes longer runs, as short as will do.
         while plan is None and planner.has_spared:
             planner = planner_of(cycle, longest := 2 * longest if longest < PATIENCE else math.inf)
             plan = planner.best(job, request, growing=growing)
@@ -69,6 +71,12 @@ def plan_or_wait(
         if other and _end_with_the_evicted(cycle, other.victims):
             plan = min(plan, other, key=lambda each: cost_of(each.victims))
     return plan, None
+
+
+def _spares_until(cycle: Cycle, job: Entry) -> float:
+    job_class = cycle.cache.pending.class_of(job)
+    earlier = cycle.cache.unschedulable.spares_until(job_class) if job_class else math.inf
+    return min(earlier, cycle.now + LONGEST_WAIT)
 
 
 def is_urgent(cycle: Cycle, job: Entry) -> bool:
