@@ -63,6 +63,7 @@ def dev(directory, stop_with):
 
 
 @pytest.mark.stack
+@pytest.mark.long
 def test_dev_serves_clients_and_a_wait_rides_out_its_restart(tmp_path):
     with ThreadPoolExecutor() as threads, ExitStack() as stack:
         with dev(tmp_path, signal.SIGINT):

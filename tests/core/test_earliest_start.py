@@ -102,7 +102,9 @@ def test_a_gang_reserves_behind_many_kinds_that_wait_for_other_nodes():
     assert core.why("long", 3).position == 42
 
 
-@pytest.mark.parametrize("order", ["priority", "fifo", "responsive"])
+@pytest.mark.parametrize(
+    "order", ["priority", "fifo", pytest.param("responsive", marks=pytest.mark.long)]
+)
 def test_a_changing_backlog_of_many_shapes_is_explained_as_a_new_core_would(order):
     dice = random.Random(7)
     objects = [*nodes(2), queue("default", {"muster.sh/order": order})]

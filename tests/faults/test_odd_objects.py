@@ -116,6 +116,7 @@ def test_odd_usage():
         assert others_are_served(core), each
 
 
+@pytest.mark.long
 def test_an_odd_record_keeps_its_pod_charged():
     status = {"name": "a", "namespace": "default", "phase": "Running", "attempts": 1}
     entry = {"time": "2023-11-14T22:00:00Z", "phase": "Running", "reason": "", "message": ""}

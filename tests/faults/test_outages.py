@@ -49,6 +49,9 @@ def test_without_temporal_the_api_stays_and_the_metrics_tell(
 ):
     capped = queue(capability={"cpu": "0"})
     batch.until(batch.start(job("waits", task("true"), queue=capped)), "Queued")
+    # Until its first task ends, the workflow would claim an offer without Temporal.
+    done = "workflow_task_completed_event_attributes"
+    wait_for(lambda: any(event.HasField(done) for event in batch.history("waits").events))
     assert metric('muster_dependency_up{dependency="temporal"}') == 1
     assert metric("muster_start_delay_seconds") == 0
     with paused(sandbox, "temporal"):

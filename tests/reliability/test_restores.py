@@ -124,6 +124,7 @@ def test_an_empty_temporal_ends_no_job_and_the_right_one_serves_them_again(rig, 
         assert scene.runs_of(name) == ["main/0", "main/1"]
 
 
+@pytest.mark.long
 def test_one_command_takes_jobs_up_when_temporals_data_is_gone(rig, batch, scene):
     scene.start("eruns", description="x" * 100), scene.start("eends"), scene.start("egoes")
     scene.start("elarge", description="".join(str(hash((n, 1))) for n in range(2000)))
