@@ -27,9 +27,9 @@ def test_a_long_run_is_spared_only_if_a_limit_soon_frees_the_room(limit, start):
 
 
 def test_a_job_stops_waiting_if_others_keep_taking_the_room_that_limits_free():
-    stream = [job(f"s{n}", priority=9, at=1000 * n, runLimit=1500) for n in range(10)]
-    outcome = Outcome(node("n", 2), job("old"), *stream, job("u", priority=5, at=1001), until=9000)
-    assert outcome.evictions[0]["time"] <= 1001 + waiting.LONGEST_WAIT
+    stream = [job(f"s{n}", priority=9, at=1000 * n, runLimit=1500) for n in range(20)]
+    outcome = Outcome(node("n", 2), job("old"), *stream, job("u", priority=5, at=1001))
+    assert outcome.evictions[0]["time"] == 1001 + waiting.LONGEST_WAIT
 
 
 def test_a_job_that_waits_for_a_limit_says_so():

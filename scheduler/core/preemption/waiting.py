@@ -23,7 +23,7 @@ LONG_RUN = 180.0
 """A job that would lose more seconds of work than this is evicted only as a last resort."""
 PATIENCE = 3600.0
 """A job spares the victims of a long run if run limits free its room within so many seconds."""
-LONGEST_WAIT = 7200.0
+LONGEST_WAIT = 14400.0
 """Others may keep taking that room, so it waits for no more than this at a stretch."""
 _SMALL_JOB = 1 / 32
 """An urgent job waits only if more work would be lost than it could do within its patience.
