@@ -28,7 +28,7 @@ def test_a_long_run_is_spared_only_if_a_limit_soon_frees_the_room(limit, start):
 
 def test_a_job_stops_waiting_if_others_keep_taking_the_room_that_limits_free():
     stream = [job(f"s{n}", priority=9, at=1000 * n, runLimit=1500) for n in range(20)]
-    outcome = Outcome(node("n", 2), job("old"), *stream, job("u", priority=5, at=1001))
+    outcome = Outcome(node("n", 2), job("old"), *stream, job("u", priority=5, at=1001), until=2e4)
     assert outcome.evictions[0]["time"] == 1001 + waiting.LONGEST_WAIT
 
 
