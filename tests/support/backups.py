@@ -60,12 +60,14 @@ def outdating(rig):
         mark = rig.kube.get("ConfigMap", "muster-mark", "muster-system")
         return json.loads(mark["data"]["mark"])["count"]
 
-    before = wait_for(lambda: [count()])[0]
+    seen = set(wait_for(lambda: [count()]))
     yield
 
     def counted():
         # The second copy is written last, and an idle Muster writes neither.
-        if not (done := count() > before + 1):
+        # Changes count, not their size: after a restore of etcd, the first only catches up.
+        seen.add(count())
+        if not (done := len(seen) > 2):
             for group in rig.kube.list("PodGroup")[:1]:
                 touch = {"metadata": {"annotations": {"touched": uuid.uuid4().hex}}}
                 where = group["metadata"]["name"], group["metadata"]["namespace"]
