@@ -381,6 +381,8 @@ class Resumed(Model):
 
     recorded: str | None = None
     """A packed `Recorded`. None if a restore of etcd has taken the record."""
+    uid: str = ""
+    """The record's, which is not the ticket's if the job has been stored again since."""
 
 
 class Notice(Model):

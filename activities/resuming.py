@@ -70,7 +70,13 @@ class Resuming:
                 asked.cluster_restored or await marks.cluster_is_behind()
             ):
                 return Resumed()
-            raise job_ended(await self._archived_ending(ticket))
+            if not (record and same_workflow(record, asked.owner)):
+                raise job_ended(await self._archived_ending(ticket))
+            if record.finished:
+                raise job_ended(await self._archived_ending(ticket) or record.status)
+            # A restored Temporal has forgotten that this workflow stored the job again.
+            ticket.uid = record.uid
+            asked = asked.model_copy(update={"ticket": ticket})
         latest = await self._latest_version(unfinished(record))
 
         def take_back(current: JobRecord) -> Edit | None:
@@ -81,7 +87,7 @@ class Resuming:
             return edit if edit != Edit() else None
 
         record = await context.update(ticket, take_back)
-        return Resumed(recorded=pack(await self._recorded(record, asked)))
+        return Resumed(recorded=pack(await self._recorded(record, asked)), uid=record.uid)
 
     async def _recorded(self, record: JobRecord, asked: ResumeInput) -> Recorded:
         kube, allocation = self._context.kube, record.allocation

@@ -219,6 +219,21 @@ def test_jobs_go_on_when_etcd_is_restored(rig, batch, scene, tmp_path):
     scene.start("kwhole", size=4, cpus=8), scene.finish("kwhole")  # Nothing is still charged.
 
 
+@pytest.mark.long
+def test_a_job_goes_on_when_temporal_forgets_that_it_was_stored_again(rig, batch, scene):
+    scene.start("bolder", "Held", hold=True)
+    etcd = backups.back_up_etcd(rig.sandbox)
+    with backups.outdating(rig):
+        scene.start("bnewer")
+    temporal = backups.back_up_temporal(rig.sandbox)
+    backups.restore_etcd(rig.sandbox, etcd, rig.watcher.etcd_restored)
+    rig.restore()
+    with backups.outdating(rig):
+        uid = batch.until("bnewer", "Running", attempts=2)["uid"]
+    backups.restore_temporal(rig.sandbox, temporal)
+    assert scene.finish("bnewer", attempts=2)["uid"] == uid
+
+
 @contextmanager
 def another_cluster(directory, temporal_host):
     without = ("temporal", "kube-scheduler", "agent")

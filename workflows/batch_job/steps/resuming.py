@@ -30,6 +30,7 @@ async def resume(context: JobContext) -> None:
     earlier = state.model_copy(deep=True)
     if resumed.recorded:
         recorded = Recorded.model_validate_json(unpack(resumed.recorded))
+        context.ticket.uid = resumed.uid
         _adopt(context, recorded)
         if recorded.behind and not state.ending:
             _keep_verdict(state, earlier)
