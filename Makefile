@@ -20,8 +20,9 @@ demo: $(READY)
 dev: $(READY)
 	$(BIN)/muster dev
 
+# More workers than a small machine has cores, since most tests wait on servers.
 test: $(READY)
-	$(BIN)/python -m pytest --numprocesses 2 --dist loadfile
+	$(BIN)/python -m pytest --numprocesses 3 --dist loadfile
 
 test-unit: $(READY)
 	$(BIN)/python -m pytest --numprocesses 2 --dist loadfile -m 'not stack and not long'
