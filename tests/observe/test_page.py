@@ -131,6 +131,8 @@ def test_the_list_keeps_its_scroll_position_and_focus(page, visit, client, names
     page.locator("#jobs").get_by_label("Namespace").select_option("")  # Closing then leads to `#`.
     expect(page).to_have_url(re.compile("#$"))
     link = page.get_by_role("link", name=f"{namespace}/job-2")
+    # Other tests' jobs may expire below it, and a shorter page could not scroll as far.
+    page.evaluate("document.body.style.paddingBottom = '500px'")
     link.evaluate("link => link.scrollIntoView()")
     place = link.bounding_box()["y"]
     assert page.evaluate("scrollY") > 300

@@ -26,6 +26,15 @@ export function render(parent, ...children) {
   reconcile(parent, present(children).map(asNode));
 }
 
+/** Keeps the focused part of a scrolled list in place: the browser's own anchor may be replaced. */
+export function holdingStill(list, change) {
+  const focus = document.activeElement;
+  const scrolled = list.contains(focus) && list.getBoundingClientRect().top < 0;
+  const top = focus?.getBoundingClientRect().top;
+  change();
+  if (scrolled && focus.isConnected) scrollBy(0, focus.getBoundingClientRect().top - top);
+}
+
 /** An element with a `data-key` stays the same one wherever it moves. Others pair off in order. */
 function reconcile(parent, wanted) {
   const keyOf = (node) => node.dataset?.key ?? "";

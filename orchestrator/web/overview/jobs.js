@@ -1,7 +1,7 @@
 // The table of jobs, newest first. The server filters and pages it.
 
 import { Poll, getJson } from "../common/api.js";
-import { badge, byId, el, render, tab } from "../common/dom.js";
+import { badge, byId, el, holdingStill, render, tab } from "../common/dom.js";
 import { clock, counted, duration, number, resources } from "../common/format.js";
 import { choices, chosen, jobLink, link } from "../common/place.js";
 
@@ -18,7 +18,7 @@ const poll = new Poll(document.querySelector("#jobs .problem"), async (signal) =
     throw error;
   });
   render(byId("phases"), phaseTabs(page.phases));
-  render(byId("job-rows"), page.items.map(row));
+  holdingStill(byId("job-rows"), () => render(byId("job-rows"), page.items.map(row)));
   render(byId("pager"), pager(summary(page, Object.values(filters).some(Boolean)), page.next));
 });
 
