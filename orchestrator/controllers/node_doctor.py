@@ -22,6 +22,7 @@ from scheduler.health.evidence import STEADY_SECONDS, Fared, NodeRun
 from scheduler.health.judge import JudgeState, NodeJudge, NodeNotice
 from scheduler.kube import kinds
 from scheduler.kube.errors import ApiError
+from scheduler.live.events import event_fields
 from scheduler.live.view import Observer
 from scheduler.protocol import Fate
 from scheduler.records.pods import JobPod, read_suffix
@@ -188,18 +189,12 @@ class NodeDoctor(Observer):
 
     async def _announce(self, notice: NodeNotice, instant: int) -> None:
         log.warning("node %s: %s", notice.node, notice.message)
-        when = f"{datetime.fromtimestamp(instant / 1e9, UTC):%Y-%m-%dT%H:%M:%SZ}"
+        at, warning = datetime.fromtimestamp(instant / 1e9, UTC), notice.reason == "NodeSetAside"
         event = {
             # Kubernetes keeps Events of nodes there, and kubectl finds them by this UID.
             "metadata": {"name": f"{notice.node[:230]}.{instant:x}", "namespace": "default"},
             "involvedObject": {"kind": "Node", "name": notice.node, "uid": notice.node},
-            "type": "Warning" if notice.reason == "NodeSetAside" else "Normal",
-            "reason": notice.reason,
-            "message": notice.message,
-            "source": {"component": "muster"},
-            "firstTimestamp": when,
-            "lastTimestamp": when,
-            "count": 1,
+            **event_fields(notice.reason, notice.message, at, warning=warning),
         }
         try:
             await self._kube.create(kinds.EVENT, event)

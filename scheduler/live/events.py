@@ -163,7 +163,7 @@ class EventRecorder(Observer):
     async def _send(self, record: JobRecord, entry: Transition) -> bool:
         """False if it is worth trying again."""
         identity = f"{record.uid} {entry.model_dump_json()}".encode()
-        digest, when = hashlib.sha256(identity).hexdigest()[:8], _timestamp(entry.time)
+        digest = hashlib.sha256(identity).hexdigest()[:8]
         reference = record.owner_reference() | {"namespace": record.namespace}
         del reference["controller"]
         alarming = entry.phase is Phase.FAILED or entry.reason in _WARNINGS
@@ -174,13 +174,7 @@ class EventRecorder(Observer):
         event = {
             "metadata": {"name": name, "namespace": record.namespace},
             "involvedObject": reference,
-            "type": "Warning" if alarming else "Normal",
-            "reason": entry.reason[:128],
-            "message": entry.message,
-            "source": {"component": "muster"},
-            "firstTimestamp": when,
-            "lastTimestamp": when,
-            "count": 1,
+            **event_fields(entry.reason, entry.message, entry.time, warning=alarming),
         }
         try:
             await self._kube.create(kinds.EVENT, event)
@@ -300,6 +294,20 @@ def _id_of(record: JobRecord) -> str:
 
 def _waits(record: JobRecord) -> bool:
     return record.status.phase is Phase.QUEUED and record.request.eligible and not record.deleting
+
+
+def event_fields(reason: str, message: str, at: datetime, *, warning: bool) -> Json:
+    """All of an Event but its name and the object that it is about."""
+    when = _timestamp(at)
+    return {
+        "type": "Warning" if warning else "Normal",
+        "reason": reason[:128],
+        "message": message,
+        "source": {"component": "muster"},
+        "firstTimestamp": when,
+        "lastTimestamp": when,
+        "count": 1,
+    }
 
 
 def _timestamp(moment: datetime) -> str:
