@@ -12,6 +12,7 @@ from scheduler.core.context.job_iterator import JobIterator, Turn
 from scheduler.core.framework import Action, Cycle
 from scheduler.core.model.plan import Plan
 from scheduler.core.policy.accounts import GroupAccount
+from scheduler.core.preemption.draining import drain_for, urgent_jobs
 
 
 def run_cycle(cache: SchedulerCache, actions: Sequence[Action], now: float) -> Plan:
@@ -20,6 +21,7 @@ def run_cycle(cache: SchedulerCache, actions: Sequence[Action], now: float) -> P
     if cache.config.autoscaling:
         take_up_new_nodes(cycle)
     _requeue(cycle)
+    _drain(cycle, actions)
     _give_turns(cycle, actions)
     take_up_challenged(cycle, challenged)
     _lend_the_rest(cycle)
@@ -41,15 +43,36 @@ def _requeue(cycle: Cycle) -> None:
     cache.unschedulable.requeue(cycle.now, overuse, room_is_lent=room_is_lent)
 
 
+def _drain(cycle: Cycle, actions: Sequence[Action]) -> None:
+    """An urgent job that waits for run limits has the first claim on the room that comes free."""
+    cache, unschedulable = cycle.cache, cycle.cache.unschedulable
+    for job in urgent_jobs(cycle):
+        job_class = cache.pending.class_of(job)
+        if (
+            job_class
+            and unschedulable.drains(job_class)
+            and not unschedulable.is_blocked(job_class)
+        ):
+            _give_turn(cycle, actions, Turn(job, job_class, early=True))
+        drain_for(cycle, job)
+    closed = frozenset((node, each.priority) for each in cycle.drains for node in each.nodes)
+    if unschedulable.note_drained(closed):
+        cycle.wake(cycle.now)
+
+
+def _give_turn(cycle: Cycle, actions: Sequence[Action], turn: Turn) -> None:
+    turn.served = any(action.attempt(cycle, turn) for action in actions)
+    turn.failure.no_victims = not (turn.served or turn.backfill)
+    cycle.cache.unschedulable.record(turn.job_class, turn.failure)
+
+
 def _give_turns(cycle: Cycle, actions: Sequence[Action]) -> None:
     unschedulable = cycle.cache.unschedulable
     if not (active := unschedulable.active()):
         return
     turns = JobIterator(cycle, active, unschedulable.blocked())
     for turn in turns:
-        turn.served = any(action.attempt(cycle, turn) for action in actions)
-        turn.failure.no_victims = not (turn.served or turn.backfill)
-        unschedulable.record(turn.job_class, turn.failure)
+        _give_turn(cycle, actions, turn)
         more_to_try = turn.served or turn.shorter_than is not None or cycle.borrowers
         if turns.only_blocked_remain and not more_to_try:
             return

@@ -67,7 +67,8 @@ def start(
         return False
     if not surplus:
         request = request.capped([len(places) for places in found])
-    reserve_for_the_starved(cycle, job, found)
+    if not turn.early:
+        reserve_for_the_starved(cycle, job, found)
     if not (found := reserved_starts.admit(job, request, found)):
         return _wait_behind(cycle, turn, reserved_starts.outlasted_by(job, reserved_starts.made))
     if not (found := safe_part(cycle, job, request, found)):

@@ -7,7 +7,7 @@ from scheduler.core.context.job_iterator import Turn
 from scheduler.core.framework import Cycle
 from scheduler.core.preemption.evict import carry_out, may_carry_out, may_search
 from scheduler.core.preemption.planner import planner_of
-from scheduler.core.preemption.waiting import plan_or_wait
+from scheduler.core.preemption.waiting import goes_first, plan_or_wait
 from scheduler.core.protections import may_preempt_from
 
 
@@ -19,7 +19,10 @@ class Preempt:
     def attempt(self, cycle: Cycle, turn: Turn) -> bool:
         job, filing = turn.job, turn.job.filing
         yielding = cycle.cache.running.any_yield(filing.queue, filing.priority)
-        if not (yielding or cycle.any_above_share or cycle.holds) or not may_search(cycle, turn):
+        if not (yielding or cycle.any_above_share or cycle.holds):
+            turn.failure.drains = False
+            return False
+        if not may_search(cycle, turn):
             return False
         request, growing = cycle.request(job), turn.job_class.want.surplus
         if request is None or not cycle.reach(turn.job_class):
@@ -32,6 +35,7 @@ class Preempt:
             )  # Taking over a hold evicts nobody.
         else:
             plan, until = plan_or_wait(cycle, job, request, growing=growing)
+            turn.failure.drains = until is not None and goes_first(cycle, job, request)
             if until is not None:
                 turn.failure.deferred, turn.failure.spares_until = True, until
                 turn.failure.retry(until)

@@ -10,6 +10,6 @@ class Reserve:
     name = "reserve"
 
     def attempt(self, cycle: Cycle, turn: Turn) -> bool:
-        if not (turn.backfill or turn.in_vain or turn.job_class.want.surplus):
+        if not (turn.backfill or turn.early or turn.in_vain or turn.job_class.want.surplus):
             cycle.reserved_starts.add(turn.job)
         return False

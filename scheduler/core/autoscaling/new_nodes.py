@@ -5,6 +5,7 @@ from dataclasses import replace
 from scheduler.core.autoscaling.allowance import ScaleUpAllowance, may_ask, outstanding
 from scheduler.core.cache.scale_ups import Earmark
 from scheduler.core.cache.unschedulable import CacheEvent
+from scheduler.core.context.earmarks import nodes_of, places_for_part
 from scheduler.core.framework import Cycle
 from scheduler.core.jobs import Entry, want_of
 from scheduler.core.model.scale_up import ScaleUp, ScaleUpPhase
@@ -58,7 +59,7 @@ def earmark_nodes(cycle: Cycle, *, start: bool = False) -> ScaleUpAllowance:
             on_old = _part(cycle, _without(request, on_new), outside=(new,))
         queue, priority = job.filing.queue, job.filing.priority
         cycle.earmarks.append(
-            Earmark(job.key, queue, priority, _nodes(on_new), _nodes(on_old), allowed.costs)
+            Earmark(job.key, queue, priority, nodes_of(on_new), nodes_of(on_old), allowed.costs)
         )
         cycle.wake(scale_up.until)
     return allowance
@@ -70,17 +71,10 @@ def _part(
     inside: tuple[NodeSet, ...] = (),
     outside: tuple[NodeSet, ...] = (),
 ) -> Placement:
-    """Places for as many of the pods as fit, though they make no whole gang or partition."""
-    if not request.maximum:
-        return []
     own = request.restrictions
-    tasks = tuple(
-        task._replace(minimum=0, gaps=(), shape=replace(task.shape, partition=None))
-        for task in request.tasks
-    )
     restrictions = own._replace(inside=own.inside + inside, outside=own.outside + outside)
-    some = replace(request, tasks=tasks, minimum=1, restrictions=restrictions)
-    return cycle.cluster.place(some, [state.capacity for state in cycle.present]) or []
+    within = replace(request, restrictions=restrictions)
+    return places_for_part(cycle.cluster, within, cycle.present)
 
 
 def _without(request: PlacementRequest, placed: Placement) -> PlacementRequest:
@@ -88,7 +82,3 @@ def _without(request: PlacementRequest, placed: Placement) -> PlacementRequest:
         return request
     pairs = zip(request.tasks, placed, strict=True)
     return request.capped([task.maximum - len(places) for task, places in pairs])
-
-
-def _nodes(placement: Placement) -> frozenset[str]:
-    return frozenset(place.node for places in placement for place in places)

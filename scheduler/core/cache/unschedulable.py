@@ -45,6 +45,8 @@ class TurnFailure:
     """It waits for run limits rather than evict, so any start may change its mind."""
     spares_until: float | None = None
     """When it stops sparing long runs. Infinite if it has no victims to spare."""
+    drains: bool | None = None
+    """It is urgent and waits for run limits, so the room that comes free is kept for it."""
     inconclusive: bool = False
     """The search for victims must be made again in the next pass, whatever has changed."""
 
@@ -59,6 +61,7 @@ class _Findings:
     limited: bool = False
     deferred: bool = False
     spares_until: float = math.inf
+    drains: bool = False
     retry_at: float = math.inf
     reach: int | None = None
     last_reach: int = 0
@@ -76,6 +79,7 @@ class UnschedulableJobs:
         """Kept here because a class that could never start adds nothing to it."""
         self._events: set[CacheEvent] = set()
         self._overuse: object = None
+        self._drained: frozenset[tuple[str, int]] = frozenset()
         self._expires_at = math.inf
         self._next_period = 0.0
 
@@ -92,7 +96,9 @@ class UnschedulableJobs:
 
     def note_removed(self, job_class: EquivalenceClass) -> None:
         self.demand.note(job_class)
-        self._findings[job_class].spares_until = math.inf
+        found = self._findings[job_class]
+        found.no_victims &= not found.drains
+        found.spares_until, found.drains = math.inf, False
         if not job_class.jobs:
             del self._findings[job_class]
 
@@ -109,6 +115,8 @@ class UnschedulableJobs:
         found.deferred |= failure.deferred
         if failure.spares_until is not None:
             found.spares_until = failure.spares_until
+        if failure.drains is not None:
+            found.drains = failure.drains
         found.retry_at = min(found.retry_at, failure.retry_at)
 
     def expire_at(self, time: float) -> None:
@@ -143,6 +151,16 @@ class UnschedulableJobs:
 
     def spares_until(self, job_class: EquivalenceClass) -> float:
         return self._findings[job_class].spares_until
+
+    def drains(self, job_class: EquivalenceClass) -> bool:
+        return self._findings[job_class].drains
+
+    def note_drained(self, nodes: frozenset[tuple[str, int]]) -> bool:
+        """Take each node that is closed below some priority. True if any has opened again."""
+        opened, self._drained = not self._drained <= nodes, nodes
+        if opened:
+            self.note(CacheEvent.HOLD_DROPPED)
+        return opened
 
     def never_fits(self, job_class: EquivalenceClass) -> bool:
         """Whether it is already known that no node could serve the class."""

@@ -14,7 +14,12 @@ from scheduler.core.cache.pending import EquivalenceClass
 from scheduler.core.cache.scale_ups import Earmark
 from scheduler.core.cache.usage import dominant_share
 from scheduler.core.context.demand import demand_of, most_of
-from scheduler.core.context.earmarks import less_bookings, off_earmarked_nodes
+from scheduler.core.context.earmarks import (
+    Drain,
+    less_bookings,
+    off_drained_nodes,
+    off_earmarked_nodes,
+)
 from scheduler.core.context.limits import GUARANTEE, Headroom, clamp_to_limits, headrooms
 from scheduler.core.context.regional import place_within
 from scheduler.core.context.shares import Share, Shares
@@ -50,6 +55,8 @@ class SchedulingContext:
         }
         self.earmarks: list[Earmark] = []
         """What is kept for jobs that wait for new nodes. `earmark_nodes` fills it in."""
+        self.drains: list[Drain] = []
+        """What is kept for urgent jobs that wait for run limits. `drain_for` fills it in."""
         self._settled: ResourceState | None = None
         self._memo: dict[Hashable, Any] = {}
 
@@ -121,6 +128,8 @@ class SchedulingContext:
         request, reservations = want_of(job).request, self.cache.policies.reservations
         if self.earmarks:
             request = off_earmarked_nodes(self.earmarks, job, request)
+        if self.drains:
+            request = off_drained_nodes(self.drains, job, request)
         if not reservations:
             return request
         restrictions = request.restrictions

@@ -23,6 +23,8 @@ class Turn:
     job_class: EquivalenceClass
     backfill: bool = False
     """An identical but longer job, which ranks ahead, has already failed."""
+    early: bool = False
+    """An extra turn ahead of all queues, for an urgent job that has waited for run limits."""
     served: bool = False
     in_vain: bool = False
     """It has room, but a waiting job would take that back at once."""

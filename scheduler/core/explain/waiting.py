@@ -27,7 +27,9 @@ from scheduler.core.jobs import Entry, want_of
 from scheduler.core.model.objection import node_causes
 from scheduler.core.model.resources import format_amount
 from scheduler.core.placement import Placement, PlacementRequest
+from scheduler.core.preemption.draining import drain_for, urgent_jobs
 from scheduler.core.preemption.take_back import taken_back_by
+from scheduler.core.preemption.waiting import drains_until
 
 _NAMES_SHOWN = 5
 _CAUSES_SHOWN = 4
@@ -79,8 +81,10 @@ def _standing(cycle: Cycle, job: Entry) -> Explanation | None:
 
 
 def _waiting(cycle: Cycle, job: Entry) -> Explanation:
-    cache, request = cycle.cache, cycle.request(job)
-    if request is None:
+    cache, undrained = cycle.cache, cycle.request(job)
+    for urgent in urgent_jobs(cycle):
+        drain_for(cycle, urgent)
+    if undrained is None or (request := cycle.request(job)) is None:
         own = cache.policies.reservations[job.gang.reservation or ""]
         if cycle.now < own.start:
             wait = TimeSpan(own.start - cycle.now)
@@ -101,6 +105,8 @@ def _waiting(cycle: Cycle, job: Entry) -> Explanation:
             holders=[JobRef(key) for key in sorted(cycle.holds)[:_NAMES_SHOWN]],
         )
         return Explanation("HeldForOthers", message)
+    if found is None and request != undrained and cycle.find(job, undrained, cycle.present):
+        return _behind_a_drain(cycle, job, request)
     reserved_starts = _reserved_ahead(cycle, job)
     if found is None:
         return _insufficient(cycle, job, request, reserved_starts)
@@ -115,6 +121,18 @@ def _waiting(cycle: Cycle, job: Entry) -> Explanation:
     )
 
 
+def _behind_a_drain(cycle: Cycle, job: Entry, request: PlacementRequest) -> Explanation:
+    drains = [each for each in cycle.drains if each.priority > job.filing.priority]
+    message = Phrase(
+        "The room that its {pods} could use is kept for {others}, of a higher priority, "
+        "for at most {time} more.",
+        pods=counted(request.minimum, "pod"),
+        others=[JobRef(each.job) for each in drains[:_NAMES_SHOWN]],
+        time=TimeSpan(max(drains_until(cycle.cache.jobs[d.job]) for d in drains) - cycle.now),
+    )
+    return Explanation("HeldForOthers", message)
+
+
 def _insufficient(
     cycle: Cycle,
     job: Entry,
@@ -123,6 +141,8 @@ def _insufficient(
 ) -> Explanation:
     explanation = _no_room(cycle, job, request, cycle.cache.now, "InsufficientResources")
     more = prospects(cycle, job, request)
+    if kept := next((each.nodes for each in cycle.drains if each.job == job.key), None):
+        more.append(f"Lower priorities are kept off {counted(len(kept), 'node')} for it.")
     reserved_starts.add(job)
     for reserved in reserved_starts.all():
         if reserved.job is job and cycle.now < reserved.start < math.inf:

@@ -6,10 +6,10 @@ from dataclasses import replace
 from scheduler.core.accounting import ResourceState
 from scheduler.core.cache.usage import dominant_share
 from scheduler.core.framework import Cycle
-from scheduler.core.jobs import Entry
+from scheduler.core.jobs import Entry, want_of
 from scheduler.core.placement import PlacementRequest
 from scheduler.core.preemption.planner import EvictionPlan, EvictionPlanner, planner_of
-from scheduler.core.preemption.reclaim import share_limits
+from scheduler.core.preemption.reclaim import share_limits, sizes_of
 from scheduler.core.preemption.run_limits import (
     after_limits,
     any_end_by,
@@ -25,8 +25,12 @@ PATIENCE = 3600.0
 """A job spares the victims of a long run if run limits free its room within so many seconds."""
 LONGEST_WAIT = 14400.0
 """Others may keep taking that room, so it waits for no more than this at a stretch."""
+LONGEST_DRAIN = 900.0
+"""An urgent job that waits has the first claim on room for so long after its submission."""
+_MOST_SHARES = 2
+"""With that claim, a queue's urgent jobs come to at most so many times its share."""
 _SMALL_JOB = 1 / 32
-"""An urgent job waits only if more work would be lost than it could do within its patience.
+"""An urgent job waits only if more work would be lost than it could do during the wait.
 For that, no job counts as less than this part of the cluster."""
 _MOST_EQUALS = 16
 
@@ -45,8 +49,9 @@ def longest_lost(cycle: Cycle, job: Entry, request: PlacementRequest) -> float:
 def plan_or_wait(
     cycle: Cycle, job: Entry, request: PlacementRequest, *, growing: bool
 ) -> tuple[EvictionPlan | None, float | None]:
-    """The best plan. Or, if it waits so as to spare long runs, when it would stop waiting."""
+    """The best plan. Or, if it waits for run limits instead, when it would stop waiting."""
     planner = planner_of(cycle, longest := longest_lost(cycle, job, request))
+    room_in_sight = longest < math.inf
     plan = planner.best(job, request, growing=growing)
     if planner.has_spared and plan is None:
         if not is_urgent(cycle, job) and cycle.now < (until := _spares_until(cycle, job)):
@@ -56,7 +61,7 @@ def plan_or_wait(
             planner = planner_of(cycle, longest := 2 * longest if longest < PATIENCE else math.inf)
             plan = planner.best(job, request, growing=growing)
         until = job.standing.submitted_at + PATIENCE
-        if plan and cycle.now < until and _loss(cycle, request, plan, _SMALL_JOB) > PATIENCE:
+        if plan and cycle.now < until and _is_worth_a_wait(cycle, job, request, plan):
             return None, until
     elif planner.has_spared and plan and plan.victims:
         harm = _passes_the_loss_on(cycle, job, plan)
@@ -64,6 +69,8 @@ def plan_or_wait(
             other = planner_of(cycle, math.inf).best(job, request, growing=growing)
             if other and (harm or _loss(cycle, request, other) < _loss(cycle, request, plan)):
                 plan, longest = other, math.inf
+    if plan is None and room_in_sight and _borrows_instead(cycle, job, request):
+        return None, drains_until(job)
     if plan and (ending := ending_by(cycle, _gone_by(cycle, plan.victims))):
         # Their room need not be taken from anybody, if it is free by the time the rest is.
         planner = EvictionPlanner(cycle, cycle.settled, longest, ending=ending)
@@ -82,6 +89,66 @@ def _spares_until(cycle: Cycle, job: Entry) -> float:
 def is_urgent(cycle: Cycle, job: Entry) -> bool:
     """Whether it outranks most running jobs."""
     return job.filing.priority > cycle.cache.running.usual_priority()
+
+
+def drains_until(job: Entry) -> float:
+    return job.standing.submitted_at + LONGEST_DRAIN
+
+
+def goes_first(cycle: Cycle, job: Entry, request: PlacementRequest) -> bool:
+    """Whether, while it waits for run limits, it gets room before every queue's lower jobs."""
+    return (
+        cycle.now < drains_until(job)
+        and not want_of(job).surplus
+        and is_urgent(cycle, job)
+        and _may_borrow(cycle, job, request)
+    )
+
+
+def _may_borrow(cycle: Cycle, job: Entry, request: PlacementRequest) -> bool:
+    """A queue must not win the cluster by calling all its jobs urgent."""
+    if not cycle.contested:
+        return True
+    need, running = cycle.need(job, request), cycle.cache.running.by_queue
+    for level in cycle.queue_of(job).lineage[:-1]:
+        jobs = (each for queue in level.subtree() for each in running.get(queue.key, {}).values())
+        used = sizes_of([each for each in jobs if each.filing.priority >= job.filing.priority])
+        for name, share in cycle.shares.deserved[level].items():
+            if name in need and used.total.get(name, 0) + need[name] > _MOST_SHARES * share:
+                return False
+    return True
+
+
+def _borrows_instead(cycle: Cycle, job: Entry, request: PlacementRequest) -> bool:
+    """Whether a job with too few victims goes first too, as its queue's turn may be long in coming.
+
+    That is of use only if its queue has long runs. Else the owners would take the room back.
+    """
+    running, queue = cycle.cache.running, job.filing.queue
+    if not (cycle.contested and is_urgent(cycle, job)):
+        return False
+    young = running.unsaved_from(queue, cycle.now - LONG_RUN)
+    return (
+        len(young) < len(running.by_queue.get(queue, ()))
+        and (cycle.any_above_share or running.any_yield(queue, job.filing.priority))
+        and goes_first(cycle, job, request)
+    )
+
+
+def _is_worth_a_wait(
+    cycle: Cycle, job: Entry, request: PlacementRequest, plan: EvictionPlan
+) -> bool:
+    """Whether the loss is great, or other jobs' limits keep the whole wait shorter than it."""
+    if (loss := _loss(cycle, request, plan, _SMALL_JOB)) > PATIENCE:
+        return True
+    until = job.standing.submitted_at + loss
+    victims = {victim.job for victim in plan.victims}
+    others = [each for each in ending_by(cycle, until) if each not in victims]
+    if not others or not _may_borrow(cycle, job, request):
+        return False
+    state = cycle.settled.copy()
+    state.release_all([each.running for each in others if each.running])
+    return cycle.fits(job, request, state)
 
 
 def _end_with_the_evicted(cycle: Cycle, victims: Victims) -> bool:
