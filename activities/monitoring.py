@@ -75,6 +75,7 @@ class Monitoring:
                 break
             seen.size += len(name) + len(observation.model_dump_json().encode())
             seen.changes[name] = observation
+        seen.unsaved = self._context.archive.unsaved.first_of(record.uid, watched.round)
         await add_node_news(seen, self._context.view, record, pods)
         return seen
 

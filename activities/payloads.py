@@ -229,6 +229,8 @@ class Seen(Model):
     stopping: bool = False
     order: StopOrder | None = None
     deleted: bool = False
+    unsaved: str | None = None
+    """The round's first pod that went without the last save of its artifacts."""
     first_failed: str | None = None
     """If several of the changes are failures."""
     bad_nodes: list[str] | None = None

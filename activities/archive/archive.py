@@ -8,6 +8,7 @@ from activities.archive.collector import LogCollector, LogLimits
 from activities.archive.database import Database
 from activities.archive.files.artifacts import Artifacts
 from activities.archive.files.pieces import PieceStore
+from activities.archive.files.unsaved import UnsavedPods
 from activities.archive.files.uploads import Uploads, upload_scope
 from activities.archive.health import ArchiveUnavailable
 from activities.archive.history import ArchivedRun, find_run
@@ -45,6 +46,8 @@ class Archive:
         self.pieces = PieceStore(database, store, max_namespace_files_size)
         self.uploads = Uploads(database, self.pieces, max_upload_size)
         self.artifacts = Artifacts(database, self.pieces, max_artifact_size)
+        self.unsaved = UnsavedPods()
+        view.observers.append(self.unsaved)
 
     async def run(self) -> None:
         await run_together([self.collector.run(), _probe(self.database), _probe(self.store)])

@@ -193,7 +193,8 @@ def _security_context(spec: Json) -> Json:
 @cache
 def _agent() -> bytes:
     archive, source = io.BytesIO(), files("muster")
-    modules = (f"files/{name}" for name in ("__init__", "agent", "folder", "listing", "transfer"))
+    names = "__init__", "agent", "folder", "listing", "outcomes", "saving", "transfer"
+    modules = (f"files/{name}" for name in names)
     with zipfile.ZipFile(archive, "w", zipfile.ZIP_DEFLATED) as packed:
         packed.writestr("__main__.py", "from muster.files.agent import main\nmain()\n")
         packed.writestr("muster/__init__.py", "")

@@ -17,7 +17,7 @@ from muster.client.ignores import Ignores
 from muster.client.operations import HttpRequest, Scope, job_path, parse
 from muster.errors import InvalidJob, JobConflict, MusterError, Unavailable
 from muster.files.folder import Warn, holds, obstacle, walk, with_pieces
-from muster.files.listing import MAX_FILES, FileEntry, in_units, total_size
+from muster.files.listing import MAX_FILES, FileEntry, in_units, total_size, unfinished
 from muster.files.transfer import Post, Progress, read_listing, receive, send
 from muster.models.files import Downloaded, FileSets, UploadLimits
 from muster.models.status import JobStatus
@@ -95,9 +95,8 @@ def download(
             receive(post, source, root, [each for each in entries if each.path in new], received)
     # JSON cannot hold a name that is not Unicode.
     names = [entry.path.encode(errors="backslashreplace").decode() for entry in everything]
-    return Downloaded(
-        folder=str(root), files=names, size=total_size(everything), warnings=kept.warnings
-    )
+    notes = [*kept.warnings, *unfinished(everything)]
+    return Downloaded(folder=str(root), files=names, size=total_size(everything), warnings=notes)
 
 
 def _within_limits(root: Path, found: Iterator[FileEntry], limit: int) -> list[FileEntry]:

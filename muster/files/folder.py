@@ -71,6 +71,12 @@ def with_pieces(root: Path, entry: FileEntry) -> FileEntry:
     return entry._replace(size=size, pieces=tuple(pieces))
 
 
+def read_span(root: Path, path: str, start: int, size: int) -> bytes:
+    with open(root / path, "rb") as file:
+        file.seek(start)
+        return file.read(size)
+
+
 def holds(root: Path, entry: FileEntry) -> bool:
     """Whether the folder has this very content at that path already."""
     place = root / entry.path

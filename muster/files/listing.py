@@ -18,6 +18,14 @@ BATCH_PIECES = 2000
 MAX_FILES = 50_000
 DIGEST = re.compile("[0-9a-f]{64}")
 FILE, PROGRAM, FOLDER, LINK = "file", "program", "folder", "link"
+DRAFT, GROWING, EARLIER = "draft", "growing", "earlier"
+"""The states of a file that was being written at a save. A draft is never put into a pod."""
+_STATES = {
+    DRAFT: "was still being written when it was saved",
+    GROWING: "was still growing when it was saved, and may lack its end",
+    EARLIER: "was being rewritten; this is its last whole version",
+}
+_MOST_NOTES = 20
 _LONGEST_LINE, _LONGEST_LISTING = 4 << 20, 24 << 20
 
 
@@ -30,6 +38,7 @@ class FileEntry(NamedTuple):
     mtime_ns: int = 0
     pieces: tuple[str, ...] = ()
     target: str = ""
+    state: str = ""
 
     def spans(self) -> Iterator[tuple[str, int, int]]:
         """Each piece's digest, start and length."""
@@ -63,8 +72,17 @@ def is_inner_path(path: str) -> bool:
     return len(path) <= 4096 and "\0" not in path and not {"", ".", ".."} & {*path.split("/")}
 
 
+def unfinished(entries: Iterable[FileEntry]) -> list[str]:
+    """What whoever gets these files must be told."""
+    notes = [f"{entry.path!r} {_STATES[entry.state]}" for entry in entries if entry.state]
+    if len(notes) > _MOST_NOTES:
+        notes[_MOST_NOTES:] = [f"{len(notes) - _MOST_NOTES:,} more files were being written"]
+    return notes
+
+
 def encode(entries: Iterable[FileEntry]) -> bytes:
-    lines = "".join(json.dumps(entry, separators=(",", ":")) + "\n" for entry in sorted(entries))
+    rows = (entry if entry.state else entry[:-1] for entry in sorted(entries))
+    lines = "".join(json.dumps(row, separators=(",", ":")) + "\n" for row in rows)
     return gzip.compress(lines.encode(), 3, mtime=0)
 
 
@@ -87,16 +105,16 @@ def decode(data: bytes) -> list[FileEntry]:
 
 
 def _entry(line: bytes) -> FileEntry:
-    path, kind, size, mtime_ns, pieces, target = json.loads(line)
+    path, kind, size, mtime_ns, pieces, target, state = FileEntry(*json.loads(line))
     if [*map(type, (path, size, mtime_ns, pieces, target))] != [str, int, int, list, str]:
         raise ValueError("a field has the wrong type")
     if not is_inner_path(path) or (kind == LINK and not _stays_inside(path, target)):
         raise ValueError(f"{path[:200]!r} leads out of the folder")
     whole = size >= 0 and len(pieces) == -(-size // PIECE_BYTES) and abs(mtime_ns) < 2**63
     known = kind in (FILE, PROGRAM) or (kind in (FOLDER, LINK) and not size)
-    if not (whole and known and all(map(DIGEST.fullmatch, pieces))):
+    if not (whole and known and state in ("", *_STATES) and all(map(DIGEST.fullmatch, pieces))):
         raise ValueError(f"{path[:200]!r} is malformed")
-    return FileEntry(path, kind, size, mtime_ns, tuple(pieces), target)
+    return FileEntry(path, kind, size, mtime_ns, tuple(pieces), target, state)
 
 
 def _stays_inside(path: str, target: str) -> bool:

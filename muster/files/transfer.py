@@ -8,7 +8,7 @@ from typing import TypeVar
 from urllib.parse import quote
 
 from muster.errors import InvalidJob, MusterError
-from muster.files.folder import write
+from muster.files.folder import read_span, write
 from muster.files.listing import (
     BATCH_BYTES,
     BATCH_PIECES,
@@ -25,12 +25,18 @@ Post = Callable[[str, bytes], bytes]
 """Takes a path below the owner's root and a body, and gives the reply."""
 Progress = Callable[[int, int], None]
 """Takes the bytes that have been moved, and those to move in all."""
+ReadPiece = Callable[[str, str, int, int], bytes]
+"""Takes a file's path, and a piece's digest, start and length."""
 
 _LENGTH = struct.Struct("!I")
 
 
 class FileChanged(MusterError):
     """A file was written to between being listed and being sent."""
+
+    def __init__(self, path: str) -> None:
+        super().__init__(f"{path!r} changed while it was being sent; try again")
+        self.path = path
 
 
 def send(
@@ -39,8 +45,10 @@ def send(
     entries: Sequence[FileEntry],
     progress: Progress | None = None,
     query: str = "",
+    read: ReadPiece | None = None,
 ) -> str:
     """Sends the pieces that the server lacks, and returns the digest of the listing."""
+    read = read or (lambda path, _, start, size: read_span(root, path, start, size))
     listing = encode(entries)
     if len(listing) > BATCH_BYTES:
         raise InvalidJob("the list of files is too long; pack some of them into one")
@@ -55,7 +63,7 @@ def send(
         }
         sent, total = 0, sum(place[-1] for place in places.values())
         for batch in _batches(places.values(), lambda place: place[-1]):
-            post("pieces", b"".join(part for place in batch for part in _frame(root, *place)))
+            post("pieces", b"".join(part for place in batch for part in _frame(read, *place)))
             sent += sum(place[-1] for place in batch)
             if progress:
                 progress(sent, total)
@@ -114,15 +122,13 @@ def _checked(data: bytes, digest: str) -> bytes:
     return data
 
 
-def _frame(root: Path, path: str, piece: str, start: int, size: int) -> tuple[bytes, bytes]:
+def _frame(read: ReadPiece, path: str, piece: str, start: int, size: int) -> tuple[bytes, bytes]:
     try:
-        with open(root / path, "rb") as file:
-            file.seek(start)
-            data = file.read(size)
+        data = read(path, piece, start, size)
     except FileNotFoundError:
         data = b""
     if digest_of(data) != piece:
-        raise FileChanged(f"{path!r} changed while it was being sent; try again")
+        raise FileChanged(path)
     return _LENGTH.pack(size), data
 
 

@@ -14,6 +14,7 @@ FETCHER, KEEPER = "muster-fetch", "muster-keep"
 """The containers that Muster adds to a pod with files."""
 SAVE_AFTER_END, SAVE_AFTER_GRACE = 300, 30
 """The seconds that the last save has after a program's own end, and after its grace period."""
+FILES_LOST = "artifacts: a last save was not finished"
 
 
 class UploadLimits(Model):
@@ -62,3 +63,11 @@ def workspace_of(container: Json) -> str:
     """Where a container sees the job's files. A relative working directory is inside it."""
     directory = container.get("workingDir") or ""
     return posixpath.normpath(directory) if directory.startswith("/") else WORKSPACE
+
+
+def files_lost(attempt: int, pod: str) -> str:
+    """The warning in a job's status."""
+    return (
+        f"{FILES_LOST} in attempt {attempt}, first in pod {pod}, "
+        "so files are missing or are as of an earlier save"
+    )

@@ -16,7 +16,7 @@ from activities.context import Context
 from activities.rendering.workspace import files_secret_name
 from muster.errors import JobConflict, JobNotFound
 from muster.models import dependencies
-from muster.models.files import KEEPER, FileSet, FileSets, PodFiles
+from muster.models.files import FILES_LOST, KEEPER, FileSet, FileSets, PodFiles
 from muster.models.job import Job
 from muster.models.status import Phase
 from muster.models.wire import Forbidden, Unauthorized
@@ -155,8 +155,10 @@ class JobFiles:
             uid = self._archive.namespace_uid(namespace)
             name = run.status.name
             rows += await self._database.read(artifacts.of_reruns, uid, name, since.timestamp())
+        lost = any(text.startswith(FILES_LOST) for text in run.status.warnings)
         for row in rows if run.status.phase is Phase.SUCCEEDED else ():
-            if not row.final and (row.listing or row.problem):  # They would pass for its result.
+            # They would pass for its result.
+            if not row.final and (row.listing or row.problem or lost):
                 raise JobConflict(f"filesFrom: job {name}, {_warning(row, run)}")
         if not (latest := {(row.task, row.index): row for row in rows if row.listing}):
             raise JobNotFound(f"filesFrom: job {name} has kept no files, or they have expired")

@@ -5,6 +5,7 @@ from collections.abc import Collection
 from dataclasses import dataclass
 from datetime import datetime
 
+from muster.files.outcomes import NOT_SAVED, SAVE_DELAYED
 from muster.manifests.readers.podgroup import GROUP_KEYS
 from muster.models.files import KEEPER
 from muster.values.base import Json
@@ -219,8 +220,19 @@ def container_statuses(pod: Json) -> list[Json]:
 
 
 def failed_save(pod: Json) -> Json | None:
-    """How the sidecar of an ended pod exited, if that was without its last save."""
+    """How the sidecar of an ended pod exited, if without its last save and not for an outage."""
+    end = _bad_end(_keeper(pod))
+    excused = end and end["exitCode"] != NOT_SAVED and SAVE_DELAYED in end.get("message", "")
+    return None if excused else end
+
+
+def missed_last_save(pod: Json) -> bool:
+    """For a pod that has ended or gone. One on a lost node still shows its sidecar running."""
     keeper = _keeper(pod)
+    return "running" in keeper.get("state", {}) or _bad_end(keeper) is not None
+
+
+def _bad_end(keeper: Json) -> Json | None:
     end = keeper.get("state", {}).get("terminated") or keeper.get("lastState", {}).get("terminated")
     known = end and end.get("reason") != "ContainerStatusUnknown"
     return dict(end) if known and end.get("exitCode") else None

@@ -8,7 +8,7 @@ import random
 import re
 import sqlite3
 import time
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, suppress
 
 import httpx
 import pytest
@@ -69,9 +69,56 @@ def test_a_slow_last_save_is_outside_the_run_limit_and_the_grace(client, sandbox
         assert client.status("timely").phase == "Running"
     assert client.wait("hosts", timeout=90).phase == "Succeeded"
     for name, phase in (("stopped", "Cancelled"), ("timely", "Succeeded")):
-        assert client.wait(name, timeout=90).phase == phase
+        ended = client.wait(name, timeout=90)
+        assert (ended.phase, ended.warnings) == (phase, [])
         assert muster("download", name, tmp_path / name).err == ""
         assert read_files(tmp_path / name) == {"a": "last\n"}
+
+
+@pytest.mark.long
+def test_an_outage_that_outlasts_the_last_save_fails_no_job_and_shows(client, sandbox, tmp_path):
+    go, common = tmp_path / "go", ("--artifact=a", "--grace=1s")
+    script = f"echo ready; until [ -e {go} ]; do sleep 0.2; done; echo last > a"
+    shell("ends", script, *common, "--array=1", "--run-limit=1h")  # So it has only 31 s.
+    shell("stopped", "echo last > a; echo ready; exec sleep 3600", *common)
+    wait_for(lambda: all("ready" in client.logs(name) for name in ("ends", "stopped")))
+    with ExitStack() as stack:
+        for file in sandbox.directory.rglob("archive.db"):
+            stack.enter_context(closing(sqlite3.connect(file))).execute("BEGIN IMMEDIATE")
+        go.touch()
+        muster("cancel", "stopped")
+        ends = [client.wait(name, timeout=150) for name in ("ends", "stopped")]
+    assert [each.phase for each in ends] == ["Succeeded", "Cancelled"]
+    for each in ends:
+        (warning,) = each.warnings
+        assert "last save was not finished in attempt 1" in warning and each.name in warning
+        assert "before its last save" in muster("download", each.name, tmp_path / "got").err
+    assert "last save was not finished" in muster("wait", "ends").err
+    shell("next", "true", "--files-from=ends", "--wait", code=1)
+    assert "before its last save" in client.status("next").failure.message
+
+
+@pytest.mark.long
+def test_a_lost_pod_leaves_its_growing_log_to_the_next(client, kube, tmp_path):
+    script = """
+        [ $MUSTER_ATTEMPT = 1 ] || { echo resumed >> out/log; ls out; exit; }
+        mkdir out; while :; do echo step >> out/log; printf '\\0' >> out/half; sleep 0.1; done
+    """
+    shell("grows", script, "--artifact=out")
+
+    def saved():
+        with suppress(JobNotFound):
+            warnings = client.download("grows", tmp_path / "early", force=True).warnings
+            return any("'out/log' was still growing" in text for text in warnings)
+
+    wait_for(saved, timeout=300)
+    kube.delete("Pod", "grows-worker-0", client.namespace, grace=0)
+    (warning,) = client.wait("grows", timeout=120).warnings
+    assert "last save was not finished in attempt 1" in warning
+    log = client.logs("grows", attempt=2)
+    assert log.endswith("\nlog\n") and "\nhalf\n" not in log and "only `muster download`" in log
+    assert "'out/half' was still being written" in muster("download", "grows", tmp_path).err
+    assert re.fullmatch("(step\n){10,}resumed\n", (tmp_path / "out/log").read_text())
 
 
 @pytest.mark.long

@@ -3,6 +3,7 @@
 import pytest
 
 from activities.pods.observations import observe
+from muster.files.outcomes import SAVE_DELAYED
 from scheduler.protocol import Fate
 from scheduler.records.pods import ROUND, SLOT, read_job_pod
 
@@ -57,3 +58,9 @@ def test_a_failed_save_fails_the_pod_but_hides_no_failure_of_the_program():
     assert (pod.exit_codes, pod.message) == ({"main": 3}, "Its artifacts were not saved.")
     unknown = ended(137, reason="ContainerStatusUnknown")
     assert seen("Succeeded", ended(0), unknown).fate is Fate.SUCCEEDED
+
+
+def test_an_outage_of_the_archive_fails_no_pod_but_a_refusal_after_one_does():
+    log = f"muster: {SAVE_DELAYED}\nmuster: more\n"
+    assert seen("Succeeded", ended(0), ended(137, message=log)).fate is Fate.SUCCEEDED
+    assert seen("Succeeded", ended(0), ended(74, message=log)).fate is Fate.FAILED

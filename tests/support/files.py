@@ -72,6 +72,7 @@ def check_preempted_job_resumes(run, client, tmp_path, cpu, replicas=1):
     status = client.status("train")
     assert (status.phase, status.attempts, status.preemptions) == ("Failed", 2, 1)
     assert (status.failure.container, status.failure.exit_code) == ("main", 3)
+    assert not status.warnings
     assert run("download", "train", tmp_path / "got").err == ""
     assert read_files(tmp_path / "got") == {
         "out/checkpoint": "step 7\n",

@@ -14,6 +14,7 @@ from activities.payloads import (
     Seen,
     Ticket,
 )
+from muster.models.files import files_lost
 from muster.models.job import Job
 from muster.models.status import Phase
 from scheduler.protocol import ResultIndex
@@ -180,6 +181,8 @@ class JobContext:
         seen = await calls.local("monitor", watched, Seen)
         self.woken = self.woken or seen.more
         self._bytes_seen += seen.size
+        if seen.unsaved:
+            self.reporter.warn(files_lost(state.status.attempts, seen.unsaved))
         return seen
 
     async def call_preempt(self, order: PreemptInput, what: str) -> None:

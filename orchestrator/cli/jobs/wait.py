@@ -7,10 +7,11 @@ from typing import TYPE_CHECKING, NoReturn
 
 import typer
 
+from muster.models.files import FILES_LOST
 from muster.models.status import JobStatus, Phase
 from orchestrator.cli.jobs.jobs import print_failure, print_headline
 from orchestrator.cli.options import Format, JobNames, Namespace, Output, Timeout, connect
-from orchestrator.cli.terminal import print_error, print_json
+from orchestrator.cli.terminal import print_error, print_json, print_warnings
 
 if TYPE_CHECKING:
     from muster.client import Client
@@ -70,6 +71,7 @@ def report_and_exit(
             print_headline(job, err=logs_shown)
             if job.phase is Phase.FAILED and job.failure:
                 print_failure(job.failure, tail=not logs_shown, err=logs_shown)
+            print_warnings(text for text in job.warnings if text.startswith(FILES_LOST))
     raise typer.Exit(next(filter(None, map(exit_code, ends)), 0))
 
 

@@ -1,0 +1,236 @@
+"""Decides what one save of a pod's artifacts holds, while its program may be writing them."""
+
+import os
+import time
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
+from enum import Enum, auto
+from pathlib import Path
+from urllib.parse import urlencode
+
+from muster.errors import MusterError
+from muster.files.folder import read_span, walk, with_pieces
+from muster.files.listing import (
+    DRAFT,
+    EARLIER,
+    FILE,
+    GROWING,
+    LINK,
+    MAX_FILES,
+    PIECE_BYTES,
+    PROGRAM,
+    FileEntry,
+    digest_of,
+    parents_of,
+)
+from muster.files.transfer import FileChanged, Post, send
+
+QUIET_SECONDS = 1.0
+"""A file that was written more recently than this may be half done."""
+_REPLACED_SECONDS = 600
+"""How long a deleted file stays while others are unfinished, since one may be its successor."""
+_BESIDE = ".unfinished"
+_LONGEST_NAME = 255
+_MOST_HELD_BYTES = 32 << 20
+_TRIES = 20
+
+
+class Stage(Enum):
+    """Where the pod's program is in its life."""
+
+    RUNNING = auto()
+    STOPPING = auto()
+    OVERDUE = auto()
+    """Past its grace it will be killed, so its files will get no more whole."""
+    ENDED = auto()
+
+
+class Saver:
+    """A file that is being written is saved as it stands, but never in place of a whole one."""
+
+    def __init__(
+        self,
+        post: Post,
+        root: Path,
+        patterns: Sequence[str],
+        kept: Iterable[FileEntry] = (),
+        inherited: dict[str, int] | None = None,
+        follower: bool = False,
+    ) -> None:
+        """`inherited` has the time of each file that a follower got from its gang's first pod."""
+        self._post, self._root, self._patterns, self._follower = post, root, patterns, follower
+        self.kept = {entry.path: entry for entry in kept}
+        # A stale copy of the first pod's checkpoint would hide its next one.
+        self._inherited = inherited or {}
+        self._cut = {
+            path: entry
+            for path, entry in self.kept.items()
+            if entry.state in (DRAFT, GROWING) and not path.endswith(_BESIDE)
+        }
+        """What an earlier pod left unfinished. It stays so until this one writes the file."""
+        self._hashed: dict[str, tuple[int, FileEntry]] = {}
+        self._missed_at: dict[str, float] = {}
+        self._held: dict[str, bytes] = {}
+        """Small drafts by digest: a file that is rewritten all the time cannot be read twice."""
+        self._origins: dict[str, str] = {}
+        """The file of each draft that is listed under another name."""
+
+    def save(self, stage: Stage) -> list[str]:
+        """Returns what was left out, and why."""
+        problems: list[str] = []
+        found, busy = self._look(stage, problems)
+        self._held, self._origins = {}, {}
+        for entry in busy.values() if stage is Stage.RUNNING else ():
+            with suppress(OSError):
+                if draft := self._as_it_stands(entry):
+                    found.setdefault(draft.path, draft)
+        for _ in range(_TRIES):
+            listed = self._with_earlier(found, set(busy), stage)
+            try:
+                self._send(listed, stage, problems)
+                return problems
+            except FileChanged as error:
+                if entry_found := found.pop(error.path, None):
+                    busy[error.path] = entry_found
+                    problems.append(f"{error.path!r} changed while it was being sent")
+                else:
+                    del self.kept[error.path]  # The archive has lost it.
+            except MusterError:
+                # Drafts must not cost the whole files their room.
+                if not any(entry.state == DRAFT for entry in listed.values()):
+                    raise
+                found, self.kept = _without_drafts(found), _without_drafts(self.kept)
+        raise MusterError("they keep changing while they are being sent")
+
+    def _look(
+        self, stage: Stage, problems: list[str]
+    ) -> tuple[dict[str, FileEntry], dict[str, FileEntry]]:
+        """The files that are at rest, with their pieces, and the others."""
+        found: dict[str, FileEntry] = {}
+        busy: dict[str, FileEntry] = {}
+        for entry in self._artifacts(problems, stage):
+            try:
+                settled = self._read(entry, as_is=stage in (Stage.OVERDUE, Stage.ENDED))
+            except FileNotFoundError:
+                settled = None
+            except OSError as error:
+                problems.append(f"{entry.path!r} is left out: {error.strerror}")
+                continue
+            cut = self._cut.pop(entry.path, None)
+            if cut and (cut.state, cut.size, cut.mtime_ns) == (GROWING, entry.size, entry.mtime_ns):
+                settled = self._cut[entry.path] = cut
+            (found if settled else busy)[entry.path] = settled or entry
+            if len(found) + len(busy) > MAX_FILES:
+                raise MusterError(f"there are more than {MAX_FILES:,}; pack them into one")
+        return found, busy
+
+    def _read(self, entry: FileEntry, as_is: bool) -> FileEntry | None:
+        """None if it is still being written."""
+        place = self._root / entry.path
+        changed = place.lstat().st_ctime_ns
+        stamp, known = self._hashed.get(entry.path, (0, entry))
+        if stamp == changed:
+            return known
+        if not as_is and abs(time.time() - changed / 1e9) < QUIET_SECONDS:
+            return None
+        entry = with_pieces(self._root, entry)
+        after = place.lstat()
+        if (after.st_ctime_ns, after.st_size if entry.pieces else 0) != (changed, entry.size):
+            return entry if as_is else None
+        self._hashed[entry.path] = changed, entry
+        return entry
+
+    def _as_it_stands(self, entry: FileEntry) -> FileEntry | None:
+        """A log only grows, and is of use at any length. Half a checkpoint is of none."""
+        if entry.kind not in (FILE, PROGRAM):
+            return None
+        path, before = entry.path, self.kept.get(entry.path)
+        head = read_span(self._root, path, 0, PIECE_BYTES)
+        if len(head) < PIECE_BYTES:
+            entry = entry._replace(size=len(head), pieces=(digest_of(head),) if head else ())
+            if head and sum(map(len, self._held.values())) < _MOST_HELD_BYTES:
+                self._held[entry.pieces[0]] = head
+        else:
+            entry = with_pieces(self._root, entry)
+        if not (before and before.size):
+            return entry._replace(state=DRAFT)
+        if self._has_only_grown(before, entry):
+            is_log = before.state != DRAFT or b"\0" not in head
+            return entry._replace(state=GROWING if is_log else DRAFT)
+        if before.state in (DRAFT, GROWING):
+            return entry._replace(state=DRAFT)
+        beside = path + _BESIDE
+        too_long = len(os.fsencode(beside.rpartition("/")[2])) > _LONGEST_NAME
+        if too_long or os.path.lexists(self._root / beside):
+            return None
+        self._origins[beside] = path
+        return entry._replace(path=beside, state=DRAFT)
+
+    def _has_only_grown(self, before: FileEntry, now: FileEntry) -> bool:
+        *_, (last, start, size) = before.spans()
+        return (
+            now.size > before.size
+            and now.pieces[: len(before.pieces) - 1] == before.pieces[:-1]
+            and digest_of(read_span(self._root, now.path, start, size)) == last
+        )
+
+    def _with_earlier(
+        self, found: dict[str, FileEntry], busy: set[str], stage: Stage
+    ) -> dict[str, FileEntry]:
+        """With what must stay of the save before."""
+        logs = {path for path, entry in (self.kept | found).items() if entry.state == GROWING}
+        replacing = bool(busy - logs) and stage is not Stage.ENDED
+        taken, now = {parent for path in found for parent in parents_of(path)}, time.monotonic()
+        self._missed_at = {
+            path: self._missed_at.get(path, now) for path in self.kept.keys() - found.keys() - busy
+        }
+        earlier = {}
+        for path in self.kept.keys() - found.keys() - taken:
+            entry = self.kept[path]
+            if path in busy:
+                entry = entry._replace(state=entry.state or EARLIER)
+                stays = True
+            elif entry.state == DRAFT:
+                stays = path in self._cut
+            else:
+                stays = replacing and now < self._missed_at[path] + _REPLACED_SECONDS
+            if stays and found.keys().isdisjoint(parents_of(path)):
+                earlier[path] = entry
+        return earlier | found
+
+    def _send(self, listed: dict[str, FileEntry], stage: Stage, problems: list[str]) -> None:
+        final = stage is Stage.ENDED
+        if final or listed != self.kept:
+            query = urlencode({"final": final, "problem": "; ".join(problems)[:500]})
+            entries = sorted(listed.values())
+            send(self._post, self._root, entries, query=f"?{query}", read=self._read_piece)
+            self.kept, self._held = listed, {}
+            self._hashed = {path: self._hashed[path] for path in listed.keys() & self._hashed}
+
+    def _read_piece(self, path: str, piece: str, start: int, size: int) -> bytes:
+        origin = self._origins.get(path, path)
+        return self._held.get(piece) or read_span(self._root, origin, start, size)
+
+    def _artifacts(self, problems: list[str], stage: Stage) -> Iterator[FileEntry]:
+        root = self._root
+        for pattern in self._patterns:
+            places = [root / pattern] if os.path.lexists(root / pattern) else [*root.glob(pattern)]
+            # In a gang, commonly the first pod alone writes.
+            if stage is Stage.ENDED and not places and not self._follower:
+                problems.append(f"there is no {pattern!r} to keep")
+            for place in places:
+                # A link, such as `latest`, is no use without what it leads to.
+                itself = Path(os.path.realpath(place.parent), place.name)
+                real = itself, Path(os.path.realpath(place))
+                inside = [each for each in real if each.is_relative_to(root)]
+                if not inside:
+                    problems.append(f"{pattern!r} is left out: a link leads out of the folder")
+                for each in dict.fromkeys(inside):
+                    path = "/".join(each.relative_to(root).parts)
+                    for entry in walk(root, path, problems.append):
+                        if entry.kind == LINK or self._inherited.get(entry.path) != entry.mtime_ns:
+                            yield entry
+
+
+def _without_drafts(entries: dict[str, FileEntry]) -> dict[str, FileEntry]:
+    return {path: entry for path, entry in entries.items() if entry.state != DRAFT}

@@ -1,0 +1,134 @@
+"""What a save holds of files that are being written, with the real database and store."""
+
+import asyncio
+import math
+
+import pytest
+
+from activities.archive.database import Database
+from activities.archive.files import artifacts
+from activities.archive.files.artifacts import ArtifactOwner, Artifacts
+from activities.archive.files.pieces import PieceStore
+from activities.archive.store import FileStore
+from muster.files import saving
+from muster.files.listing import DRAFT, EARLIER, GROWING, PIECE_BYTES
+from muster.files.saving import Saver, Stage
+from muster.files.transfer import split_frames
+
+OWNER = ArtifactOwner("job", "main", 0)
+
+
+class Pod:
+    """Its files count as being written until a save `at_rest` has seen them."""
+
+    def __init__(self, folder, monkeypatch):
+        self.root, self._monkeypatch = folder / "work", monkeypatch
+        self.root.mkdir()
+        self.database = Database(f"sqlite:///{folder}/archive.db")
+        self._pieces = PieceStore(self.database, FileStore(str(folder / "store")), 1 << 40)
+        self._artifacts = Artifacts(self.database, self._pieces, 3 * PIECE_BYTES)
+        self.saver = Saver(self.post, self.root, ["."])
+        self.on_request = lambda: None
+
+    def write(self, name, content, mode="wb"):
+        place = self.root / name
+        before = place.exists() and place.stat().st_ctime_ns
+        with place.open(mode) as file:
+            file.write(content)
+        while place.stat().st_ctime_ns == before:  # The file system's clock is coarse.
+            place.touch()
+
+    def post(self, path, body):
+        self.on_request()
+        if path == "pieces":
+            call = self._artifacts.add_pieces(OWNER, "pod", split_frames(body))
+        else:
+            call = self._artifacts.add_listing(OWNER, "pod", body, False, "")
+        return " ".join(asyncio.run_coroutine_threadsafe(call, self._loop).result() or ()).encode()
+
+    async def save(self, stage=Stage.RUNNING, at_rest=False):
+        """Returns what the archive then has: each file's content and state."""
+        self._loop = asyncio.get_running_loop()
+        self._monkeypatch.setattr(saving, "QUIET_SECONDS", 0 if at_rest else math.inf)
+        await asyncio.to_thread(self.saver.save, stage)
+        (row,) = await self.database.read(artifacts.of_job, OWNER.job)
+        entries = await self._pieces.listing(OWNER.scope, row.listing)
+        return {entry.path: (await self._content(entry), entry.state) for entry in entries}
+
+    async def _content(self, entry):
+        reads = [await self._pieces.read(OWNER.scope, [piece]) for piece in entry.pieces]
+        return b"".join([part for read in reads async for part in read])
+
+
+@pytest.fixture
+async def pod(tmp_path, monkeypatch):
+    made = Pod(tmp_path, monkeypatch)
+    facts = {"namespace_uid": "a", "resumes": None, "writing": 1}
+    await made.database.write(artifacts.begin, OWNER, "pod", **facts)
+    yield made
+    made.database.close()
+
+
+@pytest.mark.parametrize("start", [b"1\n", b"1\n" * PIECE_BYTES], ids=["small", "large"])
+async def test_a_log_is_saved_while_it_grows_and_holds_no_deleted_file_back(pod, start):
+    pod.write("old", b"old")
+    await pod.save(at_rest=True)
+    pod.write("log", start)
+    assert (await pod.save())["log"] == (start, DRAFT)
+    pod.write("log", b"2\n", "ab")
+    (pod.root / "old").unlink()
+    assert await pod.save() == {"log": (start + b"2\n", GROWING)}
+    assert await pod.save(at_rest=True) == {"log": (start + b"2\n", "")}
+
+
+async def test_half_a_checkpoint_replaces_no_whole_one(pod):
+    pod.write("last", b"\0whole")
+    pod.write("step-1", b"\0one")
+    await pod.save(at_rest=True)
+    (pod.root / "step-1").unlink()
+    pod.write("last", b"\0ha")
+    pod.write("step-2", b"\0t")
+    await pod.save()
+    pod.write("step-2", b"w", "ab")
+    assert await pod.save() == {
+        "last": (b"\0whole", EARLIER),
+        "last.unfinished": (b"\0ha", DRAFT),
+        "step-1": (b"\0one", ""),
+        "step-2": (b"\0tw", DRAFT),
+    }
+    assert await pod.save(Stage.ENDED) == {"last": (b"\0ha", ""), "step-2": (b"\0tw", "")}
+
+
+async def test_files_that_change_at_every_moment_keep_no_others_out(pod):
+    turns = iter(range(1, 256))
+
+    def rewrite():
+        turn = bytes([next(turns)])
+        pod.write("small", turn)
+        pod.write("large", turn * PIECE_BYTES)
+
+    pod.write("calm", b"one")
+    await pod.save(at_rest=True)
+    rewrite()
+    pod.on_request = rewrite
+    assert await pod.save() == {"calm": (b"one", ""), "small": (b"\1", DRAFT)}
+    pod.write("calm", b"two")
+    assert (await pod.save(Stage.OVERDUE))["calm"] == (b"two", "")
+
+
+async def test_a_draft_makes_way_if_the_files_are_too_large_with_it(pod):
+    pod.write("model", b"a" * 2 * PIECE_BYTES)
+    await pod.save(at_rest=True)
+    pod.write("model", b"b" * 2 * PIECE_BYTES)
+    assert await pod.save() == {"model": (b"a" * 2 * PIECE_BYTES, EARLIER)}
+
+
+async def test_what_a_lost_pod_left_unfinished_stays_and_says_so(pod):
+    for content in (b"a", b"b"):
+        pod.write("events", b"\0" + content, "ab")
+        pod.write("log", content, "ab")
+        left = await pod.save()
+    assert left == {"events": (b"\0a\0b", DRAFT), "log": (b"ab", GROWING)}
+    (pod.root / "events").unlink()  # The next pod is given no draft.
+    pod.saver = Saver(pod.post, pod.root, ["."], pod.saver.kept.values())
+    assert await pod.save(Stage.ENDED) == left
