@@ -3,6 +3,7 @@
 A kubelet drops a deleted pod's logs as soon as its containers end, whatever finalizers it has. Only
 a stream that is open by then gets the last line. So the leader follows as many containers as it may
 and polls the rest, and every replica follows a pod that is being stopped, in case the leader dies.
+The leader also follows the pods of a node that is about to be drained, since others delete those.
 """
 
 import asyncio
@@ -21,6 +22,7 @@ from activities.archive.identity import (
     ContainerRun,
     archive_id,
     container_runs,
+    has_run_all,
     identify,
     is_previous,
     is_running,
@@ -29,11 +31,13 @@ from activities.archive.log_chunks import EncodingCursor, ends_of
 from activities.archive.log_writer import LogBuffer, LogWriter
 from activities.archive.store import FileStore
 from muster.models.wire import LogPosition
+from muster.values.base import Json
 from scheduler.concurrency import Bulkhead
 from scheduler.kube.client import KubeClient, key_of
 from scheduler.kube.errors import ApiError
-from scheduler.kube.kinds import POD
+from scheduler.kube.kinds import NODE, POD
 from scheduler.live.view import ClusterView, Observer
+from scheduler.protocol import Fate
 from scheduler.records.pods import JobPod
 from scheduler.records.record import JobRecord
 
@@ -43,6 +47,9 @@ _POLL_SECONDS = 40.0
 """With the writer's longest hold, a lost node takes less than a minute of log with it."""
 _POLLS_IN_FLIGHT = 16
 _MOST_STREAMS_OF_STOPPING = 1024
+_MOST_STREAMS_OF_DRAINING = 512
+"""A part of those, since a node may stay cordoned for days."""
+_REMOVAL_TAINTS = "ToBeDeletedByClusterAutoscaler", "karpenter.sh/disrupted"
 _FOLLOW_SILENCE_SECONDS, _POLL_SILENCE_SECONDS = 300, 20
 _STATUS_LAG_SECONDS = 3.0
 _TRIES_FOR_AN_ENDED_RUN = 8
@@ -75,6 +82,10 @@ class _Copy:
     task: asyncio.Task[None] = field(init=False)
 
     @property
+    def node(self) -> str:
+        return self.pod.place.node if self.pod.place else ""
+
+    @property
     def running(self) -> bool:
         return not self.gone and is_running(self.pod, self.buffer.run)
 
@@ -104,6 +115,9 @@ class LogCollector(Observer):
         """By job."""
         self._departed = LRUCache[tuple[str, str], None](_REMEMBERED_JOBS)
         """The keys and UIDs of records that have gone, whose pods may still be stopping."""
+        self._draining: set[str] = set()
+        self.unstarted = LRUCache[str, None](_REMEMBERED_JOBS)
+        """The UIDs of pods that were seen to go before all their containers had run."""
 
     async def run(self) -> None:
         self._view.observers.append(self)
@@ -121,6 +135,8 @@ class LogCollector(Observer):
 
     async def lead(self) -> None:
         self._leading = True
+        for node in self._view.objects[NODE].values():
+            self.object_changed(node, False)
         self._copy_runs(self._all_pods())
         try:
             await asyncio.Event().wait()
@@ -162,6 +178,8 @@ class LogCollector(Observer):
 
     def pod_replaced(self, old: JobPod | None, new: JobPod | None) -> None:
         if old and not (new and new.uid == old.uid):
+            if old.fate is not Fate.SUCCEEDED and not has_run_all(old):
+                self.unstarted[old.uid] = None
             for copy in self._copies.pop(old.uid, {}).values():
                 copy.gone = copy.buffer.urgent = True
                 copy.stirred.set()
@@ -179,6 +197,19 @@ class LogCollector(Observer):
         if new and new.allocation.draining.keys() - (old.allocation.draining if old else ()):
             pods = self._view.live_pods_of(new.key).values()
             self._copy_runs([pod for pod in pods if self._is_stopping(pod)], urgent=True)
+
+    def object_changed(self, obj: Json, deleted: bool) -> None:
+        if obj["kind"] != NODE.name:
+            return
+        name = obj["metadata"]["name"]
+        if deleted or not _may_be_drained(obj):
+            self._draining.discard(name)
+        elif name not in self._draining:
+            self._draining.add(name)
+            for copies in self._unfinished.values():
+                for copy in copies:
+                    if copy.node == name:
+                        copy.stirred.set()
 
     def _all_pods(self) -> list[JobPod]:
         return [pod for key in self._view.jobs for pod in self._view.pods_of(key).values()]
@@ -280,12 +311,13 @@ class LogCollector(Observer):
     def _may_follow(self, copy: _Copy) -> bool:
         if copy.buffer.urgent:
             return self._streams < self._limits.streams + _MOST_STREAMS_OF_STOPPING
-        return self._leading and self._streams < self._limits.streams
+        more = _MOST_STREAMS_OF_DRAINING if copy.node in self._draining else 0
+        return self._leading and self._streams < self._limits.streams + more
 
     async def _read(self, copy: _Copy) -> bool:
         """Returns whether it followed the log."""
         if not (copy.running and self._may_follow(copy)):
-            async with self._polls.place(copy.pod.place.node if copy.pod.place else ""):
+            async with self._polls.place(copy.node):
                 await self._stream(copy, {}, _POLL_SILENCE_SECONDS)
             return False
         self._streams += 1
@@ -312,6 +344,8 @@ class LogCollector(Observer):
         path = POD.path(copy.pod.raw["metadata"]["namespace"], run.pod, "log")
         async for data in self._kube.stream(path, params, silence, opened):
             await self._writer.add(buffer, data)
+        if complaint := buffer.cursor.take_complaint():
+            raise ApiError(502, complaint)
 
     async def _stops(self, copy: _Copy) -> bool:
         """A stream ends in the same way when its container does and when its kubelet restarts."""
@@ -336,3 +370,9 @@ class LogCollector(Observer):
             del self._unfinished[copy.buffer.job]
         if self._view.job_of_pod(key_of(copy.pod.raw)) is None:
             self._copies.pop(copy.pod.uid, None)
+
+
+def _may_be_drained(node: Json) -> bool:
+    spec = node.get("spec") or {}
+    taints = (taint["key"] for taint in spec.get("taints") or ())
+    return bool(spec.get("unschedulable")) or any(key in _REMOVAL_TAINTS for key in taints)

@@ -72,6 +72,11 @@ def container_runs(pod: JobPod) -> Iterator[ContainerRun]:
             yield latest
 
 
+def has_run_all(pod: JobPod) -> bool:
+    spec, ran = pod.raw["spec"], {run.container for run in container_runs(pod)}
+    return len(ran) >= len(spec["containers"]) + len(spec.get("initContainers") or ())
+
+
 def is_previous(pod: JobPod, run: ContainerRun) -> bool:
     return bool(run.restart < _status_of(pod, run).get("restartCount", 0))
 

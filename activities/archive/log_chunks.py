@@ -13,7 +13,7 @@ from sqlalchemy import Connection, bindparam, select
 from activities.archive.database import in_batches
 from activities.archive.identity import ContainerRun, PodIdentity
 from activities.archive.log_cursor import LogCursor
-from activities.archive.tables import log_chunks, logs
+from activities.archive.tables import log_chunks, logs, pods
 
 LogPlace = tuple[str, int]
 """The time of a line, and how many bytes with that time come before the place."""
@@ -141,6 +141,25 @@ def logs_of(connection: Connection, job: str) -> list[StoredLog]:
         )
         for row in connection.execute(select(logs).where(logs.c.job == job)).mappings()
     ]
+
+
+def pods_lacking_logs(connection: Connection, job: str) -> list[tuple[PodIdentity, bool]]:
+    """Each with whether it is known to have run. Of the others nobody has seen the end."""
+    found = connection.execute(select(logs.c.uid, logs.c.container).where(logs.c.job == job))
+    read: dict[str, set[str]] = {}
+    for uid, container in found:
+        read.setdefault(uid, set()).add(container)
+    own = select(pods).where(pods.c.job == job, ~pods.c.ended | pods.c.exit_code.is_not(None))
+    return [
+        (PodIdentity(*(row[name] for name in PodIdentity._fields)), row["ended"])
+        for row in connection.execute(own).mappings()
+        if row["uid"] not in read
+        or not (row["ended"] or read[row["uid"]].issuperset(row["containers"].split(",")))
+    ]
+
+
+def attempts_with_pods(connection: Connection, job: str) -> set[int]:
+    return set(connection.scalars(select(pods.c.attempt).where(pods.c.job == job).distinct()))
 
 
 def ends_of(connection: Connection, ids: Sequence[str]) -> dict[str, tuple[LogPlace, bool]]:

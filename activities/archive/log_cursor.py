@@ -42,6 +42,13 @@ class LogCursor:
         self._unfinished = text[cut:]
         return b"".join(map(self._new_part, _LINE.findall(text, 0, cut)))
 
+    def take_complaint(self) -> str:
+        """At a stream's end. A kubelet that fails once it has answered says why without a time."""
+        if not self._at_line_start or _STAMP.match(self._unfinished):
+            return ""
+        text, self._unfinished = self._unfinished, b""
+        return text[:300].decode(errors="replace")
+
     def finish(self) -> bytes:
         """Returns a last line that has no end."""
         line, self._unfinished = self._unfinished, b""

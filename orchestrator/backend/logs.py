@@ -24,7 +24,7 @@ from muster.models.files import FETCHER, KEEPER
 from orchestrator.backend.history import FoundRun, find_job, present_pods
 from orchestrator.backend.jobs import Jobs
 from orchestrator.backend.log_query import LogPiece, LogQuery, labelled
-from orchestrator.backend.stored_logs import stored_logs, stored_pieces
+from orchestrator.backend.stored_logs import Unread, stored_logs, stored_pieces, unread_of
 from scheduler.kube.errors import ApiError
 from scheduler.kube.kinds import POD
 from scheduler.records.pods import JobPod
@@ -38,6 +38,7 @@ _SILENCE_SECONDS = 20
 _STATUS_LAG_SECONDS = 3
 _TRIES_BEFORE_NOTICE = 4
 _LONGEST_PAUSE_SECONDS = 10
+_MOST_NAMED = 5
 
 
 async def open_logs(jobs: Jobs, context: Context, query: LogQuery) -> AsyncIterator[LogPiece]:
@@ -56,14 +57,17 @@ async def open_logs(jobs: Jobs, context: Context, query: LogQuery) -> AsyncItera
         if status.attempts > 1 or (status.started_at and len(present) < status.pods.total):
             notice = f"the logs of pods that have gone are missing, as {error}"
     pods = (identities | {log.pod.uid: log.pod for log in stored}).values()
+    lost = await unread_of(context.archive, job, identities, pods)
     last_word = status.failure and query.pod == status.failure.pod
-    if not (query.progress.positions or notice or last_word) and (
+    if not (query.progress.positions or notice or last_word or lost.attempts) and (
         status.phase.final or not query.follow
     ):
-        query.require_match(pods)
+        query.require_match([*pods, *lost.pods])
     unread = status.pods.succeeded - len(pods) if status.phase.final else 0
     if unread > 0 and not (notice or query.choices or query.progress.positions):
         notice = f"this log is incomplete: {unread} of its pods went before they were read"
+    if not (notice or query.progress.positions):
+        notice = _notice_of(lost, query)
     reused_names: set[str] = set()
     if query.prefix is None:
         reused_names = {name for name, count in Counter(p.name for p in pods).items() if count > 1}
@@ -72,6 +76,14 @@ async def open_logs(jobs: Jobs, context: Context, query: LogQuery) -> AsyncItera
             one = (one or bool(query.choices)) and sum(map(query.wants_pod, pods)) <= 1
         query = replace(query, prefix=not one)
     return _JobLogs(jobs, context, query, job, reused_names).stream(stored, notice)
+
+
+def _notice_of(lost: Unread, query: LogQuery) -> str:
+    names = [f"attempt {each}'s pods" for each in lost.attempts if query.attempt in (None, each)]
+    names += (pod.name for pod in lost.pods if query.wants_pod(pod))
+    if len(names) > _MOST_NAMED:
+        names[_MOST_NAMED:] = [f"{len(names) - _MOST_NAMED:,} more"]
+    return f"this log may be incomplete: {', '.join(names)} went unread" if names else ""
 
 
 class _JobLogs:
@@ -299,6 +311,8 @@ class _JobLogs:
             self._pods_read.add(pod.name)
             if text := cursor.feed(chunk):
                 await self._emit(label, text, run, cursor)
+        if complaint := cursor.take_complaint():
+            raise ApiError(502 if is_running(pod, run) else 410, complaint)
 
     def _current(self, run: ContainerRun) -> JobPod | None:
         """The run's pod as it is now, if its kubelet still has the run's log."""

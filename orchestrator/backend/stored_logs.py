@@ -2,11 +2,21 @@
 
 import asyncio
 import sys
-from collections.abc import AsyncIterator, Callable, Mapping, Sequence
+from collections.abc import AsyncIterator, Callable, Collection, Mapping, Sequence
+from contextlib import suppress
+from typing import NamedTuple
 
 from activities.archive.archive import Archive
+from activities.archive.health import ArchiveUnavailable
 from activities.archive.identity import ContainerRun, PodIdentity
-from activities.archive.log_chunks import START, LogPlace, StoredLog, logs_of
+from activities.archive.log_chunks import (
+    START,
+    LogPlace,
+    StoredLog,
+    attempts_with_pods,
+    logs_of,
+    pods_lacking_logs,
+)
 from activities.archive.log_reader import LogReader, interleave, start_of_tail
 from muster.models.wire import LogPosition
 from orchestrator.backend.history import FoundRun
@@ -16,6 +26,15 @@ from scheduler.records.pods import JobPod
 
 _PIECE_BYTES = 64 << 10
 _PATIENCE_SECONDS = 5.0
+_LOSSES = "PodEvicted", "NodeLost"
+
+
+class Unread(NamedTuple):
+    """What went while no replica was reading, and so left not even the start of a log."""
+
+    pods: Sequence[PodIdentity] = ()
+    attempts: Sequence[int] = ()
+    """Those of which no pod is known at all."""
 
 
 async def stored_logs(archive: Archive, job: FoundRun, pods: Sequence[JobPod]) -> list[StoredLog]:
@@ -30,6 +49,27 @@ async def stored_logs(archive: Archive, job: FoundRun, pods: Sequence[JobPod]) -
     return sorted(
         logs, key=lambda log: (log.pod.attempt, log.pod.task, log.pod.index, log.first_time)
     )
+
+
+async def unread_of(
+    archive: Archive, job: FoundRun, present: Collection[str], known: Collection[PodIdentity]
+) -> Unread:
+    """`present` has the UIDs of the pods that exist, and `known` also the pods that have logs."""
+    if job.has_logs and not archive.database.health.problem:
+        with suppress(ArchiveUnavailable, TimeoutError):
+            async with asyncio.timeout(_PATIENCE_SECONDS):
+                pods = [
+                    pod
+                    for pod, ran in await archive.database.read(pods_lacking_logs, job.id)
+                    if pod.uid not in present
+                    and (ran or pod.uid not in archive.collector.unstarted)
+                ]
+                blank = set(range(1, job.status.attempts)) - {pod.attempt for pod in known}
+                if not (blank and any(entry.reason in _LOSSES for entry in job.status.timeline)):
+                    return Unread(pods)
+                blank -= await archive.database.read(attempts_with_pods, job.id)
+                return Unread(pods, sorted(blank))
+    return Unread()
 
 
 async def stored_pieces(

@@ -66,6 +66,46 @@ def test_logs_that_are_only_polled_outlive_a_cancel_a_preemption_and_a_lost_node
             sandbox.start_component("agent")
 
 
+def test_a_polled_log_outlives_a_drain_and_one_that_went_unread_says_so(client, service, kube):
+    def start(name, node):
+        pod = PATIENT | {"nodeSelector": {"kubernetes.io/hostname": node}}
+        started = client.submit(job(name, until_stopped(), pod=pod))
+        wait_for(lambda: kube_log(kube, client, name) == "first\n")
+        return started
+
+    def cordon(value):
+        kube.patch("Node", "node-0", {"spec": {"unschedulable": value}})
+
+    with service.reconfigured(MUSTER_LOG_STREAMS="0"):
+        start("drained", "node-0")
+        cordon(True)
+        try:
+            wait_for(lambda: follows_a_log(kube))
+            kube.delete("Pod", "drained-w-0", client.namespace)
+            wait_for(lambda: not kube.get("Pod", "drained-w-0", client.namespace))
+        finally:
+            cordon(None)
+        client.wait("drained")
+        assert client.logs("drained", attempt=1) == "first\nlast\n"
+
+        start("unseen", "node-1")
+        service.kill()
+        kube.delete("Pod", "unseen-w-0", client.namespace)
+        wait_for(lambda: not kube.get("Pod", "unseen-w-0", client.namespace))
+        service.start()
+        client.wait("unseen")
+        for log in (client.logs("unseen"), client.logs("unseen", attempt=1)):
+            # Its first poll comes at a random time.
+            assert "went unread" in log or "was lost with the pod" in log
+        assert client.logs("unseen", attempt=2) == ""
+
+
+def follows_a_log(kube):
+    lines = kube.http.get("/metrics").text.splitlines()
+    open_now = (line for line in lines if line.startswith("apiserver_longrunning_requests"))
+    return any('subresource="log"' in line and not line.endswith(" 0") for line in open_now)
+
+
 def kube_log(kube, client, name):
     reply = kube.http.get(kube.path("Pod", f"{name}-w-0", client.namespace, "log"))
     return reply.is_success and reply.text

@@ -3,15 +3,18 @@
 import asyncio
 import random
 import re
+from dataclasses import replace
 
 import pytest
 
 from activities.archive import history
-from activities.archive.log_chunks import START, logs_of
+from activities.archive.log_chunks import START, logs_of, pods_lacking_logs
+from activities.archive.log_cursor import LogCursor
 from activities.archive.log_reader import LogReader, interleave, start_of_tail
 from activities.archive.log_writer import LogWriter
 from activities.archive.store import job_folder
-from tests.archive.builders import buffer, stamped
+from activities.archive.usage import charge_pods
+from tests.archive.builders import account, buffer, stamped, use
 
 
 @pytest.fixture
@@ -84,3 +87,28 @@ async def test_a_poll_repeats_nothing_and_notices_a_rotation(database, store, wr
         await writer.add(polled, stamped(lines))
     await writer.flush([polled])
     assert re.fullmatch(rb"one\ntwo\nmuster: .*rotated.*\nnine\n", await read(database, store))
+
+
+@pytest.mark.parametrize("lines", [[], [(1, b"one\n")]])
+def test_a_kubelets_complaint_is_not_taken_for_the_logs_end(lines):
+    cursor, complaint = LogCursor(), "unable to retrieve container logs for containerd://1"
+    cursor.feed(stamped(lines) + complaint.encode())
+    assert (cursor.take_complaint(), cursor.finish()) == (complaint, b"")
+    cursor.begin(at_tail=False)
+    cursor.feed(stamped([*lines, (2, b"10%\r20%")]))
+    assert (cursor.take_complaint(), cursor.finish()) == ("", b"20%")
+
+
+async def test_pods_are_named_whose_logs_were_never_begun(database, writer):
+    await copy(writer, buffer("read"), stamped([(1, b"one\n")]), 100)
+
+    async def lacking(*uses):
+        await database.write(charge_pods, [("job", account(), each) for each in uses])
+        return {pod.name: ran for pod, ran in await database.read(pods_lacking_logs, "job")}
+
+    ran = replace(use("ran", 0, 1, "Failed"), exit_code=1)
+    read, unseen, unstarted = use("read", 0, 1), use("unseen", 0, 1), use("idle", 0, 1, "Stopped")
+    assert await lacking(ran, read, unseen, unstarted) == {"ran": True, "unseen": False}
+    assert "read" in await lacking(
+        replace(read, identity=read.identity._replace(containers="main,b"))
+    )
