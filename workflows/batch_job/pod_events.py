@@ -7,9 +7,10 @@ from muster.models.policies import Action, Event
 from muster.models.status import Phase, PodResult
 from scheduler.protocol import EVICTION_REASONS, Fate
 from workflows.batch_job import policies
+from workflows.batch_job.bad_nodes.excuses import Excuses
 from workflows.batch_job.retries import Restarts, Retries
 from workflows.batch_job.round_pods import RoundPods
-from workflows.batch_job.state import Charged, DelayedAction, Outcome, PodRun, Tally
+from workflows.batch_job.state import DelayedAction, Outcome, PodRun, Tally
 
 
 class PodEventHandler:
@@ -25,13 +26,13 @@ class PodEventHandler:
         self._tally = tally
         self._retries = Retries(gang, tally, now)
         self._now = now
-        self._bad_nodes: list[str] = []
+        self._excuses = Excuses(gang, tally)
         self.outcome: Outcome | None = None
 
     def to_pods(self, seen: Seen) -> Outcome | None:
         """Successes come first, and losses before failures: a lost member crashes its peers."""
         changed = self._take_in(seen)
-        self._take_in_nodes(seen, changed[Fate.FAILED])
+        self._excuses.take_in(seen, changed[Fate.FAILED])
         for run in changed[Fate.SUCCEEDED]:
             self._succeeded(run)
         self._judge()
@@ -53,7 +54,9 @@ class PodEventHandler:
         self._retries.share_backoffs()
         self._gang.forget_stopped()
         self._judge()
-        self._check_regrouped()
+        if self._gang.failed_to_regroup(self._now):
+            message = "Another job took the room to which a failed pod was to move."
+            self._end(Phase.QUEUED, "GrantWithdrawn", message)
         if self._job.independent_pods and changed[Fate.EVICTED] and not self._gang.has_room:
             cause = self._loss(changed[Fate.EVICTED][-1], seen.dead_nodes)
             self._end(Phase.QUEUED, *cause, pause=self._retries.first_due())
@@ -133,28 +136,6 @@ class PodEventHandler:
             this_round.running = True
         return changed
 
-    def _take_in_nodes(self, seen: Seen, failed: list[PodRun]) -> None:
-        if self._gang.legacy:
-            return
-        failed.sort(key=lambda run: self._name(run) != seen.first_failed)
-        self._gang.slots_on = seen.slots_on or {}
-        self._gang.room_elsewhere = seen.room_elsewhere or []
-        self._bad_nodes = seen.bad_nodes or []
-        self._retries.give_back(self._bad_nodes)
-
-    def _check_regrouped(self) -> None:
-        this_round = self._gang.round
-        if this_round.regroup_by is not None and self._now >= this_round.regroup_by:
-            this_round.regroup_by = None
-            if self._gang.below_minimum():
-                message = "Another job took the room to which a failed pod was to move."
-                self._end(Phase.QUEUED, "GrantWithdrawn", message)
-
-    def _is_excused(self, event: Event, run: PodRun, account: Charged) -> bool:
-        """Whether a bad node is to blame. If not, the failure is counted against `account`."""
-        crashed = event is Event.POD_FAILED and run.seen.fate is Fate.FAILED
-        return crashed and not self._gang.failures.charge(run, account, self._bad_nodes)
-
     def _succeeded(self, run: PodRun) -> None:
         launch = run.launch
         self._tally.setbacks = 0
@@ -173,8 +154,7 @@ class PodEventHandler:
         if launch.hook == "post":
             return self._end(Phase.FAILED, "PostExecFailed", cause)
         self._blame(run)
-        if run.seen.fate is Fate.FAILED and not self._gang.legacy:
-            self._gang.failures.note(run)
+        self._excuses.note_failure(run)
         if launch.hook and (pause := self._retries.use_pre_exec_requeue(run)) is not None:
             return self._end(Phase.QUEUED, "PreExecFailed", cause, pause=pause)
         if launch.hook:
@@ -304,7 +284,7 @@ class PodEventHandler:
             action is Action.RESTART_POD
             and self._job.task(run.launch.task).backoff_limit is not None
         ):
-            counted = counted and not self._is_excused(event, run, "backoffLimit")
+            counted = counted and not self._excuses.covers(event, run, "backoffLimit")
         if counted and self._retries.passes_backoff_limit(run):
             self._finish(run, succeeded=False)
             if not self._raise(Event.TASK_FAILED, run):
@@ -329,7 +309,7 @@ class PodEventHandler:
         free = lost and not (job.lost_pods_use_retries and not run.preempted_for)
         task = job.task(run.launch.task)
         if action is Action.RESTART_POD and policies.retries_per_index(job) and not free:
-            if self._is_excused(event, run, "index"):
+            if self._excuses.covers(event, run, "index"):
                 return self._replace(run)
             if (pause := self._retries.use_index_retry(run)) is not None:
                 return self._replace(run, pause)
@@ -337,11 +317,9 @@ class PodEventHandler:
             return self._write_off(run) if lives else self._give_up(run)
         if action is Action.RESTART_POD and task.backoff_limit is not None:
             return self._replace(run)
-        if self._is_excused(event, run, "job"):
-            free, cause = (
-                True,
-                f"{cause} Node {run.seen.node} is failing pods, so no retry is used.",
-            )
+        if self._excuses.covers(event, run, "job"):
+            free = True
+            cause += f" Node {run.seen.node} is failing pods, so no retry is used."
         reason = "PreExecFailed" if run.launch.hook else event.value
         if (pause := 0.0 if free else self._retries.use_retry()) is None:
             spent = " No retry is left." if job.retries else ""
@@ -408,8 +386,7 @@ class PodEventHandler:
 
     def _record(self, run: PodRun, succeeded: bool) -> None:
         self._indexes.finish(run.result(self._job, succeeded))
-        if self._tally.node_failures and self._job.lists_work(self._job.task(run.launch.task)):
-            self._gang.failures.forget(run.launch.task, run.launch.index)
+        self._excuses.note_end(run)
         if not (succeeded or self._gang.legacy):
             self._indexes.of(run.launch.task).last_failed = run.model_copy()
 

@@ -45,19 +45,6 @@ class Retries:
         self._tally.retries += 1
         return policies.retry_pause(self._job, self._tally.retries)
 
-    def give_back(self, bad_nodes: list[str]) -> None:
-        """Take back what was counted for failures on nodes that have since proved bad."""
-        for failure, account in self._gang.failures.refunds(bad_nodes):
-            progress, key = self._indexes.of(failure.task), failure.index
-            if account == "job":
-                self._tally.retries = max(self._tally.retries - 1, 0)
-                continue
-            counts = progress.retries
-            if account == "backoffLimit":
-                counts, key = progress.failures, self._indexes.child(failure.task, key)
-            if counts.get(key):
-                counts[key] -= 1
-
     def use_index_retry(self, run: PodRun) -> float | None:
         used = _increase(self._indexes.of(run.launch.task).retries, run.launch.index)
         return None if used > self._job.retries else policies.retry_pause(self._job, used)

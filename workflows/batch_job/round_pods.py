@@ -6,8 +6,8 @@ from typing import Literal
 from activities.payloads import Launch, PodObservation
 from muster.models.job import Job, Task
 from scheduler.protocol import Fate, Slots, TaskDemand
+from workflows.batch_job.bad_nodes.failures import NodeFailures
 from workflows.batch_job.indexes import IndexTracker
-from workflows.batch_job.node_failures import NodeFailures
 from workflows.batch_job.state import PodRun, Round, Tally
 
 _SECONDS_TO_REGROUP = 30.0
@@ -82,6 +82,13 @@ class RoundPods:
         held = {task: len(self._held(task) & wanted.slots) for task, wanted in demand.items()}
         short = any(held[task] < wanted.minimum for task, wanted in demand.items())
         return short or sum(held.values()) < self.minimum()
+
+    def failed_to_regroup(self, now: float) -> bool:
+        """Whether the time to move a retry to another node has just run out, with too few slots."""
+        if self.round.regroup_by is None or now < self.round.regroup_by:
+            return False
+        self.round.regroup_by = None
+        return self.below_minimum()
 
     def surrender(self, task: str, slot: int) -> None:
         self._held(task).discard(slot)

@@ -1,0 +1,1 @@
+"""What a job does about nodes that fail its pods."""
