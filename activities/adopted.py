@@ -206,8 +206,8 @@ class AdoptedSteps:
                 places.append((pod.raw, place))
         binder = VolumeBinder(self._context.kube, record.namespace, placed)
         grant = grant_mark(record.key, record.adoption.seated_at)
-        devices = DeviceBinder(self._context, record.namespace, grant, places)
         waited = time.time() - record.adoption.seated_at
+        devices = DeviceBinder(self._context, record.namespace, grant, places, waited)
         try:
             if pending := await binder.advance():
                 if waited > BIND_PATIENCE_SECONDS:

@@ -2,15 +2,18 @@
 
 Kubernetes does not stop two claims from naming one device. So this writes only devices that no
 other claim has, and then looks again: if kube-scheduler took one meanwhile, Muster gives way.
+It looks only once the choices that kube-scheduler can be seen to be making have been stored.
 Nothing needs undoing after a failure or a crash, since a claim is freed when its pod goes.
 """
 
 import asyncio
+import time
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from activities.context import Context
 from activities.devices.allocation import allocation_for, nodes_reaching, only_node
+from activities.devices.rivals import undecided_claims
 from muster.values.base import Json
 from scheduler.concurrency import map_concurrently
 from scheduler.core.model import claims
@@ -25,6 +28,8 @@ DEVICE_PATIENCE_SECONDS = 60.0
 _SETTLE_SECONDS = 0.25
 """For a choice that kube-scheduler made before it saw Muster's writes to be stored."""
 _CATCH_UP_SECONDS = 2.0
+_RIVAL_SECONDS = 20.0
+"""The longest that another scheduler's undecided pods delay a start."""
 
 
 class DeviceError(Exception):
@@ -52,9 +57,16 @@ class DeviceBinder:
     """Safe to run again, and beside other binders: every write is a compare-and-swap."""
 
     def __init__(
-        self, context: Context, namespace: str, grant: str, placed: Iterable[tuple[Json, Place]]
+        self,
+        context: Context,
+        namespace: str,
+        grant: str,
+        placed: Iterable[tuple[Json, Place]],
+        waited: float = 0.0,
     ) -> None:
-        """`grant` is the value for `ALLOCATED_FOR`."""
+        """`grant` is the value for `ALLOCATED_FOR`. Earlier binders have `waited` for it."""
+        self._patient_until = time.monotonic() + _RIVAL_SECONDS - waited
+        self._undecided: set[str] | None = None
         self._kube, self._view = context.kube, context.view
         self._namespace, self._grant = namespace, grant
         wanted: dict[tuple[str, str], _Wanted] = {}
@@ -85,7 +97,16 @@ class DeviceBinder:
             self._written, _CATCH_UP_SECONDS
         ):
             return "this replica's view of ResourceClaims is behind"
-        return self._rival()
+        return self._rival() or self._possible_rival()
+
+    def _possible_rival(self) -> str | None:
+        """A choice that is begun after the first look is made with Muster's claims in sight."""
+        nodes = {each.node for each in self._wanted if each.uses}
+        if not nodes or time.monotonic() > self._patient_until:
+            return None
+        undecided = undecided_claims(self._view, nodes)
+        self._undecided = undecided if self._undecided is None else self._undecided & undecided
+        return "another scheduler is choosing devices" if self._undecided else None
 
     async def _read(self, wanted: _Wanted) -> str | None:
         pod, ref = wanted.pods[0], wanted.ref

@@ -16,7 +16,10 @@ from scheduler.core.model.shared_pod import SharedPod
 from scheduler.records.pods import SLOT, named_group
 
 _SPEC = ("schedulerName", "priority", "priorityClassName", "activeDeadlineSeconds")
-_STATUS = ("phase", "resize", "resourceClaimStatuses", "extendedResourceClaimStatus")
+_STATUS = (
+    *("phase", "resize", "nominatedNodeName"),
+    *("resourceClaimStatuses", "extendedResourceClaimStatus"),
+)
 _CONDITIONS = ("Ready", "PodResizePending")
 _SIZES = ("name", "resources", "allocatedResources")
 _ANNOTATION_PREFIX = "muster.sh/"

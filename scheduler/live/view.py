@@ -223,6 +223,9 @@ class ClusterView:
     def job_of_pod(self, pod: str) -> str | None:
         return self._job_of_pod.get(pod)
 
+    def foreign_pods(self) -> Collection[Json]:
+        return self._foreign_pods.values()
+
     def obstacle(self, record: JobRecord) -> StopOrder | None:
         """Why a job is stuck, where neither its record nor the core can say."""
         if record.finished or record.fault:

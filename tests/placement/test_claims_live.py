@@ -5,6 +5,7 @@ import json
 import os
 import subprocess
 import sys
+import time
 from types import SimpleNamespace
 
 import pytest
@@ -161,6 +162,26 @@ def test_muster_gives_way_if_its_device_is_allocated_again(devices, batch):
         )
     )
     batch.kube.delete("ResourceClaim", "late", batch.namespace)
+
+
+@pytest.mark.long
+def test_no_pod_starts_while_another_scheduler_may_be_choosing_its_device(devices, batch):
+    """That scheduler chose before Muster did, and stores its choice two seconds after."""
+    kube, namespace = batch.kube, batch.namespace
+    pod = create_pod(batch, "theirs", "slow-scheduler")
+    (late,) = wait_for(lambda: kube.list("ResourceClaim", namespace))
+    batch.start(claiming("a"))
+    ((device, (ours,)),) = wait_for(devices)
+    stored_at = time.monotonic() + 2
+    wait_for(lambda: time.monotonic() > stored_at)
+    assert not kube.get("Pod", ours, namespace)["spec"].get("nodeName")
+    status = dra.claim("late", dra.request(), has=[device])["status"]
+    status["reservedFor"] = [{"resource": "pods", "name": "theirs", "uid": pod["metadata"]["uid"]}]
+    name = late["metadata"]["name"]
+    kube.patch("ResourceClaim", name, {"status": status}, namespace, subresource="status")
+    reasons = [entry["reason"] for entry in batch.until("a", "Running")["timeline"]]
+    assert "DeviceUnavailable" in reasons and "PodEvicted" not in reasons
+    wait_for(lambda: len(held := dict(devices())) == 2 and held[device] == ["theirs"])
 
 
 def test_another_controllers_pod_gets_its_device(devices, batch):
