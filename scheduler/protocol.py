@@ -12,6 +12,7 @@ WAKE_SIGNAL = "wake"
 EVICTION_REASONS = ("Preempted", "Reclaimed", "OutranEstimate")
 WRITE_REFUSED = "WriteRefused"
 """The reason of a job for which a write does not get through, as behind a dead webhook."""
+RECORD_TOO_LARGE = "RecordTooLarge"
 ABANDONED = "Abandoned"
 """The reason of a job that is cleared without its workflow."""
 WAITING = "Queued", "Waiting for the scheduler. `muster status` gives the live reason."

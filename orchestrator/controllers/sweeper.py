@@ -14,7 +14,7 @@ from muster.errors import JobNotFound, Unavailable
 from orchestrator.backend.recovery import Recovery, has_workflow, take_up, why_stranded
 from scheduler.concurrency import NamespaceLanes, map_concurrently
 from scheduler.live.view import Observer
-from scheduler.protocol import ABANDONED, WAKE_SIGNAL, Wake
+from scheduler.protocol import ABANDONED, RECORD_TOO_LARGE, WAKE_SIGNAL, Wake
 from scheduler.records.record import Edit, JobRecord
 
 log = logging.getLogger(__name__)
@@ -73,6 +73,8 @@ class Sweeper(Observer):
                 self._suspects.add(new.key)
         if old and new is None and not (old.finished or old.adopted) and old.owner.workflow_id:
             self._to_wake.add(old.owner.workflow_id)
+        if new and not new.fault and new.status.reason == RECORD_TOO_LARGE:
+            self._to_wake.add(new.owner.workflow_id)  # The leader has ended it.
 
     async def signal(self, record: JobRecord, wake: Wake) -> None:
         ours = record.owner.namespace == self._context.temporal.namespace

@@ -19,7 +19,7 @@ from scheduler.kube.lease import Election
 from scheduler.live.drafts import Draft
 from scheduler.live.prober import WriteProber
 from scheduler.live.quarantine import Operation
-from scheduler.live.store import JobStore
+from scheduler.live.store import JobStore, RecordTooLarge
 from scheduler.live.view import ClusterView, Observer
 from scheduler.protocol import StopOrder
 from scheduler.records.allocation import Allocation
@@ -315,6 +315,9 @@ class SchedulerLoop(Observer):
             except (JobNotFound, UnreadableRecord):
                 return False
             except ApiError as error:
+                if isinstance(error, RecordTooLarge) and not records[key].adopted:
+                    with suppress(JobNotFound, Unavailable):
+                        await self._store.fail_as_too_large(records[key], error)
                 if error.refused:
                     self._prober.note_refusal(key, error)
                     return False

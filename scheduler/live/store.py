@@ -1,27 +1,39 @@
 """Reads and compare-and-swaps job records, and shows the view every version that it meets."""
 
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Mapping
+from datetime import UTC, datetime
 
 from cachetools import TTLCache
 
 from muster.errors import JobNotFound
+from muster.models import timeline
 from muster.models.status import JobStatus, Phase
 from muster.values.base import Json
 from scheduler.kube.client import KubeClient, key_of
 from scheduler.kube.errors import ApiError
 from scheduler.kube.kinds import POD_GROUP
 from scheduler.live.view import ClusterView
-from scheduler.protocol import Mode
+from scheduler.protocol import RECORD_TOO_LARGE, Mode
+from scheduler.records.fitting import MOST_BYTES, RESERVE_BYTES, fitted
 from scheduler.records.reading import read_record, readable
-from scheduler.records.record import CHECKPOINT, FINALIZER, Edit, JobRecord, group_status, is_job
+from scheduler.records.record import FINALIZER, Edit, JobRecord, group_status, is_job
 
 Change = Callable[[JobRecord], Edit | None]
 """Returns what to write, given the stored record. It may be called several times."""
 
 _CONFLICT_TRIES = 20
 _MOST_NAMESPACES, _TRUST_SECONDS = 10_000, 3.0
-_ANNOTATIONS_BYTES = 256 * 1024
-"""All that Kubernetes allows an object."""
+
+
+class RecordTooLarge(ApiError):
+    """What was to be added would leave a job's workflow no room to write."""
+
+    def __init__(self) -> None:
+        super().__init__(
+            422,
+            "its record, with its pods' nodes and devices, would pass the 256 KiB that Kubernetes "
+            "allows a PodGroup's annotations; split the job",
+        )
 
 
 class JobStore:
@@ -56,6 +68,7 @@ class JobStore:
         return self._met(pod_group) if pod_group and is_job(pod_group) else None
 
     async def create(self, pod_group: Json) -> JobRecord:
+        _require_reserve(pod_group["metadata"]["annotations"])
         return self._met(await self._kube.create(POD_GROUP, pod_group))
 
     async def take_over(self, pod_group: Json, change: Json) -> JobRecord:
@@ -101,6 +114,21 @@ class JobStore:
                 return record
         raise ApiError(429, f"the PodGroup of job {key} keeps changing")
 
+    async def fail_as_too_large(self, record: JobRecord, error: RecordTooLarge) -> None:
+        """For a waiting job, which would otherwise be granted the same for ever."""
+
+        def change(current: JobRecord) -> Edit | None:
+            if current.finished or current.allocation.claimed:
+                return None
+            now, status = datetime.now(UTC), current.status.model_copy(deep=True)
+            timeline.enter(
+                status, now, Phase.FAILED, RECORD_TOO_LARGE, f"It cannot start: {error}."
+            )
+            status.finished_at = now
+            return Edit(status=status, allocation=current.allocation.cleared())
+
+        await self.update(record.key, record.uid, change)
+
     async def _swap(self, record: JobRecord, edit: Edit) -> JobRecord | None:
         annotations = {
             name: text
@@ -108,8 +136,9 @@ class JobStore:
             if record.annotations.get(name) != text
         }
         merged = record.annotations | annotations
-        if sum(len(f"{name}{text}".encode()) for name, text in merged.items()) > _ANNOTATIONS_BYTES:
-            annotations[CHECKPOINT] = ""  # The pods can stand in for it.
+        if edit.receipts or _gains_slots(record, edit):
+            _require_reserve(merged)
+        annotations |= fitted(merged) or {}
         metadata: Json = {"resourceVersion": str(record.version), "annotations": annotations}
         patch: Json = {"metadata": metadata}
         if not record.adopted:
@@ -140,6 +169,18 @@ class JobStore:
     def _met(self, pod_group: Json) -> JobRecord:
         self._view.watches[POD_GROUP].offer(pod_group)
         return read_record(pod_group, self._view.jobs.get(key_of(pod_group)))
+
+
+def _gains_slots(record: JobRecord, edit: Edit) -> bool:
+    if (new := edit.allocation) is None:
+        return False
+    old = record.allocation
+    return bool(new.offered.keys() - old.offered.keys() or new.hold.keys() - old.hold.keys())
+
+
+def _require_reserve(annotations: Mapping[str, str]) -> None:
+    if fitted(annotations, MOST_BYTES - RESERVE_BYTES) is None:
+        raise RecordTooLarge
 
 
 async def _nothing(record: JobRecord) -> None:
