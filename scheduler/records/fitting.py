@@ -18,7 +18,7 @@ def size_of(annotations: Mapping[str, str]) -> int:
 
 
 def fitted(annotations: Mapping[str, str], most: int = MOST_BYTES) -> dict[str, str] | None:
-    """The least that must be given up, as the annotations to replace. None if that is too little."""
+    """The annotations to replace, giving up as little as will do. None if nothing will."""
     for cuts in _cuts(annotations):
         if size_of({**annotations, **cuts}) <= most:
             return cuts
