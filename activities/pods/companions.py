@@ -1,6 +1,7 @@
 """Creates the Services, NetworkPolicies, Secrets, ConfigMaps and claims that a job's pods need."""
 
 from activities.rendering import build_companions
+from activities.rendering.peers import SUBDOMAIN
 from activities.volumes.claims import create_claims
 from muster.errors import InvalidJob
 from muster.models.job import Job
@@ -28,7 +29,7 @@ async def check_names_are_free(kube: KubeClient, job: Job) -> None:
     for companion in build_companions(job):
         kind, name = KINDS[companion["kind"]], companion["metadata"]["name"]
         existing = kind is not kinds.NETWORK_POLICY and await kube.get(kind, job.namespace, name)
-        if existing and not _owner_uids(existing, job.name):
+        if existing and not (_owner_uids(existing, job.name) or _may_share(existing, companion)):
             raise InvalidJob(
                 f"the job needs a {kind.name} named {name}, and that name is taken", field="name"
             )
@@ -60,6 +61,10 @@ async def create_owned(kube: KubeClient, kind: Kind, obj: Json, record: JobRecor
         uids = _owner_uids(existing, record.name)
         if record.uid in uids:
             return existing
+        if _may_share(existing, obj):
+            if shared := await _join(kube, kind, existing, record):
+                return shared
+            continue
         if not uids:
             if kind is kinds.NETWORK_POLICY:
                 return existing  # As under Volcano, a user's own policy of that name stands.
@@ -68,6 +73,32 @@ async def create_owned(kube: KubeClient, kind: Kind, obj: Json, record: JobRecor
         # An earlier job of this name left it, and the garbage collector has not got to it.
         await kube.delete(kind, record.namespace, name, existing["metadata"]["uid"])
     raise ApiError(429, f"an earlier job's {kind.name} {name} is still being deleted")
+
+
+def _may_share(existing: Json, wanted: Json) -> bool:
+    """Only a subdomain's Service. As under JobSet's controller, the user's own will do too."""
+    if wanted.get("kind") != kinds.SERVICE.name or SUBDOMAIN not in wanted["spec"]["selector"]:
+        return False
+    owners = existing["metadata"].get("ownerReferences", ())
+    if any(owner["kind"] == "PodGroup" for owner in owners):
+        return bool(existing["spec"].get("selector") == wanted["spec"]["selector"])
+    return bool(existing["spec"].get("clusterIP") == "None")
+
+
+async def _join(kube: KubeClient, kind: Kind, shared: Json, record: JobRecord) -> Json | None:
+    """It then stays until the last of its jobs has gone. None if it has changed meanwhile."""
+    metadata = shared["metadata"]
+    owners = metadata.get("ownerReferences", [])
+    if not any(owner["kind"] == "PodGroup" for owner in owners):
+        return shared
+    joined = [*owners, record.owner_reference() | {"controller": False}]
+    change = {"resourceVersion": metadata["resourceVersion"], "ownerReferences": joined}
+    try:
+        return await kube.patch(kind, record.namespace, metadata["name"], {"metadata": change})
+    except ApiError as error:
+        if error.code not in (404, 409):
+            raise
+    return None
 
 
 def _owner_uids(obj: Json, job: str) -> list[str]:

@@ -20,7 +20,7 @@ def build_companions(job: Job) -> list[Json]:
         eager = plugins.get("svc", {}).get("publish-not-ready-addresses") != "false"
         spec = {
             "clusterIP": "None",
-            "selector": {"muster.sh/job": job.name},
+            "selector": peers.service_selector(job),
             "publishNotReadyAddresses": eager,
         }
         objects.append(_object(job, "Service", peers.subdomain(job), spec=spec))

@@ -5,6 +5,7 @@ from functools import lru_cache
 from muster.manifests.checks.plugins import plugin_options, pods_per_job
 from muster.models.job import Job, Task
 
+SUBDOMAIN = "muster.sh/subdomain"
 MAX_INLINE_PEERS = 256
 """Above this a pod does not carry the list of its peers, or a gang's size would be quadratic."""
 
@@ -22,6 +23,12 @@ def rank(job: Job, task: Task, index: int) -> int:
 def subdomain(job: Job) -> str:
     """The name of the job's headless Service."""
     return plugin_options(job).get("jobset", {}).get("subdomain") or job.name
+
+
+def service_selector(job: Job) -> dict[str, str]:
+    """JobSets may share a subdomain, and then share its Service."""
+    name = subdomain(job)
+    return {"muster.sh/job": name} if name == job.name else {SUBDOMAIN: name}
 
 
 def hosts(job: Job, task: Task) -> tuple[str, ...]:

@@ -96,6 +96,7 @@ def _add_basics(pod: PodDraft, task_name: str, attempt: int) -> None:
 
 def _add_peers(pod: PodDraft) -> None:
     job = pod.job
+    pod.labels |= peers.service_selector(job)
     # A dry run may ask for index 0 of a task that has no replicas.
     for host in peers.hosts(job, pod.task)[pod.index : pod.index + 1]:
         pod.spec["hostname"], _, pod.spec["subdomain"] = host.partition(".")

@@ -27,9 +27,9 @@
   resources: [networkpolicies]
   verbs: [create, get, delete]
 
-# Telling a provisioner which node a claim is for.
+# Telling a provisioner which node a claim is for, and joining a Service that JobSets share.
 - apiGroups: [""]
-  resources: [persistentvolumeclaims]
+  resources: [persistentvolumeclaims, services]
   verbs: [patch]
 
 # Allocating devices. Newer Kubernetes asks for `binding` as well as `status`.

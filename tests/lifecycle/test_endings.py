@@ -115,6 +115,26 @@ def test_a_jobsets_job_uses_its_own_backoff_limit_before_the_set_restarts(batch,
     assert sorted((tmp_path / "runs").read_text().split()) == ["driver"] * 2 + ["flaky"] * 4
 
 
+def test_jobsets_share_their_subdomains_service_until_the_last_has_gone(batch, kube):
+    def owners():
+        service = kube.get("Service", "net", batch.namespace)
+        return service and {owner["name"] for owner in service["metadata"]["ownerReferences"]}
+
+    for name in ("one", "two"):
+        workers = builders.child("workers", template=pod_template())
+        start(batch, name, builders.jobset(workers, network={"subdomain": "net"}))
+    for name in ("one", "two"):
+        batch.until(name, "Running")
+        (pod,) = batch.pods(name).values()
+        selector = kube.get("Service", "net", batch.namespace)["spec"]["selector"]
+        assert selector.items() <= pod["metadata"]["labels"].items()
+    assert owners() == {"one", "two"}
+    kube.delete("PodGroup", "one", batch.namespace)
+    wait_for(lambda: owners() == {"two"})
+    kube.delete("PodGroup", "two", batch.namespace)
+    wait_for(lambda: owners() is None)
+
+
 def test_overuse_is_a_failure_and_other_evictions_back_off(batch, kubelet):
     batch.start(job("hog", task(spec=kubelet.here)))
     [pod] = kubelet.running(batch.namespace, "hog").values()
