@@ -51,8 +51,8 @@ class Condition:
         """A job that is missing from `states` has not been submitted yet."""
         raise NotImplementedError
 
-    def spell(self, rename: Callable[[str], str] = str) -> str:
-        """The expression as text, with each job's name passed through `rename`."""
+    def spell(self) -> str:
+        """The expression as text."""
         raise NotImplementedError
 
     def expand(self, meant: Callable[[str], list[str]]) -> "Condition":
@@ -94,9 +94,9 @@ class _Test(Condition):
         comparison, code = self.code
         return state.exit_code is not None and _COMPARISONS[comparison](state.exit_code, code)
 
-    def spell(self, rename: Callable[[str], str] = str) -> str:
+    def spell(self) -> str:
         code = f", {self.code[0]} {self.code[1]}" if self.code else ""
-        return f"{self.test}({rename(self.job)}{code})"
+        return f"{self.test}({self.job}{code})"
 
     def expand(self, meant: Callable[[str], list[str]]) -> Condition:
         tests = tuple(replace(self, job=job) for job in meant(self.job))
@@ -117,9 +117,9 @@ class _Operation(Condition):
             return Truth(-values[0])
         return Truth(min(values) if self.symbol == "&&" else max(values))
 
-    def spell(self, rename: Callable[[str], str] = str) -> str:
+    def spell(self) -> str:
         parts = [
-            f"({part.spell(rename)})" if isinstance(part, _Operation) else part.spell(rename)
+            f"({part.spell()})" if isinstance(part, _Operation) else part.spell()
             for part in self.parts
         ]
         return f"!{parts[0]}" if self.symbol == "!" else f" {self.symbol} ".join(parts)

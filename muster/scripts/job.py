@@ -7,7 +7,6 @@ from typing import NamedTuple
 
 from muster.lsf.request import LsfRequest
 from muster.manifests import read_job
-from muster.manifests.checks.names import legal_name
 from muster.manifests.files import random_suffix
 from muster.manifests.readers.short import DEFAULT_IMAGE
 from muster.manifests.readers.spreading import ONE_POD_PER_NODE
@@ -104,8 +103,8 @@ def finish(
     with remarks.reading(place):
         namespace = shell.environment.get("MUSTER_NAMESPACE")
         job, warnings = read_job(fields, suffix=random_suffix(), namespace=namespace)
-        if condition:  # Unchecked: it may name the job's own title, and mean an earlier job.
-            job.depends_on = condition.spell(lambda key: "/".join(map(legal_name, key.split("/"))))
+        if condition:  # As written, until `numbered` has found the jobs that it means.
+            job.depends_on = condition.spell()
         for warning in warnings:
             remarks.warn(place, warning)
         return job

@@ -52,6 +52,7 @@ def output_of(job):
         ("-t 30:9:00", {"deadline": "2031-01-30T09:00:00Z"}),
         ("-t 2:29:9:00", {"deadline": "2032-02-29T09:00:00Z"}),
         ("-t 2035:6:1:9:00", {"deadline": "2035-06-01T09:00:00Z"}),
+        ("-w 'done(x*) || ended(Big_Run)'", {"dependsOn": "done(x*) || ended(Big_Run)"}),
         ("-H -w 'a && exit(b, > 1)'", {"hold": True, "dependsOn": "done(a) && exit(b, > 1)"}),
         ("-Q '75 3'", {"requeueExitCodes": [3, 75], "rerunnable": False}),
         ("-Q 'all ~1' -r", {"requeueExitCodes": list(range(2, 256)), "rerunnable": True}),
