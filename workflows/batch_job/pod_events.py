@@ -26,12 +26,13 @@ class PodEventHandler:
         self._tally = tally
         self._retries = Retries(gang, tally, now)
         self._now = now
-        self._excuses = Excuses(gang, tally)
+        self._excuses = Excuses(gang.job, tally, gang.indexes, gang.legacy)
         self.outcome: Outcome | None = None
 
     def to_pods(self, seen: Seen) -> Outcome | None:
         """Successes come first, and losses before failures: a lost member crashes its peers."""
         changed = self._take_in(seen)
+        self._gang.take_in_nodes(seen)
         self._excuses.take_in(seen, changed[Fate.FAILED])
         for run in changed[Fate.SUCCEEDED]:
             self._succeeded(run)

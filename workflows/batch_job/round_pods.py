@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Literal
 
-from activities.payloads import Launch, PodObservation
+from activities.payloads import Launch, PodObservation, Seen
 from muster.models.job import Job, Task
 from scheduler.protocol import Fate, Slots, TaskDemand
 from workflows.batch_job.bad_nodes.failures import NodeFailures
@@ -82,6 +82,10 @@ class RoundPods:
         held = {task: len(self._held(task) & wanted.slots) for task, wanted in demand.items()}
         short = any(held[task] < wanted.minimum for task, wanted in demand.items())
         return short or sum(held.values()) < self.minimum()
+
+    def take_in_nodes(self, seen: Seen) -> None:
+        if not self.legacy:
+            self.slots_on, self.room_elsewhere = seen.slots_on or {}, seen.room_elsewhere or []
 
     def failed_to_regroup(self, now: float) -> bool:
         """Whether the time to move a retry to another node has just run out, with too few slots."""
