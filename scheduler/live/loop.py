@@ -132,7 +132,12 @@ class SchedulerLoop(Observer):
 
         self._election.require()
         drafts = self._view.drafts.undecided()
-        plan = await self._view.ask(decide)
+        try:
+            plan = await self._view.ask(decide)
+        except BaseException:
+            # The pass failed, or outlives this term. Nobody stores what the core has assumed.
+            self._view.resync(*self._view.jobs)
+            raise
         try:
             self._answer_drafts(drafts, plan, records, stamp, now)
             await self._store_plan(plan, records, stamp, now)

@@ -33,7 +33,7 @@ log = logging.getLogger(__name__)
 T = TypeVar("T")
 
 _LONG_SECONDS = 1.0
-_STANDBY_DELAY_SECONDS = 5.0
+STANDBY_DELAY_SECONDS = 5.0
 """Loading the standby core must not compete with a new leader's first passes."""
 
 NAMED_KINDS = (kinds.QUEUE, kinds.NAMESPACE_QUEUE, kinds.PRIORITY_CLASS, kinds.RESERVATION)
@@ -154,7 +154,7 @@ class ClusterView:
                 await asyncio.sleep(1)
 
     async def _keep_standby_current(self) -> None:
-        await asyncio.sleep(_STANDBY_DELAY_SECONDS)
+        await asyncio.sleep(STANDBY_DELAY_SECONDS)
         while True:
             self._hand_over_jobs()
             await self._standby.ask(lambda core: None)
@@ -241,9 +241,9 @@ class ClusterView:
             self.exclusions, obj = exclusions, exclusions.as_object()
             self._on_object(Kind(obj["apiVersion"], obj["kind"], ""), obj, False)
 
-    def resync(self, job: str) -> None:
-        """Have the core's next answer start from what is stored of this job."""
-        self._changed_jobs.add(job)
+    def resync(self, *jobs: str) -> None:
+        """Have the core's next answer start from what is stored of these jobs."""
+        self._changed_jobs.update(jobs)
 
     async def until(self, job: str, condition: Callable[[JobRecord | None], T]) -> T:
         """Wait until `condition` returns something true of the job's record."""

@@ -2,6 +2,7 @@
 
 import asyncio
 import threading
+from types import SimpleNamespace
 
 import pytest
 
@@ -11,8 +12,10 @@ from scheduler.core import Config, Scheduler, gang_of
 from scheduler.core.actions.allocate import Allocate
 from scheduler.core.whatif.dry_run import dry_run
 from scheduler.kube import kinds
+from scheduler.live.loop import SchedulerLoop
 from scheduler.live.view import ClusterView
 from tests.core.builders import Core, job, node
+from tests.live.test_drafts import record
 
 
 def stored(obj, version):
@@ -91,3 +94,33 @@ async def test_a_slow_dry_run_gets_its_whole_answer_and_holds_up_no_other(go_on)
     assert not slow.done()
     go_on.set()
     assert await slow == (Verdict.FITS, False)
+
+
+@pytest.mark.parametrize("fails", [False, True])
+async def test_the_grants_of_a_pass_that_nobody_stores_are_undone(go_on, fails):
+    reached = threading.Event()
+
+    class Interrupt(Stall):
+        def attempt(self, cycle, turn):
+            if "slow" in turn.job.key:
+                reached.set()
+                if fails:
+                    raise ZeroDivisionError
+            return super().attempt(cycle, turn)
+
+    view = ClusterView(None, Scheduler(Config(actions=(Interrupt("stall", go_on), Allocate()))))
+    view.ready.set()
+    for number, name in enumerate(["first", "slow"], 1):
+        view.watches[kinds.NODE].offer(stored(node(f"n{number}"), number))
+        view.jobs[f"default/{name}"] = record(name, uid=name)
+    view.resync(*view.jobs)
+    election = SimpleNamespace(epoch=1, leading=True, require=lambda: None)
+    term = asyncio.create_task(SchedulerLoop(view, None, election, None).run())
+    await asyncio.to_thread(reached.wait)
+    if not fails:
+        term.cancel()
+    with pytest.raises(ZeroDivisionError if fails else asyncio.CancelledError):
+        await term
+    go_on.set()
+    granted = await view.ask(lambda core: [core.standing(key).members for key in view.jobs])
+    assert granted == [{}, {}]
