@@ -4,6 +4,7 @@ import asyncio
 import math
 import threading
 import time
+from collections import deque
 from collections.abc import Callable, Hashable
 from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
@@ -14,7 +15,7 @@ from scheduler.live.mirror import JobSnapshot, Mirror
 
 T = TypeVar("T")
 
-_PATIENCE_SECONDS = 0.2
+_PATIENCE_SECONDS = 0.1
 
 
 class CoreThread:
@@ -33,13 +34,14 @@ class CoreThread:
         return max(time.monotonic() - self._busy_since, 0.0)
 
     def ask(self, question: Callable[[Scheduler], T]) -> "asyncio.Future[T]":
-        objects, self.changed_objects = self.changed_objects, {}
+        objects, self.changed_objects = deque(self.changed_objects.values()), {}
         jobs, self.changed_jobs = self.changed_jobs, {}
 
         def answer() -> T:
             self._busy_since = time.monotonic()
             try:
-                self.mirror.update(objects.values(), jobs.values())
+                # Each is let go as it is taken, and its memory serves for what the core keeps.
+                self.mirror.update((objects.popleft() for _ in range(len(objects))), jobs.values())
                 return question(self.mirror.core)
             finally:
                 self._busy_since = math.inf

@@ -5,7 +5,7 @@ Equal parts of different pods are one object, so nothing may change a pod that c
 
 from collections.abc import Collection
 from functools import lru_cache
-from typing import Any
+from typing import Any, cast
 
 import orjson
 
@@ -36,22 +36,14 @@ def may_be_musters(pod: Json, scheduler_names: Collection[str]) -> bool:
 
 def reduce_pod(pod: Json) -> Json:
     source = pod["metadata"]
-    metadata = _picked(source, "name", "uid", "resourceVersion", "deletionTimestamp")
-    metadata["namespace"] = _shared_text(source["namespace"])
+    metadata = _picked(source, "namespace", "name", "uid", "resourceVersion", "deletionTimestamp")
     if labels := source.get("labels"):
         metadata["labels"] = _shared_labels(tuple(labels.items()))
     marks = (source.get("annotations") or {}).items()
     if kept := {key: value for key, value in marks if key.startswith(_ANNOTATION_PREFIX)}:
-        metadata["annotations"] = _shared(kept)
+        metadata["annotations"] = kept
     spec = reduce_template(pod)["spec"] | _picked(pod["spec"], *_SPEC)
-    own = {name: spec.pop(name) for name in ("nodeName", "volumes") if name in spec}
-    return SharedPod(
-        apiVersion="v1",
-        kind="Pod",
-        metadata=metadata,
-        spec=_shared(spec) | {name: _shared(value) for name, value in own.items()},
-        status=_shared(_status(pod.get("status") or {})),
-    )
+    return cast(Json, SharedPod(metadata, spec, _status(pod.get("status") or {}), _shared))
 
 
 def same_to_the_core(old: Json, new: Json) -> bool:
@@ -97,7 +89,7 @@ def _shared_labels(labels: tuple[tuple[str, str], ...]) -> dict[str, str]:
     return {key: _shared_text(value) for key, value in labels}
 
 
-@lru_cache(maxsize=16384)
+@lru_cache(maxsize=2048)
 def _shared_text(text: str) -> str:
     """Unlike `sys.intern`, this lets go of texts in every version of Python."""
     return text

@@ -15,6 +15,7 @@ from scheduler.core.model.disruption import PodHealth
 from scheduler.core.model.plan import Demand, Slot, Standing
 from scheduler.core.model.resources import PodSize
 from scheduler.core.policy.reservations import parse_time
+from scheduler.kube.client import key_of
 from scheduler.live.quarantine import UNRESTRICTED, Restrictions
 from scheduler.protocol import Mode
 from scheduler.records.pods import JobPod
@@ -45,6 +46,8 @@ class Mirror:
         """The version of each job that the core decides on."""
         self._stand_ins: dict[str, dict[str, tuple[PodSize | None, Json]]] = {}
         self._strays: dict[str, dict[str, Json]] = {}
+        self._stray_of: dict[str, str] = {}
+        """By `namespace/name`, the job whose stray pod the core has under that name."""
         self.faults: dict[tuple[str, str], str] = {}
         """What is wrong with each object that the core cannot read, by kind and name."""
 
@@ -66,6 +69,8 @@ class Mirror:
         metadata = obj["metadata"]
         name = "/".join(filter(None, [metadata.get("namespace"), metadata["name"]]))
         logged = self.faults.pop(key := (obj["kind"], name), None)
+        if key[0] == "Pod":
+            self._stray_of.pop(name, None)
         if deleted:
             self.core.delete(obj)
         elif fault := self.core.apply(obj):
@@ -99,9 +104,12 @@ class Mirror:
     def _charge_strays(self, key: str, strays: dict[str, Json]) -> None:
         """A pod that no job accounts for still fills its node, like another scheduler's."""
         for name, pod in self._strays.pop(key, {}).items():
-            if name not in strays:
+            # The name may have passed to another job's pod, or to another scheduler's.
+            if name not in strays and self._stray_of.get(key_of(pod)) == key:
+                del self._stray_of[key_of(pod)]
                 self.core.delete(pod)
         for pod in strays.values():
+            self._stray_of[key_of(pod)] = key
             self.core.apply(pod)
         if strays:
             self._strays[key] = strays
@@ -181,7 +189,7 @@ def _standing(record: JobRecord, gang: Gang, bound: list[JobPod]) -> tuple[Stand
     """Return the job's standing, and the pods that it does not cover."""
     request, allocation = record.request, record.allocation
     members, leaving = allocation.members, dict(allocation.draining)
-    sizes, strays = {task.name: task.size for task in gang.tasks}, []
+    sizes, strays = {task.name: task.size for task in gang.tasks} if bound else {}, []
     filled: dict[Slot, PodHealth] = {}
     resized: dict[Slot, PodSize] = {}
     for pod in bound:

@@ -17,6 +17,7 @@ from scheduler.kube import kinds
 from scheduler.kube.client import KubeClient
 from scheduler.live.foreign_pods import reduce_pod
 from scheduler.live.view import ClusterView, Observer
+from scheduler.records.pods import ROUND, SCHEDULER_NAME, SLOT
 
 NODE = {
     "apiVersion": "v1",
@@ -122,9 +123,9 @@ async def peak_bytes(first, count):
         tracemalloc.stop()
 
 
-async def test_one_more_pod_costs_at_most_6_kb():
+async def test_one_more_pod_costs_under_5_kb():
     few, many = await peak_bytes(0, 100), await peak_bytes(1000, 1100)
-    assert (many - few) / 1000 < 6000
+    assert (many - few) / 1000 < 5000
 
 
 async def test_only_a_change_that_the_core_reads_is_passed_on():
@@ -153,3 +154,28 @@ async def test_a_list_that_breaks_off_is_made_good_by_the_next():
     kube.bodies = Listing([pod(n) for n in range(30, 60)], 2).bodies
     await view.watches[kinds.POD].relist()
     assert await pods_on_the_node(view) == 30
+
+
+def jobs_pod(job, version):
+    """Its job has no record, so it is charged as a stray."""
+    found = pod(version=version)
+    found["metadata"] |= {
+        "annotations": {SLOT: "main/0", ROUND: "1"},
+        "ownerReferences": [{"kind": "PodGroup", "name": job, "uid": job}],
+    }
+    found["spec"]["schedulerName"] = SCHEDULER_NAME
+    return found
+
+
+@pytest.mark.parametrize("heir", [pod(version=2), jobs_pod("a", 2), jobs_pod("z", 2)])
+async def test_a_pod_that_takes_a_strays_name_is_charged(heir):
+    view, heir = view_of(None), copy.deepcopy(heir)
+    heir["metadata"]["uid"] = "heir"
+    for version in (jobs_pod("m", 1), heir):
+        view.watches[kinds.POD].offer(version)
+        await view.ask(lambda core: None)
+        assert await pods_on_the_node(view) == 1
+    ended = heir | {"status": {"phase": "Succeeded"}}
+    view.watches[kinds.POD].offer(ended | {"metadata": heir["metadata"] | {"resourceVersion": "3"}})
+    await view.ask(lambda core: None)
+    assert await pods_on_the_node(view) == 0

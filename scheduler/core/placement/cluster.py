@@ -3,6 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import lru_cache
 from itertools import groupby
 from typing import Protocol
 
@@ -518,6 +519,12 @@ class Cluster:
             self._table.vacate(unused)
 
 
-def _read_placed(pod: Json) -> tuple[PodShape, Labels, list[Place]]:
+def _read_placed(pod: Json) -> tuple[PodShape, Labels, Sequence[Place]]:
     shape, labels, gpus = read_foreign(pod)
-    return shape, labels, [Place(pod["spec"]["nodeName"], gpus)]
+    return shape, labels, _only_place(pod["spec"]["nodeName"], gpus)
+
+
+@lru_cache(maxsize=8192)
+def _only_place(node: str, gpus: tuple[int, ...]) -> Sequence[Place]:
+    """One object for all the pods of a node, which saves memory."""
+    return (Place(node, gpus),)
