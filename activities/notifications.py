@@ -2,7 +2,6 @@
 
 from datetime import timedelta
 
-import httpx
 from temporalio import activity
 from temporalio.exceptions import ApplicationError
 
@@ -23,6 +22,8 @@ class Notifications:
     async def notify(self, notice: Notice) -> None:
         if not self._url:
             return
+        import httpx  # Slow to import.
+
         # Errors enter the job's history, so they leave out the URL, which may hold a secret.
         try:
             async with httpx.AsyncClient(timeout=5) as client:

@@ -2,7 +2,7 @@
 
 import asyncio
 import logging
-from collections.abc import Callable, Coroutine
+from collections.abc import Callable, Coroutine, Sequence
 from functools import partial
 
 from activities.context import Context
@@ -34,11 +34,13 @@ from scheduler.live.loop import SchedulerLoop
 from scheduler.live.prober import WriteProber
 from scheduler.live.queue_status import load_usage, publish_queue_status, save_usage
 from scheduler.live.takeover import catch_up
+from scheduler.live.view import ClusterView, Observer
 
 log = logging.getLogger(__name__)
 
 Duty = Callable[[], Coroutine[None, None, None]]
 _RESTART_SECONDS = 2.0
+_JOBS_PER_SECOND_AHEAD, _MOST_SECONDS_AHEAD = 1000, 2
 
 
 async def lead(
@@ -59,18 +61,23 @@ async def lead(
     adopter = Adopter(context, settings.task_queue, sweeper.signal)
     waker = adopter.waker
     prober = WriteProber(kube, view, context.store)
-    parts = (
+    scheduling = (
         prober,
         SchedulerLoop(view, context.store, election, prober),
         waker,
+        Meter(view),
+        adopter,
+        GroupGate(context),
+    )
+    first: dict[str, Duty] = {type(part).__name__: part.run for part in scheduling}
+    first["Archiver"] = partial(archiver.lead, waker)
+    first["LogCollector"] = context.archive.collector.lead
+    tending = (
         sweeper,
         Auditor(context, marks, sweeper, waker),
-        Meter(view),
         VolcanoJobs(context, jobs, VolcanoDetector(context, settings)),
         CallerWatch(context, jobs),
-        adopter,
         PodNotes(context, adopter),
-        GroupGate(context),
         NodeRequester(context, settings.autoscaler),
         EventRecorder(kube, view, context.store),
         Janitor(context, waker, jobs.keeper, settings),
@@ -79,13 +86,22 @@ async def lead(
         NodeDoctor(context, settings),
         Watchdog(context),
     )
-    duties: dict[str, Duty] = {type(part).__name__: part.run for part in parts}
-    duties["Archiver"] = partial(archiver.lead, waker)
-    duties["LogCollector"] = context.archive.collector.lead
-    duties["Retention"] = Retention(context, settings.log_retention, settings.history_retention).run
-    duties["FileRetention"] = FileRetention(context, schedules, settings.file_retention).run
-    duties["Usage"] = partial(save_usage, kube, view, settings.system_namespace)
-    duties["QueueStatus"] = partial(publish_queue_status, kube, view, context.store)
+    later: dict[str, Duty] = {type(part).__name__: part.run for part in tending}
+    later["Retention"] = Retention(context, settings.log_retention, settings.history_retention).run
+    later["FileRetention"] = FileRetention(context, schedules, settings.file_retention).run
+    later["Usage"] = partial(save_usage, kube, view, settings.system_namespace)
+    later["QueueStatus"] = partial(publish_queue_status, kube, view, context.store)
+    # Each duty begins with a look at every job, which would hold up a backlog's first grants.
+    head_start = min(len(view.jobs) // _JOBS_PER_SECOND_AHEAD, _MOST_SECONDS_AHEAD)
+    await run_together(
+        [_perform(view, scheduling, first), _perform(view, tending, later, head_start)]
+    )
+
+
+async def _perform(
+    view: ClusterView, parts: Sequence[Observer], duties: dict[str, Duty], delay: float = 0
+) -> None:
+    await asyncio.sleep(delay)
     view.observers.extend(parts)
     try:
         await run_together([_keep_up(name, duty) for name, duty in duties.items()])

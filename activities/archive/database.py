@@ -10,7 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Concatenate, ParamSpec, TypeVar
 
-from sqlalchemy import URL, Connection, create_engine, event, make_url
+from sqlalchemy import URL, Connection, create_engine, event, inspect, make_url
 from sqlalchemy.exc import ArgumentError, SQLAlchemyError
 
 from activities.archive import tables
@@ -28,6 +28,7 @@ _POSTGRES_WRITE = (
     "pg_advisory_xact_lock(7236842211)"
 )
 _MOST_PARAMETERS = 500
+_MIGRATIONS = Path(__file__).parent / "migrations" / "versions"
 
 
 class Database:
@@ -112,6 +113,8 @@ class Database:
 
 def migrate(connection: Connection) -> None:
     """A newer release's schema is left as it is, so migrations only add."""
+    if _is_migrated(connection):
+        return
     logging.getLogger("alembic").setLevel(logging.WARNING)
     from alembic import command  # Slow to import.
     from alembic.config import Config
@@ -123,6 +126,14 @@ def migrate(connection: Connection) -> None:
     known = {script.revision for script in ScriptDirectory.from_config(config).walk_revisions()}
     if MigrationContext.configure(connection).get_current_revision() in {None, *known}:
         command.upgrade(config, "head")
+
+
+def _is_migrated(connection: Connection) -> bool:
+    """Spares a restart the import of Alembic. A migration's file name starts with its revision."""
+    if not inspect(connection).has_table("alembic_version"):
+        return False
+    newest = max(file.name for file in _MIGRATIONS.glob("[0-9]*.py")).partition("_")[0]
+    return connection.exec_driver_sql("SELECT version_num FROM alembic_version").scalar() == newest
 
 
 def in_batches(items: Sequence[T]) -> Iterator[Sequence[T]]:

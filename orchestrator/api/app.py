@@ -25,7 +25,9 @@ from orchestrator.service import Service
 from orchestrator.telemetry.gauges import Gauges
 from orchestrator.telemetry.http_requests import ObservedRequests
 
+# FastAPI prepares a router when a request first gets as far, so the first requests' come first.
 _ROUTERS = (
+    health.router,
     submission.router,
     jobs.router,
     logs.router,
@@ -38,7 +40,6 @@ _ROUTERS = (
     cluster.router,
     schemas.router,
     scheduling.router,
-    health.router,
     web.router,
 )
 

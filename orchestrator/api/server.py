@@ -21,6 +21,8 @@ from orchestrator.settings import Settings
 
 _DRAIN_SECONDS = 3
 """Ordinary requests end well within this. Waits and followed logs are cut, and clients retry."""
+_LONGEST_WITHOUT_GC_SECONDS = 30
+"""A start that waits out an outage makes garbage with each try."""
 
 logger = logging.getLogger(__name__)
 
@@ -33,6 +35,8 @@ class _Server(uvicorn.Server):
 
 
 async def serve(settings: Settings) -> None:
+    gc.set_threshold(500_000)
+    asyncio.get_running_loop().call_later(_LONGEST_WITHOUT_GC_SECONDS, gc.enable)
     replica = asyncio.create_task(_replica(settings))
     for number in (signal.SIGINT, signal.SIGTERM):
         asyncio.get_running_loop().add_signal_handler(number, replica.cancel)
@@ -89,6 +93,7 @@ def _tune_interpreter() -> None:
     # Modules live for ever and watch events are acyclic, so frequent collections only cost time.
     gc.freeze()
     gc.set_threshold(20_000)
+    gc.enable()
     # After each system call, the event loop may wait this long for the core's thread to yield.
     sys.setswitchinterval(0.001)
 

@@ -4,6 +4,7 @@ import asyncio
 import csv
 import io
 import random
+import sys
 
 import pytest
 from alembic.autogenerate import compare_metadata
@@ -48,6 +49,17 @@ async def test_the_migrations_make_the_schema_and_leave_a_newer_one(database):
         lambda c: c.exec_driver_sql("UPDATE alembic_version SET version_num = 'x'")
     )
     await database.write(migrate)
+
+
+async def test_a_migrated_database_opens_without_alembic(database, monkeypatch):
+    await database.probe()
+    monkeypatch.setitem(sys.modules, "alembic", None)
+    await database.write(migrate)
+    await database.write(
+        lambda c: c.exec_driver_sql("UPDATE alembic_version SET version_num = '0001'")
+    )
+    with pytest.raises(ImportError):
+        await database.write(migrate)
 
 
 async def test_replicas_that_start_together_migrate_once(kind, request, tmp_path):

@@ -16,7 +16,6 @@ from orchestrator.api.access import JOBS, Caller, Resource
 from orchestrator.api.bodies import RequestBody
 from orchestrator.api.context import NAME_PATTERN, TheCaller, TheService, new_router
 from orchestrator.backend.advice.proposal import as_job
-from orchestrator.backend.advice.snapshot import simulator_input
 from orchestrator.backend.advice.workloads import TYPES, WorkloadType, pods_of, reason_for
 from orchestrator.service import Service, core_settings
 from scheduler.core.whatif.assessment import Assessment
@@ -61,6 +60,8 @@ class _EnvelopedRoute(router.route_class):  # type: ignore[misc, name-defined]
 @router.get("/snapshot")
 async def take_snapshot(caller: TheCaller, service: TheService) -> Response:
     """The cluster as a `List` for `muster simulate`. The caller must be able to list it all."""
+    from orchestrator.backend.advice.snapshot import simulator_input  # Slow to import.
+
     watched = service.view.objects
     for kind in (kinds.POD_GROUP, kinds.POD, *(kind for kind in watched if watched[kind])):
         await caller.require("list", _resource(kind))

@@ -16,8 +16,7 @@ def serve() -> None:
     It is configured by the environment: KUBECONFIG, TEMPORAL_HOST, TEMPORAL_NAMESPACE,
     ENABLE_VOLCANO_SCHEDULER, MUSTER_LISTEN and the other MUSTER_ settings.
     """
-    # Modules and the first list are no garbage. The server sets a lower threshold once it is up.
-    gc.set_threshold(500_000)
+    gc.disable()  # Modules and the first list are no garbage. The server enables it again.
     from orchestrator.settings import load_settings
     from orchestrator.telemetry.logs import configure_logging
 

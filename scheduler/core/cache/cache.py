@@ -135,6 +135,8 @@ class SchedulerCache:
                 self._replace(job, job.gang, job.standing)
 
     def set_job(self, gang: Gang, standing: Standing) -> Entry:
+        if self._refile and not self.jobs:
+            self.refresh()  # Or a restart would file every job twice.
         old = self.jobs.get(gang.key)
         if gang.has_claims:
             gang = self.cluster.resolve(gang)

@@ -14,13 +14,14 @@ from scheduler.core.model.pod_shape import (
     PodShape,
     Rules,
     member_labels,
+    read_template,
     reduce_template,
     rules_of,
     shape_of,
     template_labels,
 )
-from scheduler.core.model.quotas import QuotaScope, scope_of
-from scheduler.core.model.resources import Amounts, PodSize, pod_limits, size_in
+from scheduler.core.model.quotas import QuotaScope
+from scheduler.core.model.resources import Amounts, PodSize, size_in
 
 MALFORMED = (ArithmeticError, AttributeError, KeyError, TypeError, ValueError)
 """What reading a malformed Kubernetes object raises."""
@@ -172,13 +173,14 @@ def _task_of(job: Job, task: Task, leaders: int) -> GangTask:
     try:
         spec = task.template.get("spec") or {}
         grace = spec.get("terminationGracePeriodSeconds")
+        facts = read_template(job.namespace, task.template)
         gang_task = GangTask(
             name=task.name,
-            shape=shape_of(job, task),
+            shape=shape_of(job, task, facts),
             replicas=task.replicas,
             minimum=job.task_minimum(task),
-            scope=scope_of(task.template),
-            limits=tuple(sorted(pod_limits(task.template).items())),
+            scope=facts.scope,
+            limits=facts.limits,
             labels=tuple(sorted(template_labels(job, task).items())),
             grace=30.0 if grace is None else float(grace),
             leaders=leaders,

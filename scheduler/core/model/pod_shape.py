@@ -1,9 +1,13 @@
 """Reads what placement needs from a pod template, and refuses what it cannot evaluate."""
 
+import hashlib
+import threading
 from collections.abc import Hashable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
-from typing import NamedTuple
+from typing import Any, NamedTuple
+
+from cachetools import FIFOCache, cached
 
 from muster.models import controls
 from muster.models.job import Job, Task
@@ -13,7 +17,8 @@ from scheduler.core.model.claims import DeviceNeed, read_claim_refs
 from scheduler.core.model.gpus import GpuNeed
 from scheduler.core.model.node_affinity import Constraints, read_constraints
 from scheduler.core.model.pod_affinity import JOB_LABEL, NAMESPACE, InterPodRules, Labels
-from scheduler.core.model.resources import GPU, GPU_MEMORY, Amounts, pod_requests
+from scheduler.core.model.quotas import QuotaScope, scope_of
+from scheduler.core.model.resources import GPU, GPU_MEMORY, Amounts, pod_limits, pod_requests
 from scheduler.core.model.storage import ClaimUse, read_claim_uses
 
 _SPEC_FIELDS = (
@@ -103,35 +108,70 @@ class Rules(NamedTuple):
     topology: TopologyConstraint | None = None
 
 
-def shape_of(job: Job, task: Task) -> PodShape:
-    spec, metadata = task.template.get("spec") or {}, task.template.get("metadata") or {}
-    claims = read_claim_refs(job.namespace, spec)
-    requests = pod_requests(task.template)
+class TemplateFacts(NamedTuple):
+    """What follows from a pod template alone, whatever its job and its labels."""
+
+    shape: PodShape
+    has_inter_pod_rules: bool
+    scope: QuotaScope
+    limits: tuple[tuple[str, int], ...]
+
+
+def _template_key(namespace: str, template: Json) -> bytes:
+    annotations = (template.get("metadata") or {}).get("annotations")
+    text = ascii((namespace, annotations, template.get("spec"), template.get("status")))
+    return hashlib.sha256(text.encode()).digest()
+
+
+@cached(FIFOCache(4096), key=_template_key, lock=threading.Lock())
+def read_template(namespace: str, template: Json) -> TemplateFacts:
+    """Cached, since the jobs of a backlog have few templates between them."""
+    spec = template.get("spec") or {}
+    annotations = (template.get("metadata") or {}).get("annotations") or {}
+    claims = read_claim_refs(namespace, spec)
+    requests = pod_requests(template)
     for name in requests.keys() & {GPU, GPU_MEMORY}:
         raise ValueError(f"{name} is an annotation of the pod, not a container's resource")
-    need = gpus.read_need(metadata.get("annotations") or {})
+    need = gpus.read_need(annotations)
+    has_rules = pod_affinity.read_inter_pod_rules(spec, {NAMESPACE: namespace}) is not None
+    shape = PodShape(
+        requests=_sorted(requests, need),
+        constraints=read_constraints(spec),
+        gpus=need,
+        volumes=read_claim_uses(namespace, spec),
+        gates=tuple(gate["name"] for gate in spec.get("schedulingGates") or ()),
+        unmasked=gpus.UNMASKED in annotations,
+        devices=DeviceNeed(claims) if claims else None,
+    )
+    limits = tuple(sorted(pod_limits(template).items()))
+    return TemplateFacts(_shared(shape), has_rules, scope_of(template), limits)
+
+
+def shape_of(job: Job, task: Task, facts: TemplateFacts) -> PodShape:
+    """The template's shape, with what the job and the task add to it."""
+    spec = task.template.get("spec") or {}
+    added: dict[str, Any] = {}
+    if facts.has_inter_pod_rules:
+        added["inter_pod"] = _inter_pod_rules(job, task)
+    if job.volumes:
+        added["volumes"] = read_claim_uses(job.namespace, spec, job)
+    if job.exclusive:
+        added["exclusive"] = True
+    if task.topology:
+        added["topology"] = _topology_constraint(task.topology)
+        if partition := task.topology.partition:
+            levels = _topology_constraint(partition) or TopologyConstraint(None, None)
+            added["partition"] = partition.size, levels
+    return _shared(replace(facts.shape, **added)) if added else facts.shape
+
+
+def _inter_pod_rules(job: Job, task: Task) -> InterPodRules | None:
     labels = member_labels(job.namespace, job.name, task.name, template_labels(job, task).items())
-    inter_pod = pod_affinity.read_inter_pod_rules(spec, labels)
+    inter_pod = pod_affinity.read_inter_pod_rules(task.template["spec"], labels)
     if inter_pod and job.indexes(task)[1:]:
         for key in set(inter_pod.keys(required=True)).intersection(_PER_POD_LABELS):
             raise ValueError(f"Muster cannot select pods by {key}, which differs within a task")
-    partition = task.topology and task.topology.partition
-    levels = _topology_constraint(partition) or TopologyConstraint(None, None)
-    return _shared(
-        PodShape(
-            requests=_sorted(requests, need),
-            constraints=read_constraints(spec),
-            gpus=need,
-            inter_pod=inter_pod,
-            volumes=read_claim_uses(job.namespace, spec, job),
-            gates=tuple(gate["name"] for gate in spec.get("schedulingGates") or ()),
-            exclusive=bool(job.exclusive),
-            topology=_topology_constraint(task.topology),
-            unmasked=gpus.UNMASKED in (metadata.get("annotations") or {}),
-            partition=(partition.size, levels) if partition else None,
-            devices=DeviceNeed(claims) if claims else None,
-        )
-    )
+    return inter_pod
 
 
 def read_foreign(pod: Json) -> tuple[PodShape, Labels, tuple[int, ...]]:
@@ -151,7 +191,8 @@ def read_foreign(pod: Json) -> tuple[PodShape, Labels, tuple[int, ...]]:
     inter_pod = pod_affinity.read_inter_pod_rules(spec, labels)
     volumes = read_claim_uses(namespace, spec)
     shape = PodShape(_sorted(pod_requests(pod), need), _ANYWHERE, need, inter_pod, volumes)
-    return _shared(shape), labels, assigned
+    # Few pods share their claims, so such a shape would only crowd the cache.
+    return shape if volumes else _shared(shape), labels, assigned
 
 
 def rules_of(job: Job) -> Rules:
@@ -198,7 +239,7 @@ def member_labels(namespace: str, job: str, task: str, own: Iterable[tuple[str, 
 
 
 def reduce_template(template: Json) -> Json:
-    """The parts of a pod or template that `shape_of` reads, labels aside."""
+    """The parts of a pod or template that its shape depends on, labels aside."""
     spec = template.get("spec") or {}
     reduced = {name: spec[name] for name in _SPEC_FIELDS if spec.get(name)}
     for kind in ("containers", "initContainers"):
