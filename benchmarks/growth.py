@@ -8,7 +8,9 @@ import statistics
 import sys
 import time
 from collections.abc import Awaitable, Callable
+from functools import partial
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from unittest.mock import patch
 
 import orjson
@@ -17,7 +19,10 @@ from benchmarks.cluster import CLIENTS, Cluster, cluster, native_job
 from benchmarks.neighbours import neighbour
 from muster.values.base import Json
 from scheduler.concurrency import map_concurrently
+from scheduler.core.model.node_affinity import REQUIRED
 from scheduler.kube import kinds
+from scheduler.live.view import STANDBY_DELAY_SECONDS
+from scheduler.records.pods import JOB_LABEL
 from scheduler.records.record import GANG, JOB_SPEC, STATUS
 
 _PASS_SECONDS = 8
@@ -29,92 +34,115 @@ class Slow:
 
     def attempt(self, cycle, turn):
         end = time.monotonic() + {_PASS_SECONDS}
-        while turn.job.gang.name.startswith("slow") and time.monotonic() < end:
+        awaited = cycle.cache.jobs.get(turn.job.key.replace("/slow-", "/claim-"))
+        while awaited not in (None, turn.job) and awaited.running and time.monotonic() < end:
             sum(range(100))
         return False
 """
+"""The turn of `slow-N` is long, once `claim-N` has been granted."""
+_HOST = "kubernetes.io/hostname"
 
 
 async def _medians(runs: int, measure: Callable[[int], Awaitable[dict[str, float]]]) -> Json:
-    each = [await measure(run) for run in range(runs)]
+    return _medians_of([await measure(run) for run in range(runs)])
+
+
+def _medians_of(each: list[dict[str, float]]) -> Json:
     return {name: statistics.median(run[name] for run in each) for name in each[0]} | {"runs": each}
 
 
 async def foreign_pods(runs: int, pods: int = 10_000, nodes: int = 100) -> Json:
-    """Peak resident kB for each pod, over that of a replica on the same nodes without them."""
+    """Peak resident kB for each pod, over that of a replica on the same nodes without them.
+
+    The runs are replicas side by side. Each is an installation of its own, and so leads.
+    """
     async with cluster(nodes) as stack:
-        stack.sandbox.stop_component("kube-scheduler")
-        stack.sandbox.stop_component("kube-controller-manager")
-        without = await _peaks(stack)
+        _stop(stack, "kube-scheduler", "kube-controller-manager", "muster")
+        replicas = [f"replica-{run}" for run in range(runs)]
+        for name in replicas:
+            await stack.kube.create(kinds.NAMESPACE, {"metadata": {"name": name}})
+        (without,) = await _started_peaks(stack, replicas[:1])
+        _stop(stack, replicas[0])
 
         async def create(number: int) -> None:
             await stack.kube.create(kinds.POD, neighbour(number, f"idle-{number % nodes}"))
 
         await map_concurrently(create, range(pods))
         sample = await stack.kube.get(kinds.POD, "default", "service-0-0")
-
-        async def measure(run: int) -> dict[str, float]:
-            stack.serve()
-            peaks = (await _peaks(stack)).items()
-            return {name: (peak - without[name]) / pods / 1000 for name, peak in peaks}
-
-        return {"podKB": len(orjson.dumps(sample)) / 1000} | await _medians(runs, measure)
-
-
-async def _peaks(stack: Cluster) -> dict[str, int]:
-    """After its start, and after a restart of the API server. Then it is stopped."""
-    started = await _peak_bytes(stack)
-    stack.sandbox.stop_component("kube-apiserver", kill=True)
-    stack.sandbox.start_component("kube-apiserver")
-    relisted = await _peak_bytes(stack)
-    stack.sandbox.stop_component("muster")
-    return {"startKB": started, "relistKB": relisted}
+        started = await _started_peaks(stack, replicas)
+        stack.sandbox.stop_component("kube-apiserver", kill=True)
+        stack.sandbox.start_component("kube-apiserver")
+        relisted = await _peaks(stack, replicas, after=1)
+        each = [
+            {"startKB": (start - without) / pods, "relistKB": (relist - without) / pods}
+            for start, relist in zip(started, relisted, strict=True)
+        ]
+        return {"podKB": len(orjson.dumps(sample)) / 1000} | _medians_of(each)
 
 
-async def _peak_bytes(stack: Cluster) -> int:
-    """Once it follows every watch, and has had time to load its standby core."""
-    while True:
-        async with stack.http.get(f"{stack.urls['muster']}/readyz") as reply:
-            if reply.ok and not (await reply.json())["problems"]:
-                break
+def _stop(stack: Cluster, *names: str) -> None:
+    for name in names:
+        stack.sandbox.stop_component(name)
+
+
+async def _started_peaks(stack: Cluster, replicas: list[str]) -> list[float]:
+    for name in replicas:
+        with patch.dict(os.environ, MUSTER_SYSTEM_NAMESPACE=name, MUSTER_TASK_QUEUE=name):
+            stack.serve(name, wait=False)
+    return await _peaks(stack, replicas, after=STANDBY_DELAY_SECONDS + 1)
+
+
+async def _peaks(stack: Cluster, replicas: list[str], after: float) -> list[float]:
+    """In kB, a while after all follow every watch, and once their cores have caught up."""
+    while not all(map(stack.is_ready, replicas)):
+        stack.sandbox.check()
         await asyncio.sleep(0.5)
-    await asyncio.sleep(6)
+    await asyncio.sleep(after)
     await stack.settle()
-    status = Path(f"/proc/{stack.sandbox.component('muster').pid}/status").read_text()
-    return 1024 * int(re.findall(r"VmHWM:\s*(\d+)", status)[0])
+    files = (Path(f"/proc/{stack.sandbox.component(name).pid}/status") for name in replicas)
+    return [1.024 * int(re.findall(r"VmHWM:\s*(\d+)", file.read_text())[0]) for file in files]
 
 
 async def long_pass(runs: int, nodes: int = 500) -> Json:
-    """The longest wait for each answer, in seconds, while a plugin keeps a pass computing."""
-    async with cluster(nodes) as stack:
-        watching = await stack.watch_bindings(nodes)
-        await stack.call("POST", "/jobs", native_job("busy", nodes, "24"))
-        await stack.call("POST", "/jobs", native_job("waiting", 2, "24"))
-        await watching
-        stack.sandbox.stop_component("muster")
-        with patch.dict(os.environ, _install_slow_plugin(stack.sandbox.directory / "plugin")):
-            stack.serve()
-        await asyncio.sleep(6)
-        questions = {
-            "queues": ("GET", "/queues", None),
-            "nodes": ("GET", "/nodes", None),
-            "why": ("GET", "/scheduling/reason/default/job/waiting", None),
-            "dryrun": ("POST", "/scheduling/dryrun", native_job("tried", 8)),
-        }
+    """The longest wait for each answer, in seconds, while a plugin keeps a pass computing.
 
-        async def measure(run: int) -> dict[str, float]:
-            await stack.call("POST", "/jobs", native_job(f"slow-{run}", cpu="100m"))
-            watching, longest = await stack.watch_bindings(1), dict.fromkeys(questions, 0.0)
-            start = time.perf_counter()
-            while not watching.done():
-                for name, question in questions.items():
-                    asked = time.perf_counter()
-                    await stack.call(*question)
-                    longest[name] = max(longest[name], time.perf_counter() - asked)
-                await asyncio.sleep(0.2)
-            return longest | {"pass": max(watching.result().values()) - start}
+    That pass follows the one that makes a job an offer. `claim` is the time from the release of
+    that job to the binding of its pod.
+    """
+    with TemporaryDirectory() as folder, patch.dict(os.environ, _install_slow_plugin(Path(folder))):
+        async with cluster(nodes) as stack:
+            watching = await stack.watch_bindings(nodes)
+            await stack.call("POST", "/jobs", native_job("busy", nodes, "24"))
+            await stack.call("POST", "/jobs", native_job("waiting", 2, "24"))
+            await watching
+            return await _medians(runs, partial(_waits_in_a_pass, stack))
 
-        return await _medians(runs, measure)
+
+async def _waits_in_a_pass(stack: Cluster, run: int) -> dict[str, float]:
+    questions = {
+        "queues": ("GET", "/queues", None),
+        "nodes": ("GET", "/nodes", None),
+        "why": ("GET", "/scheduling/reason/default/job/waiting", None),
+        "dryrun": ("POST", "/scheduling/dryrun", native_job("tried", 8)),
+    }
+    claim, slow = f"claim-{run}", native_job(f"slow-{run}", cpu="100m")
+    # The grant that meets this affinity is followed by another pass at once.
+    beside = {"labelSelector": {"matchLabels": {JOB_LABEL: claim}}, "topologyKey": _HOST}
+    slow["tasks"][0]["template"]["spec"]["affinity"] = {"podAffinity": {REQUIRED: [beside]}}
+    await stack.call("POST", "/jobs", slow)
+    await stack.call("POST", "/jobs", native_job(claim, cpu="100m", hold=True))
+    await stack.settle()
+    watching, longest = await stack.watch_bindings(2), dict.fromkeys(questions, 0.0)
+    start = time.perf_counter()
+    releasing = asyncio.create_task(stack.call("POST", f"/jobs/default/{claim}/release"))
+    while not (await asyncio.wait([watching], timeout=0.2))[0]:
+        for name, question in questions.items():
+            asked = time.perf_counter()
+            await stack.call(*question)
+            longest[name] = max(longest[name], time.perf_counter() - asked)
+    await releasing
+    bound = {pod.partition("-")[0]: at - start for pod, at in watching.result().items()}
+    return longest | {"claim": bound["claim"], "pass": bound["slow"]}
 
 
 def _install_slow_plugin(folder: Path) -> dict[str, str]:
@@ -128,7 +156,7 @@ def _install_slow_plugin(folder: Path) -> dict[str, str]:
 async def restart(runs: int, waiting: int = 5000, nodes: int = 100) -> Json:
     """From starting a replica to a new job's binding, against one list of what it watches most."""
     async with cluster(nodes) as stack:
-        stack.sandbox.stop_component("muster")
+        _stop(stack, "kube-scheduler", "kube-controller-manager", "muster")
         serial = itertools.count()
 
         async def measure(run: int) -> dict[str, float]:
@@ -159,10 +187,11 @@ async def _fill_and_queue(stack: Cluster, waiting: int, nodes: int, shapes: int 
     await stack.call("POST", "/jobs", native_job("busy", nodes, "24"))
     await watching
     await stack.call("POST", "/jobs", native_job("blocked-0", 2, "9010m"))
-    await asyncio.sleep(5)  # For its reason to be written.
+    model: Json = {}
+    while b"InsufficientResources" not in orjson.dumps(model.get("status")):
+        await asyncio.sleep(0.1)
+        model = await stack.kube.get(kinds.POD_GROUP, "default", "blocked-0") or {}
     stack.sandbox.stop_component("muster")
-    model = await stack.kube.get(kinds.POD_GROUP, "default", "blocked-0")
-    assert model
     for field in ("uid", "resourceVersion"):
         del model["metadata"][field]
 
