@@ -18,9 +18,9 @@ def undecided_claims(view: ClusterView, nodes: Collection[str]) -> set[str]:
     stored = view.objects[kinds.RESOURCE_CLAIM]
     free = {key for key, claim in stored.items() if "allocation" not in (claim.get("status") or {})}
     found: set[str] = set()
-    for pod in view.foreign_pods() if free else ():
+    for pod in view.unbound_foreign_pods.values() if free else ():
         spec, status = pod["spec"], pod.get("status") or {}
-        if "resourceClaims" not in spec or spec.get("nodeName") or spec.get("schedulingGates"):
+        if "resourceClaims" not in spec or spec.get("schedulingGates"):
             continue
         own = free.intersection(_claims_of(pod))
         if nominated := status.get("nominatedNodeName"):

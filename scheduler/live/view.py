@@ -131,6 +131,7 @@ class ClusterView:
         self._job_of_pod: dict[str, str] = {}
         self._foreign_pods: dict[str, Json] = {}
         """Those that have not ended, as the cores have them."""
+        self.unbound_foreign_pods: dict[str, Json] = {}
         self._changed_jobs: set[str] = set()
         self._changed_namespaces: set[str] = set()
         self._last_fences: dict[str, int] = {}
@@ -222,9 +223,6 @@ class ClusterView:
 
     def job_of_pod(self, pod: str) -> str | None:
         return self._job_of_pod.get(pod)
-
-    def foreign_pods(self) -> Collection[Json]:
-        return self._foreign_pods.values()
 
     def obstacle(self, record: JobRecord) -> StopOrder | None:
         """Why a job is stuck, where neither its record nor the core can say."""
@@ -352,9 +350,14 @@ class ClusterView:
     def _put_foreign_pod(self, key: str, pod: Json) -> None:
         if (old := self._foreign_pods.get(key)) is None or not same_to_the_core(old, pod):
             self._foreign_pods[key] = pod
+            if pod["spec"].get("nodeName"):
+                self.unbound_foreign_pods.pop(key, None)
+            else:
+                self.unbound_foreign_pods[key] = pod
             self._on_object(kinds.POD, pod, False)
 
     def _drop_foreign_pod(self, key: str) -> None:
+        self.unbound_foreign_pods.pop(key, None)
         if old := self._foreign_pods.pop(key, None):
             self._on_object(kinds.POD, old, True)
 

@@ -179,3 +179,13 @@ async def test_a_pod_that_takes_a_strays_name_is_charged(heir):
     view.watches[kinds.POD].offer(ended | {"metadata": heir["metadata"] | {"resourceVersion": "3"}})
     await view.ask(lambda core: None)
     assert await pods_on_the_node(view) == 0
+
+
+@pytest.mark.parametrize("change", [{"spec": pod()["spec"]}, {"status": {"phase": "Failed"}}])
+async def test_a_pod_is_listed_as_unbound_until_it_is_bound_or_ends(change):
+    view, first, second = view_of(None), pod(), pod(version=2)
+    del first["spec"]["nodeName"], second["spec"]["nodeName"]
+    view.watches[kinds.POD].offer(first)
+    assert list(view.unbound_foreign_pods) == ["default/service-0-0"]
+    view.watches[kinds.POD].offer(second | change)
+    assert not view.unbound_foreign_pods
