@@ -1,10 +1,12 @@
 """The event loop: it submits jobs, carries out the core's plans, and ends pods on time."""
 
+import gc
 import heapq
 import json
 import math
 from collections import Counter, defaultdict
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
 from itertools import count
@@ -38,7 +40,19 @@ def simulate(
     progress: Callable[[int], None] | None = None,
 ) -> Result:
     """Run until that second, or until nothing more can happen. `progress` gets a count of jobs."""
-    return _Simulation(workload, config or workload.settings().config()).run(until, progress)
+    with _fewer_collections():
+        return _Simulation(workload, config or workload.settings().config()).run(until, progress)
+
+
+@contextmanager
+def _fewer_collections() -> Iterator[None]:
+    """By default, Python would go through every job of the workload every few passes."""
+    before = gc.get_threshold()
+    gc.set_threshold(before[0] and max(before[0], 20_000))
+    try:
+        yield
+    finally:
+        gc.set_threshold(*before)
 
 
 class _Simulation:

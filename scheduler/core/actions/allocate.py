@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 
 from scheduler.core.backfill.reserved_starts import ReservedStart
 from scheduler.core.context.job_iterator import Turn
@@ -54,7 +55,11 @@ def start(
     allowed, found = cycle.clamp(job, request, limits), None
     if allowed and covered:
         capacities = [state.capacity for state in states]
-        found = place_within(cycle.cluster, job, allowed, limits, capacities, surplus=surplus)
+        place = partial(
+            place_within, cycle.cluster, job, allowed, limits, capacities, surplus=surplus
+        )
+        # Jobs of many queues and priorities ask for the same, and most then have to wait.
+        found = place() if limits else cycle.remember((place_within, allowed, surplus), place)
         if found and job.filing.accounts.pools:
             found = _in_own_pools(cycle, job, allowed, found) or found
     if not found:
@@ -101,10 +106,14 @@ def reserve_for_the_starved(cycle: Cycle, job: Entry, found: Placement) -> None:
         return
     reserved_starts = cycle.reserved_starts
     classes = owners(cycle, job, cycle.charge(job, found).amounts, cycle.settled)
-    starved = [each.jobs[0] for each in classes if not each.want.surplus]
-    starved = [each for each in starved if reserved_starts.reserves_at(each) <= cycle.now]
-    best = {each.filing.queue: each for each in sorted(starved, key=cycle.rank, reverse=True)}
-    for each in sorted(best.values(), key=lambda each: each.arrival):
+
+    def best_of_each_queue() -> list[Entry]:
+        starved = [each.jobs[0] for each in classes if not each.want.surplus]
+        starved = [each for each in starved if reserved_starts.reserves_at(each) <= cycle.now]
+        best = {each.filing.queue: each for each in sorted(starved, key=cycle.rank, reverse=True)}
+        return sorted(best.values(), key=lambda each: each.arrival)
+
+    for each in cycle.remember((reserve_for_the_starved, *classes), best_of_each_queue):
         reserved_starts.add(each)
 
 

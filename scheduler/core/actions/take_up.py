@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
+from functools import partial
 
 from scheduler.core.accounting import ResourceState
 from scheduler.core.context.regional import excess
@@ -38,7 +39,9 @@ def take_up_challenged(cycle: Cycle, holders: Iterable[Entry]) -> None:
 
 def _take_up(cycle: Cycle, job: Entry) -> None:
     request = cycle.request(job) if job.want and not job.filing.problem else None
-    covered = request is not None and _may_fit(cycle, request)
+    covered = request is not None and cycle.remember(
+        (_may_fit, request), partial(_may_fit, cycle, request)
+    )
     if request and not covered and _plainly_stands(cycle, job, request):
         return
     own = cycle.uncharge_hold(job.key)

@@ -2,15 +2,16 @@
 
 import math
 from collections.abc import Collection, Sequence
+from copy import copy
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 
 from scheduler.core.accounting import Charge, ResourceState
 from scheduler.core.backfill.beyond_share import Borrowed, borrowed_by, is_outnumbered, may_reclaim
 from scheduler.core.backfill.earliest_start import EarliestStartFinder
 from scheduler.core.backfill.end_times import known_endings
 from scheduler.core.context.context import SchedulingContext
-from scheduler.core.context.limits import GUARANTEE, RUNNING_JOBS, Headroom
+from scheduler.core.context.limits import GUARANTEE, RUNNING_JOBS, Headroom, is_unlimited
 from scheduler.core.jobs import Entry, want_of
 from scheduler.core.placement import Placement, PlacementRequest
 
@@ -40,6 +41,10 @@ class ReservedStart:
 
     def fits(self, state: ResourceState) -> bool:
         return self.context.fits(self.job, self.request, state)
+
+    @cached_property
+    def only_room_matters(self) -> bool:
+        return _only_room_matters(self.context, self.job, self.request)
 
     def concerns(self, job: Entry) -> bool:
         """Whether the job must not delay the gang.
@@ -140,6 +145,12 @@ class ReservedStarts:
         self._blocked.clear()
         return self._made
 
+    def copy(self) -> "ReservedStarts":
+        """One to which other jobs can be added. It shares the starts, so none may be granted."""
+        other = copy(self)
+        other._blocked, other._noted, other._made = [*self._blocked], {*self._noted}, [*self._made]
+        return other
+
     def outlasted_by(
         self, job: Entry, reserved_starts: Sequence[ReservedStart]
     ) -> list[ReservedStart]:
@@ -157,6 +168,21 @@ class ReservedStarts:
             return found
         if not all(reserved.has_spare(request) for reserved in reserved_starts):
             return None
+        around = partial(self._place_around, reserved_starts, job, request, found)
+        if not _only_room_matters(context, job, request) or not all(
+            reserved.only_room_matters for reserved in reserved_starts
+        ):
+            return around()
+        return context.remember((request, *map(tuple, found), *reserved_starts), around)
+
+    def _place_around(
+        self,
+        reserved_starts: Sequence[ReservedStart],
+        job: Entry,
+        request: PlacementRequest,
+        found: Placement,
+    ) -> Placement | None:
+        context = self._context
         charge = context.charge(job, found)
         if all(reserved.survives(job, charge) for reserved in reserved_starts):
             return found
@@ -216,21 +242,22 @@ class ReservedStarts:
         dated_only = context.now < self.reserves_at(job)
         if job_class is None or (dated_only and not self._any_known_ends()):
             return None
-        want = want_of(job)
-        limits = [h for h in context.headrooms(job, [context.settled]) if h.reason != GUARANTEE]
-        blocking = [each for each in limits if not context.clamp(job, want.request, [each])]
-        if any(each.reason == RUNNING_JOBS for each in blocking):
-            return (
-                None  # It keeps its place in line for the next slot, and needs no room till then.
-            )
-        limit, reach = next(iter(blocking), None), context.reach(job_class)
+        limit = None
+        for each in context.headrooms(job, [context.settled]):
+            if each.reason != GUARANTEE and not context.clamp(job, want_of(job).request, [each]):
+                if each.reason == RUNNING_JOBS:
+                    return None  # It keeps its place in line for a slot, and needs no room yet.
+                limit = limit or each
+        reach = context.reach(job_class)
+        if limit is None and reach & self._dated_nodes:
+            return None
         if limit is None:
             most, on_nodes = (
                 context.cache.config.max_reservations,
                 [r for r in self._made if not r.limit],
             )
             rivals = sum(bool(each.reach & reach) for each in on_nodes)
-            if reach & self._dated_nodes or rivals >= most or len(on_nodes) >= most * _MOST_POOLS:
+            if rivals >= most or len(on_nodes) >= most * _MOST_POOLS:
                 return None
         elif any(each.limit and each.limit.key == limit.key for each in self._made):
             return None
@@ -275,3 +302,8 @@ class ReservedStarts:
         if self._after_known_ends is None:
             self._after_known_ends = EarliestStartFinder(self._context).recall_known_ends()
         return self._after_known_ends is None or reserved.fits(self._after_known_ends)
+
+
+def _only_room_matters(context: SchedulingContext, job: Entry, request: PlacementRequest) -> bool:
+    """Whether the job fits, and is in others' way, just as any job with this request would."""
+    return not (job.running or request.depends_on_other_pods) and is_unlimited(context.cache, job)

@@ -78,7 +78,8 @@ class Running:
             del self.endless[bisect_left(self.endless, (job.started_at, job.key))]
 
     def any_below(self, queue: str, priority: int) -> bool:
-        return min(self.priorities[queue], default=priority) < priority
+        priorities = self.priorities[queue]
+        return bool(priorities) and min(priorities) < priority
 
     def usual_priority(self) -> float:
         """The median. A job of a higher priority outranks most of those that run."""

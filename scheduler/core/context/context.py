@@ -20,7 +20,13 @@ from scheduler.core.context.earmarks import (
     off_drained_nodes,
     off_earmarked_nodes,
 )
-from scheduler.core.context.limits import GUARANTEE, Headroom, clamp_to_limits, headrooms
+from scheduler.core.context.limits import (
+    GUARANTEE,
+    Headroom,
+    clamp_to_limits,
+    headrooms,
+    is_unlimited,
+)
 from scheduler.core.context.regional import place_within
 from scheduler.core.context.shares import Share, Shares
 from scheduler.core.jobs import Entry, want_of
@@ -67,6 +73,9 @@ class SchedulingContext:
         result: T = self._memo[key]
         return result
 
+    def forget(self, key: Hashable) -> None:
+        self._memo.pop(key, None)
+
     def _held_by(self, job: Entry) -> Charge:
         version = self.cache.version
         if job.held is None or job.held[0] != version:
@@ -95,10 +104,8 @@ class SchedulingContext:
             if not going and not self.holds:
                 return self.cache.now
             self._settled = self.cache.now.copy()
-            for charge in going:
-                self._settled.release(charge)
-            for charge in self.holds.values():
-                self._settled.charge(charge)
+            self._settled.release_all(going)
+            self._settled.charge_all(list(self.holds.values()))
         return self._settled
 
     @property
@@ -154,6 +161,8 @@ class SchedulingContext:
         ]
 
     def headrooms(self, job: Entry, states: Sequence[ResourceState]) -> list[Headroom]:
+        if is_unlimited(self.cache, job):
+            return []
         found = [h for state in states for h in headrooms(self.cache, job, state, self._share_of)]
         return less_bookings(self.earmarks, job, found) if self.earmarks else found
 
@@ -172,6 +181,8 @@ class SchedulingContext:
         limits: Sequence[Headroom],
         state: ResourceState,
     ) -> bool:
+        if not limits:
+            return self.cluster.fits(request, state.capacity)
         allowed = self.clamp(job, request, limits)
         if allowed is None or not self.cluster.fits(allowed, state.capacity):
             return False

@@ -2,10 +2,12 @@
 
 import heapq
 import math
+from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Iterator
 from dataclasses import dataclass, field
 from itertools import count
+from operator import itemgetter
 
 from scheduler.core.cache.pending import EquivalenceClass, Shortlists
 from scheduler.core.cache.unschedulable import TurnFailure
@@ -86,16 +88,19 @@ class JobIterator:
     def _push(
         self, job_class: EquivalenceClass, longest: float | None = None, tried: Entry | None = None
     ) -> None:
-        jobs = job_class.leaders
-        if longest is not None:
+        jobs, first = job_class.leaders, 0
+        if longest is not None:  # Each leader is shorter than the last.
             below = tried.length if tried else math.inf
-            jobs = [job for job in jobs if job.length <= longest and job.length < below]
-        if not jobs:
+            first = bisect_left(jobs, True, key=lambda j: j.length <= longest and j.length < below)
+        if first == len(jobs):
             return
-        job = jobs[0] if len(jobs) == 1 else min(jobs, key=self._context.rank)
+        if job_class.steady:
+            rank: Rank = job_class.steady_rank(job := jobs[first])
+        else:
+            rank, job = min(((self._context.rank(j), j) for j in jobs[first:]), key=itemgetter(0))
         turn = Turn(job, job_class, backfill=longest is not None, shorter_than=longest)
         heap = self._heaps.setdefault(job_class.filing.queue, [])
-        heapq.heappush(heap, (self._context.rank(job), next(self._serial), turn))
+        heapq.heappush(heap, (rank, next(self._serial), turn))
         if not self._context.cache.unschedulable.is_blocked(job_class):
             self._active.add(job_class)
 

@@ -76,6 +76,17 @@ def headroom(
     return Headroom(reason, name, whole, _left(whole, used), part)
 
 
+def is_unlimited(cache: SchedulerCache, job: Entry) -> bool:
+    """True only if `headrooms` gives the job none, in any state."""
+    policies, filing = cache.policies, job.filing
+    return not (
+        policies.tree.guaranteed
+        or policies.tree.queues[filing.queue].capped
+        or any(filing.accounts)
+        or policies.quotas.get(job.gang.namespace)
+    )
+
+
 def headrooms(
     cache: SchedulerCache, job: Entry, state: ResourceState, share_of: ShareOf
 ) -> Iterator[Headroom]:
@@ -239,8 +250,7 @@ def clamp_to_limits(
 
     Limits with a region are left to `place_within`.
     """
-    limits = [limit for limit in limits if limit.region is None]
-    if not limits:
+    if not (limits := limits and [limit for limit in limits if limit.region is None]):
         return request
     lefts = [limit.left for limit in limits]
     if any(left.get(JOBS, 1) <= 0 for left in lefts):

@@ -15,6 +15,7 @@ from muster.values.base import Json
 from scheduler.core.model import gpus, pod_affinity
 from scheduler.core.model.claims import DeviceNeed, read_claim_refs
 from scheduler.core.model.gpus import GpuNeed
+from scheduler.core.model.node import LARGEST
 from scheduler.core.model.node_affinity import Constraints, read_constraints
 from scheduler.core.model.pod_affinity import JOB_LABEL, NAMESPACE, InterPodRules, Labels
 from scheduler.core.model.quotas import QuotaScope, scope_of
@@ -81,6 +82,11 @@ class PodShape:
     def amounts(self) -> Amounts:
         """What one pod counts against its queue."""
         return dict(self.requests)
+
+    @cached_property
+    def bounded_requests(self) -> tuple[tuple[str, int], ...]:
+        """Cut so that sums stay within 64 bits. What is cut is still too large for any node."""
+        return tuple([(name, min(amount, 2 * LARGEST)) for name, amount in self.requests])
 
     @cached_property
     def marks(self) -> tuple[Hashable, ...]:

@@ -361,9 +361,7 @@ class Cluster:
         if len(request.tasks) > 1 or request.rules.topology or not is_plain(task):
             return self.place(request, [capacity], surplus=False) is not None
         mask = open_nodes(self._inventory, request, task, [capacity])
-        return (
-            int(self._inventory.count_fitting(task.shape, mask, [capacity], wanted).sum()) >= wanted
-        )
+        return self._inventory.has_room(task.shape, mask, capacity, wanted)
 
     def gains(
         self, request: PlacementRequest, before: NodeCapacity | None, after: NodeCapacity

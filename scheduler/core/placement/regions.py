@@ -143,7 +143,7 @@ class Regions:
         """A copy in which the region has no more of these resources than `allowed`, by node."""
         copy, mask = capacity.copy(), self._mask(region)
         for name in set(resources).union((*_DEVICES, CLAIMED_GPU) if ANY_GPU in resources else ()):
-            column = copy.column(PLUGIN_GPU if name == ANY_GPU else name)
+            column = copy.overwrite(PLUGIN_GPU if name == ANY_GPU else name)
             column[mask] = 0
             for node, amounts in allowed.items():
                 column[self._table.rows[node]] = amounts.get(

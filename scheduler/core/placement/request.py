@@ -9,7 +9,7 @@ from scheduler.core.model.objection import Objection, is_
 from scheduler.core.model.plan import Place
 from scheduler.core.model.pod_affinity import AffinityTerm
 from scheduler.core.model.pod_shape import PodShape, Rules
-from scheduler.core.model.resources import Amounts, plus
+from scheduler.core.model.resources import Amounts, plus, with_any_gpu
 from scheduler.core.model.selectors import Selector, matches
 from scheduler.core.placement.nodes.pod_set import PlacedPodSet
 
@@ -96,6 +96,13 @@ class PlacementRequest:
     """The gang's present members, when it grows."""
 
     @cached_property
+    def _hash(self) -> int:
+        return hash((self.tasks, self.minimum, self.rules, self.restrictions, self.placed))
+
+    def __hash__(self) -> int:
+        return self._hash
+
+    @cached_property
     def least(self) -> Amounts:
         """A lower bound on what the minimum takes in all."""
         amounts: Amounts = {}
@@ -107,6 +114,11 @@ class PlacementRequest:
             smallest = {name: min(each.get(name, 0) for each in spare) for name in spare[0]}
             amounts = plus(amounts, smallest, extra)
         return amounts
+
+    @cached_property
+    def least_counted(self) -> Amounts:
+        """`least` as accounts keep it."""
+        return with_any_gpu(self.least)
 
     @cached_property
     def maximum(self) -> int:

@@ -31,6 +31,7 @@ _CAPS = tuple(
     )
 )
 _FAIR_SHARES = ("group", "namespace", "user", "queue")
+_MOST_BRANCHES = 64
 _NODE_GROUP = "volcano.sh/nodegroup-name"
 
 
@@ -167,6 +168,7 @@ class Queue:
     lineage: tuple["Queue", ...] = ()
     """Itself, its parent and so on, up to the root."""
     warnings: list[str] = field(default_factory=list)
+    _branches: dict["Queue", tuple["Queue", ...]] = field(default_factory=dict, repr=False)
 
     def subtree(self) -> Iterator["Queue"]:
         yield self
@@ -176,11 +178,11 @@ class Queue:
     def usage(self, accounts: AccountUsage) -> Amounts:
         if not self.children:
             return accounts.of(self.key)
-        return total(accounts.of(queue.key) for queue in self._subtree)
+        return total(filter(None, map(accounts.used.get, self._subtree_keys)))
 
     @cached_property
-    def _subtree(self) -> list["Queue"]:
-        return list(self.subtree())
+    def _subtree_keys(self) -> list[str]:
+        return [queue.key for queue in self.subtree()]
 
     @cached_property
     def listed_share(self) -> dict[str, float]:
@@ -193,7 +195,16 @@ class Queue:
 
     def branch(self, other: "Queue") -> tuple["Queue", ...]:
         """Itself and its ancestors, up to but without the first that it shares with the other."""
-        return tuple(each for each in self.lineage if each not in other.lineage)
+        if (branch := self._branches.get(other)) is None:
+            branch = tuple(each for each in self.lineage if each not in other.lineage)
+            if len(self._branches) < _MOST_BRANCHES:
+                self._branches[other] = branch
+        return branch
+
+    @cached_property
+    def capped(self) -> bool:
+        """Whether it or an ancestor has a `capability`."""
+        return any(queue.spec.capability for queue in self.lineage)
 
     @cached_property
     def closed(self) -> bool:

@@ -1,7 +1,7 @@
 """Tells whether a waiting job would at once take back the room that another is about to get."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from muster.models.controls import Preemption
@@ -9,8 +9,9 @@ from scheduler.core.accounting import ResourceState
 from scheduler.core.cache.pending import EquivalenceClass
 from scheduler.core.framework import Cycle
 from scheduler.core.jobs import Entry, Filing, want_of
-from scheduler.core.model.resources import Amounts, counted_as, with_any_gpu
+from scheduler.core.model.resources import Amounts, counted_as
 from scheduler.core.placement import Placement, PlacementRequest
+from scheduler.core.policy.queues import Queue
 from scheduler.core.preemption.own_queue import surplus_of
 from scheduler.core.preemption.planner import Entrant, EvictionPlanner
 from scheduler.core.preemption.reclaim import share_limits
@@ -85,24 +86,46 @@ def _is_new(cycle: Cycle, entrant: Entrant, victim: VictimCandidate) -> bool:
 
 def owners(
     cycle: Cycle, job: Entry, amounts: Amounts, state: ResourceState
-) -> Iterator[EquivalenceClass]:
+) -> Sequence[EquivalenceClass]:
     """The waiting jobs of other queues that are within a share which the job would borrow from."""
     shares, queue = cycle.shares, cycle.queue_of(job)
     beyond = {level: shares.beyond(level, state, amounts) for level in queue.lineage[:-1]}
     pooled = {name for q in queue.lineage for pool in q.spec.pools for name in pool.deserved}
     if not pooled and not any(beyond.values()):
-        return
-    queues = cycle.cache.policies.tree.queues
-    for job_class in cycle.cache.pending.classes.values():
-        other = queues[job_class.filing.queue]
+        return ()
+
+    def work_out() -> list[EquivalenceClass]:
+        lent = {level: names | pooled for level, names in beyond.items()}
+        return list(_owners(cycle, queue, lent, state))
+
+    if state is not cycle.settled:
+        return work_out()
+    return cycle.remember((owners, queue, *map(frozenset, beyond.values())), work_out)
+
+
+def _owners(
+    cycle: Cycle, queue: Queue, lent: Mapping[Queue, set[str]], state: ResourceState
+) -> Iterator[EquivalenceClass]:
+    """`lent` has, for each level of the borrower's queue, the resources that it would borrow."""
+
+    def claims(other: Queue) -> list[tuple[str, int, float]]:
+        """Each resource that the other queue might take back, with its use and its share."""
         if other.spec.namespace or other in queue.lineage or queue in other.lineage:
-            continue
-        need = with_any_gpu(job_class.want.request.least)
-        borrowed = (beyond[queue.branch(other)[-1]] | pooled) & counted_as(need)
-        if borrowed - shares.beyond(other.branch(queue)[-1], state, need) and cycle.reach(
-            job_class
-        ):
-            yield job_class
+            return []
+        level = other.branch(queue)[-1]
+        used, share = level.usage(state), cycle.shares.deserved[level]
+        return [(r, used.get(r, 0), share.get(r, math.inf)) for r in lent[queue.branch(other)[-1]]]
+
+    queues, by_queue = cycle.cache.policies.tree.queues, dict[str, list[tuple[str, int, float]]]()
+    for job_class in cycle.cache.pending.classes.values():
+        if (key := job_class.filing.queue) not in by_queue:
+            by_queue[key] = claims(queues[key])
+        need = job_class.want.request.least_counted
+        for name, used, share in by_queue[key]:
+            if used + need[name] <= share if name in need else name in counted_as(need):
+                if cycle.reach(job_class):
+                    yield job_class
+                break
 
 
 def _equals(cycle: Cycle, job: Entry) -> Iterator[EquivalenceClass]:

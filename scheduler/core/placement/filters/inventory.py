@@ -4,7 +4,7 @@ from collections.abc import Container, Iterator, Sequence
 
 import numpy as np
 
-from scheduler.core.model.node import LARGEST, Node
+from scheduler.core.model.node import Node
 from scheduler.core.model.objection import Objection, as_objection, is_
 from scheduler.core.model.plan import Place
 from scheduler.core.model.pod_shape import PodShape
@@ -114,18 +114,12 @@ class NodeInventory:
     ) -> Ints:
         """How many pods, up to `most`, each node has the resources for in all the capacities."""
         if most == 1:
-            fits = mask.copy()
-            for capacity in capacities:
-                for name, amount in shape.requests:
-                    fits &= capacity.column(name) >= min(amount, 2 * LARGEST)
-            counts = fits.astype(np.int64)
+            counts = _taking_one(shape, mask, capacities).astype(np.int64)
         else:
             counts = mask * np.int64(most)
             for capacity in capacities:
-                for name, amount in shape.requests:
-                    np.minimum(
-                        counts, capacity.column(name) // min(amount, 2 * LARGEST), out=counts
-                    )
+                for name, amount in shape.bounded_requests:
+                    np.minimum(counts, capacity.column(name) // amount, out=counts)
             np.maximum(counts, 0, out=counts)
         if shape.gpus:
             rows = counts.nonzero()[0]
@@ -142,6 +136,18 @@ class NodeInventory:
         if shape.devices:
             return self.claims.count_fitting(shape.devices, capacities, counts)
         return counts
+
+    def has_room(self, shape: PodShape, mask: Mask, capacity: NodeCapacity, pods: int) -> bool:
+        """Whether `count_fitting` adds up to so many pods. It seldom has to divide."""
+        if shape.itemized:
+            return int(self.count_fitting(shape, mask, [capacity], pods).sum()) >= pods
+        rows = _taking_one(shape, mask, [capacity]).nonzero()[0]
+        if not 0 < len(rows) < pods:
+            return len(rows) >= pods
+        counts = np.full(len(rows), pods)
+        for name, amount in shape.bounded_requests:
+            np.minimum(counts, capacity.column(name)[rows] // amount, out=counts)
+        return int(counts.sum()) >= pods
 
     def limit_to_attachable(
         self, shape: PodShape, capacities: Sequence[NodeCapacity], counts: Ints
@@ -176,6 +182,15 @@ class NodeInventory:
 
     def _gated(self, shape: PodShape) -> bool:
         return bool(shape.gates) and not self._gates_lift
+
+
+def _taking_one(shape: PodShape, mask: Mask, capacities: Sequence[NodeCapacity]) -> Mask:
+    """Those of the nodes that have the amounts for one pod."""
+    fits = mask.copy()
+    for capacity in capacities:
+        for name, amount in shape.bounded_requests:
+            fits &= capacity.column(name) >= amount
+    return fits
 
 
 def _job_objection(request: PlacementRequest, node: Node) -> Objection | None:

@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 
-from scheduler.core.model.node import LARGEST
 from scheduler.core.model.plan import DeviceUse
 from scheduler.core.model.storage import ClaimUse
 from scheduler.core.placement.nodes.pod_set import PlacedPodSet
@@ -45,6 +44,7 @@ class NodeCapacity:
         capacity.exclusive = None if self.exclusive is None else self.exclusive.copy()
         capacity._gpus = None if self._gpus is None else self._gpus.copy()
         capacity.attached, capacity.mounted = self.attached.copy(), self.mounted.copy()
+        capacity._totals = self._totals.copy()
         return capacity
 
     def charge(self, pod_set: PlacedPodSet) -> None:
@@ -68,9 +68,8 @@ class NodeCapacity:
                 continue
             self.pods_by_node.add_all(same, -sign)
             rows, counts = _pods_by_row(same)
-            for name, amount in same[0].shape.requests:
-                np.add.at(self.column(name), rows, counts * (sign * min(amount, 2 * LARGEST)))
-        self._totals.clear()
+            for name, amount in same[0].shape.bounded_requests:
+                np.add.at(self.overwrite(name), rows, counts * (sign * amount))
 
     @contextmanager
     def trial(self) -> Iterator[None]:
@@ -134,20 +133,28 @@ class NodeCapacity:
             self.column(name)[row] += amount
         self._totals.clear()
 
+    def overwrite(self, resource: str) -> Ints:
+        """The column, for the caller to change at once."""
+        self._totals.pop(resource, None)
+        return self.column(resource)
+
     def _add(self, pod_set: PlacedPodSet, sign: int) -> None:
-        rows, totals = pod_set.rows, self._totals
-        for name, amount in pod_set.shape.requests:
-            column, change = self.column(name), pod_set.counts * (sign * min(amount, 2 * LARGEST))
-            if isinstance(rows, int) and isinstance(change, int):
-                # Plain numbers are quicker than NumPy's, and spare summing every node again.
+        rows, counts, free, totals = pod_set.rows, pod_set.counts, self.free, self._totals
+        shape = pod_set.shape
+        if isinstance(rows, int) and isinstance(counts, int):
+            # Plain numbers are quicker than NumPy's, and spare summing every node again.
+            pods = sign * counts
+            for name, amount in shape.bounded_requests:
+                column = free[name] if name in free else self.column(name)
                 before = column.item(rows)
-                column[rows] = before + change
+                column[rows] = after = before + pods * amount
                 if name in totals:
-                    totals[name] += max(before + change, 0) - max(before, 0)
-            else:
-                column[rows] += change
+                    totals[name] += (after if after > 0 else 0) - (before if before > 0 else 0)
+        else:
+            for name, amount in shape.bounded_requests:
+                self.column(name)[rows] += counts * (sign * amount)
                 totals.pop(name, None)
-        if pod_set.shape.itemized:
+        if shape.itemized:
             self._add_items(pod_set, sign)
         self.pods_by_node.add(pod_set, -sign)
         if self._undo is not None:
