@@ -2,7 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import lru_cache
 from itertools import groupby
 from typing import Protocol
@@ -13,8 +13,7 @@ from muster.models.reports import NodeReport
 from muster.values.base import Json
 from scheduler.core.model.claims import resource_of
 from scheduler.core.model.gang import Gang
-from scheduler.core.model.gpus import INVENTORY, read_inventory
-from scheduler.core.model.node import Node, read_node
+from scheduler.core.model.node import Node
 from scheduler.core.model.objection import Objection
 from scheduler.core.model.plan import Place
 from scheduler.core.model.pod_affinity import NAMESPACE, NAMESPACE_NAME, Labels, Term
@@ -36,6 +35,7 @@ from scheduler.core.placement.filters.inventory import NodeInventory
 from scheduler.core.placement.filters.topology import domains_of, label_of
 from scheduler.core.placement.nodes.affinity_index import AffinityIndex, TaskLabels
 from scheduler.core.placement.nodes.capacity import NodeCapacity
+from scheduler.core.placement.nodes.completion import NodeCompleter
 from scheduler.core.placement.nodes.pod_set import PlacedPodSet, pod_set_of
 from scheduler.core.placement.nodes.pods_by_node import PodsByNode
 from scheduler.core.placement.nodes.table import Ints
@@ -113,46 +113,28 @@ class Cluster:
         self._plugin_labels |= {key for each in config.scores for key in each.labels}
         self._catalog = inventory.claims.catalog
         self._catalog_version = 0
-        self._as_read: dict[str, Node] = {}
-        """The nodes without what other objects add: their devices and their HyperNodes."""
-        self._tiers: dict[str, dict[str, str]] = {}
-        self._tiers_stale = False
+        self._nodes = NodeCompleter(self._catalog, inventory.hypernodes, self._put_node)
         self._departed: set[int] = set()
         self._changes = Changes()
 
     def apply(self, obj: Json) -> None:
         """Take in a Node, or another kind that only placement reads. Others are ignored."""
-        if obj["kind"] != "Node":
+        if obj["kind"] == "Node":
+            self._nodes.put_node(obj)
+        else:
             self._put_other(obj, present=True)
-            return
-        node = read_node(obj)
-        try:
-            if (listed := (obj["metadata"].get("annotations") or {}).get(INVENTORY)) is not None:
-                # A node with a bad list is reported, but must not go stale: it has no GPUs.
-                node = node.with_gpus(())
-                node = node.with_gpus(read_inventory(listed))
-        finally:
-            if self._as_read.get(node.name) != node:
-                self._as_read[node.name] = node
-                self._tiers_stale |= bool(self._inventory.hypernodes.tiers)
-                self._complete(node)
 
     def delete(self, obj: Json) -> None:
         if obj["kind"] != "Node":
             self._put_other(obj, present=False)
         elif self.has_node(name := obj["metadata"]["name"]):
-            del self._as_read[name]
-            self._catalog.forget(name)
+            self._nodes.remove_node(name)
             self._put(self._table.rows[name], None)
             self._departed.add(self._table.rows[name])
 
     def refresh(self) -> None:
-        """Work out which HyperNodes each node is in, if that may have changed."""
-        if self._tiers_stale:
-            self._tiers = self._inventory.hypernodes.labels(self._as_read.values())
-            self._tiers_stale = False
-            for node in self._as_read.values():
-                self._complete(node)
+        """Give the nodes the tiers of any HyperNodes that have changed."""
+        self._nodes.refresh()
 
     def resolve(self, gang: Gang) -> Gang:
         """The gang with what its resource claims ask for. Valid until `claims_version` changes."""
@@ -460,11 +442,10 @@ class Cluster:
         if obj["kind"] in Storage.KINDS:
             self._changes.storage |= self._inventory.storage.put(obj, present=present)
         elif obj["kind"] in DeviceCatalog.KINDS:
-            for name in self._catalog.put(obj, present=present) & self._as_read.keys():
-                self._complete(self._as_read[name])
+            self._nodes.put_devices(obj, present=present)
         elif obj["kind"] == "HyperNode":
-            if self._inventory.hypernodes.put(obj, present=present):
-                self._tiers_stale = self._changes.everything = True
+            if self._nodes.put_hypernode(obj, present=present):
+                self._changes.everything = True
         elif obj["kind"] == "Namespace":
             namespaces, name = self._inventory.namespaces, obj["metadata"]["name"]
             labels = dict(obj["metadata"].get("labels") or {}) if present else {}
@@ -477,11 +458,7 @@ class Cluster:
             if labels:
                 namespaces[name] = labels
 
-    def _complete(self, node: Node) -> None:
-        if tiers := self._tiers.get(node.name):
-            node = replace(node, labels=node.labels | tiers)
-        if devices := self._catalog.amounts(node):
-            node = replace(node, allocatable=node.allocatable | devices)
+    def _put_node(self, node: Node) -> None:
         self._put(self._row(node.name), node)
 
     def _row(self, name: str) -> int:
