@@ -1,7 +1,7 @@
 """The core's entry point: objects and jobs go in, and a plan comes out."""
 
 import math
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
 
 from muster.errors import InvalidJob, JobNotFound
 from muster.models.reasons import Explanation
@@ -14,7 +14,7 @@ from scheduler.core.config import Config
 from scheduler.core.context.context import SchedulingContext
 from scheduler.core.cycle import run_cycle
 from scheduler.core.explain.reports import node_reports, queue_reports
-from scheduler.core.explain.waiting import explain
+from scheduler.core.explain.waiting import explain, explain_all
 from scheduler.core.framework import Cycle
 from scheduler.core.jobs import Entry
 from scheduler.core.model.gang import MALFORMED, Gang
@@ -125,6 +125,11 @@ class Scheduler:
 
     def explain(self, key: str, now: float) -> Explanation:
         return explain(Cycle(self._cache, now), self._job(key))
+
+    def explain_all(self, keys: Iterable[str], now: float) -> dict[str, Explanation]:
+        """Quicker than asking about each job of a backlog."""
+        self._cache.refresh()
+        return explain_all(self._cache, map(self._job, keys), now)
 
     def queues(self) -> list[QueueReport]:
         return queue_reports(SchedulingContext(self._cache, -math.inf))

@@ -339,17 +339,17 @@ class _Simulation:
 
     def _result(self, end: float) -> Result:
         now = max(end, self._now) if self._autoscaler else end  # It went on asking for nodes.
+        runs = [run for run in self._all if run.submission.submit <= end]
+        unstarted = [run for run in runs if run.phase in (Phase.HELD, Phase.QUEUED)]
+        why = self._core.explain_all((run.key for run in unstarted if not run.blocked_by), now)
         waiting = {
-            run.submission.name: run.blocked_by
-            or word(self._core.explain(run.key, now).message, OPERATOR)
-            for run in self._all
-            if run.phase in (Phase.HELD, Phase.QUEUED) and run.submission.submit <= end
+            run.submission.name: run.blocked_by or word(why[run.key].message, OPERATOR)
+            for run in unstarted
         }
         fixed = (node for node in self._core.nodes() if node.name in self._nodes)
         capacity = total(parse_amounts(node.allocatable) for node in fixed)
         for queue in self._core.queues():
             self._warnings += [f"queue {queue.name}: {text}" for text in queue.warnings or ()]
-        runs = [run for run in self._all if run.submission.submit <= end]
         added = self._autoscaler.lifetimes(end) if self._autoscaler else []
         return Result(
             self._events, waiting, runs, capacity, end, self._warnings, len(self._nodes), added

@@ -73,9 +73,6 @@ class SchedulingContext:
         result: T = self._memo[key]
         return result
 
-    def forget(self, key: Hashable) -> None:
-        self._memo.pop(key, None)
-
     def _held_by(self, job: Entry) -> Charge:
         version = self.cache.version
         if job.held is None or job.held[0] != version:

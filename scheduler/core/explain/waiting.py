@@ -1,6 +1,8 @@
 """Says why a job waits, with numbers, by asking the rules that schedule it."""
 
 import math
+from collections import defaultdict
+from collections.abc import Iterable
 from datetime import UTC, datetime
 
 from muster.models.reasons import (
@@ -18,7 +20,9 @@ from scheduler.core.accounting import ResourceState
 from scheduler.core.actions.allocate import reserve_for_the_starved, safe_part
 from scheduler.core.autoscaling.new_nodes import earmark_nodes
 from scheduler.core.backfill.reserved_starts import ReservedStart, ReservedStarts
-from scheduler.core.context.job_iterator import JobIterator
+from scheduler.core.cache.cache import SchedulerCache
+from scheduler.core.context.context import Rank
+from scheduler.core.context.job_iterator import JobIterator, Turn
 from scheduler.core.explain.limits import over_limit
 from scheduler.core.explain.prospects import prospects, share_needed
 from scheduler.core.explain.scale_ups import with_autoscaler
@@ -45,6 +49,21 @@ def explain(cycle: Cycle, job: Entry) -> Explanation:
     if (job_class := cycle.cache.pending.class_of(job)) and not job_class.want.surplus:
         explanation.position = cycle.position(job)
     return explanation
+
+
+def explain_all(cache: SchedulerCache, jobs: Iterable[Entry], now: float) -> dict[str, Explanation]:
+    """What `explain` says of each. Those of one class share most of the work."""
+    alike: dict[object, list[Entry]] = defaultdict(list)
+    for job in jobs:
+        alike[cache.pending.class_of(job) or job].append(job)
+    found = {}
+    for same in alike.values():
+        cycle = Cycle(cache, now)
+        for job in same:
+            found[job.key] = explain(cycle, job)
+            if cache.config.autoscaling:  # Earmarks are made once for each cycle.
+                cycle = Cycle(cache, now)
+    return found
 
 
 def _standing(cycle: Cycle, job: Entry) -> Explanation | None:
@@ -191,18 +210,30 @@ def _behind(cycle: Cycle, job: Entry, reserved: ReservedStart) -> Explanation:
 
 
 def _reserved_ahead(cycle: Cycle, job: Entry) -> ReservedStarts:
-    reserved_starts = cycle.reserved_starts
-    cache = cycle.cache
+    """Gives the cycle the starts that others would have reserved by the job's turn."""
+    cache, rank = cycle.cache, cycle.rank(job)
     own, classes = cache.pending.class_of(job), cache.pending.classes.values()
-    blocked = [each for each in classes if each is not own or cache.unschedulable.is_blocked(each)]
-    for turn in JobIterator(cycle, [own] if own else [], blocked):
-        if turn.job is job or (
-            turn.job.filing.queue == job.filing.queue and cycle.rank(turn.job) > cycle.rank(job)
-        ):
-            break
-        if not turn.job_class.want.surplus:
-            reserved_starts.add(turn.job)
-    return reserved_starts
+
+    def line_up() -> list[tuple[Turn, Rank | None]]:
+        blocked = [c for c in classes if c is not own or cache.unschedulable.is_blocked(c)]
+        return [
+            (turn, cycle.rank(turn.job) if turn.job.filing.queue == job.filing.queue else None)
+            for turn in JobIterator(cycle, [own] if own else [], blocked)
+        ]
+
+    def reserve() -> ReservedStarts:
+        reserved_starts = ReservedStarts(cycle)
+        for turn, _ in turns[:ahead]:
+            if not turn.job_class.want.surplus:
+                reserved_starts.add(turn.job)
+        reserved_starts.all()
+        return reserved_starts
+
+    turns = cycle.remember((JobIterator, own or job), line_up)
+    # Ranks are unique, so only the job's own turn has its rank.
+    ahead = next((n for n, (_, at) in enumerate(turns) if at and at >= rank), len(turns))
+    cycle.reserved_starts = cycle.remember((ReservedStarts, own or job, ahead), reserve).copy()
+    return cycle.reserved_starts
 
 
 def _no_room(
@@ -212,7 +243,10 @@ def _no_room(
     state: ResourceState,
     reason: str,
 ) -> Explanation:
-    surveys = [cycle.cluster.survey(request, task, state.capacity) for task in request.tasks]
+    surveys = cycle.remember(
+        (_no_room, request, state.capacity),
+        lambda: [cycle.cluster.survey(request, task, state.capacity) for task in request.tasks],
+    )
     short = [i for i, task in enumerate(request.tasks) if surveys[i][0] < task.minimum]
     index = short[0] if short else min(range(len(surveys)), key=lambda i: surveys[i][0])
     task, (fitting, by_cause) = request.tasks[index], surveys[index]
