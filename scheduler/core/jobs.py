@@ -68,6 +68,8 @@ class Entry:
     want: Want | None = None
     length: float = math.inf
     """How long backfill may count on an attempt to last."""
+    start_number: float = math.inf
+    """Its place in the order in which the cache saw jobs start."""
     arrival: tuple[float, int, str] = field(init=False)
     _footprint: Footprint = ()
 

@@ -5,7 +5,7 @@ import random
 
 import pytest
 
-from scheduler.core import Place, Slot
+from scheduler.core import Place, Slot, accounting
 from scheduler.core.backfill import earliest_start
 from scheduler.core.backfill.earliest_start import EarliestStartFinder
 from scheduler.core.placement.filters import inter_pod
@@ -36,6 +36,10 @@ def some_stream(dice):
     return Referee(machines, [Team("q")], {}, works)
 
 
+def who_has_ended(found, jobs):
+    return {each.key for each in jobs if any(part.includes(each) for part in found.ended)}
+
+
 def test_a_recalled_start_is_the_one_that_a_fresh_search_finds(monkeypatch):
     recall, recalled = EarliestStartFinder._recall, []
 
@@ -50,6 +54,8 @@ def test_a_recalled_start_is_the_one_that_a_fresh_search_finds(monkeypatch):
                 else:
                     fresh = self.first_fit(waiting, fits, {}, pins, view.since)
             assert (found.start, found.state.used) == (fresh.start, fresh.state.used)
+            running = self._context.cache.running
+            assert view.gone or who_has_ended(found, running) == who_has_ended(fresh, running)
             for name, column in fresh.state.capacity.free.items():
                 assert list(found.state.capacity.column(name)) == list(column)
             recalled.append(found)
@@ -63,7 +69,27 @@ def test_a_recalled_start_is_the_one_that_a_fresh_search_finds(monkeypatch):
     assert {found.start == math.inf for found in recalled} == {True, False}
 
 
-def test_many_endings_in_one_step_leave_the_state_that_one_at_a_time_does():
+def test_the_rule_for_who_has_ended_agrees_with_a_list_of_them(monkeypatch):
+    found_by, compared = EarliestStartFinder._found, set()
+
+    def checked(self, waiting, view, state, ended, pins, gone=0):
+        found = found_by(self, waiting, view, state, ended, pins, gone)
+        if not view.gone:
+            jobs = self._context.cache.jobs
+            assert who_has_ended(found, jobs.values()) == {key for _, key, _ in ended}
+            compared.add((found.start == math.inf, found.ended[0].rule is not None))
+        return found
+
+    monkeypatch.setattr(earliest_start, "WORTH_KEEPING", 0)
+    monkeypatch.setattr(EarliestStartFinder, "_found", checked)
+    dice = random.Random(1)
+    for _ in range(4):
+        play_with_upsets(dice, some_stream(dice))
+    assert compared >= {(True, True), (False, True)}
+
+
+def test_many_endings_in_one_step_leave_the_state_that_one_at_a_time_does(monkeypatch):
+    monkeypatch.setattr(accounting, "_BATCH", 290)
     core = Core(*(placed.node(f"n{n}", cpu=64, gpus=8) for n in range(80)))
     for n in range(300):
         fields = {"cpu": 1 + n % 3, "gpu": 0.5 if n % 7 == 0 else None}

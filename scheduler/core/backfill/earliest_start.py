@@ -7,13 +7,20 @@ changes to it, and keeps the answer if the gang still fits after that ending and
 
 import math
 from bisect import bisect_right
-from collections.abc import Callable, Collection, Hashable, Sequence
-from itertools import chain
+from collections.abc import Callable, Hashable, Sequence
+from itertools import chain, takewhile
+from operator import itemgetter
 from typing import NamedTuple
 
 from scheduler.core.accounting import Charge, ResourceState
-from scheduler.core.backfill.end_times import EndingCursor, end_of, known_endings, unknown_endings
-from scheduler.core.cache.projections import EndRank, Projection
+from scheduler.core.backfill.end_times import (
+    EndingCursor,
+    charges_of,
+    end_of,
+    known_endings,
+    unknown_endings,
+)
+from scheduler.core.cache.projections import EndedJobs, EndRank, Projection
 from scheduler.core.cache.running import Ending
 from scheduler.core.context.context import SchedulingContext
 from scheduler.core.jobs import Entry
@@ -34,7 +41,7 @@ class EarliestStart(NamedTuple):
 
     state: ResourceState
     start: float
-    ended: tuple[Collection[str], ...]
+    ended: tuple[EndedJobs, ...]
     """The jobs that have ended by then, in parts, since one may be too large to copy."""
 
 
@@ -45,6 +52,15 @@ class _View(NamedTuple):
     """After the others, the youngest as of this time first. None: they never end."""
     gone: bool = False
     """They have ended already."""
+
+    def rank(self, job: Entry, end: float) -> EndRank:
+        if end < math.inf:
+            return 0, end
+        if self.gone:
+            return -1, 0.0
+        if self.since is None:
+            return _LAST
+        return (1, -job.started_at) if job.started_at <= self.since else (2, job.started_at)
 
 
 class EarliestStartFinder:
@@ -83,10 +99,10 @@ class EarliestStartFinder:
         if found := self._recall(job, view, fits, ()):
             return found
 
-        def without_unknown() -> tuple[EndingCursor, list[Ending]]:
-            state, gone = context.settled.copy(), list(unknown_endings(context, context.now)[1])
-            state.release_all([charge for _, _, charge in gone])
-            return EndingCursor(state, known_endings(context)), gone
+        def without_unknown() -> tuple[EndingCursor, int]:
+            state = context.settled.copy()
+            state.release_all(gone := charges_of(unknown_endings(context, context.now)[1]))
+            return EndingCursor(state, known_endings(context)), len(gone)
 
         cursor, gone = context.remember((EndingCursor, view), without_unknown)
         if (ended := cursor.seek(fits, {})) is None:
@@ -94,9 +110,11 @@ class EarliestStartFinder:
         return self._found(job, view, cursor.state.copy(), ended, (), gone)
 
     def after_known_ends(self) -> ResourceState:
-        state, ended = self._context.settled.copy(), list(known_endings(self._context))
-        state.release_all([charge for _, _, charge in ended])
-        self._keep(_KNOWN_ENDS, state, ended, (), _AFTER_KNOWN, [])
+        state, ended = self._context.settled.copy(), charges_of(known_endings(self._context))
+        state.release_all(ended)
+        if len(ended) >= WORTH_KEEPING:
+            before = self._ended_before(_AFTER_KNOWN, _View(), len(ended))
+            self._keep(_KNOWN_ENDS, _View(), state, before, (), _AFTER_KNOWN, [])
         return state
 
     def recall_known_ends(self) -> ResourceState | None:
@@ -110,41 +128,61 @@ class EarliestStartFinder:
         state: ResourceState,
         ended: list[Ending],
         pins: Sequence[Charge],
-        gone: Sequence[Ending] = (),
+        gone: int = 0,
     ) -> EarliestStart:
-        start = ended[-1][0] if ended else self._context.now
-        if len(ended) + len(gone) >= WORTH_KEEPING:
-            # Dated jobs that end at one moment go together.
-            last = ended[-1:] if start == math.inf else [e for e in ended if e[0] == start]
-            if not any(key in self._context.holds for _, key, _ in last):
-                jobs = self._context.cache.jobs
-                boundary = self._end_rank(jobs[last[0][1]], view) if last else (0, -math.inf)
-                before = [*gone, *ended[: len(ended) - len(last)]]
-                self._keep((job.key, view), state, before, pins, boundary, last)
-        return EarliestStart(state, start, ({key for _, key, _ in ended},))
+        """`gone` jobs had ended before these."""
+        context, jobs = self._context, self._context.cache.jobs
+        start = ended[-1][0] if ended else context.now
+        last = ended[-1:]
+        if start < math.inf:  # Dated jobs that end at one moment go together.
+            last = list(takewhile(lambda ending: ending[0] == start, reversed(ended)))[::-1]
+        count = gone + len(ended) - len(last)
+        if count < WORTH_KEEPING or any(key in context.holds for _, key, _ in last):
+            return EarliestStart(state, start, (EndedJobs.of(key for _, key, _ in ended),))
+        boundary = self._end_rank(jobs[last[0][1]], view) if last else (0, -math.inf)
+        before = self._ended_before(boundary, view, count)
+        # Undated jobs that started together share a rank, but end one by one.
+        earlier = (jobs[ended[at][1]] for at in reversed(range(len(ended) - len(last))))
+        for tied in takewhile(lambda each: self._end_rank(each, view) == boundary, earlier):
+            before.listed[tied.key] = True
+        self._keep((job.key, view), view, state, before, pins, boundary, last)
+        others = [key for key in context.holds if self._hold_rank(key, view) < boundary]
+        others += [key for _, key, _ in last]
+        return EarliestStart(state, start, (before, EndedJobs.of(others)))
+
+    def _ended_before(self, boundary: EndRank, view: _View, count: int) -> EndedJobs:
+        """The jobs that run now and rank before the boundary. Only the late ones are listed."""
+        starts = self._context.cache.running.starts
+
+        def rule(job: Entry) -> bool:
+            end = job.started_at + job.expected_length
+            return job.start_number <= starts and view.rank(job, end) < boundary
+
+        late = {job.key: self._end_rank(job, view) < boundary for job in self._late()}
+        return EndedJobs(count, late, rule)
 
     def _keep(
         self,
         name: Hashable,
+        view: _View,
         state: ResourceState,
-        ended: Sequence[Ending],
+        ended: EndedJobs,
         pins: Sequence[Charge],
         boundary: EndRank,
         last: Sequence[Ending],
     ) -> None:
         context = self._context
-        if len(ended) < WORTH_KEEPING or any(context.cache.jobs[k].running for k in context.holds):
+        if any(context.cache.jobs[key].running for key in context.holds):
             return
-        state, keys = state.copy(), {key for _, key, _ in ended}
+        state = state.copy()
         for _, _, charge in last:
             state.charge(charge)
-        held = [charge for key, charge in context.holds.items() if key not in keys]
+        held = [c for key, c in context.holds.items() if self._hold_rank(key, view) > boundary]
         for charge in (*pins, *held, *context.stuck()):
             state.release(charge)
-        keys -= context.holds.keys()
         following = [key for _, key, _ in last]
         self._projections.keep(
-            name, Projection(state, keys, boundary, following, context.cluster.allocatable)
+            name, Projection(state, ended, boundary, following, context.cluster.allocatable)
         )
 
     def _recall(
@@ -165,7 +203,7 @@ class EarliestStartFinder:
         if not fits(state):
             return None
         start = end_of(context, jobs[projection.next[0]])
-        return EarliestStart(state, start, (projection.ended, projection.next))
+        return EarliestStart(state, start, (projection.ended, EndedJobs.of(projection.next)))
 
     def _catch_up(self, name: Hashable, view: _View) -> Projection | None:
         """The kept projection brought up to date, or None if that cannot be done."""
@@ -173,16 +211,12 @@ class EarliestStartFinder:
         projection = self._projections.take(name, context.cluster)
         if projection is None:
             return None
-        state, by_end = projection.state, cache.running.by_end
-        # Time alone moves the jobs that have outrun their estimates.
-        for _, key in by_end[: bisect_right(by_end, context.now, key=lambda item: item[0])]:
-            projection.changed.setdefault(key, cache.jobs[key].running)
+        state = projection.state
+        for late in self._late():
+            projection.changed.setdefault(late.key, late)
         following = set(projection.next)
         for key, before in projection.changed.items():
-            if key in projection.ended:
-                projection.ended.remove(key)
-            elif before:
-                state.release(before)
+            projection.withdraw(before)
             following.discard(key)
             if (job := cache.jobs.get(key)) and job.running:
                 end_rank = self._end_rank(job, view)
@@ -206,21 +240,27 @@ class EarliestStartFinder:
     ) -> ResourceState | None:
         context, state = self._context, projection.state.copy()
         for key, charge in context.holds.items():
-            job = context.cache.jobs[key]
-            end_rank = (0, context.now + job.length) if job.length < math.inf else _LAST
-            if job.running or end_rank == projection.boundary:
+            end_rank = self._hold_rank(key, view)
+            if context.cache.jobs[key].running or end_rank == projection.boundary:
                 return None
-            if end_rank > projection.boundary and not (view.gone and end_rank == _LAST):
+            if end_rank > projection.boundary:
                 state.charge(charge)
         for charge in (*pins, *context.stuck()):
             state.charge(charge)
         return state
 
+    def _late(self) -> list[Entry]:
+        """The jobs that have outrun their estimates. Time alone moves them."""
+        cache, now = self._context.cache, self._context.now
+        late = cache.running.by_end[: bisect_right(cache.running.by_end, now, key=itemgetter(0))]
+        return [cache.jobs[key] for _, key, _ in late]
+
     def _end_rank(self, job: Entry, view: _View) -> EndRank:
-        if (end := end_of(self._context, job)) < math.inf:
-            return 0, end
-        if view.gone:
-            return -1, 0.0
-        if view.since is None:
-            return _LAST
-        return (1, -job.started_at) if job.started_at <= view.since else (2, job.started_at)
+        return view.rank(job, end_of(self._context, job))
+
+    def _hold_rank(self, key: str, view: _View) -> EndRank:
+        """When the room that is held for a job comes free again."""
+        job = self._context.cache.jobs[key]
+        if job.length < math.inf and not job.running:
+            return 0, self._context.now + job.length
+        return (-1, 0.0) if view.gone else _LAST

@@ -2,18 +2,24 @@
 
 import math
 from bisect import bisect_right
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from heapq import merge
 from itertools import chain, islice
 from operator import itemgetter
 
-from scheduler.core.accounting import ResourceState
+from scheduler.core.accounting import Charge, ResourceState
 from scheduler.core.cache.running import Ending
 from scheduler.core.context.context import SchedulingContext
 from scheduler.core.jobs import Entry
 from scheduler.core.model.resources import Amounts
 
 _FIRST = itemgetter(0)
+_LONGEST_STRIDE = 1024
+"""A test of fit costs far less than releasing so many jobs, and charging them again."""
+
+
+def charges_of(endings: Iterable[Ending]) -> list[Charge]:
+    return [charge for _, _, charge in endings]
 
 
 def end_of(context: SchedulingContext, job: Entry) -> float:
@@ -27,11 +33,13 @@ def known_endings(context: SchedulingContext) -> Iterator[Ending]:
     """Soonest first."""
     jobs, by_end, now = context.cache.jobs, context.cache.running.by_end, context.now
     late = bisect_right(by_end, now, key=_FIRST)
-    odd = [(end_of(context, jobs[key]), key) for _, key in by_end[:late]]
-    odd += [(now + jobs[key].length, key) for key in context.holds if not jobs[key].running]
-    odd = [item for item in odd if item[0] < math.inf]
-    for end, key in merge(sorted(odd), islice(by_end, late, None)):
-        yield end, key, jobs[key].running or context.holds[key]
+    odd = [(end_of(context, jobs[key]), key, charge) for _, key, charge in by_end[:late]]
+    holds = context.holds.items()
+    odd += [(now + jobs[key].length, key, held) for key, held in holds if not jobs[key].running]
+    rest = islice(by_end, late, None)
+    # Merging is slower than reading, and there is seldom anything to merge.
+    odd = sorted(ending for ending in odd if ending[0] < math.inf)
+    return iter(merge(odd, rest)) if odd else rest
 
 
 def unknown_endings(context: SchedulingContext, since: float) -> tuple[int, Iterator[Ending]]:
@@ -43,7 +51,7 @@ def unknown_endings(context: SchedulingContext, since: float) -> tuple[int, Iter
     late = running.by_end[: bisect_right(running.by_end, context.now, key=_FIRST)]
     overdue = [
         (job.started_at, job.key, (math.inf, job.key, job.running))
-        for job in (jobs[key] for _, key in late)
+        for job in (jobs[key] for _, key, _ in late)
         if job.running and end_of(context, job) == math.inf
     ]
     by_start = sorted(running.endless + overdue) if overdue else running.endless
@@ -88,11 +96,11 @@ class EndingCursor:
                     return None
                 if fits_at(enough):
                     break
-                stride *= 2
+                stride = min(2 * stride, _LONGEST_STRIDE)
         else:
             enough = self._at
             while (too_few := max(enough - stride, first - 1)) >= first and fits_at(too_few):
-                enough, stride = too_few, 2 * stride
+                enough, stride = too_few, min(2 * stride, _LONGEST_STRIDE)
         while enough - too_few > 1:
             middle = (enough + too_few) // 2
             enough, too_few = (middle, too_few) if fits_at(middle) else (enough, middle)
@@ -123,6 +131,8 @@ class EndingCursor:
         return min(count, len(self._read))
 
     def _move_to(self, count: int) -> None:
-        self.state.charge_all([charge for _, _, charge in self._read[count : self._at]])
-        self.state.release_all([charge for _, _, charge in self._read[self._at : count]])
+        if count < self._at:
+            self.state.charge_all(charges_of(self._read[count : self._at]))
+        elif count > self._at:
+            self.state.release_all(charges_of(self._read[self._at : count]))
         self._at = count

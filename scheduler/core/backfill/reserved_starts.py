@@ -1,7 +1,7 @@
 """Reservations for blocked gangs, and the test that lets later jobs backfill around them."""
 
 import math
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from copy import copy
 from dataclasses import dataclass
 from functools import cached_property, partial
@@ -10,6 +10,7 @@ from scheduler.core.accounting import Charge, ResourceState
 from scheduler.core.backfill.beyond_share import Borrowed, borrowed_by, is_outnumbered, may_reclaim
 from scheduler.core.backfill.earliest_start import EarliestStartFinder
 from scheduler.core.backfill.end_times import known_endings
+from scheduler.core.cache.projections import EndedJobs
 from scheduler.core.context.context import SchedulingContext
 from scheduler.core.context.limits import GUARANTEE, RUNNING_JOBS, Headroom, is_unlimited
 from scheduler.core.jobs import Entry, want_of
@@ -35,7 +36,7 @@ class ReservedStart:
     reach: int
     borrowed: Borrowed
     start: float = math.inf
-    ended: tuple[Collection[str], ...] = ()
+    ended: tuple[EndedJobs, ...] = ()
     """The jobs that have ended by then."""
     pinned: Charge | None = None
 
@@ -73,7 +74,7 @@ class ReservedStart:
 
     def comes_after(self, job: Entry) -> bool:
         """Whether the job has ended by the gang's start."""
-        return any(job.key in part for part in self.ended)
+        return any(part.includes(job) for part in self.ended)
 
     def has_spare(self, request: PlacementRequest) -> bool:
         """A quick test that must pass for the request to fit beside the gang."""
@@ -173,7 +174,8 @@ class ReservedStarts:
             reserved.only_room_matters for reserved in reserved_starts
         ):
             return around()
-        return context.remember((request, *map(tuple, found), *reserved_starts), around)
+        key = (ReservedStarts.admit, request, *map(tuple, found), *reserved_starts)
+        return context.remember(key, around)
 
     def _place_around(
         self,

@@ -149,7 +149,7 @@ class SchedulerCache:
 
     def remove_job(self, key: str) -> None:
         if job := self.jobs.pop(key, None):
-            self.projections.note_job(key, job.running)
+            self.projections.note_job(key, job)
             self._withdraw(job)
             self._note_health(job.gang, job.standing, None)
             self._recharge((job.running, job.leaving), ())
@@ -239,7 +239,9 @@ class SchedulerCache:
         job.length = job.limit if has_protections(gang.preemption) else job.expected_length
         job.running, job.leaving = self._charges(job)
         if job.running or (old and old.running):
-            self.projections.note_job(job.key, old.running if old else None)
+            self.projections.note_job(job.key, old)
+        if job.running:
+            job.start_number = old.start_number if old and old.running else self.running.number()
         if old is None:
             self._recharge((), (job.running, job.leaving))
         else:

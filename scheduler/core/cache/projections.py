@@ -1,10 +1,11 @@
 """Future states that are kept from pass to pass, with what has changed since each was used."""
 
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass, field
 
-from scheduler.core.accounting import Charge, ResourceState
+from scheduler.core.accounting import ResourceState
 from scheduler.core.cache.foreign_pods import ForeignPod
+from scheduler.core.jobs import Entry
 from scheduler.core.model.resources import Amounts
 from scheduler.core.placement import Cluster
 
@@ -16,24 +17,65 @@ _LEAST_LIFE = 256
 _LONGEST_LIFE = 4096
 
 
+@dataclass(slots=True)
+class EndedJobs:
+    """The jobs that have ended in a future state. A rule spares listing most of a cluster's."""
+
+    count: int
+    listed: dict[str, bool]
+    rule: Callable[[Entry], bool] | None = None
+    """Decides for the jobs that are not listed."""
+
+    @classmethod
+    def of(cls, keys: Iterable[str]) -> "EndedJobs":
+        listed = dict.fromkeys(keys, True)
+        return cls(len(listed), listed)
+
+    def __len__(self) -> int:
+        return self.count
+
+    def includes(self, job: Entry) -> bool:
+        listed = self.listed.get(job.key)
+        return bool(self.rule and self.rule(job)) if listed is None else listed
+
+    def add(self, key: str) -> None:
+        self.listed[key] = True
+        self.count += 1
+
+    def discard(self, job: Entry) -> bool:
+        """Returns whether it was among them."""
+        included = self.includes(job)
+        self.count -= included
+        if self.rule:
+            self.listed[job.key] = False
+        else:
+            self.listed.pop(job.key, None)
+        return included
+
+
 @dataclass(slots=True, eq=False)
 class Projection:
     """The cluster without the jobs that end before `boundary`, holds, or pods on their way out."""
 
     state: ResourceState
-    ended: set[str]
+    ended: EndedJobs
     boundary: EndRank
     next: list[str]
     """The jobs whose end then let the gang fit."""
     allocatable: Amounts
     """The cluster's total when it was made. Another object means that a node has changed."""
-    changed: dict[str, Charge | None] = field(default_factory=dict)
-    """Jobs that have changed since, and what each had running before."""
+    changed: dict[str, Entry | None] = field(default_factory=dict)
+    """Jobs that have changed since, each as it was before."""
     pods: list[tuple[ForeignPod | None, ForeignPod | None]] = field(default_factory=list)
     age: int = 0
     """How many changes it has yet to catch up with."""
     lived: int = 0
     """How many in all. The copied state keeps a note of each, so it must not live for ever."""
+
+    def withdraw(self, job: Entry | None) -> None:
+        """Take out a changed job as it was."""
+        if job and job.running and not self.ended.discard(job):
+            self.state.release(job.running)
 
     def caught_up(self) -> None:
         """The changed jobs have been applied. This applies the changed pods."""
@@ -68,7 +110,7 @@ class ProjectionCache:
             return None
         return projection
 
-    def note_job(self, key: str, before: Charge | None) -> None:
+    def note_job(self, key: str, before: Entry | None) -> None:
         for projection in self.kept.values():
             projection.changed.setdefault(key, before)
         self._age()

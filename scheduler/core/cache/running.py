@@ -31,18 +31,25 @@ class Running:
         self.priorities: dict[str, Counter[int]] = defaultdict(Counter)
         self._by_priority: Counter[int] = Counter()
         self.kinds: dict[str, Counter[Kind]] = defaultdict(Counter)
-        self.by_end: list[tuple[float, str]] = []
+        self.by_end: list[Ending] = []
         """Only those with a limit or an estimate."""
         self.endless: list[tuple[float, str, Ending]] = []
         """The others, by their starts."""
         self.elastic: dict[str, dict[str, Entry]] = defaultdict(dict)
         """By queue, the jobs with pods that would make way for another's minimum."""
+        self.starts = 0
+        """How many jobs have started."""
         self._by_footprint: dict[str, dict[Footprint, Amounts]] | None = None
         self._timelines: tuple[Timeline, dict[str, Timeline]] | None = None
 
     def __iter__(self) -> Iterator[Entry]:
         for jobs in self.by_queue.values():
             yield from jobs.values()
+
+    def number(self) -> int:
+        """Count a job that starts."""
+        self.starts += 1
+        return self.starts
 
     def add(self, job: Entry) -> None:
         queue = job.filing.queue
@@ -55,9 +62,10 @@ class Running:
         self._book(job, 1)
         for timeline, time in self._places(job):
             insort(timeline, (time, job.key, job))
+        assert job.running
         if (end := job.started_at + job.expected_length) < math.inf:
-            insort(self.by_end, (end, job.key))
-        elif job.running:
+            insort(self.by_end, (end, job.key, job.running))
+        else:
             insort(self.endless, (job.started_at, job.key, (end, job.key, job.running)))
 
     def remove(self, job: Entry) -> None:

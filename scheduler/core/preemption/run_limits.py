@@ -1,7 +1,7 @@
 """The cluster as it will be once running jobs have reached their run limits."""
 
 from scheduler.core.accounting import ResourceState
-from scheduler.core.cache.projections import Projection
+from scheduler.core.cache.projections import EndedJobs, Projection
 from scheduler.core.context.context import SchedulingContext
 from scheduler.core.jobs import Entry
 
@@ -38,7 +38,7 @@ def long_after_limits(context: SchedulingContext, span: float) -> ResourceState:
         state = cache.now.copy()
         state.release_all([charge for _, charge in context.departures()])
         state.release_all([job.running for job in ending if job.running])
-        ended = {job.key for job in ending}
+        ended = EndedJobs.of(job.key for job in ending)
         projection = Projection(state, ended, (0, until), [], context.cluster.allocatable)
     cache.projections.keep(name, projection)
     state = projection.state.copy()
@@ -52,12 +52,9 @@ def _advance(context: SchedulingContext, projection: Projection, span: float) ->
     # Time alone brings jobs into the span, and takes those that outstay their limits out of it.
     for after, until in ((last, now + span), (last - span - 1, now)):
         for each in cache.running.gone_between(after, until):
-            projection.changed.setdefault(each.key, each.running)
+            projection.changed.setdefault(each.key, each)
     for key, before in projection.changed.items():
-        if key in projection.ended:
-            projection.ended.remove(key)
-        elif before:
-            state.release(before)
+        projection.withdraw(before)
         if (job := cache.jobs.get(key)) and job.running:
             if now < job.gone_by <= now + span:
                 projection.ended.add(key)

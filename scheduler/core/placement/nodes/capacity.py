@@ -191,13 +191,12 @@ def _count(index: dict[Any, dict[Any, int]], key: Hashable, item: Hashable, chan
 def _pods_by_row(pod_sets: list[PlacedPodSet]) -> tuple[Ints, Ints]:
     """A row may come more than once."""
     lone = [pod_set for pod_set in pod_sets if isinstance(pod_set.rows, int)]
+    rows = np.array([pod_set.rows for pod_set in lone], np.int64)
+    counts = np.array([pod_set.counts for pod_set in lone], np.int64)
+    if len(lone) == len(pod_sets):
+        return rows, counts
     wide = [pod_set for pod_set in pod_sets if not isinstance(pod_set.rows, int)]
-    rows = [
-        np.array([pod_set.rows for pod_set in lone], np.int64),
-        *(pod_set.rows for pod_set in wide),
-    ]
-    counts = [
-        np.array([pod_set.counts for pod_set in lone], np.int64),
-        *(pod_set.counts for pod_set in wide),
-    ]
-    return np.concatenate(rows), np.concatenate(counts)
+    return (
+        np.concatenate([rows, *(pod_set.rows for pod_set in wide)]),
+        np.concatenate([counts, *(pod_set.counts for pod_set in wide)]),
+    )
