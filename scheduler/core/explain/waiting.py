@@ -4,6 +4,7 @@ import math
 from collections import defaultdict
 from collections.abc import Iterable
 from datetime import UTC, datetime
+from functools import partial
 
 from muster.models.reasons import (
     Explanation,
@@ -22,6 +23,7 @@ from scheduler.core.autoscaling.new_nodes import earmark_nodes
 from scheduler.core.backfill.reserved_starts import ReservedStart, ReservedStarts
 from scheduler.core.cache.cache import SchedulerCache
 from scheduler.core.context.context import Rank
+from scheduler.core.context.earmarks import Drain
 from scheduler.core.context.job_iterator import JobIterator, Turn
 from scheduler.core.explain.limits import over_limit
 from scheduler.core.explain.prospects import prospects, share_needed
@@ -60,6 +62,7 @@ def explain_all(cache: SchedulerCache, jobs: Iterable[Entry], now: float) -> dic
     for same in alike.values():
         cycle = Cycle(cache, now)
         for job in same:
+            cycle.reserved_starts = ReservedStarts(cycle)
             found[job.key] = explain(cycle, job)
             if cache.config.autoscaling:  # Earmarks are made once for each cycle.
                 cycle = Cycle(cache, now)
@@ -100,9 +103,9 @@ def _standing(cycle: Cycle, job: Entry) -> Explanation | None:
 
 
 def _waiting(cycle: Cycle, job: Entry) -> Explanation:
+    cycle.drains = []
     cache, undrained = cycle.cache, cycle.request(job)
-    for urgent in urgent_jobs(cycle):
-        drain_for(cycle, urgent)
+    cycle.drains = cycle.remember(Drain, partial(_drains, cycle))
     if undrained is None or (request := cycle.request(job)) is None:
         own = cache.policies.reservations[job.gang.reservation or ""]
         if cycle.now < own.start:
@@ -138,6 +141,12 @@ def _waiting(cycle: Cycle, job: Entry) -> Explanation:
     return Explanation(
         "Schedulable", f"There is room for {pods}; it waits for the scheduler's next pass."
     )
+
+
+def _drains(cycle: Cycle) -> list[Drain]:
+    for urgent in urgent_jobs(cycle):
+        drain_for(cycle, urgent)
+    return cycle.drains
 
 
 def _behind_a_drain(cycle: Cycle, job: Entry, request: PlacementRequest) -> Explanation:
