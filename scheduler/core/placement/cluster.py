@@ -33,9 +33,9 @@ from scheduler.core.placement.dra.catalog import DeviceCatalog
 from scheduler.core.placement.filters.inter_pod import count_fitting, open_nodes
 from scheduler.core.placement.filters.inventory import NodeInventory
 from scheduler.core.placement.filters.topology import domains_of, label_of
+from scheduler.core.placement.node_completion import NodeCompleter
 from scheduler.core.placement.nodes.affinity_index import AffinityIndex, TaskLabels
 from scheduler.core.placement.nodes.capacity import NodeCapacity
-from scheduler.core.placement.nodes.completion import NodeCompleter
 from scheduler.core.placement.nodes.pod_set import PlacedPodSet, pod_set_of
 from scheduler.core.placement.nodes.pods_by_node import PodsByNode
 from scheduler.core.placement.nodes.table import Ints
