@@ -1,9 +1,15 @@
 """An urgent job that waits for run limits gets the room that comes free."""
 
+import random
+from dataclasses import replace
+
 import pytest
 
+from scheduler.core.preemption import draining
 from scheduler.core.preemption.waiting import LONGEST_DRAIN
 from tests.core.builders import Core, Outcome, job, node, nodes, queue
+from tests.core.games import play_with_upsets
+from tests.core.referee import Machine, Part, Referee, Team, Work
 
 URGENT = {"queue": "a", "priority": 9, "at": 2000}
 
@@ -95,3 +101,26 @@ def test_the_room_is_free_again_when_the_job_is_cancelled():
     core.grants(2100)
     core.remove_job("default/u")
     assert "next" in core.grants(2101) | core.grants(2101)
+
+
+def busy_game(dice):
+    works = []
+    for number in range(36):
+        runs, pods = dice.choice([200, 500, 1200]), dice.choice([1, 1, 2, 3])
+        work = Work(f"j{number}", {"x": Part(pods, pods, dice.choice([1, 2]))}, dice.choice("ab"))
+        work = replace(work, runs=runs, limit=runs * 1.5, at=number * 50)
+        works.append(replace(work, priority=dice.choice([0, 0, 0, 9])))
+    machines = [Machine(f"n{n}", cpu=2, gpu=0, pods=110, zone="a") for n in range(8)]
+    teams = [Team("a", deserved=8), Team("b", deserved=8)]
+    return Referee(machines, teams, {}, works, restarts=True)
+
+
+def test_the_promises_hold_on_busy_clusters_that_drain(monkeypatch):
+    drain, drains = draining.Drain, []
+    monkeypatch.setattr(draining, "Drain", lambda *parts: drains.append(parts) or drain(*parts))
+    for seed in (20, 22, 28, 45):  # In these, a start or time alone ends some job's wait.
+        referee = busy_game(dice := random.Random(seed))
+        play_with_upsets(dice, referee)
+        referee.run(50_000)
+        assert not referee.works
+    assert drains

@@ -7,7 +7,7 @@ from scheduler.core.context.job_iterator import Turn
 from scheduler.core.framework import Cycle
 from scheduler.core.preemption.evict import carry_out, may_carry_out, may_search
 from scheduler.core.preemption.planner import planner_of
-from scheduler.core.preemption.waiting import goes_first, plan_or_wait
+from scheduler.core.preemption.waiting import goes_first, is_urgent, plan_or_wait
 from scheduler.core.protections import may_preempt_from
 
 
@@ -37,7 +37,8 @@ class Preempt:
             plan, until = plan_or_wait(cycle, job, request, growing=growing)
             turn.failure.drains = until is not None and goes_first(cycle, job, request)
             if until is not None:
-                turn.failure.deferred, turn.failure.spares_until = True, until
+                turn.failure.deferred = True
+                turn.failure.spares_until = math.inf if is_urgent(cycle, job) else until
                 turn.failure.retry(until)
             elif plan is None:
                 turn.failure.spares_until = math.inf

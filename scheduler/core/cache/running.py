@@ -89,10 +89,11 @@ class Running:
         priorities = self.priorities[queue]
         return bool(priorities) and min(priorities) < priority
 
-    def usual_priority(self) -> float:
-        """The median. A job of a higher priority outranks most of those that run."""
-        left = self._by_priority.total() // 2
-        for priority, jobs in sorted(self._by_priority.items()):
+    def usual_priority(self, also: int | None = None) -> float:
+        """The median, with one more job if given. A higher priority outranks most that run."""
+        counts = self._by_priority if also is None else self._by_priority + Counter([also])
+        left = counts.total() // 2
+        for priority, jobs in sorted(counts.items()):
             if (left := left - jobs) < 0:
                 return priority
         return math.inf

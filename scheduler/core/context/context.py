@@ -127,12 +127,12 @@ class SchedulingContext:
     def queue_of(self, job: Entry) -> Queue:
         return self.cache.policies.tree.queues[job.filing.queue]
 
-    def request(self, job: Entry) -> PlacementRequest | None:
+    def request(self, job: Entry, *, past_drains: bool = False) -> PlacementRequest | None:
         """What the job asks for at this moment. None outside the window of its reservation."""
         request, reservations = want_of(job).request, self.cache.policies.reservations
         if self.earmarks:
             request = off_earmarked_nodes(self.earmarks, job, request)
-        if self.drains:
+        if self.drains and not past_drains:
             request = off_drained_nodes(self.drains, job, request)
         if not reservations:
             return request

@@ -103,10 +103,9 @@ def _standing(cycle: Cycle, job: Entry) -> Explanation | None:
 
 
 def _waiting(cycle: Cycle, job: Entry) -> Explanation:
-    cycle.drains = []
-    cache, undrained = cycle.cache, cycle.request(job)
     cycle.drains = cycle.remember(Drain, partial(_drains, cycle))
-    if undrained is None or (request := cycle.request(job)) is None:
+    cache, request = cycle.cache, cycle.request(job)
+    if request is None:
         own = cache.policies.reservations[job.gang.reservation or ""]
         if cycle.now < own.start:
             wait = TimeSpan(own.start - cycle.now)
@@ -127,7 +126,8 @@ def _waiting(cycle: Cycle, job: Entry) -> Explanation:
             holders=[JobRef(key) for key in sorted(cycle.holds)[:_NAMES_SHOWN]],
         )
         return Explanation("HeldForOthers", message)
-    if found is None and request != undrained and cycle.find(job, undrained, cycle.present):
+    anywhere = cycle.request(job, past_drains=True) or request
+    if found is None and anywhere != request and cycle.find(job, anywhere, cycle.present):
         return _behind_a_drain(cycle, job, request)
     reserved_starts = _reserved_ahead(cycle, job)
     if found is None:
@@ -144,6 +144,7 @@ def _waiting(cycle: Cycle, job: Entry) -> Explanation:
 
 
 def _drains(cycle: Cycle) -> list[Drain]:
+    cycle.drains = []
     for urgent in urgent_jobs(cycle):
         drain_for(cycle, urgent)
     return cycle.drains

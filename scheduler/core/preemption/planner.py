@@ -251,13 +251,20 @@ class EvictionPlanner:
                 jobs = [*(job for job in jobs if job.key != entrant.job.key), entrant.job]
             if spares and self._longest:
                 # An urgent job does not go in the place of a long run.
-                self.has_spared, usual = True, cycle.cache.running.usual_priority()
+                self.has_spared, usual = True, self._usual_priority()
                 jobs = [job for job in jobs if job.filing.priority <= usual]
             if self._ending:
                 jobs = [job for job in jobs if job not in self._ending]
             return [job for job in jobs if job.key not in entrant.displaced] if entrant else jobs
 
         return self._remember((queue, "jobs"), work_out)
+
+    def _usual_priority(self) -> float:
+        """An entrant may cease to be urgent by its own start."""
+        cache, entrant = self._cycle.cache, self._entrant
+        if entrant is None or cache.jobs[entrant.job.key].running:
+            return cache.running.usual_priority()
+        return cache.running.usual_priority(entrant.job.filing.priority)
 
     def _without_eviction(self, job: Entry) -> list[VictimCandidate]:
         """The room that it can have for the asking: lower holders', and ending jobs'."""

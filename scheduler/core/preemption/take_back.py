@@ -17,7 +17,7 @@ from scheduler.core.preemption.planner import Entrant, EvictionPlanner
 from scheduler.core.preemption.reclaim import share_limits
 from scheduler.core.preemption.search import Victims
 from scheduler.core.preemption.victims import VictimCandidate, without_count
-from scheduler.core.preemption.waiting import is_urgent, longest_lost
+from scheduler.core.preemption.waiting import is_urgent, longest_lost, widened
 from scheduler.core.protections import may_preempt_from, protected_until
 
 _MOST_SEARCHES = 8
@@ -50,7 +50,7 @@ def taken_back_by(
         gives_way = job.gang.in_turn and rival.filing.queue == job.filing.queue
         if not gives_way and not (evictable and may_preempt_from(rival) <= cycle.now):
             continue
-        request = cycle.request(rival)
+        request = cycle.request(rival, past_drains=True)  # This very start may end a drain.
         if request is None or _all_start(cycle, job, job_class, request, state):
             continue
         if gives_way:
@@ -58,10 +58,11 @@ def taken_back_by(
             planner = EvictionPlanner(cycle, state, 0.0, entrant._replace(job=unprotected))
             plan = planner.plan(rival, request, [surplus_of([unprotected])])
         else:
-            planner = EvictionPlanner(cycle, state, longest_lost(cycle, rival, request), entrant)
+            longest = longest_lost(cycle, rival, request)
+            planner = EvictionPlanner(cycle, state, longest, entrant)
             plan = planner.best(rival, request, growing=job_class.want.surplus)
-            if plan is None and planner.has_spared and is_urgent(cycle, rival):
-                planner = EvictionPlanner(cycle, state, math.inf, entrant)
+            while plan is None and planner.has_spared and is_urgent(cycle, rival):
+                planner = EvictionPlanner(cycle, state, longest := widened(longest), entrant)
                 plan = planner.best(rival, request, growing=job_class.want.surplus)
         if (
             plan

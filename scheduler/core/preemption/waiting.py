@@ -58,11 +58,13 @@ def plan_or_wait(
             return None, until
         # An urgent or overdue job takes longer runs, as short as will do.
         while plan is None and planner.has_spared:
-            planner = planner_of(cycle, longest := 2 * longest if longest < PATIENCE else math.inf)
+            planner = planner_of(cycle, longest := widened(longest))
             plan = planner.best(job, request, growing=growing)
         until = job.standing.submitted_at + PATIENCE
         if plan and cycle.now < until and _is_worth_a_wait(cycle, job, request, plan):
-            return None, until
+            # Once a victim has run too long for this search, a wider one may find a cheaper plan.
+            oldest = max((victim.age for victim in plan.victims), default=0.0)
+            return None, min(until, cycle.now + longest - oldest + 1)
     elif planner.has_spared and plan and plan.victims:
         harm = _passes_the_loss_on(cycle, job, plan)
         if harm or _loss(cycle, request, plan) > longest:
@@ -78,6 +80,11 @@ def plan_or_wait(
         if other and _end_with_the_evicted(cycle, other.victims):
             plan = min(plan, other, key=lambda each: cost_of(each.victims))
     return plan, None
+
+
+def widened(longest: float) -> float:
+    """The longest run that the next search may take, after one that found too few victims."""
+    return 2 * longest if longest < PATIENCE else math.inf
 
 
 def _spares_until(cycle: Cycle, job: Entry) -> float:
