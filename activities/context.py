@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import timedelta
 
 from temporalio import activity
@@ -12,6 +12,7 @@ from temporalio.exceptions import ApplicationError, ApplicationErrorCategory
 
 from activities.archive.archive import Archive
 from activities.payloads import JOB_ENDED, OUT_OF_STEP, SUPERSEDED, UNKNOWN_SERIAL, Report, Ticket
+from activities.podgroups.own_starts import OwnStarts
 from activities.rendering.workspace import FileAgent
 from muster.errors import JobNotFound
 from muster.models.status import JobStatus
@@ -44,6 +45,7 @@ class Context:
     archive: Archive
     node_health: NodeHealthStore
     file_agent: FileAgent
+    own_starts: OwnStarts = field(default_factory=OwnStarts)
 
     async def read(self, ticket: Ticket) -> JobRecord:
         """Return the live record of a job that has not ended."""

@@ -9,9 +9,10 @@ from datetime import UTC, datetime
 
 import orjson
 from pydantic import ValidationError
+from temporalio import activity
 from temporalio.client import WorkflowExecution
 
-from activities.context import Context
+from activities.context import Context, not_yet
 from activities.payloads import VOUCHER_MEMO, QueueInput
 from activities.podgroups.owners import RPC_TIMEOUT
 from activities.validation.validator import spec_hash
@@ -28,7 +29,8 @@ _KEY_LIFE_SECONDS = 60.0
 _VALID_SECONDS = 1800.0
 """From signing to the workflow's start. Temporal remembers a closed workflow for longer."""
 _PROMPT_SECONDS = 0.25
-"""A start this soon is the first, for a second must wait until the first has closed."""
+"""Another replica's start this soon is the first, for a second must wait until that has closed."""
+_TRIES_UNTIL_LISTED = 10
 
 
 class Voucher(Model):
@@ -106,7 +108,10 @@ class Vouchers:
         genuine = await self._is_genuine(voucher, owner.workflow_id, spec_hash(job))
         if not (genuine and age < _VALID_SECONDS):
             return None
-        copied = age > _PROMPT_SECONDS and await self._was_used(voucher, owner)
+        if started := await self._context.own_starts.run_of(voucher.signature):
+            copied = started != owner.first_run_id
+        else:
+            copied = age > _PROMPT_SECONDS and await self._was_used(voucher, owner)
         return None if copied else voucher.origin
 
     async def _is_genuine(self, voucher: Voucher, workflow_id: str, subject: str) -> bool:
@@ -121,6 +126,9 @@ class Vouchers:
             async for run in self._context.temporal.list_workflows(query, rpc_timeout=RPC_TIMEOUT)
             if await voucher_of(run) == voucher
         ]
+        # Temporal's list lags. Once it shows this run, it shows those that closed before it began.
+        if not bearers and activity.info().attempt < _TRIES_UNTIL_LISTED:
+            raise not_yet(f"Temporal does not list workflow {owner.workflow_id} yet")
         first = min(bearers, key=lambda run: run.start_time, default=None)
         return first is not None and first.run_id != owner.first_run_id
 

@@ -106,12 +106,13 @@ class Submissions:
         """Also returns the id of the request that started the workflow, unless this call did."""
         temporal = self._context.temporal
         memo = await self.memo(job, origin, warnings, job.key)
+        signature = memo[VOUCHER_MEMO]["signature"]
         # The id's last run is looked at first: it may be this request's, with its record gone.
         reuse = WorkflowIDReusePolicy.REJECT_DUPLICATE
         with temporal_errors(f"Temporal has no namespace {temporal.namespace}"):
             while True:
                 try:
-                    return await temporal.start_workflow(
+                    start = temporal.start_workflow(
                         "BatchJob",
                         job.to_json(),
                         id=job.key,
@@ -122,7 +123,8 @@ class Submissions:
                         rpc_timeout=RPC_TIMEOUT,
                         # This replica runs the first task if it has room, with no trip to a queue.
                         request_eager_start=True,
-                    ), None
+                    )
+                    return await self._context.own_starts.follow(signature, start), None
                 except WorkflowAlreadyStartedError as earlier:
                     handle = temporal.get_workflow_handle(job.key, run_id=earlier.run_id)
                 run = await handle.describe(rpc_timeout=RPC_TIMEOUT)
