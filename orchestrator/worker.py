@@ -5,7 +5,7 @@ from datetime import timedelta
 from typing import Any
 
 from temporalio import activity
-from temporalio.worker import UnsandboxedWorkflowRunner, Worker
+from temporalio.worker import FixedSizeSlotSupplier, UnsandboxedWorkflowRunner, Worker, WorkerTuner
 from temporalio.worker.workflow_sandbox import SandboxedWorkflowRunner, SandboxRestrictions
 
 from activities.admission import Admission
@@ -24,6 +24,7 @@ from muster.workflow.children import PING
 from orchestrator.integrations.nexus.service import NexusService
 from orchestrator.integrations.nexus.tokens import CancelGuard
 from orchestrator.settings import Settings
+from orchestrator.temporal.slots import WorkflowTaskSlots
 from workflows.batch_job.workflow import BatchJob
 from workflows.job_flow import JobFlow
 from workflows.pod_gang import PodGang
@@ -87,9 +88,13 @@ def build_worker(
         ],
         # The replay tests run the same code in the SDK's sandbox, which is too dear for every task.
         workflow_runner=UnsandboxedWorkflowRunner(),
-        # Followers hold a slot for as long as their job runs, and cost nothing meanwhile.
-        max_concurrent_activities=10_000,
-        max_concurrent_workflow_tasks=64,
+        tuner=WorkerTuner.create_composite(
+            workflow_supplier=WorkflowTaskSlots(),
+            # Followers hold a slot for as long as their job runs, and cost nothing meanwhile.
+            activity_supplier=FixedSizeSlotSupplier(10_000),
+            local_activity_supplier=FixedSizeSlotSupplier(100),
+            nexus_supplier=FixedSizeSlotSupplier(100),
+        ),
         # How long a killed replica keeps its workflows from the others.
         sticky_queue_schedule_to_start_timeout=timedelta(seconds=3),
         # A cancel request comes with a heartbeat, and the agent hub sets no heartbeat timeout.

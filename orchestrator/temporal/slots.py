@@ -1,0 +1,68 @@
+"""Limits the workflow tasks that a replica takes at once to what its CPU can finish in time.
+
+Tasks that share too little CPU all time out together, and all come back, so that none ever ends.
+"""
+
+import asyncio
+import threading
+import time
+
+from temporalio import worker
+
+MOST, LEAST = 64, 8
+"""Pollers hold some of these while they wait."""
+_SLOW_SECONDS, _QUICK_SECONDS = 3.0, 1.5
+"""Temporal gives a task ten seconds."""
+_STARVED_LAG = 0.05
+
+
+class _Permit(worker.SlotPermit):
+    used_at: float | None = None
+
+
+class WorkflowTaskSlots(worker.CustomSlotSupplier):
+    """Each task that was slow for want of CPU takes a slot away, and each quick one adds one.
+
+    The SDK calls all but `reserve_slot` from threads of its own.
+    """
+
+    def __init__(self) -> None:
+        self.limit = MOST
+        self._taken = 0
+        self._lock = threading.Lock()
+        self._loop = asyncio.get_running_loop()
+        self._freed = asyncio.Event()
+
+    async def reserve_slot(self, ctx: worker.SlotReserveContext) -> worker.SlotPermit:
+        while not (permit := self.try_reserve_slot(ctx)):
+            self._freed.clear()
+            await self._freed.wait()
+        return permit
+
+    def try_reserve_slot(self, ctx: worker.SlotReserveContext) -> worker.SlotPermit | None:
+        with self._lock:
+            if self._taken >= self.limit:
+                return None
+            self._taken += 1
+        return _Permit()
+
+    def mark_slot_used(self, ctx: worker.SlotMarkUsedContext) -> None:
+        assert isinstance(ctx.permit, _Permit)
+        ctx.permit.used_at = time.monotonic()
+
+    def release_slot(self, ctx: worker.SlotReleaseContext) -> None:
+        assert isinstance(ctx.permit, _Permit)
+        with self._lock:
+            self._taken -= 1
+        if not self._loop.is_closed():
+            self._loop.call_soon_threadsafe(self._adapt, ctx.permit.used_at, time.monotonic())
+
+    def _adapt(self, used_at: float | None, released_at: float) -> None:
+        if used_at is not None:
+            took, lag = released_at - used_at, time.monotonic() - released_at
+            # A task that waited for Kubernetes leaves the event loop free.
+            if took > _SLOW_SECONDS and lag > _STARVED_LAG:
+                self.limit = max(self.limit - 1, LEAST)
+            elif took < _QUICK_SECONDS:
+                self.limit = min(self.limit + 1, MOST)
+        self._freed.set()
