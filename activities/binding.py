@@ -1,14 +1,17 @@
 """The activity that creates a gang's pods unbound, and only then lets them start."""
 
 import asyncio
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Mapping
 from contextlib import suppress
+from functools import partial
 from typing import TypeVar
 
 from temporalio import activity
 
 from activities.context import Context, heartbeating, in_step, superseded
-from activities.payloads import BindInput, Bound, RehearsalInput, Setback
+from activities.direct.fence import bar_fence, settle
+from activities.direct.start import FEWEST_PODS, DirectStart
+from activities.payloads import BindInput, Bound, Launch, RehearsalInput, Setback
 from activities.podgroups.offers import require_thawed
 from activities.podgroups.volcano import prepare_group
 from activities.pods.bad_nodes import steer_away
@@ -42,6 +45,8 @@ from scheduler.records.pods import GATE, NO_NEWS, read_job_pod
 from scheduler.records.record import Edit, JobRecord
 
 T = TypeVar("T")
+_Requests = Mapping[str, Mapping[str, int]]
+"""Each pod's, by task."""
 
 _TRIES_BEFORE_LASTING = 5
 _RECOUNT_TRIES, _RECOUNT_SECONDS = 40, 0.1
@@ -65,7 +70,7 @@ class Binding:
             try:
                 setback = await run.start_pods()
             except InvalidJob as error:
-                setback = Setback(reason="Refused", message=str(error), permanent=True)
+                setback = _refused(error)
         return Bound(pods_version=run.pods_version, setback=setback, resumed=run.resumed)
 
     @activity.defn(name="rehearse_start")
@@ -102,14 +107,83 @@ class _Bind:
         try:
             if self._wanted.first:
                 await create_companions(self._kube, self._job, record)
+        except ApiError as error:
+            return await self._creation_setback(error)
+        if self._may_start_directly(record):
+            return await self._start_directly(record)
+        return await self._create_and_bind(record)
+
+    def _may_start_directly(self, record: JobRecord) -> bool:
+        """A local activity cannot tell whether an earlier run of it may still be going."""
+        launches = self._launches
+        return (
+            record.mode is Mode.MUSTER
+            and self._pods_are_independent()
+            and len(launches) >= FEWEST_PODS
+            and not any(launch.hook or launch.deferred for launch in launches)
+            and self._wanted.revision is not None
+            and not activity.info().is_local
+        )
+
+    def _pods_are_independent(self) -> bool:
+        """One pod is a whole gang."""
+        return self._job.minimum <= 1 and len(self._job.tasks) == 1
+
+    async def _start_directly(self, record: JobRecord) -> Setback | None:
+        context, revision = self._context, self._wanted.revision
+        assert revision is not None
+        first_try = activity.info().attempt == 1
+        direct = DirectStart(
+            context,
+            self._wanted.ticket,
+            revision,
+            self._writes,
+            self._render,
+            partial(self._is_as_granted, _granted_requests(record)),
+            self._is_wanted,
+        )
+        started = await direct.start(record, self._launches) if first_try else {}
+        self.pods_version = max(map(version_of, started.values()), default=0)
+        left = [at for at in range(len(self._launches)) if at not in started]
+        self._launches = [self._launches[at] for at in left]
+        try:
+            setback = await self._start_the_rest(record) if left else None
+        except InvalidJob as error:
+            setback = _refused(error)
+        if direct.unanswered or not first_try:
+            # The workflow must not hear that this step is over while one of its requests can land.
+            await bar_fence(context, record, revision)
+            await settle(context, await context.read(self._wanted.ticket))
+        if setback and started and not setback.permanent:
+            failed = range(len(left)) if setback.launches is None else setback.launches
+            setback.launches = {left[at] for at in failed}
+        return setback
+
+    async def _start_the_rest(self, record: JobRecord) -> Setback | None:
+        latest = self._context.view.jobs.get(record.key, record)
+        return self._withdrawn(latest) or await self._create_and_bind(record)
+
+    def _is_wanted(self, record: JobRecord) -> bool:
+        frozen = self._context.view.quarantine.restrictions(record.key).frozen
+        return not (frozen or self._withdrawn(record))
+
+    def _is_as_granted(self, granted: _Requests, launch: Launch, pod: Json) -> bool:
+        try:
+            self._context.tenancy.check_pod(self._job.namespace, pod, "")
+        except InvalidJob:
+            return False
+        return not _exceeds(pod, granted[launch.task])
+
+    async def _create_and_bind(self, record: JobRecord) -> Setback | None:
+        try:
             pods, over_quota = await self._create_within_quota(record)
         except ApiError as error:
             return await self._creation_setback(error)
         if over_quota is None:
             return await self._start_all(record, [pods[at] for at in sorted(pods)])
-        if not pods or self._job.minimum > 1 or len(self._job.tasks) > 1:
+        if not (pods and self._pods_are_independent()):
             return await self._creation_setback(over_quota)
-        # One pod is a whole gang here, so those that the quota has room for need not wait.
+        # Those that the quota has room for need not wait.
         left_out = set(range(len(self._launches))) - pods.keys()
         self._launches = [self._launches[at] for at in sorted(pods)]
         if setback := await self._start_all(record, [pods[at] for at in sorted(pods)]):
@@ -219,8 +293,7 @@ class _Bind:
         problem = next(filter(None, problems), None)
         return Setback(reason="NodeUnsuitable", message=problem) if problem else None
 
-    async def _create(self, position: int, record: JobRecord) -> Json:
-        launch = self._launches[position]
+    async def _render(self, launch: Launch, record: JobRecord) -> Json:
         wanted = member_pod(
             self._job,
             launch,
@@ -235,9 +308,16 @@ class _Bind:
         place = record.allocation.active[slot_of(launch)] if record.mode is Mode.MUSTER else None
         await mask_gpus(self._context, wanted, place)
         # The policy may have changed while the job waited, and a webhook may single out one pod.
-        tenancy, where = self._context.tenancy, f"pod {wanted['metadata']['name']}"
-        tenancy.check_pod(record.namespace, wanted, f"{where}, ")
-        admitted = f"{where}, as admission changed it, "
+        where = f"pod {wanted['metadata']['name']}, "
+        self._context.tenancy.check_pod(record.namespace, wanted, where)
+        return wanted
+
+    async def _create(self, position: int, record: JobRecord) -> Json:
+        wanted, tenancy = (
+            await self._render(self._launches[position], record),
+            self._context.tenancy,
+        )
+        admitted = f"pod {wanted['metadata']['name']}, as admission changed it, "
         if wanted["spec"].get("nodeName"):  # It starts as it is created, so afterwards is too late.
             tenancy.check_pod(record.namespace, await self._dry_run(wanted), admitted)
         pod = await create_member(self._context, self._wanted.ticket, record, wanted)
@@ -258,11 +338,11 @@ class _Bind:
         """If admission made a pod bigger than its slot, store its real size for the next try."""
         if record.mode is not Mode.MUSTER:
             return None
-        granted = {task.name: pod_requests(task.template) for task in record.gang.tasks}
+        granted = _granted_requests(record)
         bigger = {
             launch.task: pod
             for launch, pod in zip(self._launches, pods, strict=True)
-            if any(n > granted[launch.task].get(name, 0) for name, n in pod_requests(pod).items())
+            if _exceeds(pod, granted[launch.task])
         }
         if not bigger:
             return None
@@ -325,7 +405,7 @@ class _Bind:
         if error.reason == NAME_TAKEN:  # The next attempt has other names, or finds this one free.
             return Setback(reason=NAME_TAKEN, message=str(error))
         if is_permanent(error):
-            return Setback(reason="Refused", message=str(error), permanent=True)
+            return _refused(error)
         await self._retry_unless_lasting(error)
         message = f"Creating its pods failed: {error}"
         return await self._rehearsed(Setback(reason="CreateFailed", message=message))
@@ -355,6 +435,18 @@ class _Bind:
         if activity.info().attempt < _TRIES_BEFORE_LASTING:
             raise error
         await self._context.read(self._wanted.ticket)  # Raises, and so retries, in an outage.
+
+
+def _refused(error: Exception) -> Setback:
+    return Setback(reason="Refused", message=str(error), permanent=True)
+
+
+def _granted_requests(record: JobRecord) -> _Requests:
+    return {task.name: pod_requests(task.template) for task in record.gang.tasks}
+
+
+def _exceeds(pod: Json, granted: Mapping[str, int]) -> bool:
+    return any(amount > granted.get(name, 0) for name, amount in pod_requests(pod).items())
 
 
 def _corrected(template: Json, pod: Json) -> Json:

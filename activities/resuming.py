@@ -10,6 +10,7 @@ from temporalio import activity
 
 from activities.archive.health import ArchiveUnavailable
 from activities.context import Context, job_ended, reported, unfinished
+from activities.direct.fence import settle
 from activities.payloads import Checkpoint, RecheckInput, Recorded, Resumed, ResumeInput, Ticket
 from activities.podgroups.marks import Marks
 from activities.podgroups.names import same_workflow
@@ -87,6 +88,7 @@ class Resuming:
             return edit if edit != Edit() else None
 
         record = await context.update(ticket, take_back)
+        await settle(context, record)
         return Resumed(recorded=pack(await self._recorded(record, asked)), uid=record.uid)
 
     async def _recorded(self, record: JobRecord, asked: ResumeInput) -> Recorded:

@@ -5,6 +5,7 @@ import time
 from temporalio import activity
 
 from activities.context import Context, heartbeating, reported
+from activities.direct.fence import settle
 from activities.payloads import PreemptInput, Report
 from activities.pods.stop import delete_pods, list_pods
 from scheduler.protocol import EVICTION_REASONS
@@ -39,17 +40,23 @@ class Teardown:
             named = None if order.pods is None else set(order.pods)
             # After a crash the workflow may not know that it had started a pod in such a slot.
             taken = slots_of(report.release) & record.allocation.draining.keys()
-            pods = [
-                pod
-                for pod in await list_pods(context.kube, record)
-                if pod.round <= this_round
-                and (named is None or pod.unique_name in named or pod.slot in taken)
-            ]
-            doomed = [pod for pod in pods if pod.alive or not order.keep_ended]
             # A preemptor must not wait. Its order came early enough to open the streams.
             evicted = record.allocation.order and record.allocation.order.reason in EVICTION_REASONS
-            await context.archive.collector.secure(doomed, wait=not evicted)
-            fence = max(report.pods_version, await delete_pods(context.kube, doomed))
+
+            async def stop_pods() -> int:
+                doomed = [
+                    pod
+                    for pod in await list_pods(context.kube, record)
+                    if pod.round <= this_round
+                    and (named is None or pod.unique_name in named or pod.slot in taken)
+                    and (pod.alive or not order.keep_ended)
+                ]
+                await context.archive.collector.secure(doomed, wait=not evicted)
+                return await delete_pods(context.kube, doomed)
+
+            fence = max(report.pods_version, await stop_pods())
+            if await settle(context, record):
+                fence = max(fence, await stop_pods())
 
             def hand_over(record: JobRecord) -> Edit | None:
                 # The record gives these slots up. Each pod counts against its node until it has

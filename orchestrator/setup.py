@@ -1,4 +1,4 @@
-"""Installs what a cluster and a Temporal namespace lack. It updates only the admission policy."""
+"""Installs what a cluster and a Temporal namespace lack. It updates only its own policies."""
 
 from collections.abc import Callable
 from datetime import timedelta
@@ -18,7 +18,7 @@ from tenacity import AsyncRetrying, retry_if_exception, stop_after_delay, wait_f
 
 from muster.errors import Unavailable
 from muster.values.base import Json
-from orchestrator.admission import install_policy
+from orchestrator.admission import DEADLINES, RECORDS, install_policy
 from orchestrator.settings import Settings
 from orchestrator.temporal.client import connect
 from scheduler.kube import kinds
@@ -42,7 +42,7 @@ async def run_setup(settings: Settings, admission_policy: bool = True) -> list[s
     try:
         lines = await _set_up_cluster(kube, settings)
         if admission_policy:
-            lines.append(await install_policy(kube))
+            lines += [await install_policy(kube, name) for name in (RECORDS, DEADLINES)]
     finally:
         await kube.close()
     try:

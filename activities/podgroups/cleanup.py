@@ -12,6 +12,7 @@ from temporalio.client import (
 )
 
 from activities.context import Context
+from activities.direct.fence import settle
 from activities.podgroups.owners import RPC_TIMEOUT
 from activities.pods.stop import delete_pods, list_pods
 from activities.volumes.claims import release_claims
@@ -84,7 +85,7 @@ async def abandon(
     pods = await list_pods(context.kube, record)
     await context.archive.collector.secure(pods)
     await delete_pods(context.kube, pods)
-    if any(pod.alive for pod in pods):
+    if await settle(context, stopping) or any(pod.alive for pod in pods):
         return False
     await context.store.update(record.key, record.uid, lambda r: enter(Phase.CANCELLED, r))
     return True

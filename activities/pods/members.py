@@ -16,7 +16,7 @@ from scheduler.core.model.plan import Slot
 from scheduler.health.silence import HUNG, SILENCE_LIMIT
 from scheduler.live.view import ClusterView
 from scheduler.protocol import Mode
-from scheduler.records.pods import GATE, NAME_SUFFIX, ROUND, SCHEDULER_NAME, SLOT
+from scheduler.records.pods import CREATE_BY, GATE, NAME_SUFFIX, ROUND, SCHEDULER_NAME, SLOT
 from scheduler.records.record import JobRecord
 
 _QUEUE = "volcano.sh/queue-name"
@@ -55,6 +55,7 @@ def rendered_pod(
     if job.has_files:
         add_workspace(pod, job, launch.index, agent, saves=not launch.hook)
     metadata = {**pod["metadata"], "name": launch.pod_name(job.name)}
+    metadata["labels"].pop(CREATE_BY, None)  # A template may be a copy of a pod that had it.
     return {**pod, "metadata": metadata, "spec": {**pod["spec"], "schedulerName": SCHEDULERS[mode]}}
 
 

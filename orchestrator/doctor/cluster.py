@@ -6,7 +6,7 @@ from collections import Counter
 from muster.errors import MusterError
 from muster.values.base import Json
 from orchestrator import setup
-from orchestrator.admission import policy_in_force
+from orchestrator.admission import RECORDS, policy_in_force
 from orchestrator.doctor.finding import Finding, some
 from orchestrator.settings import Settings
 from scheduler.core import Scheduler
@@ -43,7 +43,7 @@ async def crds(kube: KubeClient) -> list[Finding]:
 
 
 async def admission(kube: KubeClient) -> list[Finding]:
-    if name := await policy_in_force(kube):
+    if name := await policy_in_force(kube, RECORDS):
         return [Finding.ok("admission", f"policy {name} guards jobs' records")]
     message = (
         "this release's admission policy is not in force, "

@@ -96,3 +96,8 @@
 - apiGroups: [admissionregistration.k8s.io]
   resources: [validatingadmissionpolicies, validatingadmissionpolicybindings]
   verbs: [list]
+
+# A pod is created with its node set only if nothing could change it.
+- apiGroups: [admissionregistration.k8s.io]
+  resources: [mutatingwebhookconfigurations, mutatingadmissionpolicies]
+  verbs: [list]

@@ -18,6 +18,8 @@ from scheduler.core.model.resources import PodSize, pod_size
 from scheduler.protocol import Fate
 
 JOB_LABEL = "muster.sh/job"
+CREATE_BY = "muster.sh/create-by"
+"""A label with the time after which the API server refuses the pod, in seconds since 1970."""
 ROUND = "muster.sh/round"
 SLOT = "muster.sh/slot"
 NAME_SUFFIX = "muster.sh/name-suffix"

@@ -41,6 +41,7 @@ CHECKPOINT = "muster.sh/checkpoint"
 """With the spec, what a workflow needs to go on from the record. Both are parsed only then."""
 STRANDED = "muster.sh/stranded"
 SCALE_UP = "muster.sh/scale-up"
+DIRECT_START = "muster.sh/direct-start"
 FINALIZER = "muster.sh/job"
 """Keeps an unfinished job's name locked and its room charged until its pods are gone."""
 _SECONDS_TO_READ_PAGES = 120
@@ -236,6 +237,7 @@ class Edit:
     checkpoint: str | None = None
     stranded: str | None = None
     scale_up: str | None = None
+    direct_start: str | None = None
 
     def annotations(self) -> dict[str, str]:
         parts = {
@@ -250,7 +252,7 @@ class Edit:
         }
         encoded = {name: pack(part) for name, part in parts.items() if part is not None}
         texts = {JOB_SPEC: self.job_spec, CHECKPOINT: self.checkpoint, STRANDED: self.stranded}
-        texts[SCALE_UP] = self.scale_up
+        texts |= {SCALE_UP: self.scale_up, DIRECT_START: self.direct_start}
         encoded |= {name: text for name, text in texts.items() if text is not None}
         if self.vetted:
             encoded[VETTED] = ",".join(self.vetted)

@@ -60,12 +60,12 @@ async def test_doctor_fails_until_setup_has_put_it_right(
     client = await KubeClient.connect(kubeconfig_of(sandbox, kube, "default", namespace))
     try:
         if change:
-            kube.patch(kind.name, admission.NAME, {"spec": change})
+            kube.patch(kind.name, admission.RECORDS, {"spec": change})
         else:
-            kube.delete(kind.name, admission.NAME)
+            kube.delete(kind.name, admission.RECORDS)
         before = await cluster.admission(client)
     finally:
-        await admission.install_policy(client)
+        await admission.install_policy(client, admission.RECORDS)
         after = await cluster.admission(client)
         await client.close()
     assert [each.status for each in (*before, *after)] == ["failed", "ok"]

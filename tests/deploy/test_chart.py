@@ -121,6 +121,8 @@ def test_the_chart_keeps_up_with_the_code(helm):
     assert '"backup"' in policy["matchConditions"][0]["expression"]
     source = yaml.safe_load((ROOT / "orchestrator/admission/records.yaml").read_text())
     assert policy | {"matchConditions": None} == source | {"matchConditions": None}
+    source = yaml.safe_load((ROOT / "orchestrator/admission/deadlines.yaml").read_text())
+    assert objects["ValidatingAdmissionPolicy", "muster-deadlines"]["spec"] == source
 
 
 @pytest.mark.parametrize(

@@ -17,5 +17,5 @@
   verbs: [list]
 - apiGroups: [admissionregistration.k8s.io]
   resources: [validatingadmissionpolicies, validatingadmissionpolicybindings]
-  resourceNames: [records.muster.sh]
+  resourceNames: [records.muster.sh, deadlines.muster.sh]
   verbs: [create, patch]

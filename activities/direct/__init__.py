@@ -1,0 +1,1 @@
+"""Creates independent pods with their node set, which saves the write that binds each."""

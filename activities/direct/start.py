@@ -1,0 +1,133 @@
+"""Starts as many of a bind's pods as it safely can, each with one request."""
+
+import asyncio
+import time
+from collections.abc import Awaitable, Callable, Sequence
+
+from activities.context import Context
+from activities.direct import fence
+from activities.direct.fence import Fence, State, fence_of
+from activities.direct.mutation import may_be_mutated
+from activities.payloads import Launch, Ticket
+from activities.pods.members import slot_of
+from activities.pods.pre_bind import needs_pre_bind
+from muster.values.base import Json
+from scheduler.concurrency import Bulkhead, map_concurrently
+from scheduler.kube import kinds
+from scheduler.kube.client import UNCHECKED
+from scheduler.kube.errors import ApiError
+from scheduler.records.pods import CREATE_BY
+from scheduler.records.record import JobRecord
+
+FEWEST_PODS = 16
+"""Fewer would save less than the checks and the fence cost."""
+_TOO_LATE = "has passed its muster.sh/create-by"
+"""From the admission policy's message."""
+_IN_TIME = {**UNCHECKED, "timeout": f"{fence.REQUEST_SECONDS}s"}
+
+
+class DirectStart:
+    """It gives up at the first sign of trouble. The usual bind then meets that, and reports it."""
+
+    def __init__(
+        self,
+        context: Context,
+        ticket: Ticket,
+        revision: int,
+        writes: Bulkhead,
+        render: Callable[[Launch, JobRecord], Awaitable[Json]],
+        is_as_granted: Callable[[Launch, Json], bool],
+        is_wanted: Callable[[JobRecord], bool],
+    ) -> None:
+        self._context, self._kube = context, context.kube
+        self._ticket, self._revision, self._writes = ticket, revision, writes
+        self._render, self._is_as_granted, self._is_wanted = render, is_as_granted, is_wanted
+        self._renewal = asyncio.Lock()
+        self._looked_at = 0.0
+        self._checked: JobRecord | None = None
+        self._may_be_mutated: Callable[[Json], bool] = lambda _: True
+        self._given_up = False
+        self.unanswered = False
+        """A request may yet land, so the fence is still open."""
+
+    async def start(self, record: JobRecord, launches: Sequence[Launch]) -> dict[int, Json]:
+        """Returns the pods that it has started, by position."""
+        try:
+            if not await self._is_safe(record, launches[0]):
+                return {}
+        except ApiError:
+            return {}
+        if not await fence.open_fence(self._context, record, self._revision):
+            self.unanswered = True  # Another run of this bind has had it.
+            return {}
+        pods = await map_concurrently(lambda launch: self._start(launch, record), launches)
+        if not self.unanswered:
+            await fence.close_fence(self._context, record, self._revision)
+        return {position: pod for position, pod in enumerate(pods) if pod}
+
+    async def _is_safe(self, record: JobRecord, launch: Launch) -> bool:
+        """Whether admission lets a pod through as granted, and refuses one that is late."""
+        await self._read_mutators(record)
+        sample = await self._placed(launch, record, time.time() + fence.WINDOW_SECONDS)
+        if needs_pre_bind(sample) or self._may_be_mutated(sample):
+            return False
+        path = kinds.POD.path(record.namespace)
+        if not self._is_as_granted(launch, await self._kube.dry_run("POST", path, sample)):
+            return False
+        late = await self._placed(launch, record, time.time() - fence.SKEW_SECONDS)
+        try:
+            await self._kube.dry_run("POST", path, late)
+        except ApiError as error:
+            return _TOO_LATE in str(error)
+        return False
+
+    async def _read_mutators(self, record: JobRecord) -> None:
+        if namespace := await self._kube.get(kinds.NAMESPACE, None, record.namespace):
+            labels = namespace["metadata"].get("labels") or {}
+            self._may_be_mutated = await may_be_mutated(self._kube, labels)
+
+    async def _placed(self, launch: Launch, record: JobRecord, deadline: float) -> Json:
+        pod = await self._render(launch, record)
+        pod["spec"]["nodeName"] = record.allocation.active[slot_of(launch)].node
+        pod["metadata"]["labels"] = pod["metadata"]["labels"] | {CREATE_BY: str(int(deadline))}
+        return pod
+
+    async def _start(self, launch: Launch, record: JobRecord) -> Json | None:
+        async with self._writes.place(record.namespace):
+            if not await self._may_go_on(record):
+                return None
+            wanted = await self._placed(launch, record, self._looked_at + fence.WINDOW_SECONDS)
+            if needs_pre_bind(wanted) or self._may_be_mutated(wanted):
+                return None
+            try:
+                pod = await self._kube.create(kinds.POD, wanted, _IN_TIME)
+            except ApiError as error:
+                self.unanswered |= error.transient and not error.webhook_failed
+                self._given_up |= error.reason != "AlreadyExists"
+                return None
+        if self._is_as_granted(launch, pod):
+            return pod
+        self._given_up = True
+        return None
+
+    async def _may_go_on(self, record: JobRecord) -> bool:
+        """A deadline counts from before a read that found the fence open."""
+        async with self._renewal:
+            now = time.time()
+            if not self._given_up and not 0 <= now - self._looked_at < fence.WINDOW_SECONDS / 3:
+                try:
+                    if self._looked_at:
+                        await self._read_mutators(record)
+                    self._check(await self._context.read(self._ticket))
+                    self._looked_at = now
+                except ApiError:
+                    self._given_up = True
+        seen = self._context.view.jobs.get(record.key)
+        if seen and self._checked and seen.version > self._checked.version:
+            self._check(seen)
+        return not self._given_up
+
+    def _check(self, record: JobRecord) -> None:
+        self._checked = record
+        is_open = fence_of(record) == Fence(self._revision, State.OPEN)
+        self._given_up |= not (is_open and self._is_wanted(record))
