@@ -6,9 +6,10 @@ from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
+from functools import cache
 from typing import NamedTuple
 
-from sqlalchemy import Connection, RowMapping, func, literal, select, union_all
+from sqlalchemy import Connection, Executable, RowMapping, func, literal, select, union_all
 from sqlalchemy.dialects import postgresql, sqlite
 
 from activities.archive.database import in_batches
@@ -71,9 +72,6 @@ class UsageSums:
                     row[name] += rate * seconds
 
     def store(self, connection: Connection) -> None:
-        dialect = sqlite if connection.dialect.name == "sqlite" else postgresql
-        insert = dialect.insert(usage)
-        added = {name: usage.c[name] + insert.excluded[name] for name in _SUMS}
         rows = [
             {"width": width, "start": start, "account": _digest(account)}
             | account._asdict()
@@ -81,8 +79,15 @@ class UsageSums:
             for (width, start, account), amounts in self._rows.items()
         ]
         if rows:
-            upsert = insert.on_conflict_do_update(index_elements=usage.primary_key, set_=added)
-            connection.execute(upsert, rows)
+            connection.execute(_adding_usage(connection.dialect.name), rows)
+
+
+@cache
+def _adding_usage(dialect: str) -> Executable:
+    insert = (sqlite if dialect == "sqlite" else postgresql).insert(usage)
+    added = {name: usage.c[name] + insert.excluded[name] for name in _SUMS}
+    upsert: Executable = insert.on_conflict_do_update(index_elements=usage.primary_key, set_=added)
+    return upsert
 
 
 def charge_pods(connection: Connection, uses: Sequence[tuple[str, UsageAccount, PodUse]]) -> None:

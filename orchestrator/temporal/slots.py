@@ -13,7 +13,7 @@ MOST, LEAST = 64, 8
 """Pollers hold some of these while they wait."""
 _SLOW_SECONDS, _QUICK_SECONDS = 3.0, 1.5
 """Temporal gives a task ten seconds."""
-_STARVED_LAG = 0.05
+_PROBE_TURNS, _STARVED_SECONDS = 50, 0.25
 
 
 class _Permit(worker.SlotPermit):
@@ -21,7 +21,7 @@ class _Permit(worker.SlotPermit):
 
 
 class WorkflowTaskSlots(worker.CustomSlotSupplier):
-    """Each task that was slow for want of CPU takes a slot away, and each quick one adds one.
+    """A task that was slow for want of CPU halves the slots, and each quick one adds one.
 
     The SDK calls all but `reserve_slot` from threads of its own.
     """
@@ -32,6 +32,7 @@ class WorkflowTaskSlots(worker.CustomSlotSupplier):
         self._lock = threading.Lock()
         self._loop = asyncio.get_running_loop()
         self._freed = asyncio.Event()
+        self._probe: asyncio.Task[None] | None = None
 
     async def reserve_slot(self, ctx: worker.SlotReserveContext) -> worker.SlotPermit:
         while not (permit := self.try_reserve_slot(ctx)):
@@ -54,15 +55,23 @@ class WorkflowTaskSlots(worker.CustomSlotSupplier):
         assert isinstance(ctx.permit, _Permit)
         with self._lock:
             self._taken -= 1
+        used_at = ctx.permit.used_at
         if not self._loop.is_closed():
-            self._loop.call_soon_threadsafe(self._adapt, ctx.permit.used_at, time.monotonic())
+            took = None if used_at is None else time.monotonic() - used_at
+            self._loop.call_soon_threadsafe(self._adapt, took)
 
-    def _adapt(self, used_at: float | None, released_at: float) -> None:
-        if used_at is not None:
-            took, lag = released_at - used_at, time.monotonic() - released_at
-            # A task that waited for Kubernetes leaves the event loop free.
-            if took > _SLOW_SECONDS and lag > _STARVED_LAG:
-                self.limit = max(self.limit - 1, LEAST)
-            elif took < _QUICK_SECONDS:
-                self.limit = min(self.limit + 1, MOST)
+    def _adapt(self, took: float | None) -> None:
+        if took is not None and took < _QUICK_SECONDS:
+            self.limit = min(self.limit + 1, MOST)
+        elif took is not None and took > _SLOW_SECONDS and not self._probe:
+            self._probe = self._loop.create_task(self._cut_if_starved())
         self._freed.set()
+
+    async def _cut_if_starved(self) -> None:
+        """A task that only waited for Kubernetes leaves the event loop free to turn."""
+        began = time.monotonic()
+        for _ in range(_PROBE_TURNS):
+            await asyncio.sleep(0)
+        if time.monotonic() - began > _STARVED_SECONDS:
+            self.limit = max(self.limit // 2, LEAST)
+        self._probe = None

@@ -30,6 +30,7 @@ KINDS = (
 EVERY_FAULT = (*DATA_FAULTS, *OBJECT_FAULTS, *REPLICA_FAULTS, *STACK_FAULTS, *PROXY_FAULTS)
 # A job whose record has expired, and whose workflow then comes back from a backup, may run again.
 TTL_SECONDS = 90
+DIRECT_STARTS = "from activities.direct import start; start.FEWEST_PODS = 2"
 
 
 def shuffled(names, count, chance):
@@ -127,11 +128,16 @@ def test_short_chaos(rig, batch):
 
 @pytest.mark.long
 @pytest.mark.timeout(3600)
-def test_long_chaos(rig, batch):
+def test_long_chaos(rig, batch, tmp_path, request):
     """By default each fault strikes once, and those that lose or spoil data twice."""
     seed, jobs = int(os.environ.get("CHAOS_SEED", "1")), int(os.environ.get("CHAOS_JOBS", "500"))
     kinds = os.environ.get("CHAOS_KINDS", ",".join(EVERY_FAULT)).split(",")
     count = int(os.environ.get("CHAOS_FAULTS", len(EVERY_FAULT) + 6))
     mode = {"muster": nullcontext, "native": rig.in_native_mode}[os.getenv("CHAOS_MODE", "muster")]
+    # These sweeps are small, and would never have their pods created with a node.
+    (tmp_path / "sitecustomize.py").write_text(DIRECT_STARTS)
+    path = rig.replicas["replica-a"].env["PYTHONPATH"]
+    rig.reconfigure(PYTHONPATH=os.pathsep.join([path, str(tmp_path)]))
+    request.addfinalizer(lambda: rig.reconfigure(PYTHONPATH=path))
     with mode():
         run_chaos(rig, batch, seed, jobs, shuffled(kinds, count, random.Random(seed)))

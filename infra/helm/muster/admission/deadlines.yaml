@@ -10,6 +10,12 @@ matchConstraints:
       apiVersions: [v1]
       resources: [pods]
       operations: [CREATE]
+# The API server converts a pod once for a condition, and three more times if that holds.
+matchConditions:
+  - name: late
+    expression: >-
+      int(timestamp(object.metadata.creationTimestamp))
+      > int(object.metadata.labels['muster.sh/create-by'])
 validations:
   - expression: >-
       int(timestamp(object.metadata.creationTimestamp))
