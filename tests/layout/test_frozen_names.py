@@ -126,7 +126,7 @@ def test_paths():
     assert [path for path in PATHS.split() if not (ROOT / path).exists()] == []
 
 
-def test_the_workers_activities(monkeypatch):
+async def test_the_workers_activities(monkeypatch):
     monkeypatch.setattr(worker, "Worker", lambda client, activities, **_: activities)
     activities = worker.build_worker(*[MagicMock()] * 4, Launcher.launch)
     names = {getattr(each, "__temporal_activity_definition").name for each in activities}
