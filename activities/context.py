@@ -11,8 +11,8 @@ from temporalio.client import Client
 from temporalio.exceptions import ApplicationError, ApplicationErrorCategory
 
 from activities.archive.archive import Archive
+from activities.own_starts import OwnStarts
 from activities.payloads import JOB_ENDED, OUT_OF_STEP, SUPERSEDED, UNKNOWN_SERIAL, Report, Ticket
-from activities.podgroups.own_starts import OwnStarts
 from activities.rendering.workspace import FileAgent
 from muster.errors import JobNotFound
 from muster.models.status import JobStatus
