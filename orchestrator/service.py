@@ -49,8 +49,8 @@ from orchestrator.telemetry.activity_calls import interceptors
 from orchestrator.telemetry.tracing import Tracing, exporting
 from orchestrator.temporal.cache import evict_at_outages
 from orchestrator.temporal.client import connect
+from orchestrator.watching import Watched, stop
 from orchestrator.worker import build_worker
-from scheduler.core import Scheduler
 from scheduler.kube import kinds
 from scheduler.kube.client import KubeClient
 from scheduler.kube.errors import ApiError
@@ -58,7 +58,6 @@ from scheduler.kube.lease import Election
 from scheduler.live.node_health import NodeHealthStore
 from scheduler.live.store import JobStore
 from scheduler.live.view import ClusterView
-from scheduler.settings import CoreSettings
 from scheduler.tenancy.policy import Tenancy
 
 
@@ -104,25 +103,25 @@ class Service:
 
 
 @asynccontextmanager
-async def running(settings: Settings, waiting_for: Problems) -> AsyncIterator[Service]:
+async def running(
+    settings: Settings, watched: Watched, waiting_for: Problems
+) -> AsyncIterator[Service]:
     """Waits for a dependency that is down, and says so in `waiting_for` meanwhile."""
     patiently = partial(outlast_outage, waiting_for)
     async with AsyncExitStack() as stack:
         tracing = stack.enter_context(exporting())
-        kube = await KubeClient.connect(settings.kubeconfig)
-        stack.push_async_callback(kube.close)
+        kube = watched.kube
         client = await patiently(lambda: connect(settings, interceptors(tracing)))
         identity = f"{socket.gethostname()}-{uuid.uuid4().hex[:8]}"
         election = Election(kube, settings.system_namespace, identity, settings.lease_seconds)
-        context = await patiently(lambda: _context(settings, kube, client, election))
+        context = await patiently(lambda: _context(settings, watched, client, election))
         validator = JobValidator(context)
-        tasks: list[asyncio.Task[None]] = []
+        tasks = [watched.task]
 
         def start(task: asyncio.Task[None]) -> None:
             tasks.append(task)
-            stack.push_async_callback(_stop, task)
+            stack.push_async_callback(stop, task)
 
-        start(asyncio.create_task(context.view.run()))
         start(asyncio.create_task(VolcanoDetector(context, settings).run()))
         start(asyncio.create_task(context.node_health.watch.run()))
         await context.view.ready.wait()
@@ -168,15 +167,10 @@ async def running(settings: Settings, waiting_for: Problems) -> AsyncIterator[Se
         yield service
 
 
-def core_settings(settings: Settings) -> CoreSettings:
-    return CoreSettings(
-        **settings.model_dump(include=set(CoreSettings.model_fields)), gates_lift=True
-    )
-
-
 async def _context(
-    settings: Settings, kube: KubeClient, client: Client, election: Election
+    settings: Settings, watched: Watched, client: Client, election: Election
 ) -> Context:
+    kube, view = watched.kube, watched.view
     try:
         await ask_temporal(client)
     except RPCError as error:
@@ -200,8 +194,6 @@ async def _context(
         search_attributes = not await missing_search_attributes(client)
     except RPCError:
         search_attributes = False
-    view = ClusterView(kube, Scheduler(core_settings(settings).config()))
-    view.scheduler_names = frozenset(settings.scheduler_names)
     election.bulletin = view.quarantine
     context = Context(
         kube=kube,
@@ -237,11 +229,6 @@ def _file_agent(settings: Settings) -> FileAgent:
     url = settings.files_url or replica_url(*settings.address, tls=bool(settings.tls_cert_file))
     requests = {"cpu": settings.files_cpu, "memory": settings.files_memory}
     return FileAgent(url, settings.files_image, requests, settings.tls_cert_file)
-
-
-async def _stop(task: asyncio.Task[None]) -> None:
-    task.cancel()
-    await asyncio.gather(task, return_exceptions=True)
 
 
 async def _shut_down(worker: Worker, task: asyncio.Task[None]) -> None:

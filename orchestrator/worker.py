@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from datetime import timedelta
+from importlib.metadata import PackageNotFoundError, version
 from typing import Any
 
 from temporalio import activity
@@ -43,6 +44,14 @@ async def _ping() -> None:
     """Tells a caller's workflow that the task queue is served."""
 
 
+def _release() -> str | None:
+    """Without it the SDK hashes every loaded module, which takes a third of a second."""
+    try:
+        return f"muster-{version('muster-scheduler')}"
+    except PackageNotFoundError:
+        return None
+
+
 def build_worker(
     settings: Settings,
     context: Context,
@@ -60,6 +69,7 @@ def build_worker(
     return Worker(
         context.temporal,
         task_queue=settings.task_queue,
+        build_id=_release(),
         workflows=WORKFLOWS,
         nexus_service_handlers=[nexus],
         interceptors=[NamespaceIsolation(context.kube), CancelGuard()],

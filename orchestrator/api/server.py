@@ -6,18 +6,16 @@ import logging
 import signal
 import socket
 import ssl
-import sys
 from collections.abc import Iterator
 from contextlib import AsyncExitStack, contextmanager
 
 import uvicorn
 
-from muster.errors import MusterError
 from orchestrator.api.app import create_app
 from orchestrator.api.starting import StartingApp
-from orchestrator.api.tls import server_context
 from orchestrator.service import running
 from orchestrator.settings import Settings
+from orchestrator.watching import Watched
 
 _DRAIN_SECONDS = 3
 """Ordinary requests end well within this. Waits and followed logs are cut, and clients retry."""
@@ -34,10 +32,12 @@ class _Server(uvicorn.Server):
         yield
 
 
-async def serve(settings: Settings) -> None:
+async def serve(
+    settings: Settings, watched: Watched, listener: socket.socket, tls: ssl.SSLContext | None
+) -> None:
     gc.set_threshold(500_000)
     asyncio.get_running_loop().call_later(_LONGEST_WITHOUT_GC_SECONDS, gc.enable)
-    replica = asyncio.create_task(_replica(settings))
+    replica = asyncio.create_task(_replica(settings, watched, listener, tls))
     for number in (signal.SIGINT, signal.SIGTERM):
         asyncio.get_running_loop().add_signal_handler(number, replica.cancel)
     await asyncio.wait([replica])
@@ -45,30 +45,29 @@ async def serve(settings: Settings) -> None:
         replica.result()
 
 
-async def _replica(settings: Settings) -> None:
-    tls = server_context(settings)
-    # Bound first: a replica that cannot listen should not join the election.
-    with _bind(*settings.address) as listener:
-        starting = StartingApp()
-        server = _server(starting, settings, tls)
-        http = asyncio.create_task(server.serve([listener]))
-        logger.info("Listening on %s port %s", *listener.getsockname()[:2])
+async def _replica(
+    settings: Settings, watched: Watched, listener: socket.socket, tls: ssl.SSLContext | None
+) -> None:
+    starting = StartingApp()
+    server = _server(starting, settings, tls)
+    http = asyncio.create_task(server.serve([listener]))
+    logger.info("Listening on %s port %s", *listener.getsockname()[:2])
 
-        async def drain() -> None:
-            server.should_exit = True
-            await http
+    async def drain() -> None:
+        server.should_exit = True
+        await http
 
-        async with AsyncExitStack() as stack:
-            stack.push_async_callback(drain)
-            service = await stack.enter_async_context(running(settings, starting.problems))
-            stack.push_async_callback(drain)  # Requests end before the service that answers them.
-            starting.app = create_app(service)
-            _tune_interpreter()
-            parts = asyncio.create_task(service.wait())
-            stack.callback(parts.cancel)
-            await asyncio.wait([http, parts], return_when=asyncio.FIRST_COMPLETED)
-            if parts.done():
-                parts.result()
+    async with AsyncExitStack() as stack:
+        stack.push_async_callback(drain)
+        service = await stack.enter_async_context(running(settings, watched, starting.problems))
+        stack.push_async_callback(drain)  # Requests end before the service that answers them.
+        starting.app = create_app(service)
+        _tune_gc()
+        parts = asyncio.create_task(service.wait())
+        stack.callback(parts.cancel)
+        await asyncio.wait([http, parts], return_when=asyncio.FIRST_COMPLETED)
+        if parts.done():
+            parts.result()
 
 
 def _server(app: StartingApp, settings: Settings, tls: ssl.SSLContext | None) -> _Server:
@@ -89,30 +88,8 @@ def _server(app: StartingApp, settings: Settings, tls: ssl.SSLContext | None) ->
     return _Server(config)
 
 
-def _tune_interpreter() -> None:
+def _tune_gc() -> None:
     # Modules live for ever and watch events are acyclic, so frequent collections only cost time.
     gc.freeze()
     gc.set_threshold(20_000)
     gc.enable()
-    # After each system call, the event loop may wait this long for the core's thread to yield.
-    sys.setswitchinterval(0.001)
-
-
-def _bind(host: str, port: int) -> socket.socket:
-    try:
-        family, kind, protocol, _, address = socket.getaddrinfo(
-            host, port, type=socket.SOCK_STREAM
-        )[0]
-        # With the protocol named, asyncio turns Nagle's algorithm off on each connection.
-        listener = socket.socket(family, kind, protocol)
-        listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
-        try:
-            listener.bind(address)
-        except OSError:
-            listener.close()
-            raise
-    except OSError as error:
-        raise MusterError(
-            f"cannot listen on {host}:{port}: {error.strerror}; choose another with MUSTER_LISTEN"
-        ) from error
-    return listener

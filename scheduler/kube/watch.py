@@ -55,6 +55,8 @@ class Watch:
         self.connected = False
         self.by_page = False
         """Handle the first list while it arrives, for a caller that waits for `listed`."""
+        self.required = False
+        """The first list waits for the kind's CRD. Otherwise a missing one means no objects."""
 
     async def run(self) -> None:
         pause, stale = 0.1, True
@@ -69,7 +71,8 @@ class Watch:
                 # The server may come back with a restored etcd. It would then take a watch from
                 # a version that it has yet to reach, and silently skip the changes up to that.
                 stale = stale or error.code != 429
-                if error.code == 404 and self.kind.custom and not self._known:
+                awaited = self.required and not self.listed.is_set()
+                if error.code == 404 and self.kind.custom and not (self._known or awaited):
                     self.connected = True
                     self.listed.set()
                     pause = _ABSENT_KIND_PAUSE

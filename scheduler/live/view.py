@@ -121,6 +121,8 @@ class ClusterView:
         """The bad nodes. Change it through `set_exclusions`."""
         for watch in self.watches.values():
             watch.by_page = True
+        # An API server that is still starting knows no CRD. The other lists wait for this one.
+        self.watches[kinds.POD_GROUP].required = True
         self.ready = asyncio.Event()
         self.fenced = False
         """True while a job's change is kept from the core, until the watch of pods catches up."""

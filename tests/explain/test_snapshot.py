@@ -8,8 +8,8 @@ from muster.errors import InvalidJob
 from muster.manifests import read_bytes
 from muster.models.job import Job
 from orchestrator.backend.advice.snapshot import simulator_input
-from orchestrator.service import core_settings
 from orchestrator.settings import Settings
+from orchestrator.watching import core_settings
 from scheduler.core.placement import WorkloadMixState
 from scheduler.simulator import simulate, workload_of
 from scheduler.simulator.workload import config_map

@@ -50,3 +50,20 @@ async def test_it_sees_what_was_written_while_its_watch_lagged(
         following.cancel()
         await asyncio.gather(following, return_exceptions=True)
         await api.close()
+
+
+async def test_a_view_does_not_take_a_starting_api_server_for_an_empty_cluster():
+    asked, repeated = [], asyncio.Event()
+
+    class Starting:
+        def pages(self, kind, *_):
+            asked.append(kind)
+            if len(asked) > 1:
+                repeated.set()
+            raise ApiError(404, "no such CRD")
+
+    running = asyncio.create_task(ClusterView(Starting(), Scheduler()).run())
+    await repeated.wait()
+    running.cancel()
+    await asyncio.gather(running, return_exceptions=True)
+    assert set(asked) == {POD_GROUP}

@@ -9,8 +9,8 @@ from typer.testing import CliRunner
 
 from muster.errors import MusterError
 from orchestrator.cli.app import app
-from orchestrator.service import core_settings
 from orchestrator.settings import Settings
+from orchestrator.watching import core_settings
 from scheduler.core import Config, gang_of
 from scheduler.core.whatif.dry_run import dry_run
 from scheduler.core.whatif.node_fit import dry_run_outside

@@ -17,7 +17,8 @@ from orchestrator.api.bodies import RequestBody
 from orchestrator.api.context import NAME_PATTERN, TheCaller, TheService, new_router
 from orchestrator.backend.advice.proposal import as_job
 from orchestrator.backend.advice.workloads import TYPES, WorkloadType, pods_of, reason_for
-from orchestrator.service import Service, core_settings
+from orchestrator.service import Service
+from orchestrator.watching import core_settings
 from scheduler.core.whatif.assessment import Assessment
 from scheduler.kube import kinds
 from scheduler.kube.client import key_of

@@ -2,6 +2,8 @@
 
 import asyncio
 import gc
+import sys
+from importlib import import_module
 from typing import Annotated
 
 import typer
@@ -25,9 +27,24 @@ def serve() -> None:
 
     import uvloop
 
-    from orchestrator.api import server
+    from orchestrator.api.listener import bind
+    from orchestrator.api.tls import server_context
+    from orchestrator.watching import watching
 
-    uvloop.run(server.serve(settings))
+    async def run() -> None:
+        async with watching(settings) as watched:
+            # On a thread, so that the first list goes on meanwhile.
+            await asyncio.to_thread(import_module, "orchestrator.api.server")
+            from orchestrator.api import server
+
+            await server.serve(settings, watched, listener, tls)
+
+    # After each system call, the event loop may wait this long for another thread to yield.
+    sys.setswitchinterval(0.001)
+    tls = server_context(settings)
+    # Bound first: a replica that cannot listen should not join the election.
+    with bind(*settings.address) as listener:
+        uvloop.run(run())
 
 
 def setup(
