@@ -14,8 +14,6 @@ Usage = tuple[tuple[Hashable, Amounts], ...]
 
 NOTHING: Amounts = {}
 _WORTH_COUNTING = 6
-_BATCH = 1024
-"""Charges are read several times over. So many stay in the processor's cache meanwhile."""
 
 
 class Charge(NamedTuple):
@@ -73,11 +71,9 @@ class ResourceState(AccountUsage):
             for charge in charges:
                 (self.charge if sign > 0 else self.release)(charge)
             return
-        for first in range(0, len(charges), _BATCH):
-            batch = charges[first : first + _BATCH]
-            self.capacity.add_all([each for charge in batch for each in charge.pod_sets], -sign)
-            for usage, times in counted([charge.usage for charge in batch]):
-                self.book(usage, sign * times)
+        self.capacity.add_all([pod_set for charge in charges for pod_set in charge.pod_sets], -sign)
+        for usage, times in counted([charge.usage for charge in charges]):
+            self.book(usage, sign * times)
 
 
 def counted(items: Sequence[T]) -> Iterator[tuple[T, int]]:

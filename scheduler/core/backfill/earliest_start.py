@@ -15,7 +15,7 @@ from typing import NamedTuple
 from scheduler.core.accounting import Charge, ResourceState
 from scheduler.core.backfill.end_times import (
     EndingCursor,
-    charges_of,
+    add_endings,
     end_of,
     known_endings,
     unknown_endings,
@@ -101,7 +101,7 @@ class EarliestStartFinder:
 
         def without_unknown() -> tuple[EndingCursor, int]:
             state = context.settled.copy()
-            state.release_all(gone := charges_of(unknown_endings(context, context.now)[1]))
+            add_endings(state, gone := list(unknown_endings(context, context.now)[1]), -1)
             return EndingCursor(state, known_endings(context)), len(gone)
 
         cursor, gone = context.remember((EndingCursor, view), without_unknown)
@@ -110,8 +110,8 @@ class EarliestStartFinder:
         return self._found(job, view, cursor.state.copy(), ended, (), gone)
 
     def after_known_ends(self) -> ResourceState:
-        state, ended = self._context.settled.copy(), charges_of(known_endings(self._context))
-        state.release_all(ended)
+        state, ended = self._context.settled.copy(), list(known_endings(self._context))
+        add_endings(state, ended, -1)
         if len(ended) >= WORTH_KEEPING:
             before = self._ended_before(_AFTER_KNOWN, _View(), len(ended))
             self._keep(_KNOWN_ENDS, _View(), state, before, (), _AFTER_KNOWN, [])
@@ -132,22 +132,22 @@ class EarliestStartFinder:
     ) -> EarliestStart:
         """`gone` jobs had ended before these."""
         context, jobs = self._context, self._context.cache.jobs
-        start = ended[-1][0] if ended else context.now
+        start = ended[-1].end if ended else context.now
         last = ended[-1:]
         if start < math.inf:  # Dated jobs that end at one moment go together.
-            last = list(takewhile(lambda ending: ending[0] == start, reversed(ended)))[::-1]
+            last = list(takewhile(lambda ending: ending.end == start, reversed(ended)))[::-1]
         count = gone + len(ended) - len(last)
-        if count < WORTH_KEEPING or any(key in context.holds for _, key, _ in last):
-            return EarliestStart(state, start, (EndedJobs.of(key for _, key, _ in ended),))
-        boundary = self._end_rank(jobs[last[0][1]], view) if last else (0, -math.inf)
+        if count < WORTH_KEEPING or any(each.key in context.holds for each in last):
+            return EarliestStart(state, start, (EndedJobs.of(each.key for each in ended),))
+        boundary = self._end_rank(jobs[last[0].key], view) if last else (0, -math.inf)
         before = self._ended_before(boundary, view, count)
         # Undated jobs that started together share a rank, but end one by one.
-        earlier = (jobs[ended[at][1]] for at in reversed(range(len(ended) - len(last))))
+        earlier = (jobs[ended[at].key] for at in reversed(range(len(ended) - len(last))))
         for tied in takewhile(lambda each: self._end_rank(each, view) == boundary, earlier):
             before.listed[tied.key] = True
         self._keep((job.key, view), view, state, before, pins, boundary, last)
         others = [key for key in context.holds if self._hold_rank(key, view) < boundary]
-        others += [key for _, key, _ in last]
+        others += [each.key for each in last]
         return EarliestStart(state, start, (before, EndedJobs.of(others)))
 
     def _ended_before(self, boundary: EndRank, view: _View, count: int) -> EndedJobs:
@@ -175,12 +175,11 @@ class EarliestStartFinder:
         if any(context.cache.jobs[key].running for key in context.holds):
             return
         state = state.copy()
-        for _, _, charge in last:
-            state.charge(charge)
+        add_endings(state, last, 1)
         held = [c for key, c in context.holds.items() if self._hold_rank(key, view) > boundary]
         for charge in (*pins, *held, *context.stuck()):
             state.release(charge)
-        following = [key for _, key, _ in last]
+        following = [each.key for each in last]
         self._projections.keep(
             name, Projection(state, ended, boundary, following, context.cluster.allocatable)
         )
@@ -253,7 +252,7 @@ class EarliestStartFinder:
         """The jobs that have outrun their estimates. Time alone moves them."""
         cache, now = self._context.cache, self._context.now
         late = cache.running.by_end[: bisect_right(cache.running.by_end, now, key=itemgetter(0))]
-        return [cache.jobs[key] for _, key, _ in late]
+        return [cache.jobs[each.key] for each in late]
 
     def _end_rank(self, job: Entry, view: _View) -> EndRank:
         return view.rank(job, end_of(self._context, job))

@@ -2,24 +2,45 @@
 
 import math
 from bisect import bisect_right
-from collections.abc import Callable, Iterable, Iterator
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
 from heapq import merge
 from itertools import chain, islice
 from operator import itemgetter
 
-from scheduler.core.accounting import Charge, ResourceState
+from scheduler.core.accounting import ResourceState
 from scheduler.core.cache.running import Ending
 from scheduler.core.context.context import SchedulingContext
 from scheduler.core.jobs import Entry
 from scheduler.core.model.resources import Amounts
+from scheduler.core.placement import PlacedPodSet
 
 _FIRST = itemgetter(0)
-_LONGEST_STRIDE = 1024
+_WORTH_PACKING = 32
+_LONGEST_STRIDE = 2048
 """A test of fit costs far less than releasing so many jobs, and charging them again."""
 
 
-def charges_of(endings: Iterable[Ending]) -> list[Charge]:
-    return [charge for _, _, charge in endings]
+def add_endings(state: ResourceState, endings: Sequence[Ending], sign: int) -> None:
+    """Charge (1) or release (-1) what they free, in a copied state."""
+    alike: dict[int, list[Ending]] = defaultdict(list)
+    for ending in endings:
+        # Only jobs of one shape and size share their usage.
+        alike[id(ending.usage) if ending.rows else 0].append(ending)
+    charges = []
+    for same in alike.values():
+        if len(same) < _WORTH_PACKING or not same[0].rows:
+            charges += [ending.charge for ending in same]
+            continue
+        shape, rows = same[0].charge.pod_sets[0].shape, b"".join([each.rows for each in same])
+        state.capacity.add_packed(shape, rows, partial(_pod_sets, same), -sign)
+        state.book(same[0].usage, sign * len(same))
+    (state.charge_all if sign > 0 else state.release_all)(charges)
+
+
+def _pod_sets(endings: Iterable[Ending]) -> Iterator[PlacedPodSet]:
+    return (ending.charge.pod_sets[0] for ending in endings)
 
 
 def end_of(context: SchedulingContext, job: Entry) -> float:
@@ -33,9 +54,9 @@ def known_endings(context: SchedulingContext) -> Iterator[Ending]:
     """Soonest first."""
     jobs, by_end, now = context.cache.jobs, context.cache.running.by_end, context.now
     late = bisect_right(by_end, now, key=_FIRST)
-    odd = [(end_of(context, jobs[key]), key, charge) for _, key, charge in by_end[:late]]
+    odd = [each._replace(end=end_of(context, jobs[each.key])) for each in by_end[:late]]
     holds = context.holds.items()
-    odd += [(now + jobs[key].length, key, held) for key, held in holds if not jobs[key].running]
+    odd += [Ending(now + jobs[k].length, k, held) for k, held in holds if not jobs[k].running]
     rest = islice(by_end, late, None)
     # Merging is slower than reading, and there is seldom anything to merge.
     odd = sorted(ending for ending in odd if ending[0] < math.inf)
@@ -50,14 +71,14 @@ def unknown_endings(context: SchedulingContext, since: float) -> tuple[int, Iter
     jobs, running = context.cache.jobs, context.cache.running
     late = running.by_end[: bisect_right(running.by_end, context.now, key=_FIRST)]
     overdue = [
-        (job.started_at, job.key, (math.inf, job.key, job.running))
-        for job in (jobs[key] for _, key, _ in late)
+        (job.started_at, job.key, Ending(math.inf, job.key, job.running))
+        for job in (jobs[each.key] for each in late)
         if job.running and end_of(context, job) == math.inf
     ]
     by_start = sorted(running.endless + overdue) if overdue else running.endless
     split = bisect_right(by_start, since, key=_FIRST)
     held = [
-        (math.inf, key, charge)
+        Ending(math.inf, key, charge)
         for key, charge in context.holds.items()
         if jobs[key].running or jobs[key].length == math.inf
     ]
@@ -122,7 +143,7 @@ class EndingCursor:
         while short:
             if self._read_up_to(count + 1) == count:
                 return None
-            freed, count = self._read[count][2].amounts, count + 1
+            freed, count = self._read[count].charge.amounts, count + 1
             short = {r: left for r, n in short.items() if (left := n - freed.get(r, 0)) > 0}
         return count
 
@@ -132,7 +153,7 @@ class EndingCursor:
 
     def _move_to(self, count: int) -> None:
         if count < self._at:
-            self.state.charge_all(charges_of(self._read[count : self._at]))
+            add_endings(self.state, self._read[count : self._at], 1)
         elif count > self._at:
-            self.state.release_all(charges_of(self._read[self._at : count]))
+            add_endings(self.state, self._read[self._at : count], -1)
         self._at = count

@@ -5,9 +5,9 @@ from bisect import bisect_left, bisect_right, insort
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from operator import itemgetter
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
-from scheduler.core.accounting import Charge
+from scheduler.core.accounting import Charge, Usage
 from scheduler.core.jobs import Entry, Footprint
 from scheduler.core.model.pod_shape import PodShape
 from scheduler.core.model.resources import Amounts, plus
@@ -15,12 +15,26 @@ from scheduler.core.model.resources import Amounts, plus
 T = TypeVar("T")
 Kind = tuple[tuple[PodShape, int], ...]
 """How many pods of each shape a job runs."""
-Ending = tuple[float, str, Charge]
-"""When a job's pods are expected to end (infinity if unknown), its key, and what they free."""
 Timeline = list[tuple[float, str, Entry]]
 """Jobs in the order of some time, and then of their keys."""
 
 _TIME = itemgetter(0)
+
+
+class Ending(NamedTuple):
+    """When a job's pods are expected to end (infinity if unknown), and what they free."""
+
+    end: float
+    key: str
+    charge: Charge
+    usage: Usage = ()
+    rows: bytes = b""
+    """With `usage`, a compact copy of a plain charge, so that a long search need not read that."""
+
+    @classmethod
+    def of(cls, end: float, key: str, charge: Charge) -> "Ending":
+        rows = charge.pod_sets[0].packed_rows() if len(charge.pod_sets) == 1 else b""
+        return cls(end, key, charge, charge.usage, rows)
 
 
 class Running:
@@ -63,10 +77,11 @@ class Running:
         for timeline, time in self._places(job):
             insort(timeline, (time, job.key, job))
         assert job.running
-        if (end := job.started_at + job.expected_length) < math.inf:
-            insort(self.by_end, (end, job.key, job.running))
+        ending = Ending.of(job.started_at + job.expected_length, job.key, job.running)
+        if ending.end < math.inf:
+            insort(self.by_end, ending)
         else:
-            insort(self.endless, (job.started_at, job.key, (end, job.key, job.running)))
+            insort(self.endless, (job.started_at, job.key, ending))
 
     def remove(self, job: Entry) -> None:
         queue, priority = job.filing.queue, job.filing.priority

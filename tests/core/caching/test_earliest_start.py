@@ -5,8 +5,8 @@ import random
 
 import pytest
 
-from scheduler.core import Place, Slot, accounting
-from scheduler.core.backfill import earliest_start
+from scheduler.core import Place, Slot
+from scheduler.core.backfill import earliest_start, end_times
 from scheduler.core.backfill.earliest_start import EarliestStartFinder
 from scheduler.core.placement.filters import inter_pod
 from tests.core.builders import Core, job, node, nodes, queue
@@ -76,7 +76,7 @@ def test_the_rule_for_who_has_ended_agrees_with_a_list_of_them(monkeypatch):
         found = found_by(self, waiting, view, state, ended, pins, gone)
         if not view.gone:
             jobs = self._context.cache.jobs
-            assert who_has_ended(found, jobs.values()) == {key for _, key, _ in ended}
+            assert who_has_ended(found, jobs.values()) == {each.key for each in ended}
             compared.add((found.start == math.inf, found.ended[0].rule is not None))
         return found
 
@@ -89,7 +89,6 @@ def test_the_rule_for_who_has_ended_agrees_with_a_list_of_them(monkeypatch):
 
 
 def test_many_endings_in_one_step_leave_the_state_that_one_at_a_time_does(monkeypatch):
-    monkeypatch.setattr(accounting, "_BATCH", 290)
     core = Core(*(placed.node(f"n{n}", cpu=64, gpus=8) for n in range(80)))
     for n in range(300):
         fields = {"cpu": 1 + n % 3, "gpu": 0.5 if n % 7 == 0 else None}
@@ -110,6 +109,11 @@ def test_many_endings_in_one_step_leave_the_state_that_one_at_a_time_does(monkey
         return state.used, free, room.gpus(8).tolist(), list(pods), room.total("cpu")
 
     assert picture(together.copy()) == picture(one_by_one) != picture(now)
+    packed, endings = now.copy(), [ending for _, _, ending in core._cache.running.endless]
+    monkeypatch.setattr(end_times, "_WORTH_PACKING", 2)
+    end_times.add_endings(packed, endings, -1)
+    end_times.add_endings(packed, [each for each in endings if each.charge in charges[280:]], 1)
+    assert picture(packed.copy()) == picture(one_by_one)
     assert sum(picture(together)[3]) == sum(len(c.pod_sets[0].places) for c in charges[280:])
 
 

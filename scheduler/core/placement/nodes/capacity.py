@@ -1,13 +1,14 @@
 """What is free on each node, now or at a projected time."""
 
 from collections import defaultdict
-from collections.abc import Hashable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
 
 from scheduler.core.model.plan import DeviceUse
+from scheduler.core.model.pod_shape import PodShape
 from scheduler.core.model.storage import ClaimUse
 from scheduler.core.placement.nodes.pod_set import PlacedPodSet
 from scheduler.core.placement.nodes.pods_by_node import PodsByNode
@@ -70,6 +71,21 @@ class NodeCapacity:
             rows, counts = _pods_by_row(same)
             for name, amount in same[0].shape.bounded_requests:
                 np.add.at(self.overwrite(name), rows, counts * (sign * amount))
+
+    def add_packed(
+        self,
+        shape: PodShape,
+        rows: bytes,
+        pod_sets: Callable[[], Iterable[PlacedPodSet]],
+        sign: int,
+    ) -> None:
+        """`add_all` for a copy, from the joined `packed_rows` of pod sets of one shape."""
+        assert self._undo is None
+        self.pods_by_node.add_when_asked(pod_sets, -sign)
+        pods = np.bincount(np.frombuffer(rows, np.int64), minlength=self.size)
+        for name, amount in shape.bounded_requests:
+            column = self.overwrite(name)
+            column += pods * (sign * amount)
 
     @contextmanager
     def trial(self) -> Iterator[None]:

@@ -1,5 +1,6 @@
 """Pods at their places, in the form that `NodeCapacity` charges."""
 
+import sys
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -24,6 +25,14 @@ class PlacedPodSet:
     counts: Ints | int
     gpus: Sequence[tuple[int, int]] = ()
     """An index and a row for each use of a GPU."""
+
+    def packed_rows(self) -> bytes:
+        """Each pod's row, for `NodeCapacity.add_packed`. Empty if amounts are not all it takes."""
+        if self.shape.itemized:
+            return b""
+        if isinstance(self.rows, int):
+            return self.rows.to_bytes(8, sys.byteorder) * int(self.counts)
+        return self.rows.repeat(self.counts).tobytes()
 
 
 def pod_set_of(

@@ -1,6 +1,7 @@
 """Counts the pods on each node that an inter-pod rule selects."""
 
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from itertools import repeat
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -42,7 +43,7 @@ class PodsByNode:
         self._link: list[Any] = []
         """Empty until the original next changes; then the pods, their sign and the next link."""
         self._tracked: dict[Probe, Ints] = {}
-        self._earlier: tuple[dict[PlacedPodSet, int], ...] = ()
+        self._earlier: tuple[Callable[[], Iterable[tuple[PlacedPodSet, int]]], ...] = ()
         """A copy's older changes, which its own copies share."""
 
     def copy(self) -> "PodsByNode":
@@ -51,7 +52,7 @@ class PodsByNode:
         if self._origin:
             if len(self._pod_sets.counts) > _MOST_COPIED:
                 self._earlier, self._pod_sets = (
-                    (*self._earlier, self._pod_sets.counts),
+                    (*self._earlier, self._pod_sets.counts.items),
                     LabelIndex(),
                 )
             copy._earlier, copy._pod_sets.counts = self._earlier, dict(self._pod_sets.counts)
@@ -70,11 +71,16 @@ class PodsByNode:
 
     def add_all(self, pod_sets: Sequence[PlacedPodSet], sign: int) -> None:
         if self._origin and len(pod_sets) > _MOST_COPIED:
-            self._earlier = (*self._earlier, dict.fromkeys(pod_sets, sign))
-            self.forget()
+            self.add_when_asked(lambda: pod_sets, sign)
         else:
             for pod_set in pod_sets:
                 self.add(pod_set, sign)
+
+    def add_when_asked(self, pod_sets: Callable[[], Iterable[PlacedPodSet]], sign: int) -> None:
+        """For a copy: the pods are read only if an inter-pod rule comes to count them."""
+        assert self._origin
+        self._earlier = (*self._earlier, lambda: zip(pod_sets(), repeat(sign)))
+        self.forget()
 
     def matching(self, *terms: Term) -> Ints:
         """How many pods on each node match all the terms. Read it before the next change."""
@@ -107,8 +113,8 @@ class PodsByNode:
         """The pods to add to no pods at all or, for a copy, to its original as that is now."""
         counts, link = self._pod_sets.counts, self._link
         if self._origin is not None:
-            for changes in (*self._earlier, counts):
-                yield from changes.items()
+            for changes in (*self._earlier, counts.items):
+                yield from changes()
             while link:
                 pod_set, sign, link = link
                 yield pod_set, -sign
