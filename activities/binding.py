@@ -30,6 +30,7 @@ from activities.pods.quota import delete_ended_pods
 from activities.pods.rehearsal import start_obstacle
 from activities.pods.replace import create_member
 from activities.pods.secret_env import await_secret
+from activities.pods.stop import list_pods
 from activities.validation.validator import spec_hash
 from muster.errors import InvalidJob
 from muster.models.job import Job
@@ -67,10 +68,7 @@ class Binding:
         """Run again, it resumes. After a setback, the workflow rolls back what did not start."""
         async with heartbeating():
             run = _Bind(self._context, wanted, self._writes)
-            try:
-                setback = await run.start_pods()
-            except InvalidJob as error:
-                setback = _refused(error)
+            setback = await run.start_pods()
         return Bound(pods_version=run.pods_version, setback=setback, resumed=run.resumed)
 
     @activity.defn(name="rehearse_start")
@@ -98,6 +96,22 @@ class _Bind:
 
     async def start_pods(self) -> Setback | None:
         record = await self._record()
+        may_start_directly = self._may_start_directly(record)
+        first_try = may_start_directly and activity.info().attempt == 1
+        direct = self._direct_start(record) if first_try else None
+        try:
+            setback = await self._start_pods(record, direct)
+        except InvalidJob as error:
+            setback = _refused(error)
+        if may_start_directly and (direct is None or direct.unanswered):
+            # The workflow must not hear that this step is over while one of its requests can land.
+            await bar_fence(self._context, record, self._wanted.revision or 0)
+            await settle(self._context, await self._context.read(self._wanted.ticket))
+        if may_start_directly and setback and not setback.permanent:
+            setback.launches = await self._not_started(record)
+        return setback
+
+    async def _start_pods(self, record: JobRecord, direct: DirectStart | None) -> Setback | None:
         if setback := self._withdrawn(record) or await self._unsuitable(record):
             return setback
         await self._require_validated(record)
@@ -109,18 +123,23 @@ class _Bind:
                 await create_companions(self._kube, self._job, record)
         except ApiError as error:
             return await self._creation_setback(error)
-        if self._may_start_directly(record):
-            return await self._start_directly(record)
+        if direct:
+            started = await direct.start(record, self._launches)
+            self.pods_version = max(map(version_of, started.values()), default=0)
+            self._launches = [each for at, each in enumerate(self._launches) if at not in started]
+            if not self._launches:
+                return None
+            if setback := self._withdrawn(self._context.view.jobs.get(record.key, record)):
+                return setback
         return await self._create_and_bind(record)
 
     def _may_start_directly(self, record: JobRecord) -> bool:
         """A local activity cannot tell whether an earlier run of it may still be going."""
-        launches = self._launches
         return (
             record.mode is Mode.MUSTER
             and self._pods_are_independent()
-            and len(launches) >= FEWEST_PODS
-            and not any(launch.hook or launch.deferred for launch in launches)
+            and len(self._launches) >= FEWEST_PODS
+            and not any(launch.hook or launch.deferred for launch in self._launches)
             and self._wanted.revision is not None
             and not activity.info().is_local
         )
@@ -129,39 +148,20 @@ class _Bind:
         """One pod is a whole gang."""
         return self._job.minimum <= 1 and len(self._job.tasks) == 1
 
-    async def _start_directly(self, record: JobRecord) -> Setback | None:
-        context, revision = self._context, self._wanted.revision
-        assert revision is not None
-        first_try = activity.info().attempt == 1
-        direct = DirectStart(
-            context,
-            self._wanted.ticket,
-            revision,
-            self._writes,
-            self._render,
-            partial(self._is_as_granted, _granted_requests(record)),
-            self._is_wanted,
+    def _direct_start(self, record: JobRecord) -> DirectStart:
+        is_as_granted = partial(self._is_as_granted, _granted_requests(record))
+        return DirectStart(
+            self._context, self._wanted, self._writes, self._render, is_as_granted, self._is_wanted
         )
-        started = await direct.start(record, self._launches) if first_try else {}
-        self.pods_version = max(map(version_of, started.values()), default=0)
-        left = [at for at in range(len(self._launches)) if at not in started]
-        self._launches = [self._launches[at] for at in left]
-        try:
-            setback = await self._start_the_rest(record) if left else None
-        except InvalidJob as error:
-            setback = _refused(error)
-        if direct.unanswered or not first_try:
-            # The workflow must not hear that this step is over while one of its requests can land.
-            await bar_fence(context, record, revision)
-            await settle(context, await context.read(self._wanted.ticket))
-        if setback and started and not setback.permanent:
-            failed = range(len(left)) if setback.launches is None else setback.launches
-            setback.launches = {left[at] for at in failed}
-        return setback
 
-    async def _start_the_rest(self, record: JobRecord) -> Setback | None:
-        latest = self._context.view.jobs.get(record.key, record)
-        return self._withdrawn(latest) or await self._create_and_bind(record)
+    async def _not_started(self, record: JobRecord) -> set[int]:
+        """Pods that this or an earlier run has started go on, whatever became of the others."""
+        pods = await list_pods(self._kube, record)
+        self.pods_version = max([self.pods_version, *(version_of(pod.raw) for pod in pods)])
+        self.resumed = True
+        bound = {pod.unique_name for pod in pods if pod.place and pod.round == self._wanted.round}
+        launches = enumerate(self._wanted.launches)
+        return {at for at, launch in launches if launch.unique_name(self._job.name) not in bound}
 
     def _is_wanted(self, record: JobRecord) -> bool:
         frozen = self._context.view.quarantine.restrictions(record.key).frozen

@@ -22,11 +22,12 @@ from activities.validation.validator import spec_hash
 from muster.models.job import Job
 from muster.models.status import JobStatus
 from scheduler.compression import pack, unpack
+from scheduler.core import scheduling_view
 from scheduler.kube import kinds
 from scheduler.kube.client import version_of
 from scheduler.records.allocation import Allocation, numbers_by_task
 from scheduler.records.pods import JobPod
-from scheduler.records.record import CHECKPOINT, JOB_SPEC, Edit, JobRecord
+from scheduler.records.record import CHECKPOINT, Edit, JobRecord
 
 
 class Resuming:
@@ -44,15 +45,19 @@ class Resuming:
         if asked.cluster_restored:
             pods_version = _newest(await list_pods(context.kube, record))
             latest = await self._latest_version(record)
-        # Release 0.1 stored no spec.
-        adds_spec = JOB_SPEC not in record.annotations and spec_hash(job) in record.vetted
+        adds_spec = record.lacks_spec and spec_hash(job) in record.vetted
         if adds_spec:
             await store_large_spec(context.kube, record, job)
 
         def change(current: JobRecord) -> Edit:
             edit = reported(current, report)
             edit.allocation = None if latest is None else _reachable(current.allocation, latest)
-            edit.job_spec = spec_annotation(job) if adds_spec else None
+            if adds_spec:
+                marks = {"annotations": scheduling_view(job).annotations}
+                edit.job_spec, edit.gang = (
+                    spec_annotation(job),
+                    current.gang.model_copy(update=marks),
+                )
             return edit
 
         await context.update(report.ticket, change)

@@ -6,12 +6,11 @@ a bind may be sending any. So whoever revokes that right knows how long to wait.
 
 import asyncio
 from contextlib import suppress
-from enum import StrEnum
-from typing import NamedTuple
 
 from activities.context import Context
 from muster.errors import JobNotFound
-from scheduler.records.record import DIRECT_START, Edit, JobRecord
+from scheduler.records.fence import Fence, FenceState
+from scheduler.records.record import Edit, JobRecord
 
 WINDOW_SECONDS = 6
 """From a look at the record to the deadline of the requests that rest on it."""
@@ -19,35 +18,9 @@ REQUEST_SECONDS = 6
 """How long the API server may work on a request that has met its deadline."""
 SKEW_SECONDS = 2
 """How far a replica's clock may be ahead of the API server's. A bind tests that."""
-_SETTLING_SECONDS = WINDOW_SECONDS + REQUEST_SECONDS + SKEW_SECONDS + 2
-
-
-class State(StrEnum):
-    """Whether a bind may send requests, may no longer, or has none left that could land."""
-
-    OPEN = "open"
-    REVOKED = "revoked"
-    CLOSED = "closed"
-
-
-class Fence(NamedTuple):
-    """The state of the latest bind that has used it, known by its workflow's revision."""
-
-    revision: int = 0
-    state: State = State.CLOSED
-
-    def is_free_for(self, revision: int) -> bool:
-        return self.state is State.CLOSED and self.revision < revision
-
-    def edit(self) -> Edit:
-        return Edit(direct_start=f"{self.revision} {self.state}")
-
-
-def fence_of(record: JobRecord) -> Fence:
-    revision, _, state = record.annotations.get(DIRECT_START, "").partition(" ")
-    with suppress(ValueError):
-        return Fence(int(revision), State(state))
-    return Fence()
+TEST_SECONDS = 2
+"""How long that test may take, since any delay hides as much skew."""
+_SETTLING_SECONDS = WINDOW_SECONDS + REQUEST_SECONDS + SKEW_SECONDS + TEST_SECONDS
 
 
 async def open_fence(context: Context, record: JobRecord, revision: int) -> bool:
@@ -56,8 +29,8 @@ async def open_fence(context: Context, record: JobRecord, revision: int) -> bool
 
     def change(current: JobRecord) -> Edit | None:
         nonlocal won
-        won = fence_of(current).is_free_for(revision)
-        return Fence(revision, State.OPEN).edit() if won else None
+        won = current.direct_start.is_free_for(revision)
+        return Edit(direct_start=Fence(revision, FenceState.OPEN)) if won else None
 
     await context.store.update(record.key, record.uid, change)
     return won
@@ -67,7 +40,11 @@ async def bar_fence(context: Context, record: JobRecord, revision: int) -> None:
     """Keep a delayed run of that bind from opening it."""
 
     def change(current: JobRecord) -> Edit | None:
-        return Fence(revision).edit() if fence_of(current).is_free_for(revision) else None
+        return (
+            Edit(direct_start=Fence(revision))
+            if current.direct_start.is_free_for(revision)
+            else None
+        )
 
     await context.store.update(record.key, record.uid, change)
 
@@ -76,7 +53,11 @@ async def close_fence(context: Context, record: JobRecord, revision: int) -> Non
     """For when no request of that bind can land."""
 
     def change(current: JobRecord) -> Edit | None:
-        return Fence(revision).edit() if fence_of(current).revision == revision else None
+        return (
+            Edit(direct_start=Fence(revision))
+            if current.direct_start.revision == revision
+            else None
+        )
 
     with suppress(JobNotFound):
         await context.store.update(record.key, record.uid, change)
@@ -84,19 +65,23 @@ async def close_fence(context: Context, record: JobRecord, revision: int) -> Non
 
 async def settle(context: Context, record: JobRecord) -> bool:
     """Wait until no request can land. True if one may have landed since `record` was read."""
-    revision, state = fence_of(record)
-    if state is State.CLOSED:
+    revision, state = record.direct_start
+    if state is FenceState.CLOSED:
         return False
-    revoked = Fence(revision, State.REVOKED)
+    revoked = Fence(revision, FenceState.REVOKED)
 
     def revoke(current: JobRecord) -> Edit | None:
-        return revoked.edit() if fence_of(current) == Fence(revision, State.OPEN) else None
+        return (
+            Edit(direct_start=revoked)
+            if current.direct_start == Fence(revision, FenceState.OPEN)
+            else None
+        )
 
     def closed(current: JobRecord | None) -> bool:
-        return bool(current and fence_of(current) == Fence(revision))
+        return bool(current and current.direct_start == Fence(revision))
 
     with suppress(JobNotFound):
-        if fence_of(await context.store.update(record.key, record.uid, revoke)) == revoked:
+        if (await context.store.update(record.key, record.uid, revoke)).direct_start == revoked:
             # A bind that is alive closes it as soon as its requests have been answered.
             with suppress(TimeoutError):
                 async with asyncio.timeout(_SETTLING_SECONDS):

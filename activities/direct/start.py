@@ -6,9 +6,8 @@ from collections.abc import Awaitable, Callable, Sequence
 
 from activities.context import Context
 from activities.direct import fence
-from activities.direct.fence import Fence, State, fence_of
 from activities.direct.mutation import may_be_mutated
-from activities.payloads import Launch, Ticket
+from activities.payloads import BindInput, Launch
 from activities.pods.members import slot_of
 from activities.pods.pre_bind import needs_pre_bind
 from muster.values.base import Json
@@ -16,11 +15,13 @@ from scheduler.concurrency import Bulkhead, map_concurrently
 from scheduler.kube import kinds
 from scheduler.kube.client import UNCHECKED
 from scheduler.kube.errors import ApiError
+from scheduler.records.fence import Fence, FenceState
 from scheduler.records.pods import CREATE_BY
 from scheduler.records.record import JobRecord
 
 FEWEST_PODS = 16
 """Fewer would save less than the checks and the fence cost."""
+_RENEWAL_SECONDS = fence.WINDOW_SECONDS / 2
 _TOO_LATE = "has passed its muster.sh/create-by"
 """From the admission policy's message."""
 _IN_TIME = {**UNCHECKED, "timeout": f"{fence.REQUEST_SECONDS}s"}
@@ -32,15 +33,14 @@ class DirectStart:
     def __init__(
         self,
         context: Context,
-        ticket: Ticket,
-        revision: int,
+        wanted: BindInput,
         writes: Bulkhead,
         render: Callable[[Launch, JobRecord], Awaitable[Json]],
         is_as_granted: Callable[[Launch, Json], bool],
         is_wanted: Callable[[JobRecord], bool],
     ) -> None:
         self._context, self._kube = context, context.kube
-        self._ticket, self._revision, self._writes = ticket, revision, writes
+        self._ticket, self._revision, self._writes = wanted.ticket, wanted.revision or 0, writes
         self._render, self._is_as_granted, self._is_wanted = render, is_as_granted, is_wanted
         self._renewal = asyncio.Lock()
         self._looked_at = 0.0
@@ -74,11 +74,12 @@ class DirectStart:
         path = kinds.POD.path(record.namespace)
         if not self._is_as_granted(launch, await self._kube.dry_run("POST", path, sample)):
             return False
-        late = await self._placed(launch, record, time.time() - fence.SKEW_SECONDS)
+        began = time.time()
+        late = await self._placed(launch, record, began - fence.SKEW_SECONDS)
         try:
             await self._kube.dry_run("POST", path, late)
         except ApiError as error:
-            return _TOO_LATE in str(error)
+            return _TOO_LATE in str(error) and time.time() - began < fence.TEST_SECONDS
         return False
 
     async def _read_mutators(self, record: JobRecord) -> None:
@@ -114,12 +115,14 @@ class DirectStart:
         """A deadline counts from before a read that found the fence open."""
         async with self._renewal:
             now = time.time()
-            if not self._given_up and not 0 <= now - self._looked_at < fence.WINDOW_SECONDS / 3:
+            if not self._given_up and not 0 <= now - self._looked_at < _RENEWAL_SECONDS:
                 try:
                     if self._looked_at:
                         await self._read_mutators(record)
                     self._check(await self._context.read(self._ticket))
                     self._looked_at = now
+                    # Or each pod would need a renewal of its own.
+                    self._given_up |= time.time() - now > _RENEWAL_SECONDS / 2
                 except ApiError:
                     self._given_up = True
         seen = self._context.view.jobs.get(record.key)
@@ -129,5 +132,5 @@ class DirectStart:
 
     def _check(self, record: JobRecord) -> None:
         self._checked = record
-        is_open = fence_of(record) == Fence(self._revision, State.OPEN)
+        is_open = record.direct_start == Fence(self._revision, FenceState.OPEN)
         self._given_up |= not (is_open and self._is_wanted(record))

@@ -8,6 +8,7 @@ import time
 from datetime import timedelta
 
 from activities.context import Context
+from activities.direct.fence import settle
 from activities.payloads import Checkpoint, QueueInput
 from activities.pods.stop import list_pods
 from muster.models import timeline
@@ -95,6 +96,8 @@ async def revoke_unused(context: Context, record: JobRecord) -> JobRecord:
         )
 
     for change in (close, reopen):
+        if change is reopen and _is_provisional(record):
+            await settle(context, record)
         if not _is_provisional(record) or await list_pods(context.kube, record):
             break
         record = await context.store.update(record.key, record.uid, change)

@@ -155,7 +155,7 @@ def _restricted(
 ) -> tuple[Gang, Standing]:
     """The core must not count on a write that Muster cannot make."""
     members, leaving = dict(standing.members), dict(standing.leaving)
-    if allowed.frozen:
+    if allowed.frozen and record.direct_start.closed:  # Otherwise any slot may yet get a pod.
         occupied = occupied_slots(record, pods)
         members = {slot: place for slot, place in members.items() if slot in occupied}
         leaving = {slot: place for slot, place in leaving.items() if slot in occupied}

@@ -15,7 +15,7 @@ from scheduler.kube.client import MERGE_PATCH, KubeClient
 from scheduler.kube.errors import ApiError
 from scheduler.live.mirror import occupied_slots
 from scheduler.live.quarantine import JOBS_PER_NAMESPACE, Operation
-from scheduler.live.store import JobStore
+from scheduler.live.store import JobStore, RecordTooLarge
 from scheduler.live.view import ClusterView, Observer
 from scheduler.protocol import Mode
 from scheduler.records.pods import JOB_LABEL, SCHEDULER_NAME
@@ -100,7 +100,8 @@ class WriteProber(Observer):
 
     def note_refusal(self, job: str, error: ApiError) -> None:
         """Of a real write. A dry run may pass where that fails, so each time it rests longer."""
-        self._refuse(job, Operation.RECORD, str(error))
+        operation = Operation.GROW if isinstance(error, RecordTooLarge) else Operation.RECORD
+        self._refuse(job, operation, str(error))
         self._strikes[job] += 1
         pause = min(2.0 ** min(self._strikes[job] - 1, 10), _LONGEST_PAUSE)
         self._not_before[job] = time.monotonic() + pause
@@ -174,7 +175,7 @@ class WriteProber(Observer):
         def release(record: JobRecord) -> Edit | None:
             occupied = occupied_slots(record, self._view.live_pods_of(record.key).values())
             allocation, fence = record.allocation, self._view.watches[kinds.POD].newest
-            idle = allocation.active.keys() - occupied
+            idle = allocation.active.keys() - occupied if record.direct_start.closed else set()
             if not (idle or allocation.offered):
                 return None
             return Edit(allocation=allocation.without_offer().released(idle, fence))
@@ -196,6 +197,8 @@ class WriteProber(Observer):
         kube, namespace = self._kube, record.namespace
         if operation is Operation.READ:
             return record.fault
+        if operation is Operation.GROW:
+            return None  # Only the next grant can tell.
         if operation is Operation.START:
             creation = None if record.adopted else await self._creation_failure(record)
             return creation or await binding_failure(kube, namespace)

@@ -24,6 +24,7 @@ class Operation(StrEnum):
     RECORD = "update its PodGroup"
     START = "start its pods"
     STOP = "delete its pods"
+    GROW = "store more slots on its PodGroup"
 
 
 class Refusal(NamedTuple):
@@ -102,7 +103,7 @@ class Quarantine:
         for operation in Operation:
             if own := refusals.get((job, operation)):
                 found[operation] = own
-            elif operation is not Operation.READ:
+            elif operation not in (Operation.READ, Operation.GROW):
                 others = list(islice(self._jobs_refused(refusals, operation), JOBS_PER_NAMESPACE))
                 if len(others) == JOBS_PER_NAMESPACE:
                     found[operation] = refusals[others[0], operation]
@@ -113,8 +114,9 @@ class Quarantine:
         if not (refused or unanswered or unreadable):
             return UNRESTRICTED
         frozen = unreadable or Operation.READ in refused or Operation.RECORD in refused
+        stalled = refused.keys() & {Operation.START, Operation.GROW}
         return Restrictions(
-            may_start=not (frozen or unanswered or Operation.START in refused),
+            may_start=not (frozen or unanswered or stalled),
             may_stop=not (frozen or unanswered or Operation.STOP in refused),
             stuck=Operation.STOP in refused,
             frozen=frozen,

@@ -1,6 +1,6 @@
 """A job as it is stored: versioned `muster.sh/` annotations on its PodGroup."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 from pydantic import Field
@@ -14,6 +14,7 @@ from scheduler.core.model.scale_up import ScaleUp
 from scheduler.kube.client import key_of, version_of
 from scheduler.protocol import Mode, Owner, ResultIndex, SchedulingRequest
 from scheduler.records.allocation import Allocation
+from scheduler.records.fence import Fence, read_fence
 from scheduler.records.origin import Receipts, namespace_submitter
 from scheduler.records.pods import JOB_LABEL, ORPHANED, JobPod
 from scheduler.records.scale_up import read_scale_up
@@ -110,7 +111,14 @@ class JobRecord:
 
     @cached_property
     def core_gang(self) -> Gang:
-        return gang_of(self.gang, self.submitter)
+        gang = gang_of(self.gang, self.submitter)
+        # Until its marks are added, it may be a sweep, whose running elements must not yield.
+        return replace(gang, in_turn=True) if self.lacks_spec else gang
+
+    @property
+    def lacks_spec(self) -> bool:
+        """Release 0.1 stored neither the spec nor the gang's marks. `recheck` adds them."""
+        return JOB_SPEC not in self.annotations and not self.adopted
 
     @property
     def in_turn(self) -> bool:
@@ -120,7 +128,10 @@ class JobRecord:
     def reuse_gang(self, earlier: "JobRecord") -> None:
         """The gang is the dearest part to parse, and seldom changes."""
         same_gang = earlier.annotations[GANG] == self.annotations[GANG]
-        if same_gang and earlier.submitter == self.submitter:
+        if same_gang and (earlier.submitter, earlier.lacks_spec) == (
+            self.submitter,
+            self.lacks_spec,
+        ):
             parsed = vars(earlier)
             vars(self).update(
                 {name: parsed[name] for name in parsed.keys() & {"gang", "core_gang"}}
@@ -161,6 +172,10 @@ class JobRecord:
     @cached_property
     def scale_up(self) -> ScaleUp | None:
         return read_scale_up(self.annotations.get(SCALE_UP, ""))
+
+    @property
+    def direct_start(self) -> Fence:
+        return read_fence(self.annotations.get(DIRECT_START, ""))
 
     @property
     def conditions(self) -> list[Json]:
@@ -237,7 +252,7 @@ class Edit:
     checkpoint: str | None = None
     stranded: str | None = None
     scale_up: str | None = None
-    direct_start: str | None = None
+    direct_start: Fence | None = None
 
     def annotations(self) -> dict[str, str]:
         parts = {
@@ -252,7 +267,8 @@ class Edit:
         }
         encoded = {name: pack(part) for name, part in parts.items() if part is not None}
         texts = {JOB_SPEC: self.job_spec, CHECKPOINT: self.checkpoint, STRANDED: self.stranded}
-        texts |= {SCALE_UP: self.scale_up, DIRECT_START: self.direct_start}
+        texts[SCALE_UP] = self.scale_up
+        texts[DIRECT_START] = str(self.direct_start) if self.direct_start else None
         encoded |= {name: text for name, text in texts.items() if text is not None}
         if self.vetted:
             encoded[VETTED] = ",".join(self.vetted)

@@ -9,6 +9,7 @@ from activities.payloads import Checkpoint
 from muster.models.status import JobStatus, Phase
 from scheduler.compression import pack, unpack
 from scheduler.core.model.plan import Place, Slot
+from scheduler.live.quarantine import Operation, Quarantine, Restrictions
 from scheduler.records.allocation import Allocation
 from scheduler.records.fitting import MOST_BYTES, RESERVE_BYTES, fitted, size_of
 from scheduler.records.record import ALLOCATION, CHECKPOINT, GANG, JOB_SPEC, STATUS
@@ -43,6 +44,14 @@ def test_the_largest_gang_fits_on_5000_nodes_whatever_its_status_holds():
     assert size_of(record) <= MOST_BYTES - RESERVE_BYTES
     short = JobStatus.model_validate_json(unpack(record[STATUS]))
     assert (short.phase, short.attempts) == (Phase.RUNNING, 3) and "shortened" in short.warnings[-1]
+
+
+def test_a_job_that_cannot_grow_keeps_its_slots_and_stops_no_neighbour():
+    quarantine = Quarantine(lambda namespace: None)
+    for name in "abcd":
+        quarantine.refuse(f"lab/{name}", Operation.GROW, "too large")
+    assert quarantine.restrictions("lab/a") == Restrictions(may_start=False)
+    assert quarantine.restrictions("lab/other") == Restrictions()
 
 
 def fill(batch, name, spare=0):

@@ -78,6 +78,17 @@ def test_a_lost_reply_starts_nothing_twice(rig, batch):
     assert met
 
 
+@pytest.mark.long
+def test_elements_that_have_started_outlast_a_bind_that_fails_in_the_end(rig, batch):
+    def rule(call):
+        return Refuse(500) if side_effect(call) == ("wide", "create pod main-9") else None
+
+    with rig.proxy.applying(rule):
+        start_sweep(rig, batch)
+        assert_each_ran_once(rig, batch)
+    assert "wide-main-9-r1" in batch.pods("wide")
+
+
 @pytest.mark.parametrize("ending", ["cancel", pytest.param("terminate", marks=pytest.mark.long)])
 @pytest.mark.parametrize("sender", ["lives", pytest.param("dies", marks=pytest.mark.long)])
 def test_a_request_that_arrives_after_the_job_has_ended_is_refused(rig, batch, ending, sender):

@@ -4,6 +4,7 @@ import pytest
 from temporalio import workflow
 from temporalio.client import WorkflowHistory
 
+from scheduler.records.reading import read_record
 from tests.upgrade.archive import FIXTURES, label, load, recorded, this_release
 from tests.upgrade.readings import known_part, reading
 from tests.upgrade.replay import replay
@@ -42,3 +43,9 @@ def test_this_release_has_fixtures_of_every_state():
     assert all(any(r["charged"].values()) for r in jobs if r["allocation"]["active"])
     assert {read["mode"] for read in jobs} == {"muster", "native"}
     assert any(read.get("groups") for read in readings) and any("slot" in r for r in readings)
+
+
+def test_no_job_of_the_first_release_yields_pods_before_its_gang_is_marked():
+    objects = [entry["object"] for entry in load(FIXTURES / "0.1.0" / "objects.json.xz")]
+    sweeps = [read_record(each) for each in objects if each["metadata"]["name"] == "sweep"]
+    assert sweeps and all(record.core_gang.in_turn for record in sweeps)

@@ -45,6 +45,7 @@ def test_jobs_in_flight_finish_after_the_upgrade(batch, service, first_release, 
     finally:
         first_release.kill()
         service.start()
+    wait_for(lambda: batch.stored("sweep", "gang").get("annotations"))
     batch.call("cancelled", "cancel")
     batch.call("held", "signal", "release")
     gate.open()
