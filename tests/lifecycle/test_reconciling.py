@@ -83,3 +83,18 @@ def test_a_replica_that_would_strand_or_steal_jobs_does_not_start(batch, sandbox
 
     gate.open()
     assert batch.result("runs")["attempts"] == 1
+
+
+@pytest.mark.parametrize(("signal", "phase"), [("release", "Running"), ("hold", "Held")])
+def test_a_signal_in_a_first_task_that_runs_again_is_not_lost(batch, service, signal, phase):
+    batch.until(batch.start(job("early", hold=True)), "Held")
+    if signal == "hold":
+        batch.call("early", "signal", "release")
+        batch.until("early", "Running")
+    service.stop()
+    try:
+        batch.call("early", "signal", signal)
+        backups.reset(batch, "early", backups.reset_points(batch, "early")[0])
+    finally:
+        service.start()
+    batch.until("early", phase)

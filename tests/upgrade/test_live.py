@@ -29,6 +29,7 @@ def first_release(sandbox, tmp_path):
 
 def test_jobs_in_flight_finish_after_the_upgrade(batch, service, first_release, gate):
     service.stop()
+    batch.kube.delete("ConfigMap", "muster-mark", "muster-system")  # That release kept none.
     first_release.start()
     try:
         fails_once = f"{gate.script}; [ $MUSTER_ATTEMPT != 1 ]"

@@ -9,7 +9,7 @@ from temporalio import workflow
 from temporalio.common import RawValue
 from temporalio.exceptions import ApplicationError, CancelledError
 
-from activities.payloads import ModifyInput
+from activities.payloads import UNKNOWN_SERIAL, ModifyInput
 from muster.errors import InvalidJob
 from muster.manifests import read_job
 from muster.models.changes import JobChange
@@ -289,8 +289,10 @@ class BatchJob:
         # After any change that was sent first, or a released job could start without it.
         async with self._modifying:
             state = self._state
-            if held != state.held and state.ticket:
-                state.held_at = state.ticket.serial
+            serial = state.ticket.serial if state.ticket else UNKNOWN_SERIAL
+            # Until the record has been read, it may say either.
+            if held != state.held or serial == UNKNOWN_SERIAL:
+                state.held_at = serial
             state.held = held
             self._nudge()
 
