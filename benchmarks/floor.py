@@ -20,6 +20,7 @@ from muster.values.base import Json
 from scheduler.concurrency import map_concurrently
 from scheduler.kube import kinds
 from scheduler.kube.kinds import Kind
+from scheduler.records.pods import CREATE_BY
 
 
 @workflow.defn
@@ -29,7 +30,7 @@ class Bare:
 
     @workflow.run
     async def run(self, name: str, to_the_end: bool) -> None:
-        for step in ("queue", "admit_gang", "bind"):
+        for step in ("queue", "bind"):
             await _step(step, name)
         await workflow.wait_condition(lambda: self._woken, timeout=600)
         if to_the_end:
@@ -46,8 +47,8 @@ async def _step(step: str, name: str) -> None:
 
 
 class _Steps:
-    def __init__(self, stack: Cluster, samples: dict[Kind, Json], size: int) -> None:
-        self._kube, self._samples, self._size = stack.kube, samples, size
+    def __init__(self, stack: Cluster, samples: dict[Kind, Json], load: Load) -> None:
+        self._kube, self._samples, self._load = stack.kube, samples, load
         self.bound: dict[str, asyncio.Event] = {}
 
     @activity.defn
@@ -58,24 +59,30 @@ class _Steps:
         await self._kube.create(kinds.POD_GROUP, self._copy(kinds.POD_GROUP, name))
 
     @activity.defn
-    async def admit_gang(self, name: str) -> None:
-        """The record was created admitted, so there is nothing to write."""
-
-    @activity.defn
     async def bind(self, name: str) -> None:
         async def create(pod: str) -> None:
             await self._kube.create(kinds.POD, self._copy(kinds.POD, pod))
 
+        async def create_placed(pod: str) -> None:
+            placed = self._copy(kinds.POD, pod)
+            placed["spec"]["nodeName"] = _node_for(pod)
+            deadline = {CREATE_BY: str(int(time.time()) + 60)}
+            placed["metadata"]["labels"] = placed["metadata"]["labels"] | deadline
+            await self._kube.create(kinds.POD, placed)
+
         async def bind(pod: str) -> None:
-            binding = {"metadata": {"name": pod}, "target": {"name": f"idle-{hash(pod) % NODES}"}}
+            binding = {"metadata": {"name": pod}, "target": {"name": _node_for(pod)}}
             await self._kube.request("POST", kinds.POD.path("default", pod, "binding"), binding)
 
-        pods = [f"{name}-{number}" for number in range(self._size)]
+        pods = [f"{name}-{number}" for number in range(self._load.size)]
         if kinds.SERVICE in self._samples:
             await self._kube.create(kinds.SERVICE, self._copy(kinds.SERVICE, name))
-        await map_concurrently(create, pods)
-        await self.monitor(name)
-        await map_concurrently(bind, pods)
+        if self._load.sweep:
+            await map_concurrently(create_placed, pods)
+        else:
+            await map_concurrently(create, pods)
+            await self.monitor(name)
+            await map_concurrently(bind, pods)
         self.bound[name].set()
 
     @activity.defn
@@ -95,6 +102,10 @@ class _Steps:
         return {"metadata": metadata | {"name": name}, "spec": spec}
 
 
+def _node_for(pod: str) -> str:
+    return f"idle-{hash(pod) % NODES}"
+
+
 async def _samples(stack: Cluster, load: Load) -> dict[Kind, Json]:
     """What one real job of the row stores. A sweep's pods are all alike, so two will do."""
     name = f"sample{job_names(load)[0]}"
@@ -107,7 +118,7 @@ async def _samples(stack: Cluster, load: Load) -> dict[Kind, Json]:
 
 
 async def _run(stack: Cluster, samples: dict[Kind, Json], load: Load, whole_life: bool) -> Json:
-    steps = _Steps(stack, samples, load.size)
+    steps = _Steps(stack, samples, load)
     client = await Client.connect(stack.sandbox.temporal_host)
     task_queue = job_names(load)[0]
 
@@ -131,7 +142,7 @@ async def _run(stack: Cluster, samples: dict[Kind, Json], load: Load, whole_life
         client,
         task_queue=task_queue,
         workflows=[Bare],
-        activities=[steps.queue, steps.admit_gang, steps.bind, steps.monitor, steps.finish],
+        activities=[steps.queue, steps.bind, steps.monitor, steps.finish],
         workflow_runner=UnsandboxedWorkflowRunner(),
     ):
         await stack.settle()
