@@ -20,7 +20,7 @@ class Preempt:
         job, filing = turn.job, turn.job.filing
         yielding = cycle.cache.running.any_yield(filing.queue, filing.priority)
         if not (yielding or cycle.any_above_share or cycle.holds):
-            turn.failure.drains = False
+            turn.failure.none_yield, turn.failure.drains = True, False
             return False
         if not may_search(cycle, turn):
             return False

@@ -37,6 +37,8 @@ class TurnFailure:
 
     no_room: bool = False
     no_victims: bool = False
+    none_yield: bool = False
+    """No running job would make way for it, so there was no search for victims."""
     limited: bool | None = None
     """A quota or cap was in its way, so a release on any node may help."""
     retry_at: float = math.inf
@@ -106,7 +108,8 @@ class UnschedulableJobs:
         if (found := self._findings.get(job_class)) is None:
             return
         found.no_room |= failure.no_room
-        if failure.no_victims:
+        # A job that may have room gains victims if a lower one starts there.
+        if failure.no_victims and (found.no_room or not failure.none_yield):
             found.no_victims = True
             if failure.inconclusive:
                 self._search_again(found)

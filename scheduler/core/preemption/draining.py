@@ -40,7 +40,7 @@ def drain_for(cycle: Cycle, job: Entry) -> None:
     if (is_known and not unschedulable.drains(job_class)) or not (request := cycle.request(job)):
         return
     nodes = _nodes_with_room(cycle, job, request)
-    if nodes and (is_known or _waits(cycle, job, request)):
+    if nodes and goes_first(cycle, job, request) and (is_known or _waits(cycle, job, request)):
         cycle.drains.append(Drain(job.key, job.filing.priority, nodes))
         cycle.wake(drains_until(job))
 
@@ -49,7 +49,6 @@ def _waits(cycle: Cycle, job: Entry, request: PlacementRequest) -> bool:
     return (
         cycle.now >= max(may_preempt_from(job), job.standing.evicts_from)
         and longest_lost(cycle, job, request) < math.inf
-        and goes_first(cycle, job, request)
         and plan_or_wait(cycle, job, request, growing=False)[1] is not None
     )
 

@@ -251,7 +251,7 @@ class EvictionPlanner:
                 jobs = [*(job for job in jobs if job.key != entrant.job.key), entrant.job]
             if spares and self._longest:
                 # An urgent job does not go in the place of a long run.
-                self.has_spared, usual = True, self._usual_priority()
+                self.has_spared, usual = True, self.usual_priority()
                 jobs = [job for job in jobs if job.filing.priority <= usual]
             if self._ending:
                 jobs = [job for job in jobs if job not in self._ending]
@@ -259,8 +259,8 @@ class EvictionPlanner:
 
         return self._remember((queue, "jobs"), work_out)
 
-    def _usual_priority(self) -> float:
-        """An entrant may cease to be urgent by its own start."""
+    def usual_priority(self) -> float:
+        """An entrant's start may change which jobs are urgent, itself included."""
         cache, entrant = self._cycle.cache, self._entrant
         if entrant is None or cache.jobs[entrant.job.key].running:
             return cache.running.usual_priority()

@@ -14,10 +14,10 @@ from scheduler.core.placement import Placement, PlacementRequest
 from scheduler.core.policy.queues import Queue
 from scheduler.core.preemption.own_queue import surplus_of
 from scheduler.core.preemption.planner import Entrant, EvictionPlanner
-from scheduler.core.preemption.reclaim import share_limits
+from scheduler.core.preemption.reclaim import share_limits, sizes_of
 from scheduler.core.preemption.search import Victims
 from scheduler.core.preemption.victims import VictimCandidate, without_count
-from scheduler.core.preemption.waiting import is_urgent, longest_lost, widened
+from scheduler.core.preemption.waiting import longest_lost, takes_long_runs, widened
 from scheduler.core.protections import may_preempt_from, protected_until
 
 _MOST_SEARCHES = 8
@@ -34,7 +34,7 @@ def taken_back_by(
     size = len(job.standing.members) + sum(map(len, placement))
     rivals = list(_equals(cycle, job)) if size > max(1, job.minimum) else []
     if cycle.contested:
-        rivals += owners(cycle, job, cycle.charge(job, placement).amounts, state)
+        rivals += owners(cycle, job, cycle.charge(job, placement).amounts, state, preempting=True)
     if (unschedulable := cycle.cache.unschedulable).is_crowded and not job.gang.in_turn:
         # A job with no victims seldom gains some by another's start, and finding out is costly.
         rivals = [each for each in rivals if not unschedulable.lacks_victims(each)]
@@ -61,7 +61,7 @@ def taken_back_by(
             longest = longest_lost(cycle, rival, request)
             planner = EvictionPlanner(cycle, state, longest, entrant)
             plan = planner.best(rival, request, growing=job_class.want.surplus)
-            while plan is None and planner.has_spared and is_urgent(cycle, rival):
+            while plan is None and planner.has_spared and takes_long_runs(cycle, rival, planner):
                 planner = EvictionPlanner(cycle, state, longest := widened(longest), entrant)
                 plan = planner.best(rival, request, growing=job_class.want.surplus)
         if (
@@ -86,9 +86,12 @@ def _is_new(cycle: Cycle, entrant: Entrant, victim: VictimCandidate) -> bool:
 
 
 def owners(
-    cycle: Cycle, job: Entry, amounts: Amounts, state: ResourceState
+    cycle: Cycle, job: Entry, amounts: Amounts, state: ResourceState, *, preempting: bool = False
 ) -> Sequence[EquivalenceClass]:
-    """The waiting jobs of other queues that are within a share which the job would borrow from."""
+    """The waiting jobs of other queues that are within a share which the job would borrow from.
+
+    With `preempting`, also those that would be once they had evicted in their own queues.
+    """
     shares, queue = cycle.shares, cycle.queue_of(job)
     beyond = {level: shares.beyond(level, state, amounts) for level in queue.lineage[:-1]}
     pooled = {name for q in queue.lineage for pool in q.spec.pools for name in pool.deserved}
@@ -97,15 +100,19 @@ def owners(
 
     def work_out() -> list[EquivalenceClass]:
         lent = {level: names | pooled for level, names in beyond.items()}
-        return list(_owners(cycle, queue, lent, state))
+        return list(_owners(cycle, queue, lent, state, preempting))
 
     if state is not cycle.settled:
         return work_out()
-    return cycle.remember((owners, queue, *map(frozenset, beyond.values())), work_out)
+    return cycle.remember((owners, queue, preempting, *map(frozenset, beyond.values())), work_out)
 
 
 def _owners(
-    cycle: Cycle, queue: Queue, lent: Mapping[Queue, set[str]], state: ResourceState
+    cycle: Cycle,
+    queue: Queue,
+    lent: Mapping[Queue, set[str]],
+    state: ResourceState,
+    preempting: bool,
 ) -> Iterator[EquivalenceClass]:
     """`lent` has, for each level of the borrower's queue, the resources that it would borrow."""
 
@@ -122,11 +129,27 @@ def _owners(
         if (key := job_class.filing.queue) not in by_queue:
             by_queue[key] = claims(queues[key])
         need = job_class.want.request.least_counted
+        freed = _yielding(cycle, job_class.filing) if preempting and by_queue[key] else {}
         for name, used, share in by_queue[key]:
-            if used + need[name] <= share if name in need else name in counted_as(need):
+            left = share - used + freed.get(name, 0)
+            if need[name] <= left if name in need else name in counted_as(need):
                 if cycle.reach(job_class):
                     yield job_class
                 break
+
+
+def _yielding(cycle: Cycle, filing: Filing) -> Amounts:
+    """The most that a job could free in its own queue."""
+    running, queue, priority = cycle.cache.running, filing.queue, filing.priority
+    if not running.any_yield(queue, priority):
+        return {}
+
+    def work_out() -> Amounts:
+        lower = [e for e in running.by_queue[queue].values() if e.filing.priority < priority]
+        elastic = [e for e in running.elastic[queue].values() if e.filing.priority == priority]
+        return sizes_of(lower + elastic).total
+
+    return cycle.remember((_yielding, queue, priority), work_out)
 
 
 def _equals(cycle: Cycle, job: Entry) -> Iterator[EquivalenceClass]:

@@ -7,6 +7,7 @@ from scheduler.core.accounting import ResourceState
 from scheduler.core.cache.usage import dominant_share
 from scheduler.core.framework import Cycle
 from scheduler.core.jobs import Entry, want_of
+from scheduler.core.model.resources import total
 from scheduler.core.placement import PlacementRequest
 from scheduler.core.preemption.planner import EvictionPlan, EvictionPlanner, planner_of
 from scheduler.core.preemption.reclaim import share_limits, sizes_of
@@ -87,6 +88,15 @@ def widened(longest: float) -> float:
     return 2 * longest if longest < PATIENCE else math.inf
 
 
+def takes_long_runs(cycle: Cycle, job: Entry, planner: EvictionPlanner) -> bool:
+    """Whether it is urgent, now or in the planner's state, or has waited long enough."""
+    return (
+        is_urgent(cycle, job)
+        or job.filing.priority > planner.usual_priority()
+        or cycle.now >= _spares_until(cycle, job)
+    )
+
+
 def _spares_until(cycle: Cycle, job: Entry) -> float:
     job_class = cycle.cache.pending.class_of(job)
     earlier = cycle.cache.unschedulable.spares_until(job_class) if job_class else math.inf
@@ -117,11 +127,15 @@ def _may_borrow(cycle: Cycle, job: Entry, request: PlacementRequest) -> bool:
     if not cycle.contested:
         return True
     need, running = cycle.need(job, request), cycle.cache.running.by_queue
+    priority, holders = job.filing.priority, [cycle.cache.jobs[key] for key in cycle.holds]
+    holders = [each for each in holders if each.filing.priority >= priority]
     for level in cycle.queue_of(job).lineage[:-1]:
         jobs = (each for queue in level.subtree() for each in running.get(queue.key, {}).values())
-        used = sizes_of([each for each in jobs if each.filing.priority >= job.filing.priority])
+        sizes = sizes_of([each for each in jobs if each.filing.priority >= priority])
+        held = [cycle.holds[e.key].amounts for e in holders if level in cycle.queue_of(e).lineage]
+        used = total([sizes.total, *held])
         for name, share in cycle.shares.deserved[level].items():
-            if name in need and used.total.get(name, 0) + need[name] > _MOST_SHARES * share:
+            if name in need and used.get(name, 0) + need[name] > _MOST_SHARES * share:
                 return False
     return True
 
