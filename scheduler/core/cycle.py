@@ -12,8 +12,7 @@ from scheduler.core.context.job_iterator import JobIterator, Turn
 from scheduler.core.framework import Action, Cycle
 from scheduler.core.model.plan import Plan
 from scheduler.core.policy.accounts import GroupAccount
-from scheduler.core.preemption.draining import drain_for, urgent_jobs
-from scheduler.core.preemption.waiting import goes_first
+from scheduler.core.preemption.draining import claims_room, drain_for, urgent_jobs
 
 
 def run_cycle(cache: SchedulerCache, actions: Sequence[Action], now: float) -> Plan:
@@ -53,7 +52,7 @@ def _drain(cycle: Cycle, actions: Sequence[Action]) -> None:
             job_class
             and unschedulable.drains(job_class)
             and not unschedulable.is_blocked(job_class)
-            and goes_first(cycle, job, job_class.want.request)  # Others may have gone since.
+            and claims_room(cycle, job, job_class.want.request)
         ):
             _give_turn(cycle, actions, Turn(job, job_class, early=True))
         drain_for(cycle, job)

@@ -23,7 +23,7 @@ def cluster(*, ends=(2100, 2200), limit=2500, old_priority=0, old=2):
         job("old", old, queue="a", priority=old_priority),
         *(job(f"ends{n}", queue="b", runs=end, runLimit=limit) for n, end in enumerate(ends)),
         *(job(f"stays{n}", queue="b", runLimit=5500) for n in range(2)),
-        job("next", queue="b", at=1),
+        job("next", queue="b", at=2050),
     ]
 
 
@@ -73,6 +73,48 @@ def test_with_no_victims_it_goes_first_up_to_twice_the_share(old, goes_first):
     assert (starts["next"] > 2100, starts.get("u") == 2200) == (goes_first, goes_first)
 
 
+def wide_cluster(owners_come_at):
+    """Six of the ten jobs of `b` end at 2100, and it has six more waiting."""
+    return [
+        *nodes(12, cpu=1),
+        queue("a", deserved={"cpu": 2}),
+        queue("b", deserved={"cpu": 10}),
+        job("old", 2, queue="a"),
+        *(job(f"ends{n}", queue="b", runs=2100, runLimit=2200) for n in range(6)),
+        *(job(f"stays{n}", queue="b", runLimit=5500) for n in range(4)),
+        *(job(f"next{n}", queue="b", at=owners_come_at) for n in range(6)),
+    ]
+
+
+def test_jobs_of_many_shapes_do_not_go_first_beyond_twice_the_share():
+    urgent = (job(f"u{n}", 2, cpu=f"{1000 - n}m", **URGENT) for n in range(3))
+    starts = Outcome(*wide_cluster(2050), *urgent, until=2110).starts
+    assert (starts["u0"], starts["u1"], starts["next0"], starts.get("u2")) == (*[2100] * 3, None)
+
+
+def test_a_gang_that_has_no_room_beside_the_other_shares_does_not_go_first():
+    starts = Outcome(*wide_cluster(2050), job("u", 4, **URGENT), until=2110).starts
+    assert (starts.get("next5"), starts.get("u")) == (2100, None)
+
+
+def test_a_borrower_does_not_pass_a_job_that_has_long_waited_within_its_share():
+    starts = Outcome(*wide_cluster(1), job("u", 2, **URGENT), until=2110).starts
+    assert (starts.get("next5"), starts.get("u")) == (2100, None)
+
+
+def test_one_urgent_job_after_another_does_not_starve_the_owner_of_a_share():
+    items = [
+        *nodes(12, cpu=1),
+        *(queue(name, deserved={"cpu": 6}) for name in "ab"),
+        job("old", 6, queue="a", preemption={"preemptable": False}),
+        job("ends", 2, queue="b", runs=2100, runLimit=2200),
+        job("stays", 4, queue="b", runLimit=5500),
+        job("next", queue="b", at=2050),
+        *(job(f"u{n}", 5, cpu=f"{1000 - n}m", **URGENT | {"at": 2000 + 800 * n}) for n in range(3)),
+    ]
+    assert Outcome(*items, until=4500).starts.get("next") == 2050 + LONGEST_DRAIN
+
+
 def test_a_job_that_may_not_preempt_keeps_no_room():
     gentle = job("u", 2, preemption={"mayPreempt": False}, **URGENT)
     assert Outcome(*cluster(), gentle).starts["next"] == 2100
@@ -87,7 +129,7 @@ def test_both_jobs_say_why_they_wait():
 def half_drained():
     core = Core(*(each for each in cluster() if getattr(each, "name", "") != "next"))
     core.grants(0)
-    core.add(job("next", queue="b", at=1), job("u", 2, **URGENT))
+    core.add(job("next", queue="b", at=2050), job("u", 2, **URGENT))
     core.remove_job("default/ends0")
     return core
 
@@ -115,12 +157,28 @@ def busy_game(dice):
     return Referee(machines, teams, {}, works, restarts=True)
 
 
+def play(seed):
+    referee = busy_game(dice := random.Random(seed))
+    play_with_upsets(dice, referee)
+    referee.run(50_000)
+    assert not referee.works
+
+
 def test_the_promises_hold_on_busy_clusters_that_drain(monkeypatch):
     drain, drains = draining.Drain, []
     monkeypatch.setattr(draining, "Drain", lambda *parts: drains.append(parts) or drain(*parts))
     for seed in (20, 22, 28, 45):  # In these, a start or time alone ends some job's wait.
-        referee = busy_game(dice := random.Random(seed))
-        play_with_upsets(dice, referee)
-        referee.run(50_000)
-        assert not referee.works
+        play(seed)
     assert drains
+
+
+def test_nothing_starts_that_a_rival_would_take_back_by_also_preempting():
+    play(74)
+
+
+def test_nothing_starts_that_would_make_a_rival_urgent_enough_to_take_it_back():
+    play(128)
+
+
+def test_a_job_behind_a_reservation_looks_for_victims_once_a_lower_one_has_started():
+    play(17)

@@ -7,7 +7,14 @@ from scheduler.core.context.earmarks import Drain, nodes_of, places_for_part
 from scheduler.core.framework import Cycle
 from scheduler.core.jobs import Entry
 from scheduler.core.placement import PlacementRequest
-from scheduler.core.preemption.waiting import drains_until, goes_first, longest_lost, plan_or_wait
+from scheduler.core.preemption.take_back import owners
+from scheduler.core.preemption.waiting import (
+    LONGEST_DRAIN,
+    drains_until,
+    goes_first,
+    longest_lost,
+    plan_or_wait,
+)
 from scheduler.core.protections import may_preempt_from
 
 _MOST_CLASSES = 16
@@ -40,9 +47,26 @@ def drain_for(cycle: Cycle, job: Entry) -> None:
     if (is_known and not unschedulable.drains(job_class)) or not (request := cycle.request(job)):
         return
     nodes = _nodes_with_room(cycle, job, request)
-    if nodes and goes_first(cycle, job, request) and (is_known or _waits(cycle, job, request)):
+    if nodes and claims_room(cycle, job, request) and (is_known or _waits(cycle, job, request)):
         cycle.drains.append(Drain(job.key, job.filing.priority, nodes))
         cycle.wake(drains_until(job))
+
+
+def claims_room(cycle: Cycle, job: Entry, request: PlacementRequest) -> bool:
+    """Whether it goes first now. One urgent job after another must not starve a share's owner."""
+    if not goes_first(cycle, job, request):
+        return False
+    if not cycle.contested:
+        return True
+    for job_class in owners(cycle, job, cycle.need(job, request), cycle.settled):
+        owner = job_class.jobs[0]
+        if cycle.now < (overdue_at := owner.standing.submitted_at + LONGEST_DRAIN):
+            cycle.wake(overdue_at)
+        elif (wanted := cycle.request(owner, past_drains=True)) and all(
+            cycle.fits(owner, wanted, state) for state in cycle.present
+        ):
+            return False
+    return True
 
 
 def _waits(cycle: Cycle, job: Entry, request: PlacementRequest) -> bool:

@@ -4,6 +4,7 @@ import math
 from dataclasses import replace
 
 from scheduler.core.accounting import ResourceState
+from scheduler.core.backfill.beyond_share import borrowed_by, is_outnumbered
 from scheduler.core.cache.usage import dominant_share
 from scheduler.core.framework import Cycle
 from scheduler.core.jobs import Entry, want_of
@@ -137,7 +138,7 @@ def _may_borrow(cycle: Cycle, job: Entry, request: PlacementRequest) -> bool:
         for name, share in cycle.shares.deserved[level].items():
             if name in need and used.get(name, 0) + need[name] > _MOST_SHARES * share:
                 return False
-    return True
+    return not is_outnumbered(cycle, job, request, borrowed_by(cycle, job, request))
 
 
 def _borrows_instead(cycle: Cycle, job: Entry, request: PlacementRequest) -> bool:
