@@ -33,7 +33,6 @@ LIFECYCLE = "one-pod-jobs"
 ALONE: dict[str, Side] = {
     "core": core_speed.measure,
     "core-scaling": core_scaling.measure,
-    "busy-day": core_growth.busy_day,
     "backlog": backlog.measure,
     "two-replicas": partial(lifecycle.one_pod_jobs, ours=True, replicas=2),
     "long-sweep": lifecycle.long_sweep,
@@ -44,6 +43,7 @@ ALONE: dict[str, Side] = {
 REPEATED: dict[str, Callable[[int], Coroutine[None, None, Json]]] = {
     "many-tasks": core_growth.many_tasks,
     "busy-cluster": core_growth.busy_cluster,
+    "busy-day": core_growth.busy_day,
     "first-reservation": core_growth.first_reservation,
     "foreign-pods": growth.foreign_pods,
     "long-pass": growth.long_pass,

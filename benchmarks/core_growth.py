@@ -41,12 +41,13 @@ async def busy_cluster(runs: int) -> Json:
     return {"growth": seconds[200] / seconds[20], "seconds": seconds}
 
 
-async def busy_day(nodes: int = 1000) -> Json:
+async def busy_day(runs: int, nodes: int = 1000) -> Json:
     """Seconds to simulate the first day of such a cluster."""
     if not _WORKLOADS.is_dir():
         return _ABSENT
     workload = _generate("busy.py", f"--nodes={nodes}", "--hours=24")
-    return {"seconds": _seconds(workload, _DAY), "jobs": len(workload.submissions)}
+    seconds = statistics.median(_seconds(workload, _DAY) for _ in range(runs))
+    return {"seconds": seconds, "jobs": len(workload.submissions)}
 
 
 async def first_reservation(runs: int, nodes: int = 10_000) -> Json:
