@@ -102,6 +102,12 @@ def test_a_borrower_does_not_pass_a_job_that_has_long_waited_within_its_share():
     assert (starts.get("next5"), starts.get("u")) == (2100, None)
 
 
+def test_a_borrower_passes_the_backlog_of_a_queue_that_has_just_been_served():
+    served = job("brief", queue="b", cpu="0", priority=1, at=1900, runLimit=5000)
+    starts = Outcome(*wide_cluster(1), served, job("u", 2, **URGENT), until=2110).starts
+    assert (starts["brief"], starts.get("u")) == (1900, 2100)
+
+
 def test_one_urgent_job_after_another_does_not_starve_the_owner_of_a_share():
     items = [
         *nodes(12, cpu=1),

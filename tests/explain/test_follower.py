@@ -1,6 +1,5 @@
 """A replica that does not lead, in this process, beside the one that does."""
 
-import asyncio
 import time
 
 from activities.validation.validator import JobValidator
@@ -9,7 +8,7 @@ from orchestrator.backend.advice.advisor import Advisor
 from orchestrator.service import _context
 from orchestrator.settings import Settings
 from orchestrator.temporal.client import connect
-from scheduler.kube.client import KubeClient
+from orchestrator.watching import watching
 from scheduler.kube.lease import Election
 from scheduler.live.events import EventRecorder
 from scheduler.live.store import JobStore
@@ -25,11 +24,10 @@ async def test_it_answers_with_no_leader_and_a_status_write_is_no_change(
     client.submit(job("stuck", hold=True))
     reach(client, "stuck", reason="Held")
     settings, key = Settings(**sandbox.env), f"{namespace}/huge"
-    api = await KubeClient.connect(settings.kubeconfig)
-    election = Election(api, "unused", "follower", 5)
-    context = await _context(settings, api, await connect(settings), election)
-    view, watching = context.view, asyncio.create_task(context.view.run())
-    try:
+    async with watching(settings) as watched:
+        api, view = watched.kube, watched.view
+        election = Election(api, "unused", "follower", 5)
+        context = await _context(settings, watched, await connect(settings), election)
         await view.ready.wait()
         advisor = Advisor(context, JobValidator(context), election)
         advice = await advisor.reason(view.jobs[key])
@@ -52,7 +50,3 @@ async def test_it_answers_with_no_leader_and_a_status_write_is_no_change(
             return bool(told._untold), bool(told._due(time.time() + 60))
 
         assert (recorder(False), recorder(True)) == ((True, True), (False, False))
-    finally:
-        watching.cancel()
-        await asyncio.gather(watching, return_exceptions=True)
-        await api.close()

@@ -60,13 +60,19 @@ def claims_room(cycle: Cycle, job: Entry, request: PlacementRequest) -> bool:
         return True
     for job_class in owners(cycle, job, cycle.need(job, request), cycle.settled):
         owner = job_class.jobs[0]
-        if cycle.now < (overdue_at := owner.standing.submitted_at + LONGEST_DRAIN):
+        if cycle.now < (overdue_at := _unserved_since(cycle, owner) + LONGEST_DRAIN):
             cycle.wake(overdue_at)
         elif (wanted := cycle.request(owner, past_drains=True)) and all(
             cycle.fits(owner, wanted, state) for state in cycle.present
         ):
             return False
     return True
+
+
+def _unserved_since(cycle: Cycle, job: Entry) -> float:
+    """A queue that keeps starting jobs is not starved, however long its backlog."""
+    running = cycle.cache.running.by_queue.get(job.filing.queue, {}).values()
+    return max([job.standing.submitted_at, *(each.started_at for each in running)])
 
 
 def _waits(cycle: Cycle, job: Entry, request: PlacementRequest) -> bool:
