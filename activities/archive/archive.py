@@ -46,8 +46,7 @@ class Archive:
         self.pieces = PieceStore(database, store, max_namespace_files_size)
         self.uploads = Uploads(database, self.pieces, max_upload_size)
         self.artifacts = Artifacts(database, self.pieces, max_artifact_size)
-        self.unsaved = UnsavedPods()
-        view.observers.append(self.unsaved)
+        self.unsaved = UnsavedPods(view)
 
     async def run(self) -> None:
         await run_together([self.collector.run(), _probe(self.database), _probe(self.store)])

@@ -121,7 +121,7 @@ class LogCollector(Observer):
 
     async def run(self) -> None:
         self._view.observers.append(self)
-        self._copy_runs([pod for pod in self._all_pods() if self._is_stopping(pod)], urgent=True)
+        self._copy_runs(list(filter(self._is_stopping, self._view.all_pods())), urgent=True)
         try:
             await self._writer.run()
         finally:
@@ -137,7 +137,7 @@ class LogCollector(Observer):
         self._leading = True
         for node in self._view.objects[NODE].values():
             self.object_changed(node, False)
-        self._copy_runs(self._all_pods())
+        self._copy_runs(self._view.all_pods())
         try:
             await asyncio.Event().wait()
         finally:
@@ -210,9 +210,6 @@ class LogCollector(Observer):
                 for copy in copies:
                     if copy.node == name:
                         copy.stirred.set()
-
-    def _all_pods(self) -> list[JobPod]:
-        return [pod for key in self._view.jobs for pod in self._view.pods_of(key).values()]
 
     def _is_stopping(self, pod: JobPod) -> bool:
         record = self._view.jobs.get(pod.job)

@@ -100,7 +100,8 @@ def add_workspace(pod: Json, job: Job, index: int, agent: FileAgent, saves: bool
         # A pod has one grace period for all. The scheduler reads it from here, so it plans for it.
         grace = spec.get("terminationGracePeriodSeconds", 30)
         spec["terminationGracePeriodSeconds"] = grace + SAVE_AFTER_GRACE
-        keeper["env"].append({"name": "MUSTER_GRACE", "value": str(grace)})
+        times = {"MUSTER_GRACE": grace, "MUSTER_KILL_AFTER": grace + SAVE_AFTER_GRACE}
+        keeper["env"] += [{"name": name, "value": str(time)} for name, time in times.items()]
         hooks = {
             name: {"exec": {"command": ["python3", "-I", "-S", "-c", code, _STATE]}}
             for name, code in (("postStart", POST_START), ("preStop", PRE_STOP))

@@ -10,6 +10,7 @@ import ssl
 import sys
 import threading
 import time
+from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 from urllib.parse import urlencode, urlsplit
@@ -17,7 +18,7 @@ from urllib.parse import urlencode, urlsplit
 from muster.errors import MusterError, Unavailable
 from muster.files.folder import obstacle
 from muster.files.listing import DRAFT, FOLDER, FileEntry, decode, encode, unfinished
-from muster.files.outcomes import NOT_SAVED, SAVE_DELAYED
+from muster.files.outcomes import NOT_SAVED, SAVE_DELAYED, SAVE_RESUMED
 from muster.files.saving import Saver, Stage
 from muster.files.transfer import read_listing, receive
 
@@ -26,6 +27,9 @@ _PATIENCE_SECONDS = 900
 _SAVE_SECONDS, _SECOND_LOOK_SECONDS = 60, 5
 _OUTAGE_SECONDS = 5
 _TICK_SECONDS = 0.25
+_KILL_MARGIN_SECONDS = 5
+"""The kubelet counts from before the hook that tells of the stop."""
+_SENT_BYTES = 256 << 10
 _OWN, _INHERITED, _READY, _STOPPING = "own", "inherited", "ready", "stopping"
 _FOLLOWER = "follower"
 
@@ -89,7 +93,7 @@ class _Keeper:
     """Saves the artifacts every minute, often while the pod stops, and last after its end."""
 
     def __init__(self, root: Path, state: Path, patterns: list[str]) -> None:
-        self._ended = False
+        self._ended = self._killed = False
         signal.signal(signal.SIGTERM, self._end)
         self._state = state
         # The fetch has shown that the address is right, so any silence is an outage.
@@ -100,10 +104,21 @@ class _Keeper:
         self._saver = Saver(self._server.post, root, patterns, kept, inherited, follower)
         self._said: set[str] = set()
         self._grace = float(os.environ["MUSTER_GRACE"])
+        self._kill_after = float(os.environ["MUSTER_KILL_AFTER"])
 
     def run(self) -> None:
+        # No daemon: one that wakes while Python exits can crash it, and so fail the pod.
+        done = threading.Event()
+        watcher = threading.Thread(target=self._tell_of_outages, args=[done])
+        watcher.start()
+        try:
+            self._keep()
+        finally:
+            done.set()
+            watcher.join()
+
+    def _keep(self) -> None:
         (self._state / _READY).touch()
-        threading.Thread(target=self._tell_of_outage, daemon=True).start()
         due, second_look = time.monotonic() + _SAVE_SECONDS, False
         stopping_since: float | None = None
         while not self._ended:
@@ -121,9 +136,12 @@ class _Keeper:
                 drafts = any(entry.state == DRAFT for entry in self._saver.kept.values())
                 second_look = drafts and not second_look
                 due = time.monotonic() + (_SECOND_LOOK_SECONDS if second_look else _SAVE_SECONDS)
-        self._save(Stage.ENDED)
+        self._save(Stage.KILLED if self._killed else Stage.ENDED)
 
     def _end(self, *_: object) -> None:
+        with suppress(OSError):
+            stopping_for = time.time() - (self._state / _STOPPING).stat().st_mtime
+            self._killed = stopping_for > self._kill_after - _KILL_MARGIN_SECONDS
         self._ended = True
 
     def _save(self, stage: Stage) -> None:
@@ -134,20 +152,22 @@ class _Keeper:
                 (self._state / "draft").write_bytes(encode(self._saver.kept.values()))
                 (self._state / "draft").replace(self._state / _OWN)
         except (MusterError, OSError) as error:
-            self._say(f"cannot keep the job's files: {error}", again=stage is Stage.ENDED)
-            if stage is Stage.ENDED:
+            self._say(f"cannot keep the job's files: {error}", again=stage.is_last)
+            if stage.is_last:
                 with suppress(MusterError):
                     self._server.post(f"problem?{urlencode({'text': str(error)[:500]})}", b"")
                 sys.exit(NOT_SAVED)
         else:
-            for problem in problems[:20] if stage is Stage.ENDED else ():
+            for problem in problems[:20] if stage.is_last else ():
                 self._say(problem)
 
-    def _tell_of_outage(self) -> None:
+    def _tell_of_outages(self, done: threading.Event) -> None:
         """If the kubelet then kills this container, its log's end says whose fault that was."""
-        while not (self._ended and self._server.waited() > _OUTAGE_SECONDS):
-            time.sleep(1)
-        self._say(SAVE_DELAYED)
+        delayed = False
+        while not done.wait(1):
+            if delayed != (self._ended and self._server.waited() > _OUTAGE_SECONDS):
+                delayed = not delayed
+                _say(SAVE_DELAYED if delayed else SAVE_RESUMED)
 
     def _say(self, text: str, again: bool = False) -> None:
         if again or text not in self._said:
@@ -183,7 +203,7 @@ class _Server:
             )
 
     def waited(self) -> float:
-        """For the request that is under way."""
+        """For the request that is under way, since its first try last made progress."""
         asked_at = self._asked_at
         return 0.0 if asked_at is None else time.monotonic() - asked_at
 
@@ -193,7 +213,7 @@ class _Server:
         try:
             while True:
                 try:
-                    return self._post(path, body)
+                    return self._post(path, body, first_try=not failures)
                 except Unavailable as error:
                     if time.monotonic() > self._heard_at + self._patience:
                         raise
@@ -204,9 +224,16 @@ class _Server:
         finally:
             self._asked_at = None
 
-    def _post(self, path: str, body: bytes) -> bytes:
+    def _post(self, path: str, body: bytes, first_try: bool) -> bytes:
+        def parts() -> Iterator[bytes]:
+            for start in range(0, len(body), _SENT_BYTES):
+                if first_try:  # A slow link is no outage.
+                    self._asked_at = time.monotonic()
+                yield body[start : start + _SENT_BYTES]
+
+        headers = self._headers | {"Content-Length": str(len(body))}
         try:
-            self._connection.request("POST", f"{self._url.path}/{path}", body, self._headers)
+            self._connection.request("POST", f"{self._url.path}/{path}", parts(), headers)
             response = self._connection.getresponse()
             reply = response.read()
         except (OSError, http.client.HTTPException) as error:

@@ -3,3 +3,4 @@
 NOT_SAVED = 74
 """EX_IOERR. Programs seldom use it, so policies for their exit codes do not match."""
 SAVE_DELAYED = "the last save of the job's files is waiting for the archive"
+SAVE_RESUMED = "the archive answers again"

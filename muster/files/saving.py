@@ -1,5 +1,6 @@
 """Decides what one save of a pod's artifacts holds, while its program may be writing them."""
 
+import math
 import os
 import time
 from collections.abc import Iterable, Iterator, Sequence
@@ -27,6 +28,8 @@ from muster.files.transfer import FileChanged, Post, send
 
 QUIET_SECONDS = 1.0
 """A file that was written more recently than this may be half done."""
+_KILL_SECONDS = 5.0
+"""How long before the last save a kill may have come."""
 _REPLACED_SECONDS = 600
 """How long a deleted file stays while others are unfinished, since one may be its successor."""
 _BESIDE = ".unfinished"
@@ -41,8 +44,17 @@ class Stage(Enum):
     RUNNING = auto()
     STOPPING = auto()
     OVERDUE = auto()
-    """Past its grace it will be killed, so its files will get no more whole."""
+    """Past its grace it will be killed, so what it keeps writing will not come to rest."""
+    KILLED = auto()
     ENDED = auto()
+
+    @property
+    def is_last(self) -> bool:
+        return self in (Stage.KILLED, Stage.ENDED)
+
+    @property
+    def is_past_grace(self) -> bool:
+        return self in (Stage.OVERDUE, Stage.KILLED)
 
 
 class Saver:
@@ -70,6 +82,7 @@ class Saver:
         """What an earlier pod left unfinished. It stays so until this one writes the file."""
         self._hashed: dict[str, tuple[int, FileEntry]] = {}
         self._missed_at: dict[str, float] = {}
+        self._busy_since: dict[str, float] = {}
         self._held: dict[str, bytes] = {}
         """Small drafts by digest: a file that is rewritten all the time cannot be read twice."""
         self._origins: dict[str, str] = {}
@@ -80,9 +93,9 @@ class Saver:
         problems: list[str] = []
         found, busy = self._look(stage, problems)
         self._held, self._origins = {}, {}
-        for entry in busy.values() if stage is Stage.RUNNING else ():
+        for entry in () if stage is Stage.STOPPING else busy.values():
             with suppress(OSError):
-                if draft := self._as_it_stands(entry):
+                if draft := self._as_it_stands(entry, stage):
                     found.setdefault(draft.path, draft)
         for _ in range(_TRIES):
             listed = self._with_earlier(found, set(busy), stage)
@@ -110,7 +123,7 @@ class Saver:
         busy: dict[str, FileEntry] = {}
         for entry in self._artifacts(problems, stage):
             try:
-                settled = self._read(entry, as_is=stage in (Stage.OVERDUE, Stage.ENDED))
+                settled = self._read(entry, stage)
             except FileNotFoundError:
                 settled = None
             except OSError as error:
@@ -124,14 +137,16 @@ class Saver:
                 raise MusterError(f"there are more than {MAX_FILES:,}; pack them into one")
         return found, busy
 
-    def _read(self, entry: FileEntry, as_is: bool) -> FileEntry | None:
+    def _read(self, entry: FileEntry, stage: Stage) -> FileEntry | None:
         """None if it is still being written."""
         place = self._root / entry.path
         changed = place.lstat().st_ctime_ns
         stamp, known = self._hashed.get(entry.path, (0, entry))
         if stamp == changed:
             return known
-        if not as_is and abs(time.time() - changed / 1e9) < QUIET_SECONDS:
+        as_is = stage is Stage.ENDED or (stage.is_past_grace and entry.kind not in (FILE, PROGRAM))
+        quiet = _KILL_SECONDS if stage is Stage.KILLED else QUIET_SECONDS
+        if not as_is and abs(time.time() - changed / 1e9) < quiet:
             return None
         entry = with_pieces(self._root, entry)
         after = place.lstat()
@@ -140,7 +155,7 @@ class Saver:
         self._hashed[entry.path] = changed, entry
         return entry
 
-    def _as_it_stands(self, entry: FileEntry) -> FileEntry | None:
+    def _as_it_stands(self, entry: FileEntry, stage: Stage) -> FileEntry | None:
         """A log only grows, and is of use at any length. Half a checkpoint is of none."""
         if entry.kind not in (FILE, PROGRAM):
             return None
@@ -154,10 +169,15 @@ class Saver:
             entry = with_pieces(self._root, entry)
         if not (before and before.size):
             return entry._replace(state=DRAFT)
+        if entry.pieces == before.pieces:
+            return entry._replace(state=before.state)
+        is_text = b"\0" not in head
         if self._has_only_grown(before, entry):
-            is_log = before.state != DRAFT or b"\0" not in head
-            return entry._replace(state=GROWING if is_log else DRAFT)
-        if before.state in (DRAFT, GROWING):
+            return entry._replace(state=GROWING if is_text or before.state != DRAFT else DRAFT)
+        if before.state in (DRAFT, GROWING) and stage.is_past_grace:
+            # It is rewritten all the time, so no better version will come.
+            return entry._replace(state=GROWING)
+        if before.state == DRAFT or (before.state == GROWING and is_text):
             return entry._replace(state=DRAFT)
         beside = path + _BESIDE
         too_long = len(os.fsencode(beside.rpartition("/")[2])) > _LONGEST_NAME
@@ -178,9 +198,9 @@ class Saver:
         self, found: dict[str, FileEntry], busy: set[str], stage: Stage
     ) -> dict[str, FileEntry]:
         """With what must stay of the save before."""
-        logs = {path for path, entry in (self.kept | found).items() if entry.state == GROWING}
-        replacing = bool(busy - logs) and stage is not Stage.ENDED
         taken, now = {parent for path in found for parent in parents_of(path)}, time.monotonic()
+        self._busy_since = {path: self._busy_since.get(path, now) for path in busy}
+        replaced_until = self._latest_successor(found, stage)
         self._missed_at = {
             path: self._missed_at.get(path, now) for path in self.kept.keys() - found.keys() - busy
         }
@@ -193,13 +213,27 @@ class Saver:
             elif entry.state == DRAFT:
                 stays = path in self._cut
             else:
-                stays = replacing and now < self._missed_at[path] + _REPLACED_SECONDS
+                stays = now - _REPLACED_SECONDS < self._missed_at[path] <= replaced_until
             if stays and found.keys().isdisjoint(parents_of(path)):
                 earlier[path] = entry
         return earlier | found
 
+    def _latest_successor(self, found: dict[str, FileEntry], stage: Stage) -> float:
+        """A file that went before this time may be giving way to one that is unfinished.
+
+        A checkpoint in text grows like a log, but a log was there before the other file went.
+        """
+        if stage is Stage.ENDED:
+            return -math.inf
+        known = self.kept | found
+        begun = (
+            since if path in known and known[path].state == GROWING else math.inf
+            for path, since in self._busy_since.items()
+        )
+        return max(begun, default=-math.inf)
+
     def _send(self, listed: dict[str, FileEntry], stage: Stage, problems: list[str]) -> None:
-        final = stage is Stage.ENDED
+        final = stage.is_last
         if final or listed != self.kept:
             query = urlencode({"final": final, "problem": "; ".join(problems)[:500]})
             entries = sorted(listed.values())
@@ -216,7 +250,7 @@ class Saver:
         for pattern in self._patterns:
             places = [root / pattern] if os.path.lexists(root / pattern) else [*root.glob(pattern)]
             # In a gang, commonly the first pod alone writes.
-            if stage is Stage.ENDED and not places and not self._follower:
+            if stage.is_last and not places and not self._follower:
                 problems.append(f"there is no {pattern!r} to keep")
             for place in places:
                 # A link, such as `latest`, is no use without what it leads to.

@@ -217,6 +217,9 @@ class ClusterView:
         """By name. Pods of an earlier job with this name have another `group_uid`."""
         return self._pods.get(job, {})
 
+    def all_pods(self) -> list[JobPod]:
+        return [pod for key in self.jobs for pod in self.pods_of(key).values()]
+
     def live_pods_of(self, job: str) -> dict[str, JobPod]:
         return self._live_pods.get(job, {})
 

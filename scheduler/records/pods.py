@@ -5,7 +5,7 @@ from collections.abc import Collection
 from dataclasses import dataclass
 from datetime import datetime
 
-from muster.files.outcomes import NOT_SAVED, SAVE_DELAYED
+from muster.files.outcomes import NOT_SAVED, SAVE_DELAYED, SAVE_RESUMED
 from muster.manifests.readers.podgroup import GROUP_KEYS
 from muster.models.files import KEEPER
 from muster.values.base import Json
@@ -224,7 +224,8 @@ def container_statuses(pod: Json) -> list[Json]:
 def failed_save(pod: Json) -> Json | None:
     """How the sidecar of an ended pod exited, if without its last save and not for an outage."""
     end = _bad_end(_keeper(pod))
-    excused = end and end["exitCode"] != NOT_SAVED and SAVE_DELAYED in end.get("message", "")
+    last_words = end.get("message", "").rpartition(SAVE_RESUMED)[2] if end else ""
+    excused = end and end["exitCode"] != NOT_SAVED and SAVE_DELAYED in last_words
     return None if excused else end
 
 

@@ -50,6 +50,7 @@ class Pod:
         """Returns what the archive then has: each file's content and state."""
         self._loop = asyncio.get_running_loop()
         self._monkeypatch.setattr(saving, "QUIET_SECONDS", 0 if at_rest else math.inf)
+        self._monkeypatch.setattr(saving, "_KILL_SECONDS", saving.QUIET_SECONDS)
         await asyncio.to_thread(self.saver.save, stage)
         (row,) = await self.database.read(artifacts.of_job, OWNER.job)
         entries = await self._pieces.listing(OWNER.scope, row.listing)
@@ -113,7 +114,7 @@ async def test_files_that_change_at_every_moment_keep_no_others_out(pod):
     pod.on_request = rewrite
     assert await pod.save() == {"calm": (b"one", ""), "small": (b"\1", DRAFT)}
     pod.write("calm", b"two")
-    assert (await pod.save(Stage.OVERDUE))["calm"] == (b"two", "")
+    assert (await pod.save(Stage.OVERDUE, at_rest=True))["calm"] == (b"two", "")
 
 
 async def test_a_draft_makes_way_if_the_files_are_too_large_with_it(pod):
@@ -132,3 +133,44 @@ async def test_what_a_lost_pod_left_unfinished_stays_and_says_so(pod):
     (pod.root / "events").unlink()  # The next pod is given no draft.
     pod.saver = Saver(pod.post, pod.root, ["."], pod.saver.kept.values())
     assert await pod.save(Stage.ENDED) == left
+
+
+async def test_a_kill_in_the_middle_of_a_checkpoint_leaves_the_one_before(pod):
+    pod.write("last", b"\0whole")
+    await pod.save(at_rest=True)
+    for number, stage in enumerate((Stage.STOPPING, Stage.OVERDUE, Stage.OVERDUE, Stage.KILLED)):
+        pod.write("last", b"\0half"[: number + 1])
+        pod.write("next", b"\0", "ab")
+        pod.write("log", b"%d" % number, "ab")
+        pod.write("step", b"\0%d" % number)
+        left = await pod.save(stage)
+    assert left == {
+        "last": (b"\0whole", EARLIER),
+        "last.unfinished": (b"\0hal", DRAFT),
+        "next": (b"\0" * 4, DRAFT),
+        "log": (b"0123", GROWING),
+        "step": (b"\0003", GROWING),
+    }
+
+
+async def test_a_checkpoint_in_text_keeps_the_deleted_one_until_it_is_whole(pod):
+    pod.write("1.json", b"[1]")
+    await pod.save(at_rest=True)
+    (pod.root / "1.json").unlink()
+    for part in (b"[", b"2"):
+        pod.write("2.json", part, "ab")
+        assert (await pod.save())["1.json"] == (b"[1]", "")
+    pod.write("2.json", b"]", "ab")
+    assert await pod.save(at_rest=True) == {"2.json": (b"[2]", "")}
+
+
+async def test_a_file_that_grows_and_then_mends_its_header_stays_of_use(pod):
+    pod.write("table", b"\0one|a")
+    await pod.save(at_rest=True)
+    pod.write("table", b"b", "ab")
+    await pod.save()
+    pod.write("table", b"\0two", "r+b")
+    assert await pod.save() == {
+        "table": (b"\0one|ab", GROWING),
+        "table.unfinished": (b"\0two|ab", DRAFT),
+    }

@@ -1,9 +1,12 @@
 """What a pod's last save does to its fate, with statuses as a kubelet writes them."""
 
+from types import SimpleNamespace
+
 import pytest
 
+from activities.archive.files.unsaved import UnsavedPods
 from activities.pods.observations import observe
-from muster.files.outcomes import SAVE_DELAYED
+from muster.files.outcomes import SAVE_DELAYED, SAVE_RESUMED
 from scheduler.protocol import Fate
 from scheduler.records.pods import ROUND, SLOT, read_job_pod
 
@@ -16,7 +19,7 @@ def ended(code, second=50, **more):
     return {"terminated": end | more}
 
 
-def seen(phase, main, keeper, policy="Never", **status):
+def pod_with(phase, main, keeper, policy="Never", **status):
     owner = {"kind": "PodGroup", "name": "job", "uid": "group"}
     marks = {"annotations": {ROUND: "1", SLOT: "main/0"}, "ownerReferences": [owner]}
     spec = {"restartPolicy": policy, "activeDeadlineSeconds": 55, "containers": [{"name": "main"}]}
@@ -28,7 +31,11 @@ def seen(phase, main, keeper, policy="Never", **status):
         "initContainerStatuses": [{"name": "muster-keep", "state": keeper}],
     }
     metadata = {"name": "pod", "namespace": "a", "uid": "pod", **marks}
-    return observe(read_job_pod({"metadata": metadata, "spec": spec, "status": status}))
+    return read_job_pod({"metadata": metadata, "spec": spec, "status": status})
+
+
+def seen(*states, **status):
+    return observe(pod_with(*states, **status))
 
 
 def test_a_pod_is_saving_once_its_program_will_not_run_again():
@@ -64,3 +71,16 @@ def test_an_outage_of_the_archive_fails_no_pod_but_a_refusal_after_one_does():
     log = f"muster: {SAVE_DELAYED}\nmuster: more\n"
     assert seen("Succeeded", ended(0), ended(137, message=log)).fate is Fate.SUCCEEDED
     assert seen("Succeeded", ended(0), ended(74, message=log)).fate is Fate.FAILED
+
+
+def test_an_outage_that_is_over_excuses_nothing():
+    over = f"muster: {SAVE_DELAYED}\nmuster: {SAVE_RESUMED}\n"
+    assert seen("Succeeded", ended(0), ended(137, message=over)).fate is Fate.FAILED
+    again = f"{over}muster: {SAVE_DELAYED}\n"
+    assert seen("Succeeded", ended(0), ended(137, message=again)).fate is Fate.SUCCEEDED
+
+
+def test_a_save_that_was_lost_before_the_replica_started_is_noticed():
+    listed = [pod_with("Succeeded", ended(0), ended(137, message=SAVE_DELAYED))]
+    unsaved = UnsavedPods(SimpleNamespace(observers=[], all_pods=lambda: listed))
+    assert unsaved.first_of("group", 1) == "pod"

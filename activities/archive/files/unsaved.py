@@ -2,7 +2,7 @@
 
 from cachetools import LRUCache
 
-from scheduler.live.view import Observer
+from scheduler.live.view import ClusterView, Observer
 from scheduler.records.pods import JobPod, missed_last_save
 
 _REMEMBERED_JOBS = 20_000
@@ -11,8 +11,12 @@ _REMEMBERED_JOBS = 20_000
 class UnsavedPods(Observer):
     """Remembers one such pod of each job's latest round that had any, for its workflow to ask."""
 
-    def __init__(self) -> None:
+    def __init__(self, view: ClusterView) -> None:
         self._first = LRUCache[str, tuple[int, str]](_REMEMBERED_JOBS)
+        view.observers.append(self)
+        # The first list may have come already, with pods that ended while no replica ran.
+        for pod in view.all_pods():
+            self.pod_replaced(None, pod)
 
     def pod_replaced(self, old: JobPod | None, new: JobPod | None) -> None:
         if old and not (new and new.uid == old.uid):

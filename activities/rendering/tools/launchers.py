@@ -41,7 +41,7 @@ def main(name: str, arguments: list[str]) -> None:
         remote.serve()
     launch = {"srun": srun, "scontrol": scontrol, "blaunch": blaunch, "jsrun": jsrun}.get(name, rsh)
     try:
-        sys.exit(launch(arguments))
+        remote.leave(launch(arguments))
     except (OSError, ValueError) as error:
         sys.exit(f"{name}: {error}")
 

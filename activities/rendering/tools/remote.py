@@ -38,6 +38,14 @@ def in_thread(work: Callable[..., object], *arguments: object) -> threading.Thre
     return thread
 
 
+def leave(code: int) -> None:
+    """Exits at once: a daemon thread that wakes while Python winds up can crash it."""
+    for stream in (sys.stdout, sys.stderr):
+        with suppress(OSError):
+            stream.flush()
+    os._exit(code)
+
+
 class LocalTask:
     """A command in a process group of its own. `emit` gets its output, with the stream's number."""
 
@@ -183,7 +191,7 @@ def serve() -> None:
         task.send(signal.SIGTERM)
     while tasks:
         time.sleep(0.2)
-    sys.exit(128 + signal.SIGTERM)
+    leave(128 + signal.SIGTERM)
 
 
 def _attend(connection: socket.socket, tasks: set[LocalTask]) -> None:
