@@ -98,3 +98,15 @@ def test_a_signal_in_a_first_task_that_runs_again_is_not_lost(batch, service, si
     finally:
         service.start()
     batch.until("early", phase)
+
+
+def test_a_reset_keeps_a_job_running_that_was_released_from_its_profiles_hold(batch, gate):
+    profile = {"apiVersion": "muster.sh/v1alpha1", "kind": "Profile", "metadata": {"name": "held"}}
+    batch.kube.create(profile | {"spec": {"defaults": {"hold": True}}}, batch.namespace)
+    batch.until(batch.start(job("early", task(gate.script), profile="held")), "Held")
+    batch.call("early", "signal", "release")
+    batch.until("early", "Running")
+    backups.reset(batch, "early", backups.reset_points(batch, "early")[0])
+    gate.open()
+    status = batch.until("early", "Succeeded")
+    assert [each["phase"] for each in status["timeline"]].count("Held") == 1

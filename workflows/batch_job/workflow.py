@@ -113,7 +113,8 @@ class BatchJob:
                 self._woken_early = self._woken_early or queued.offered
                 if queued.job:
                     self._job = Job.model_validate(queued.job)
-                    state.held = state.held or (bool(self._job.hold) and not job.hold)
+                    if state.held_at is None or self._legacy:  # A signal wins over the profile.
+                        state.held = state.held or (bool(self._job.hold) and not job.hold)
             self._context = JobContext(self._job, state, reporter)
             self._context.woken = self._context.woken or self._woken_early
             if not resumed and queued.slots:
