@@ -137,16 +137,12 @@ class _Bind:
         """A local activity cannot tell whether an earlier run of it may still be going."""
         return (
             record.mode is Mode.MUSTER
-            and self._pods_are_independent()
+            and self._job.starts_in_parts
             and len(self._launches) >= FEWEST_PODS
             and not any(launch.hook or launch.deferred for launch in self._launches)
             and self._wanted.revision is not None
             and not activity.info().is_local
         )
-
-    def _pods_are_independent(self) -> bool:
-        """One pod is a whole gang."""
-        return self._job.minimum <= 1 and len(self._job.tasks) == 1
 
     def _direct_start(self, record: JobRecord) -> DirectStart:
         is_as_granted = partial(self._is_as_granted, _granted_requests(record))
@@ -181,7 +177,7 @@ class _Bind:
             return await self._creation_setback(error)
         if over_quota is None:
             return await self._start_all(record, [pods[at] for at in sorted(pods)])
-        if not (pods and self._pods_are_independent()):
+        if not (pods and self._job.starts_in_parts):
             return await self._creation_setback(over_quota)
         # Those that the quota has room for need not wait.
         left_out = set(range(len(self._launches))) - pods.keys()

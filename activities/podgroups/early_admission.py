@@ -16,6 +16,7 @@ from muster.models.job import Job
 from muster.models.status import Phase
 from muster.values.base import Json
 from scheduler.compression import pack
+from scheduler.live.store import RecordTooLarge
 from scheduler.live.waker import awaits_first_offer
 from scheduler.protocol import ADMITTED, WAITING, StopOrder
 from scheduler.records.allocation import Allocation
@@ -33,10 +34,15 @@ async def create_record(
     record = JobRecord(pod_group | {"metadata": pod_group["metadata"] | {"uid": ""}})
     if queued.again or not (awaits_first_offer(record) and _may_start_at_once(context, job)):
         return await context.store.create(pod_group), False
-    with view.drafts.proposing(record) as draft:
-        if grant := await draft.decision():
-            pod_group = _admitted(pod_group, record, grant, time.monotonic() - began)
-        stored = await context.store.create(pod_group)
+    try:
+        with view.drafts.proposing(record) as draft:
+            grant = await draft.decision()
+            waited = time.monotonic() - began
+            stored = await context.store.create(
+                _admitted(pod_group, record, grant, waited) if grant else pod_group
+            )
+    except RecordTooLarge:  # The leader then cuts its grant, or fails it for that reason.
+        return await context.store.create(pod_group), False
     return (stored, True) if draft.kept else (await revoke_unused(context, stored), False)
 
 

@@ -240,6 +240,11 @@ class Job(Spec):
         return self._task_minima if self.min_available is None else self.min_available
 
     @property
+    def starts_in_parts(self) -> bool:
+        """Whether any one of its pods is a whole gang."""
+        return self.minimum <= 1 and len(self.tasks) == 1
+
+    @property
     def retries(self) -> int:
         return self.max_retry or 0
 

@@ -321,6 +321,10 @@ class SchedulerLoop(Observer):
                 return False
             except ApiError as error:
                 if isinstance(error, RecordTooLarge) and not records[key].adopted:
+                    fewer = allocation.with_half_offered(records[key].allocation)
+                    if fewer and records[key].gang.starts_in_parts:
+                        allocation = fewer
+                        continue
                     with suppress(JobNotFound, Unavailable):
                         await self._store.fail_as_too_large(records[key], error)
                 if error.refused:

@@ -105,6 +105,12 @@ class Allocation(Model):
             started_at=self.started_at or now,
         )
 
+    def with_half_offered(self, earlier: "Allocation") -> "Allocation | None":
+        """Half of the slots that were not offered `earlier`. None if that leaves none."""
+        new = sorted(self.offered.keys() - earlier.offered.keys())
+        kept = len(new) // 2
+        return self.changed(offered=_without(self.offered, set(new[kept:]))) if kept else None
+
     def without_offer(self) -> "Allocation":
         return self.changed(offered={}, started_at=self.started_at if self.claimed else None)
 

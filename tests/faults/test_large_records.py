@@ -54,6 +54,15 @@ def test_a_job_that_cannot_grow_keeps_its_slots_and_stops_no_neighbour():
     assert quarantine.restrictions("lab/other") == Restrictions()
 
 
+def test_an_offer_is_halved_down_to_one_new_slot():
+    slots = [Slot("main", number) for number in range(6)]
+    earlier = Allocation(offered={slots[5]: Place("a")})
+    half = earlier.with_offer(dict.fromkeys(slots[:5], Place("b")), 0).with_half_offered(earlier)
+    assert half.offered == {slots[0]: Place("b"), slots[1]: Place("b"), slots[5]: Place("a")}
+    one = half.with_half_offered(earlier)
+    assert sorted(one.offered) == [slots[0], slots[5]] and one.with_half_offered(earlier) is None
+
+
 def fill(batch, name, spare=0):
     """Stands for an allocation of thousands of pods."""
     marks = batch.kube.get("PodGroup", name, batch.namespace)["metadata"]["annotations"]
