@@ -10,6 +10,7 @@ from temporalio.client import WorkflowExecutionStatus as Closed
 from temporalio.client import WorkflowFailureError
 from temporalio.service import RPCError, RPCStatusCode
 
+from muster import Client, Phase
 from scheduler.compression import unpack
 from tests.reliability.stories import check_histories
 from tests.support.waiting import wait_for
@@ -126,6 +127,9 @@ class Users:
 
     def check_endings(self):
         for name, story in self.stories.items():
+            if self._reset_runs[name] and len(self._uids[name]) > self._copies_allowed[name]:
+                # A rerun may replace an ended record between two looks.
+                self._endings[name] |= self._archived_endings(name)
             endings = self._endings[name].values()
             assert endings, f"job {name} was lost"
             for status in endings:
@@ -135,6 +139,12 @@ class Users:
             reruns = sum(status.get("runId") not in resets for status in endings) if resets else 0
             allowed = self._copies_allowed[name] + reruns
             assert len(self._uids[name]) <= allowed, f"job {name} was doubled"
+
+    def _archived_endings(self, name):
+        replica = self._rig.replicas["replica-a"]
+        with Client(replica.url, replica.token, namespace=self._batch.namespace) as client:
+            runs = client.history(search=name, phases=[Phase.SUCCEEDED, Phase.FAILED])
+        return {run.uid: run.to_json() for run in runs if run.name == name}
 
     def _follow(self, story):
         self._started.add(story.name)
