@@ -31,7 +31,6 @@ Side = Callable[[], Awaitable[Json]]
 
 LIFECYCLE = "one-pod-jobs"
 ALONE: dict[str, Side] = {
-    "core": core_speed.measure,
     "core-scaling": core_scaling.measure,
     "backlog": backlog.measure,
     "two-replicas": partial(lifecycle.one_pod_jobs, ours=True, replicas=2),
@@ -41,6 +40,7 @@ ALONE: dict[str, Side] = {
     "large-files": files.round_trip,
 }
 REPEATED: dict[str, Callable[[int], Coroutine[None, None, Json]]] = {
+    "core": core_speed.measure,
     "many-tasks": core_growth.many_tasks,
     "busy-cluster": core_growth.busy_cluster,
     "busy-day": core_growth.busy_day,

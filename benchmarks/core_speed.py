@@ -32,7 +32,7 @@ Batch = list[tuple[int, Json]]
 """Each job's number of pods, and their spec."""
 
 
-async def measure(runs: int = 3, nodes: int = NODES, pods: int = PODS) -> Json:
+async def measure(runs: int, nodes: int = NODES, pods: int = PODS) -> Json:
     """Milliseconds for each pod. The sides alternate, and each keeps the pods that it placed."""
     batches: dict[str, Batch] = {
         "gangs-of-8": [(8, workload.mixed_spec(n)) for n in range(pods // 8)],
