@@ -103,6 +103,7 @@ class Volcano:
         self.kube.patch("Pod", pod, change, self.namespace, how="strategic", subresource="status")
 
 
+@pytest.mark.long
 def test_volcanos_crds_accept_every_write_and_its_scheduler_gets_handed_off_jobs(
     restart_strictly, batch, owners, queue, gate, tmp_path
 ):

@@ -84,6 +84,7 @@ async def test_mistakes_name_their_setting(sandbox, ours, theirs, tmp_path):
             await reach(sandbox.temporal_host, **options)
 
 
+@pytest.mark.long
 async def test_a_replica_runs_a_job_through_the_front(sandbox, service, batch, ours):
     def run(address):
         env = {

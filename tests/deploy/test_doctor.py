@@ -23,6 +23,7 @@ def by_check(findings):
     return found
 
 
+@pytest.mark.long
 def test_a_replica_can_check_itself_with_the_charts_rights(sandbox, service):
     env = {**os.environ, **sandbox.env, **service.env, "MUSTER_SERVER": ""}
     command = [sys.executable, "-m", "orchestrator", "doctor", "-o", "json"]

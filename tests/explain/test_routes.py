@@ -108,6 +108,7 @@ def test_a_busy_cluster_is_explained_even_while_temporal_is_down(
     assert 3400 < starts["second"]["time"] < 3600 and "third" not in starts
 
 
+@pytest.mark.long
 def test_a_snapshot_is_simulated_with_the_services_settings(cluster, client, service, tmp_path):
     def nodes_used(*options):
         events = muster("simulate", snapshot, added, "-o", "json", *options).json()["events"]

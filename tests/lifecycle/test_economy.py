@@ -4,6 +4,7 @@ import asyncio
 import os
 import threading
 
+import pytest
 from temporalio.api.enums.v1 import EventType
 
 from muster import Client
@@ -47,6 +48,7 @@ def test_a_job_that_fits_is_bound_in_its_first_workflow_task(batch, service, tmp
     assert steps == len(["queue", "admit_gang", "bind"])
 
 
+@pytest.mark.long
 def test_a_long_pass_stalls_neither_the_api_nor_the_lease_nor_workflows(
     batch, service, gate, tmp_path
 ):

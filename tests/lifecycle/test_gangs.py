@@ -34,6 +34,7 @@ def test_a_gang_runs_through_every_phase_and_returns_its_results(batch):
     assert (group["status"]["phase"], group["spec"]["minMember"]) == ("Completed", 3)
 
 
+@pytest.mark.long
 def test_temporals_own_cli_starts_a_job_with_the_flag_on_and_off(batch, sandbox, service, gate):
     def run(name):
         document = job(name, task("true", 2), namespace=batch.namespace)

@@ -70,6 +70,7 @@ def test_pods_go_although_their_podgroup_orphans_them(batch, forced):
     wait_for(lambda: not batch.pods("orphans"))
 
 
+@pytest.mark.long
 def test_a_replica_that_would_strand_or_steal_jobs_does_not_start(batch, sandbox, service, gate):
     batch.until(batch.start(job("runs", task(gate.script))), "Running")
     listen = {"MUSTER_LISTEN": "127.0.0.1:0"}

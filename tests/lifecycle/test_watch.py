@@ -18,6 +18,7 @@ async def client(sandbox):
     await connected.close()
 
 
+@pytest.mark.long
 async def test_a_watch_catches_up_after_its_version_has_expired(client, kube, namespace, sandbox):
     seen = {}
 

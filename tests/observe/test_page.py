@@ -149,6 +149,7 @@ def test_the_list_keeps_its_scroll_position_and_focus(page, visit, client, names
     assert link.bounding_box()["y"] == pytest.approx(place, abs=2)
 
 
+@pytest.mark.long
 def test_a_phone_shows_phases_and_the_close_button(page, visit, client):
     name = "x" * 50
     client.submit(job(name, hold=True))

@@ -65,6 +65,7 @@ def test_a_leader_that_wakes_from_a_pause_decides_nothing_and_its_offer_is_renew
     }
 
 
+@pytest.mark.long
 def test_a_leader_that_cannot_renew_stands_down_and_says_it_is_not_ready(rig, batch):
     old, new = rig.restore()
 
@@ -191,6 +192,7 @@ def test_a_step_is_repeated_although_the_dead_worker_had_stored_a_later_report(r
     story.check(batch, rig.watcher)
 
 
+@pytest.mark.long
 def test_a_leader_that_is_stopped_frees_the_lease_and_its_steps_go_on_elsewhere(rig, batch):
     old, new = rig.restore()
     began = time.monotonic()

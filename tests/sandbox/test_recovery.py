@@ -172,6 +172,7 @@ def test_a_component_that_cannot_start_is_named_with_its_log(tmp_path):
     assert set(psutil.Process().children()) <= before
 
 
+@pytest.mark.long
 def test_a_node_that_kubernetes_refuses_is_a_clear_error(tmp_path):
     nodes = [NodeSpec("a", labels={"zone": "not valid"})]
     without = ["temporal", "kube-scheduler", "kube-controller-manager"]
