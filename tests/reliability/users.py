@@ -27,6 +27,7 @@ class Users:
         self._turn = threading.RLock()
         self._records = {}
         """The status and owner of each job's PodGroup, at the last look."""
+        self._record_uids = {}
         self._endings = defaultdict(dict)
         """Each final status that was ever seen of a job, by its UID."""
         self._uids = defaultdict(set)
@@ -80,24 +81,27 @@ class Users:
                 self._repeat_act(name)
 
     def etcd_backed_up(self):
-        self._in_backup = set(self._records)
+        self._in_backup = set(self._record_uids.values())
 
     @contextmanager
     def losing_etcd(self):
         with self.paused():
             yield
-            for name in self._started - self._in_backup:
-                self._copies_allowed[name] += 1
+            # By UID: the backup may hold an ended job whose name a reset has run again since.
+            for name in self._started:
+                if self._record_uids.get(name) not in self._in_backup:
+                    self._copies_allowed[name] += 1
 
     def look(self):
         """Returns the jobs that have neither a record nor an ending yet."""
         with self._turn:
             groups = self._rig.kube.list("PodGroup", self._batch.namespace)
-            self._records = {}
+            self._records, self._record_uids = {}, {}
             for metadata in (group["metadata"] for group in groups):
                 name, annotations = metadata["name"], metadata["annotations"]
                 status = json.loads(unpack(annotations["muster.sh/status"]))
                 self._records[name] = status, json.loads(annotations["muster.sh/owner"])
+                self._record_uids[name] = metadata["uid"]
                 self._uids[name].add(metadata["uid"])
                 if status["phase"] in FINAL:
                     self._endings[name][metadata["uid"]] = status
