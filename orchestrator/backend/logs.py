@@ -141,7 +141,7 @@ class _JobLogs:
                     await self._read(pod, self._new_runs(pod), query.tail)
             for log in self._chosen(stored):
                 if not (log.complete or self._current(log.run) or log.run in self._finished):
-                    await self._notice(f"the end of {log.pod.name}'s log was lost with the pod")
+                    await self._notice(f"the end of {log.pod.name}'s log may be lost with the pod")
             await self._add_kept_tail()
             choices = (v if key == "pod" else f"{key} {v}" for key, v in query.choices.items())
             wanted = "/".join(map(str, filter(None, (*choices, query.container))))

@@ -60,7 +60,7 @@ def test_logs_that_are_only_polled_outlive_a_cancel_a_preemption_and_a_lost_node
         sandbox.stop_component("agent", kill=True)
         try:
             kube.delete("Pod", "lost-w-0", client.namespace, grace=0)
-            notice = "muster: the end of lost-w-0's log was lost with the pod\n"
+            notice = "muster: the end of lost-w-0's log may be lost with the pod\n"
             wait_for(lambda: client.logs("lost", attempt=1) == f"first\n{notice}")
         finally:
             sandbox.start_component("agent")
@@ -96,7 +96,7 @@ def test_a_polled_log_outlives_a_drain_and_one_that_went_unread_says_so(client, 
         client.wait("unseen")
         for log in (client.logs("unseen"), client.logs("unseen", attempt=1)):
             # Its first poll comes at a random time.
-            assert "went unread" in log or "was lost with the pod" in log
+            assert "went unread" in log or "may be lost with the pod" in log
         assert client.logs("unseen", attempt=2) == ""
 
 
