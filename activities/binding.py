@@ -1,8 +1,7 @@
 """The activity that creates a gang's pods unbound, and only then lets them start."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Mapping
-from contextlib import suppress
+from collections.abc import Awaitable, Callable
 from functools import partial
 from typing import TypeVar
 
@@ -13,43 +12,35 @@ from activities.direct.fence import bar_fence, settle
 from activities.direct.start import FEWEST_PODS, DirectStart
 from activities.payloads import BindInput, Bound, Launch, RehearsalInput, Setback
 from activities.podgroups.offers import require_thawed
+from activities.podgroups.sizes import GrantedSizes, correct_outgrown
 from activities.podgroups.volcano import prepare_group
 from activities.pods.bad_nodes import steer_away
 from activities.pods.bind import bind_to_node
-from activities.pods.companions import NAME_TAKEN, create_companions
+from activities.pods.companions import create_companions
 from activities.pods.gpus import mask_gpus
-from activities.pods.members import (
-    add_lineage,
-    member_pod,
-    scale_down_protection,
-    slot_of,
-    template_of,
-)
+from activities.pods.members import add_lineage, member_pod, scale_down_protection, slot_of
 from activities.pods.pre_bind import PreBind, needs_pre_bind
 from activities.pods.quota import delete_ended_pods
 from activities.pods.rehearsal import start_obstacle
 from activities.pods.replace import create_member
 from activities.pods.secret_env import await_secret
+from activities.pods.setbacks import Setbacks, refused
 from activities.pods.stop import list_pods
 from activities.validation.validator import spec_hash
 from muster.errors import InvalidJob
 from muster.models.job import Job
 from muster.values.base import Json
 from scheduler.concurrency import Bulkhead, map_concurrently
-from scheduler.core import pod_requests, scheduling_view
 from scheduler.core.model.plan import Place, Slot
 from scheduler.kube import kinds
 from scheduler.kube.client import version_of
-from scheduler.kube.errors import ApiError, exceeds_pod_count, exceeds_quota, is_permanent
+from scheduler.kube.errors import ApiError, exceeds_pod_count, exceeds_quota
 from scheduler.protocol import Mode
 from scheduler.records.pods import GATE, NO_NEWS, read_job_pod
-from scheduler.records.record import Edit, JobRecord
+from scheduler.records.record import JobRecord
 
 T = TypeVar("T")
-_Requests = Mapping[str, Mapping[str, int]]
-"""Each pod's, by task."""
 
-_TRIES_BEFORE_LASTING = 5
 _RECOUNT_TRIES, _RECOUNT_SECONDS = 40, 0.1
 """How long a quota is given to notice that pods were deleted."""
 _WRITES_IN_FLIGHT = 32
@@ -91,6 +82,7 @@ class _Bind:
         self._launches = wanted.launches
         self._job = Job.model_validate(wanted.job)
         self._writes = writes
+        self._setbacks = Setbacks(context, wanted.ticket, self._job)
         self.pods_version = 0
         self.resumed = False
 
@@ -102,7 +94,7 @@ class _Bind:
         try:
             setback = await self._start_pods(record, direct)
         except InvalidJob as error:
-            setback = _refused(error)
+            setback = refused(error)
         if may_start_directly and (direct is None or direct.unanswered):
             # The workflow must not hear that this step is over while one of its requests can land.
             await bar_fence(self._context, record, self._wanted.revision or 0)
@@ -122,10 +114,10 @@ class _Bind:
             if self._wanted.first:
                 await create_companions(self._kube, self._job, record)
         except ApiError as error:
-            return await self._creation_setback(error)
+            return await self._setbacks.of_creation(error)
         if direct:
             started = await direct.start(record, self._launches)
-            self.pods_version = max(map(version_of, started.values()), default=0)
+            self.pods_version = max(started.values(), default=0)
             self._launches = [each for at, each in enumerate(self._launches) if at not in started]
             if not self._launches:
                 return None
@@ -145,7 +137,7 @@ class _Bind:
         )
 
     def _direct_start(self, record: JobRecord) -> DirectStart:
-        is_as_granted = partial(self._is_as_granted, _granted_requests(record))
+        is_as_granted = partial(self._is_as_granted, GrantedSizes(record))
         return DirectStart(
             self._context, self._wanted, self._writes, self._render, is_as_granted, self._is_wanted
         )
@@ -163,22 +155,22 @@ class _Bind:
         frozen = self._context.view.quarantine.restrictions(record.key).frozen
         return not (frozen or self._withdrawn(record))
 
-    def _is_as_granted(self, granted: _Requests, launch: Launch, pod: Json) -> bool:
+    def _is_as_granted(self, sizes: GrantedSizes, launch: Launch, pod: Json) -> bool:
         try:
             self._context.tenancy.check_pod(self._job.namespace, pod, "")
         except InvalidJob:
             return False
-        return not _exceeds(pod, granted[launch.task])
+        return sizes.fits(launch.task, pod)
 
     async def _create_and_bind(self, record: JobRecord) -> Setback | None:
         try:
             pods, over_quota = await self._create_within_quota(record)
         except ApiError as error:
-            return await self._creation_setback(error)
+            return await self._setbacks.of_creation(error)
         if over_quota is None:
             return await self._start_all(record, [pods[at] for at in sorted(pods)])
         if not (pods and self._job.starts_in_parts):
-            return await self._creation_setback(over_quota)
+            return await self._setbacks.of_creation(over_quota)
         # Those that the quota has room for need not wait.
         left_out = set(range(len(self._launches))) - pods.keys()
         self._launches = [self._launches[at] for at in sorted(pods)]
@@ -231,7 +223,7 @@ class _Bind:
             return setback
         errors = await self._for_each_pod(lambda at: self._start(at, pods[at], record))
         failed = {at: error for at, error in enumerate(errors) if error}
-        return await self._binding_setback(failed, record) if failed else None
+        return await self._setbacks.of_binding(failed, self._launches, record) if failed else None
 
     async def _for_each_pod(self, write: Callable[[int], Awaitable[T]]) -> list[T]:
         async def in_turn(position: int) -> T:
@@ -331,28 +323,10 @@ class _Bind:
             raise
 
     async def _outgrown(self, record: JobRecord, pods: list[Json]) -> Setback | None:
-        """If admission made a pod bigger than its slot, store its real size for the next try."""
         if record.mode is not Mode.MUSTER:
             return None
-        granted = _granted_requests(record)
-        bigger = {
-            launch.task: pod
-            for launch, pod in zip(self._launches, pods, strict=True)
-            if _exceeds(pod, granted[launch.task])
-        }
-        if not bigger:
-            return None
-        tasks = [
-            task.model_copy(update={"template": _corrected(task.template, bigger[task.name])})
-            if task.name in bigger
-            else task
-            for task in record.gang.tasks
-        ]
-        gang = scheduling_view(record.gang.model_copy(update={"tasks": tasks}))
-        await self._context.update(self._wanted.ticket, lambda _: Edit(gang=gang))
-        names = ", ".join(bigger)
-        message = f"Admission made the pods of task {names} bigger than the room granted to them."
-        return Setback(reason="ShapeCorrected", message=message)
+        launched = zip(self._launches, pods, strict=True)
+        return await correct_outgrown(self._context, self._wanted.ticket, record, launched)
 
     async def _pre_bind(self, record: JobRecord, pods: list[Json]) -> Setback | None:
         """Wait for gates, volumes and devices, so that the whole gang still starts together."""
@@ -394,60 +368,3 @@ class _Bind:
             pod = await self._kube.get(kinds.POD, namespace, name) if error.code == 409 else None
             if not (pod and (pod["metadata"]["uid"], pod["spec"].get("nodeName")) == (uid, node)):
                 raise
-
-    async def _creation_setback(self, error: ApiError) -> Setback:
-        if exceeds_quota(error):
-            return await self._rehearsed(Setback(reason="QuotaExceeded", message=str(error)))
-        if error.reason == NAME_TAKEN:  # The next attempt has other names, or finds this one free.
-            return Setback(reason=NAME_TAKEN, message=str(error))
-        if is_permanent(error):
-            return _refused(error)
-        await self._retry_unless_lasting(error)
-        message = f"Creating its pods failed: {error}"
-        return await self._rehearsed(Setback(reason="CreateFailed", message=message))
-
-    async def _binding_setback(self, failed: dict[int, ApiError], record: JobRecord) -> Setback:
-        if all(error.transient for error in failed.values()):
-            await self._retry_unless_lasting(next(iter(failed.values())))
-        places = (record.allocation.active.get(slot_of(self._launches[at])) for at in failed)
-        nodes = list(dict.fromkeys(place.node for place in places if place))
-        position, error = next(iter(failed.items()))
-        pod = self._launches[position].pod_name(self._job.name)
-        message = f"Binding pod {pod}{f' to node {nodes[0]}' if nodes else ''} failed: {error}"
-        setback = Setback(reason="BindFailed", message=message, launches=set(failed))
-        if error.webhook_failed:
-            return await self._rehearsed(setback)
-        return setback.model_copy(update={"nodes": nodes[:16]})
-
-    async def _rehearsed(self, setback: Setback) -> Setback:
-        with suppress(ApiError):
-            obstacle = await start_obstacle(
-                self._kube, self._job, self._wanted.ticket.mode, self._context.file_agent
-            )
-            setback.reproducible = obstacle is not None
-        return setback
-
-    async def _retry_unless_lasting(self, error: ApiError) -> None:
-        if activity.info().attempt < _TRIES_BEFORE_LASTING:
-            raise error
-        await self._context.read(self._wanted.ticket)  # Raises, and so retries, in an outage.
-
-
-def _refused(error: Exception) -> Setback:
-    return Setback(reason="Refused", message=str(error), permanent=True)
-
-
-def _granted_requests(record: JobRecord) -> _Requests:
-    return {task.name: pod_requests(task.template) for task in record.gang.tasks}
-
-
-def _exceeds(pod: Json, granted: Mapping[str, int]) -> bool:
-    return any(amount > granted.get(name, 0) for name, amount in pod_requests(pod).items())
-
-
-def _corrected(template: Json, pod: Json) -> Json:
-    """The pod's template, still pinned to a node if the job's was."""
-    corrected = template_of(pod)
-    if node := template["spec"].get("nodeName"):
-        corrected["spec"]["nodeName"] = node
-    return corrected

@@ -146,8 +146,11 @@ async def _run(stack: Cluster, samples: dict[Kind, Json], load: Load, whole_life
         workflow_runner=UnsandboxedWorkflowRunner(),
     ):
         await stack.settle()
+        # Both other sides are timed through this watch, for which the API server encodes each pod.
+        watching = await stack.watch_bindings(load.jobs * load.size)
         cpu, own, start = stack.cpu_seconds(), time.process_time(), time.perf_counter()
         await map_concurrently(run_one, job_names(load), 4 * CLIENTS)
+        await watching
         return {
             "rate": load.jobs * load.size / (time.perf_counter() - start),
             "cpu": stack.cpu_since(cpu) | {"worker": time.process_time() - own},

@@ -52,7 +52,7 @@ def _medians_of(each: list[dict[str, float]]) -> Json:
 
 
 async def foreign_pods(runs: int, pods: int = 10_000, nodes: int = 100) -> Json:
-    """Peak resident kB for each pod, over that of a replica on the same nodes without them.
+    """Peak resident kB for each pod, over that of a replica that does the same without them.
 
     The runs are replicas side by side. Each is an installation of its own, and so leads.
     """
@@ -62,6 +62,7 @@ async def foreign_pods(runs: int, pods: int = 10_000, nodes: int = 100) -> Json:
         for name in replicas:
             await stack.kube.create(kinds.NAMESPACE, {"metadata": {"name": name}})
         (without,) = await _started_peaks(stack, replicas[:1])
+        (without_again,) = await _relisted_peaks(stack, replicas[:1])
         _stop(stack, replicas[0])
 
         async def create(number: int) -> None:
@@ -70,11 +71,9 @@ async def foreign_pods(runs: int, pods: int = 10_000, nodes: int = 100) -> Json:
         await map_concurrently(create, range(pods))
         sample = await stack.kube.get(kinds.POD, "default", "service-0-0")
         started = await _started_peaks(stack, replicas)
-        stack.sandbox.stop_component("kube-apiserver", kill=True)
-        stack.sandbox.start_component("kube-apiserver")
-        relisted = await _peaks(stack, replicas, after=1)
+        relisted = await _relisted_peaks(stack, replicas)
         each = [
-            {"startKB": (start - without) / pods, "relistKB": (relist - without) / pods}
+            {"startKB": (start - without) / pods, "relistKB": (relist - without_again) / pods}
             for start, relist in zip(started, relisted, strict=True)
         ]
         return {"podKB": len(orjson.dumps(sample)) / 1000} | _medians_of(each)
@@ -90,6 +89,12 @@ async def _started_peaks(stack: Cluster, replicas: list[str]) -> list[float]:
         with patch.dict(os.environ, MUSTER_SYSTEM_NAMESPACE=name, MUSTER_TASK_QUEUE=name):
             stack.serve(name, wait=False)
     return await _peaks(stack, replicas, after=STANDBY_DELAY_SECONDS + 1)
+
+
+async def _relisted_peaks(stack: Cluster, replicas: list[str]) -> list[float]:
+    stack.sandbox.stop_component("kube-apiserver", kill=True)
+    stack.sandbox.start_component("kube-apiserver")
+    return await _peaks(stack, replicas, after=1)
 
 
 async def _peaks(stack: Cluster, replicas: list[str], after: float) -> list[float]:

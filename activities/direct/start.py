@@ -13,7 +13,7 @@ from activities.pods.pre_bind import needs_pre_bind
 from muster.values.base import Json
 from scheduler.concurrency import Bulkhead, map_concurrently
 from scheduler.kube import kinds
-from scheduler.kube.client import UNCHECKED
+from scheduler.kube.client import UNCHECKED, version_of
 from scheduler.kube.errors import ApiError
 from scheduler.records.fence import Fence, FenceState
 from scheduler.records.pods import CREATE_BY
@@ -50,8 +50,8 @@ class DirectStart:
         self.unanswered = False
         """A request may yet land, so the fence is still open."""
 
-    async def start(self, record: JobRecord, launches: Sequence[Launch]) -> dict[int, Json]:
-        """Returns the pods that it has started, by position."""
+    async def start(self, record: JobRecord, launches: Sequence[Launch]) -> dict[int, int]:
+        """Returns the resource version of each pod that it has started, by position."""
         try:
             if not await self._is_safe(record, launches[0]):
                 return {}
@@ -60,10 +60,10 @@ class DirectStart:
         if not await fence.open_fence(self._context, record, self._revision):
             self.unanswered = True  # Another run of this bind has had it.
             return {}
-        pods = await map_concurrently(lambda launch: self._start(launch, record), launches)
+        versions = await map_concurrently(lambda launch: self._start(launch, record), launches)
         if not self.unanswered:
             await fence.close_fence(self._context, record, self._revision)
-        return {position: pod for position, pod in enumerate(pods) if pod}
+        return {position: version for position, version in enumerate(versions) if version}
 
     async def _is_safe(self, record: JobRecord, launch: Launch) -> bool:
         """Whether admission lets a pod through as granted, and refuses one that is late."""
@@ -93,7 +93,7 @@ class DirectStart:
         pod["metadata"]["labels"] = pod["metadata"]["labels"] | {CREATE_BY: str(int(deadline))}
         return pod
 
-    async def _start(self, launch: Launch, record: JobRecord) -> Json | None:
+    async def _start(self, launch: Launch, record: JobRecord) -> int | None:
         async with self._writes.place(record.namespace):
             if not await self._may_go_on(record):
                 return None
@@ -107,7 +107,7 @@ class DirectStart:
                 self._given_up |= error.reason != "AlreadyExists"
                 return None
         if self._is_as_granted(launch, pod):
-            return pod
+            return version_of(pod)
         self._given_up = True
         return None
 

@@ -44,8 +44,12 @@ class PodJanitor(Observer):
         if record and self._view.live_pods_of(record.key):
             self._untidy.add(record.key)
 
-    def pod_changed(self, job: str, newsworthy: bool) -> None:
-        self._untidy.add(job)
+    def pod_replaced(self, old: JobPod | None, new: JobPod | None) -> None:
+        """A big job's pods change all the time, so only a doubtful one has them all looked at."""
+        if new and new.alive:
+            record = self._view.jobs.get(new.job)
+            if self._on_unready_node(new) or _is_stray(new, record) or self._is_stuck(record):
+                self._untidy.add(new.job)
 
     def object_changed(self, obj: Json, deleted: bool) -> None:
         if obj["kind"] == "Node" and (deleted or _out_of_service(obj)):
@@ -63,7 +67,7 @@ class PodJanitor(Observer):
                 record = view.jobs.get(key)
                 if pod.adopted:
                     continue  # Its owner and Kubernetes clear it.
-                if pod.place and not node_is_ready(view, pod.place.node):
+                if pod.place and self._on_unready_node(pod):
                     self._untidy.add(key)
                     if await self._node_is_dead(pod.place.node, pod):
                         await delete_pods(self._context.kube, [pod], grace=0)
@@ -71,11 +75,17 @@ class PodJanitor(Observer):
                     continue
                 elif _is_stray(pod, record):
                     await self._delete_stray(key, pod)
-                elif record and (record.fault or view.obstacle(record)):
+                elif record and self._is_stuck(record):
                     await self._keep_run_limit(record, pod)
         except Unavailable as error:
             log.debug("cannot tidy %s yet: %s", key, error)
             self._untidy.add(key)
+
+    def _on_unready_node(self, pod: JobPod) -> bool:
+        return pod.place is not None and not node_is_ready(self._view, pod.place.node)
+
+    def _is_stuck(self, record: JobRecord | None) -> bool:
+        return bool(record and (record.fault or self._view.obstacle(record)))
 
     async def _node_is_dead(self, name: str, pod: JobPod) -> bool:
         """A node that is only unreachable may still be running the pod."""

@@ -155,7 +155,9 @@ class KubeClient:
     async def create(self, kind: Kind, obj: Json, params: Params | None = None) -> Json:
         body = {"apiVersion": kind.api_version, "kind": kind.name, **obj}
         path = kind.path(obj["metadata"].get("namespace"))
-        return await self.request("POST", path, body, params or UNCHECKED)
+        created = await self.request("POST", path, body, params or UNCHECKED)
+        created.get("metadata", {}).pop("managedFields", None)  # Half of a pod's memory.
+        return created
 
     async def patch(
         self, kind: Kind, namespace: str | None, name: str, change: Json, sub: str = ""

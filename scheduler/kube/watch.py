@@ -88,7 +88,7 @@ class Watch:
     async def relist(self) -> None:
         """Catch up with everything written before this call."""
         before, known_before = self.version, dict(self._known)
-        present: dict[str, int] = {}
+        present = dict.fromkeys(self._known, 0)  # It shares their keys, which may be 150,000.
         changed, version = deque[Json](), 0
         first = self.by_page and not (self.listed.is_set() or self._known)
         async for page, version in self._kube.pages(self.kind, self._namespace, self._selector):  # noqa: B007
@@ -106,7 +106,7 @@ class Watch:
             seen, uid = self._known[key]
             if seen > version and known_before.get(key) != (seen, uid):
                 continue  # A reply brought it while the list was under way.
-            if key not in present:
+            if not present.get(key):
                 self._forget(key)
             elif seen > present[key]:
                 self._known[key] = 0, uid  # etcd was restored, and the older version is the truth.

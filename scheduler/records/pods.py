@@ -83,6 +83,8 @@ class JobPod:
     health: PodHealth
     size: PodSize | None
     """Set once it is bound."""
+    charged_to_job: bool
+    """Otherwise the core takes it for another scheduler's."""
     adopted: bool = False
     """Another controller made it. It is of no round, and of whichever PodGroup has the name."""
 
@@ -108,16 +110,11 @@ class JobPod:
         return self.raw["spec"].get("restartPolicy") == "Never" or _all_succeeded(ends)
 
     @property
-    def charged_to_job(self) -> bool:
-        """Otherwise the core takes it for another scheduler's."""
-        return self.adopted or self.raw["spec"]["schedulerName"] == SCHEDULER_NAME
-
-    @property
     def news(self) -> tuple[object, ...]:
         """What a workflow is woken for."""
         if self.adopted:
             return self.fate, self.alive, self.place, self.gated, self.place and self.problem
-        placed_by_others = self.place and self.raw["spec"]["schedulerName"] != SCHEDULER_NAME
+        placed_by_others = self.place and not self.charged_to_job
         facts = self.fate, self.alive, self.ready, self.restarts, self.problem
         return *facts, bool(placed_by_others)
 
@@ -212,6 +209,7 @@ def _read(pod: Json, group: str, group_uid: str, round_number: int, slot: Slot) 
         raw=pod,
         health=read_health(pod),
         size=pod_size(pod) if node else None,
+        charged_to_job=not group_uid or pod["spec"].get("schedulerName") == SCHEDULER_NAME,
         adopted=not group_uid,
     )
 
