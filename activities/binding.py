@@ -9,6 +9,7 @@ from temporalio import activity
 
 from activities.context import Context, heartbeating, in_step, superseded
 from activities.direct.fence import bar_fence, settle
+from activities.direct.lone import start_lone_pod
 from activities.direct.start import FEWEST_PODS, DirectStart
 from activities.payloads import BindInput, Bound, Launch, RehearsalInput, Setback
 from activities.podgroups.offers import require_thawed
@@ -115,6 +116,8 @@ class _Bind:
                 await create_companions(self._kube, self._job, record)
         except ApiError as error:
             return await self._setbacks.of_creation(error)
+        if record.direct_start.is_for_one_request and await self._start_lone_pod(record):
+            return None
         if direct:
             started = await direct.start(record, self._launches)
             self.pods_version = max(started.values(), default=0)
@@ -139,8 +142,18 @@ class _Bind:
     def _direct_start(self, record: JobRecord) -> DirectStart:
         is_as_granted = partial(self._is_as_granted, GrantedSizes(record))
         return DirectStart(
-            self._context, self._wanted, self._writes, self._render, is_as_granted, self._is_wanted
+            self._context, self._wanted, self._writes, self._placed, is_as_granted, self._is_wanted
         )
+
+    async def _start_lone_pod(self, record: JobRecord) -> bool:
+        launch, *others = self._launches
+        if others or launch.hook or launch.deferred:
+            await settle(self._context, record)
+            return False
+        is_as_granted = partial(self._is_as_granted, GrantedSizes(record), launch)
+        pod = await self._placed(launch, record)
+        self.pods_version = await start_lone_pod(self._context, record, pod, is_as_granted) or 0
+        return self.pods_version > 0
 
     async def _not_started(self, record: JobRecord) -> set[int]:
         """Pods that this or an earlier run has started go on, whatever became of the others."""
@@ -299,6 +312,11 @@ class _Bind:
         where = f"pod {wanted['metadata']['name']}, "
         self._context.tenancy.check_pod(record.namespace, wanted, where)
         return wanted
+
+    async def _placed(self, launch: Launch, record: JobRecord) -> Json:
+        pod = await self._render(launch, record)
+        pod["spec"]["nodeName"] = record.allocation.active[slot_of(launch)].node
+        return pod
 
     async def _create(self, position: int, record: JobRecord) -> Json:
         wanted, tenancy = (

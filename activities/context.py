@@ -13,6 +13,7 @@ from temporalio.exceptions import ApplicationError, ApplicationErrorCategory
 from activities.archive.archive import Archive
 from activities.own_starts import OwnStarts
 from activities.payloads import JOB_ENDED, OUT_OF_STEP, SUPERSEDED, UNKNOWN_SERIAL, Report, Ticket
+from activities.permits import Permits
 from activities.rendering.workspace import FileAgent
 from muster.errors import JobNotFound
 from muster.models.status import JobStatus
@@ -46,6 +47,7 @@ class Context:
     node_health: NodeHealthStore
     file_agent: FileAgent
     own_starts: OwnStarts = field(default_factory=OwnStarts)
+    permits: Permits = field(default_factory=Permits)
 
     async def read(self, ticket: Ticket) -> JobRecord:
         """Return the live record of a job that has not ended."""

@@ -77,7 +77,7 @@ class _Steps:
         pods = [f"{name}-{number}" for number in range(self._load.size)]
         if kinds.SERVICE in self._samples:
             await self._kube.create(kinds.SERVICE, self._copy(kinds.SERVICE, name))
-        if self._load.sweep:
+        if self._load.sweep or self._load.size == 1:
             await map_concurrently(create_placed, pods)
         else:
             await map_concurrently(create, pods)

@@ -21,6 +21,7 @@ SKEW_SECONDS = 2
 TEST_SECONDS = 2
 """How long that test may take, since any delay hides as much skew."""
 _SETTLING_SECONDS = WINDOW_SECONDS + REQUEST_SECONDS + SKEW_SECONDS + TEST_SECONDS
+_POLL_SECONDS = 0.05
 
 
 async def open_fence(context: Context, record: JobRecord, revision: int) -> bool:
@@ -68,6 +69,9 @@ async def settle(context: Context, record: JobRecord) -> bool:
     revision, state = record.direct_start
     if state is FenceState.CLOSED:
         return False
+    if context.permits.take(record.uid):  # Its one request was never sent.
+        await close_fence(context, record, revision)
+        return False
     revoked = Fence(revision, FenceState.REVOKED)
 
     def revoke(current: JobRecord) -> Edit | None:
@@ -77,14 +81,17 @@ async def settle(context: Context, record: JobRecord) -> bool:
             else None
         )
 
-    def closed(current: JobRecord | None) -> bool:
-        return bool(current and current.direct_start == Fence(revision))
+    def settled() -> bool:
+        current = context.view.jobs.get(record.key)
+        closed = current is not None and current.direct_start == Fence(revision)
+        return closed or context.view.one_request_landed(record)
 
     with suppress(JobNotFound):
         if (await context.store.update(record.key, record.uid, revoke)).direct_start == revoked:
             # A bind that is alive closes it as soon as its requests have been answered.
             with suppress(TimeoutError):
                 async with asyncio.timeout(_SETTLING_SECONDS):
-                    await context.view.until(record.key, closed)
+                    while not settled():
+                        await asyncio.sleep(_POLL_SECONDS)
             await close_fence(context, record, revision)
     return True

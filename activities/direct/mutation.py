@@ -6,7 +6,7 @@ from muster.values.base import Json
 from scheduler.core.model.selectors import matches, read_selector
 from scheduler.kube.client import KubeClient
 from scheduler.kube.errors import ApiError
-from scheduler.kube.kinds import Kind
+from scheduler.kube.kinds import NAMESPACE, Kind
 
 _GROUP = "admissionregistration.k8s.io"
 _WEBHOOKS = Kind(f"{_GROUP}/v1", "MutatingWebhookConfiguration", "mutatingwebhookconfigurations")
@@ -16,8 +16,11 @@ _POLICIES = [
 ]
 
 
-async def may_be_mutated(kube: KubeClient, namespace_labels: Json) -> Callable[[Json], bool]:
+async def may_be_mutated(kube: KubeClient, namespace: str) -> Callable[[Json], bool]:
     """A test of a pod. It ignores what only narrows a match further, such as conditions."""
+    if (stored := await kube.get(NAMESPACE, None, namespace)) is None:
+        return lambda _: True
+    namespace_labels = stored["metadata"].get("labels") or {}
     configurations, _ = await kube.list(_WEBHOOKS)
     matchers = [hook for each in configurations for hook in each.get("webhooks") or ()]
     matchers += [each["spec"]["matchConstraints"] for each in await _policies(kube)]

@@ -6,25 +6,21 @@ from collections.abc import Awaitable, Callable, Sequence
 
 from activities.context import Context
 from activities.direct import fence
+from activities.direct.deadlines import create_in_time, due_by, may_yet_land, refuses_late
 from activities.direct.mutation import may_be_mutated
 from activities.payloads import BindInput, Launch
-from activities.pods.members import slot_of
 from activities.pods.pre_bind import needs_pre_bind
 from muster.values.base import Json
 from scheduler.concurrency import Bulkhead, map_concurrently
 from scheduler.kube import kinds
-from scheduler.kube.client import UNCHECKED, version_of
+from scheduler.kube.client import version_of
 from scheduler.kube.errors import ApiError
 from scheduler.records.fence import Fence, FenceState
-from scheduler.records.pods import CREATE_BY
 from scheduler.records.record import JobRecord
 
 FEWEST_PODS = 16
 """Fewer would save less than the checks and the fence cost."""
 _RENEWAL_SECONDS = fence.WINDOW_SECONDS / 2
-_TOO_LATE = "has passed its muster.sh/create-by"
-"""From the admission policy's message."""
-_IN_TIME = {**UNCHECKED, "timeout": f"{fence.REQUEST_SECONDS}s"}
 
 
 class DirectStart:
@@ -39,6 +35,7 @@ class DirectStart:
         is_as_granted: Callable[[Launch, Json], bool],
         is_wanted: Callable[[JobRecord], bool],
     ) -> None:
+        """`render` gives a pod with its node set."""
         self._context, self._kube = context, context.kube
         self._ticket, self._revision, self._writes = wanted.ticket, wanted.revision or 0, writes
         self._render, self._is_as_granted, self._is_wanted = render, is_as_granted, is_wanted
@@ -67,43 +64,25 @@ class DirectStart:
 
     async def _is_safe(self, record: JobRecord, launch: Launch) -> bool:
         """Whether admission lets a pod through as granted, and refuses one that is late."""
-        await self._read_mutators(record)
-        sample = await self._placed(launch, record, time.time() + fence.WINDOW_SECONDS)
+        self._may_be_mutated = await may_be_mutated(self._kube, record.namespace)
+        sample = due_by(await self._render(launch, record), time.time() + fence.WINDOW_SECONDS)
         if needs_pre_bind(sample) or self._may_be_mutated(sample):
             return False
-        path = kinds.POD.path(record.namespace)
-        if not self._is_as_granted(launch, await self._kube.dry_run("POST", path, sample)):
-            return False
-        began = time.time()
-        late = await self._placed(launch, record, began - fence.SKEW_SECONDS)
-        try:
-            await self._kube.dry_run("POST", path, late)
-        except ApiError as error:
-            return _TOO_LATE in str(error) and time.time() - began < fence.TEST_SECONDS
-        return False
-
-    async def _read_mutators(self, record: JobRecord) -> None:
-        if namespace := await self._kube.get(kinds.NAMESPACE, None, record.namespace):
-            labels = namespace["metadata"].get("labels") or {}
-            self._may_be_mutated = await may_be_mutated(self._kube, labels)
-
-    async def _placed(self, launch: Launch, record: JobRecord, deadline: float) -> Json:
-        pod = await self._render(launch, record)
-        pod["spec"]["nodeName"] = record.allocation.active[slot_of(launch)].node
-        pod["metadata"]["labels"] = pod["metadata"]["labels"] | {CREATE_BY: str(int(deadline))}
-        return pod
+        admitted = await self._kube.dry_run("POST", kinds.POD.path(record.namespace), sample)
+        return self._is_as_granted(launch, admitted) and await refuses_late(self._kube, sample)
 
     async def _start(self, launch: Launch, record: JobRecord) -> int | None:
         async with self._writes.place(record.namespace):
             if not await self._may_go_on(record):
                 return None
-            wanted = await self._placed(launch, record, self._looked_at + fence.WINDOW_SECONDS)
+            deadline = self._looked_at + fence.WINDOW_SECONDS
+            wanted = due_by(await self._render(launch, record), deadline)
             if needs_pre_bind(wanted) or self._may_be_mutated(wanted):
                 return None
             try:
-                pod = await self._kube.create(kinds.POD, wanted, _IN_TIME)
+                pod = await create_in_time(self._kube, wanted)
             except ApiError as error:
-                self.unanswered |= error.transient and not error.webhook_failed
+                self.unanswered |= may_yet_land(error)
                 self._given_up |= error.reason != "AlreadyExists"
                 return None
         if self._is_as_granted(launch, pod):
@@ -118,7 +97,7 @@ class DirectStart:
             if not self._given_up and not 0 <= now - self._looked_at < _RENEWAL_SECONDS:
                 try:
                     if self._looked_at:
-                        await self._read_mutators(record)
+                        self._may_be_mutated = await may_be_mutated(self._kube, record.namespace)
                     self._check(await self._context.read(self._ticket))
                     self._looked_at = now
                     # Or each pod would need a renewal of its own.

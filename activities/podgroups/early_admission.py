@@ -9,6 +9,7 @@ from datetime import timedelta
 
 from activities.context import Context
 from activities.direct.fence import settle
+from activities.direct.lone import clearance_for
 from activities.payloads import Checkpoint, QueueInput
 from activities.pods.stop import list_pods
 from muster.models import timeline
@@ -20,6 +21,7 @@ from scheduler.live.store import RecordTooLarge
 from scheduler.live.waker import awaits_first_offer
 from scheduler.protocol import ADMITTED, WAITING, StopOrder
 from scheduler.records.allocation import Allocation
+from scheduler.records.fence import ONE_REQUEST, Fence
 from scheduler.records.record import Edit, JobRecord, group_status
 
 _NO_PROGRESS = pack(Checkpoint(tasks={}))
@@ -32,17 +34,22 @@ async def create_record(
     """Also returns whether it is admitted: this replica leads, and its next pass found room."""
     view, began = context.view, time.monotonic()
     record = JobRecord(pod_group | {"metadata": pod_group["metadata"] | {"uid": ""}})
-    if queued.again or not (awaits_first_offer(record) and _may_start_at_once(context, job)):
+    hopeful = not queued.again and awaits_first_offer(record) and _may_start_at_once(context, job)
+    clearance = await clearance_for(context, job) if hopeful else None
+    if not (hopeful and _may_start_at_once(context, job)):  # The check may have taken a while.
         return await context.store.create(pod_group), False
     try:
         with view.drafts.proposing(record) as draft:
             grant = await draft.decision()
             waited = time.monotonic() - began
+            fence = ONE_REQUEST if clearance else None
             stored = await context.store.create(
-                _admitted(pod_group, record, grant, waited) if grant else pod_group
+                _admitted(pod_group, record, grant, waited, fence) if grant else pod_group
             )
     except RecordTooLarge:  # The leader then cuts its grant, or fails it for that reason.
         return await context.store.create(pod_group), False
+    if grant and clearance:
+        context.permits.issue(stored.uid, clearance)
     return (stored, True) if draft.kept else (await revoke_unused(context, stored), False)
 
 
@@ -58,7 +65,9 @@ def _may_start_at_once(context: Context, job: Job) -> bool:
     )
 
 
-def _admitted(pod_group: Json, draft: JobRecord, grant: Allocation, waited: float) -> Json:
+def _admitted(
+    pod_group: Json, draft: JobRecord, grant: Allocation, waited: float, fence: Fence | None
+) -> Json:
     # The timeline goes by the workflow's clock.
     at = draft.status.timeline[-1].time + timedelta(seconds=waited)
     status = draft.status.model_copy(update={"attempts": 1})
@@ -69,6 +78,7 @@ def _admitted(pod_group: Json, draft: JobRecord, grant: Allocation, waited: floa
         request=draft.request.model_copy(update={"provisional": True}),
         status=status,
         checkpoint=_NO_PROGRESS,
+        direct_start=fence,
     )
     metadata = pod_group["metadata"] | {"annotations": draft.annotations | edit.annotations()}
     shown = {"status": group_status(status)} if "status" in pod_group else {}

@@ -1,6 +1,7 @@
 """Reads and compare-and-swaps job records, and shows the view every version that it meets."""
 
 from collections.abc import Awaitable, Callable, Mapping
+from dataclasses import replace
 from datetime import UTC, datetime
 
 from cachetools import TTLCache
@@ -14,6 +15,7 @@ from scheduler.kube.errors import ApiError
 from scheduler.kube.kinds import POD_GROUP
 from scheduler.live.view import ClusterView
 from scheduler.protocol import RECORD_TOO_LARGE, Mode
+from scheduler.records.fence import Fence
 from scheduler.records.fitting import MOST_BYTES, RESERVE_BYTES, fitted
 from scheduler.records.reading import read_record, readable
 from scheduler.records.record import FINALIZER, Edit, JobRecord, group_status, is_job
@@ -130,6 +132,8 @@ class JobStore:
         await self.update(record.key, record.uid, change)
 
     async def _swap(self, record: JobRecord, edit: Edit) -> JobRecord | None:
+        if self._view.one_request_landed(record):
+            edit = replace(edit, direct_start=Fence())
         annotations = {
             name: text
             for name, text in edit.annotations().items()

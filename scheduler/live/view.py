@@ -25,7 +25,7 @@ from scheduler.live.foreign_pods import has_ended, may_be_musters, reduce_pod, s
 from scheduler.live.mirror import JobSnapshot, Mirror
 from scheduler.live.quarantine import Operation, Quarantine
 from scheduler.protocol import Fate, StopOrder
-from scheduler.records.pods import NO_NEWS, JobPod, read_adopted_pod, read_job_pod
+from scheduler.records.pods import CREATE_BY, NO_NEWS, JobPod, read_adopted_pod, read_job_pod
 from scheduler.records.reading import read_record
 from scheduler.records.record import JobRecord, is_job
 
@@ -228,6 +228,14 @@ class ClusterView:
 
     def job_of_pod(self, pod: str) -> str | None:
         return self._job_of_pod.get(pod)
+
+    def one_request_landed(self, record: JobRecord) -> bool:
+        """Whether its fence is open for one request only, whose pod has been seen."""
+        if not record.direct_start.is_for_one_request:
+            return False
+        pods = self.pods_of(record.key).values() or self.vanished.values()
+        marked = (pod for pod in pods if CREATE_BY in (pod.raw["metadata"].get("labels") or ()))
+        return any(pod.group_uid == record.uid for pod in marked)
 
     def obstacle(self, record: JobRecord) -> StopOrder | None:
         """Why a job is stuck, where neither its record nor the core can say."""

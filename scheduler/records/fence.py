@@ -23,11 +23,19 @@ class Fence(NamedTuple):
     def closed(self) -> bool:
         return self.state is FenceState.CLOSED
 
+    @property
+    def is_for_one_request(self) -> bool:
+        """It was opened as the record was created, and is not closed yet."""
+        return self.revision == ONE_REQUEST.revision and not self.closed
+
     def is_free_for(self, revision: int) -> bool:
         return self.closed and self.revision < revision
 
     def __str__(self) -> str:
         return f"{self.revision} {self.state}"
+
+
+ONE_REQUEST = Fence(0, FenceState.OPEN)
 
 
 def read_fence(text: str) -> Fence:
