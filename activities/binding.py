@@ -1,6 +1,7 @@
 """The activity that creates a gang's pods unbound, and only then lets them start."""
 
 import asyncio
+import time
 from collections.abc import Awaitable, Callable
 from functools import partial
 from typing import TypeVar
@@ -46,6 +47,11 @@ _RECOUNT_TRIES, _RECOUNT_SECONDS = 40, 0.1
 """How long a quota is given to notice that pods were deleted."""
 _WRITES_IN_FLIGHT = 32
 """Over all binds. It leaves connections free for the Lease, the leader's decisions and the API."""
+_SECONDS_PER_POD = 0.1
+"""A bind is due this long after it began for each pod, and the one that is due first writes first.
+
+So gangs start one after another, not all at the end, and a small one passes a large one.
+"""
 
 
 class Binding:
@@ -82,7 +88,8 @@ class _Bind:
         self._wanted = wanted
         self._launches = wanted.launches
         self._job = Job.model_validate(wanted.job)
-        self._writes = writes
+        due = time.monotonic() + _SECONDS_PER_POD * len(wanted.launches)
+        self._turn = partial(writes.place, self._job.namespace, due)
         self._setbacks = Setbacks(context, wanted.ticket, self._job)
         self.pods_version = 0
         self.resumed = False
@@ -142,7 +149,7 @@ class _Bind:
     def _direct_start(self, record: JobRecord) -> DirectStart:
         is_as_granted = partial(self._is_as_granted, GrantedSizes(record))
         return DirectStart(
-            self._context, self._wanted, self._writes, self._placed, is_as_granted, self._is_wanted
+            self._context, self._wanted, self._turn, self._placed, is_as_granted, self._is_wanted
         )
 
     async def _start_lone_pod(self, record: JobRecord) -> bool:
@@ -240,7 +247,7 @@ class _Bind:
 
     async def _for_each_pod(self, write: Callable[[int], Awaitable[T]]) -> list[T]:
         async def in_turn(position: int) -> T:
-            async with self._writes.place(self._job.namespace):
+            async with self._turn():
                 return await write(position)
 
         return await map_concurrently(in_turn, range(len(self._launches)))

@@ -1,6 +1,9 @@
 """Runs many requests at once without leaving any behind."""
 
 import asyncio
+import heapq
+import itertools
+import time
 from collections import Counter
 from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Sequence
 from contextlib import asynccontextmanager
@@ -13,18 +16,48 @@ T = TypeVar("T")
 _SLOW_SECONDS = 1.0
 
 
+class _PrioritySemaphore:
+    """A semaphore whose waiter with the earliest due time goes first."""
+
+    def __init__(self, limit: int) -> None:
+        self._free = limit
+        self._waiting: list[tuple[float, int, asyncio.Future[None]]] = []
+        self._arrivals = itertools.count()
+
+    async def acquire(self, due: float) -> None:
+        if self._free:
+            self._free -= 1
+            return
+        turn = asyncio.get_running_loop().create_future()
+        heapq.heappush(self._waiting, (due, next(self._arrivals), turn))
+        try:
+            await turn
+        except asyncio.CancelledError:
+            if not turn.cancelled():  # Its turn had just come.
+                self.release()
+            raise
+
+    def release(self) -> None:
+        while self._waiting:
+            if not (turn := heapq.heappop(self._waiting)[2]).cancelled():
+                turn.set_result(None)
+                return
+        self._free += 1
+
+
 class Bulkhead:
     """Limits requests in flight. A slow one counts only against its own namespace's limit."""
 
     def __init__(self, limit: int) -> None:
         self._limit = limit
         self._shared = asyncio.Semaphore(limit)
-        self._own = WeakValueDictionary[str, asyncio.Semaphore]()
+        self._own = WeakValueDictionary[str, _PrioritySemaphore]()
         self.slow = Counter[str]()
         """By namespace, the requests in flight that have given up their shared place."""
 
     @asynccontextmanager
-    async def place(self, namespace: str) -> AsyncIterator[None]:
+    async def place(self, namespace: str, due: float | None = None) -> AsyncIterator[None]:
+        """Namespaces take turns. Within one, the earliest `due` goes first; by default, now."""
         lapsed = False
 
         def lapse() -> None:
@@ -33,7 +66,10 @@ class Bulkhead:
             self.slow[namespace] += 1
             self._shared.release()
 
-        async with self._own.setdefault(namespace, asyncio.Semaphore(self._limit)):
+        if (own := self._own.get(namespace)) is None:
+            own = self._own[namespace] = _PrioritySemaphore(self._limit)
+        await own.acquire(time.monotonic() if due is None else due)
+        try:
             await self._shared.acquire()
             timer = asyncio.get_running_loop().call_later(_SLOW_SECONDS, lapse)
             try:
@@ -44,6 +80,8 @@ class Bulkhead:
                     self.slow -= Counter([namespace])
                 else:
                     self._shared.release()
+        finally:
+            own.release()
 
 
 class NamespaceLanes(asyncio.TaskGroup):

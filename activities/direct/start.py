@@ -3,6 +3,7 @@
 import asyncio
 import time
 from collections.abc import Awaitable, Callable, Sequence
+from contextlib import AbstractAsyncContextManager
 
 from activities.context import Context
 from activities.direct import fence
@@ -11,7 +12,7 @@ from activities.direct.mutation import may_be_mutated
 from activities.payloads import BindInput, Launch
 from activities.pods.pre_bind import needs_pre_bind
 from muster.values.base import Json
-from scheduler.concurrency import Bulkhead, map_concurrently
+from scheduler.concurrency import map_concurrently
 from scheduler.kube import kinds
 from scheduler.kube.client import version_of
 from scheduler.kube.errors import ApiError
@@ -30,14 +31,14 @@ class DirectStart:
         self,
         context: Context,
         wanted: BindInput,
-        writes: Bulkhead,
+        turn: Callable[[], AbstractAsyncContextManager[None]],
         render: Callable[[Launch, JobRecord], Awaitable[Json]],
         is_as_granted: Callable[[Launch, Json], bool],
         is_wanted: Callable[[JobRecord], bool],
     ) -> None:
-        """`render` gives a pod with its node set."""
+        """Each write waits for its `turn`. `render` gives a pod with its node set."""
         self._context, self._kube = context, context.kube
-        self._ticket, self._revision, self._writes = wanted.ticket, wanted.revision or 0, writes
+        self._ticket, self._revision, self._turn = wanted.ticket, wanted.revision or 0, turn
         self._render, self._is_as_granted, self._is_wanted = render, is_as_granted, is_wanted
         self._renewal = asyncio.Lock()
         self._looked_at = 0.0
@@ -72,7 +73,7 @@ class DirectStart:
         return self._is_as_granted(launch, admitted) and await refuses_late(self._kube, sample)
 
     async def _start(self, launch: Launch, record: JobRecord) -> int | None:
-        async with self._writes.place(record.namespace):
+        async with self._turn():
             if not await self._may_go_on(record):
                 return None
             deadline = self._looked_at + fence.WINDOW_SECONDS
