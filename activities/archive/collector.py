@@ -30,6 +30,7 @@ from activities.archive.identity import (
 from activities.archive.log_chunks import EncodingCursor, ends_of
 from activities.archive.log_writer import LogBuffer, LogWriter
 from activities.archive.store import FileStore
+from muster.models.files import KEEPER
 from muster.models.wire import LogPosition
 from muster.values.base import Json
 from scheduler.concurrency import Bulkhead
@@ -45,6 +46,8 @@ log = logging.getLogger(__name__)
 
 _POLL_SECONDS = 40.0
 """With the writer's longest hold, a lost node takes less than a minute of log with it."""
+_QUICKEST_POLL_SECONDS, _POLLS_A_SECOND = 2.0, 100
+"""A pod that is deleted by force loses what it printed since its last poll."""
 _POLLS_IN_FLIGHT = 16
 _MOST_STREAMS_OF_STOPPING = 1024
 _MOST_STREAMS_OF_DRAINING = 512
@@ -108,6 +111,7 @@ class LogCollector(Observer):
         self._writer = LogWriter(database, store)
         self._leading = False
         self._streams = 0
+        self._polled: set[_Copy] = set()
         self._polls = Bulkhead(_POLLS_IN_FLIGHT)
         self._copies: dict[str, dict[ContainerRun, _Copy]] = {}
         """By the UID of a pod that exists."""
@@ -213,7 +217,8 @@ class LogCollector(Observer):
 
     def _is_stopping(self, pod: JobPod) -> bool:
         record = self._view.jobs.get(pod.job)
-        return pod.deleting or bool(pod.alive and record and pod.slot in record.allocation.draining)
+        doomed = pod.disrupted or (record and pod.slot in record.allocation.draining)
+        return pod.deleting or bool(pod.alive and doomed)
 
     def _copy_runs(
         self,
@@ -279,7 +284,7 @@ class LogCollector(Observer):
         if copy.buffer.complete:
             return
         if copy.running and not (at_once or self._may_follow(copy)):
-            await self._pause(copy, random.uniform(0, _POLL_SECONDS))
+            await self._pause(copy, random.uniform(0, self._poll_pause(copy)))
         failures, complete = 0, False
         while not copy.gone and copy.buffer.run in container_runs(copy.pod):
             was_running = copy.running
@@ -302,12 +307,20 @@ class LogCollector(Observer):
             if failures:
                 await self._pause(copy, min(0.1 * 2 ** min(failures, 10), _POLL_SECONDS))
             elif not followed:
-                await self._pause(copy, 1.0 if copy.buffer.urgent else _POLL_SECONDS)
+                await self._pause(copy, 1.0 if copy.buffer.urgent else self._poll_pause(copy))
         self._writer.end(copy.buffer, complete)
+
+    def _poll_pause(self, copy: _Copy) -> float:
+        if copy.buffer.run.container == KEEPER:
+            return _POLL_SECONDS
+        self._polled.add(copy)
+        return poll_seconds(len(self._polled))
 
     def _may_follow(self, copy: _Copy) -> bool:
         if copy.buffer.urgent:
             return self._streams < self._limits.streams + _MOST_STREAMS_OF_STOPPING
+        if copy.buffer.run.container == KEEPER:  # It seldom prints, and is the last to be stopped.
+            return False
         more = _MOST_STREAMS_OF_DRAINING if copy.node in self._draining else 0
         return self._leading and self._streams < self._limits.streams + more
 
@@ -317,6 +330,7 @@ class LogCollector(Observer):
             async with self._polls.place(copy.node):
                 await self._stream(copy, {}, _POLL_SILENCE_SECONDS)
             return False
+        self._polled.discard(copy)
         self._streams += 1
         copy.following = True
         try:
@@ -362,11 +376,17 @@ class LogCollector(Observer):
             log.error("cannot copy the log of %s", copy.buffer.run.key, exc_info=error)
         copy.reached.set()
         copy.caught_up.set()
+        self._polled.discard(copy)
         self._unfinished[copy.buffer.job].discard(copy)
         if not self._unfinished[copy.buffer.job]:
             del self._unfinished[copy.buffer.job]
         if self._view.job_of_pod(key_of(copy.pod.raw)) is None:
             self._copies.pop(copy.pod.uid, None)
+
+
+def poll_seconds(polled: int) -> float:
+    """The pause between a container's polls: as short as the number of polled ones allows."""
+    return min(max(polled / _POLLS_A_SECOND, _QUICKEST_POLL_SECONDS), _POLL_SECONDS)
 
 
 def _may_be_drained(node: Json) -> bool:

@@ -100,6 +100,26 @@ def test_a_polled_log_outlives_a_drain_and_one_that_went_unread_says_so(client, 
         assert client.logs("unseen", attempt=2) == ""
 
 
+def test_a_polled_log_is_read_often_and_followed_once_its_pod_is_a_target(
+    client, service, kube, sandbox
+):
+    with service.reconfigured(MUSTER_LOG_STREAMS="0"):
+        started = client.submit(job("a", until_stopped(), pod=PATIENT))
+        wait_for(lambda: kube_log(kube, client, "a") == "first\n")
+        wait_for((sandbox.directory / "archive/store/jobs" / started.uid).exists, timeout=10)
+        assert not follows_a_log(kube)
+        target = {"type": "DisruptionTarget", "status": "True", "reason": "EvictionByEvictionAPI"}
+        kube.http.patch(
+            kube.path("Pod", "a-w-0", client.namespace, "status"),
+            json={"status": {"conditions": [target]}},
+            headers={"Content-Type": "application/strategic-merge-patch+json"},
+        ).raise_for_status()
+        wait_for(lambda: follows_a_log(kube))
+        client.cancel("a")
+        client.wait("a")
+        assert client.logs("a", attempt=1) == "first\nlast\n"
+
+
 def follows_a_log(kube):
     lines = kube.http.get("/metrics").text.splitlines()
     open_now = (line for line in lines if line.startswith("apiserver_longrunning_requests"))

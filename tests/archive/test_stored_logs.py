@@ -8,6 +8,7 @@ from dataclasses import replace
 import pytest
 
 from activities.archive import history
+from activities.archive.collector import poll_seconds
 from activities.archive.log_chunks import START, logs_of, pods_lacking_logs
 from activities.archive.log_cursor import LogCursor
 from activities.archive.log_reader import LogReader, interleave, start_of_tail
@@ -112,3 +113,7 @@ async def test_pods_are_named_whose_logs_were_never_begun(database, writer):
     assert "read" in await lacking(
         replace(read, identity=read.identity._replace(containers="main,b"))
     )
+
+
+def test_the_fewer_logs_are_polled_the_less_a_forced_deletion_loses():
+    assert [poll_seconds(count) for count in (1, 200, 1000, 4000, 10_000)] == [2, 2, 10, 40, 40]
