@@ -17,6 +17,7 @@ from orchestrator.controllers.caller_watch import CallerWatch
 from orchestrator.controllers.claim_janitor import ClaimJanitor
 from orchestrator.controllers.file_retention import FileRetention
 from orchestrator.controllers.janitor import Janitor
+from orchestrator.controllers.last_saves import LastSaves
 from orchestrator.controllers.node_doctor import NodeDoctor
 from orchestrator.controllers.pod_janitor import PodJanitor
 from orchestrator.controllers.retention import Retention
@@ -68,6 +69,7 @@ async def lead(
         Meter(view),
         adopter,
         GroupGate(context),
+        LastSaves(kube, view),
     )
     first: dict[str, Duty] = {type(part).__name__: part.run for part in scheduling}
     first["Archiver"] = partial(archiver.lead, waker)

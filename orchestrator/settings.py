@@ -73,7 +73,7 @@ class Settings(BaseSettings):
     files_url: Annotated[str, Field(pattern=r"^https?://[^\s?#]+$")] | None = None
     files_image: str = DEFAULT_IMAGE
     files_cpu: str = "0"
-    files_memory: str = "64Mi"
+    files_memory: str = "32Mi"
     log_streams: int = Field(default=256, ge=0)
     force_delete_after: Duration | None = None
     max_set_aside: float = Field(default=0.25, ge=0, le=0.5)

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from muster.models.files import HOLDER
 from muster.values.base import Json
 from scheduler.records.pods import JobPod, container_statuses
 from scheduler.records.record import JobRecord
@@ -30,7 +31,6 @@ def identify(pod: JobPod, record: JobRecord | None) -> PodIdentity:
     """From what Muster has told the pod, or else from its slot."""
     spec, labels = pod.raw["spec"], pod.raw["metadata"].get("labels") or {}
     told = {each["name"]: each.get("value") for each in spec["containers"][0].get("env") or ()}
-    names = (each["name"] for each in [*(spec.get("initContainers") or ()), *spec["containers"]])
     index = _number(labels.get("muster.sh/index"))
     return PodIdentity(
         uid=pod.uid,
@@ -39,7 +39,7 @@ def identify(pod: JobPod, record: JobRecord | None) -> PodIdentity:
         task=labels.get("muster.sh/task", pod.slot.task),
         index=max(pod.slot.number, 0) if index is None else index,
         rank=_number(told.get("MUSTER_RANK")),
-        containers=",".join(names),
+        containers=",".join(_container_names(pod)),
     )
 
 
@@ -73,8 +73,7 @@ def container_runs(pod: JobPod) -> Iterator[ContainerRun]:
 
 
 def has_run_all(pod: JobPod) -> bool:
-    spec, ran = pod.raw["spec"], {run.container for run in container_runs(pod)}
-    return len(ran) >= len(spec["containers"]) + len(spec.get("initContainers") or ())
+    return len({run.container for run in container_runs(pod)}) >= len(_container_names(pod))
 
 
 def is_previous(pod: JobPod, run: ContainerRun) -> bool:
@@ -83,6 +82,12 @@ def is_previous(pod: JobPod, run: ContainerRun) -> bool:
 
 def is_running(pod: JobPod, run: ContainerRun) -> bool:
     return not is_previous(pod, run) and "running" in _status_of(pod, run).get("state", {})
+
+
+def _container_names(pod: JobPod) -> list[str]:
+    spec = pod.raw["spec"]
+    containers = *(spec.get("initContainers") or ()), *spec["containers"]
+    return [each["name"] for each in containers if each["name"] != HOLDER]
 
 
 def _status_of(pod: JobPod, run: ContainerRun) -> Json:

@@ -13,14 +13,15 @@ from importlib.resources import files
 from pathlib import Path
 
 from activities.rendering.supervisor import filled
-from muster.files.agent import POST_START, PRE_STOP
+from muster.files.hooks import HOLD, POST_START, PRE_STOP
 from muster.files.listing import is_inner_path
 from muster.manifests.checks.artifacts import file_layout
 from muster.manifests.checks.plugins import script_options
 from muster.models.files import (
+    ENDING,
     FETCHER,
+    HOLDER,
     KEEPER,
-    SAVE_AFTER_END,
     SAVE_AFTER_GRACE,
     WORKSPACE,
     workspace_of,
@@ -37,7 +38,9 @@ GRACE = "muster.sh/grace"
 FILES_LABEL = "muster.sh/files"
 """For network policies: these pods call Muster's API."""
 _PROGRAM, _STATE = "/muster/agent", "/muster/state"
+_ENDING_FOLDER, _ENDING_FILE = "/muster/ending", "/muster/ending/how"
 _VOLUME = "muster-work"
+_GRACE_AFTER_END = 300
 _CERTIFICATE = re.compile("-----BEGIN CERTIFICATE-----[^-]+-----END CERTIFICATE-----\n?")
 _IDENTITY = (
     *("runAsUser", "runAsGroup", "runAsNonRoot", "seccompProfile", "seLinuxOptions"),
@@ -102,6 +105,8 @@ def add_workspace(pod: Json, job: Job, index: int, agent: FileAgent, saves: bool
         spec["terminationGracePeriodSeconds"] = grace + SAVE_AFTER_GRACE
         times = {"MUSTER_GRACE": grace, "MUSTER_KILL_AFTER": grace + SAVE_AFTER_GRACE}
         keeper["env"] += [{"name": name, "value": str(time)} for name, time in times.items()]
+        if spec.get("restartPolicy") != "Always":
+            _add_holder(pod, keeper, agent)
         hooks = {
             name: {"exec": {"command": ["python3", "-I", "-S", "-c", code, _STATE]}}
             for name, code in (("postStart", POST_START), ("preStop", PRE_STOP))
@@ -113,8 +118,30 @@ def add_workspace(pod: Json, job: Job, index: int, agent: FileAgent, saves: bool
     pod["metadata"]["labels"][FILES_LABEL] = "true"
 
 
+def _add_holder(pod: Json, keeper: Json, agent: FileAgent) -> None:
+    """A kubelet ends a pod when its last ordinary container does, whatever a sidecar is doing."""
+    spec = pod["spec"]
+    pod["metadata"].get("annotations", {}).pop(ENDING, None)  # A template may be such a pod's copy.
+    field = {"fieldPath": f"metadata.annotations['{ENDING}']"}
+    item = {"path": posixpath.basename(_ENDING_FILE), "fieldRef": field}
+    spec["volumes"].append({"name": "muster-ending", "downwardAPI": {"items": [item]}})
+    mount = {"name": "muster-ending", "mountPath": _ENDING_FOLDER}
+    keeper["volumeMounts"].append(mount)
+    keeper["env"].append({"name": "MUSTER_ENDING_FILE", "value": _ENDING_FILE})
+    holder = {
+        "name": HOLDER,
+        "image": agent.image,
+        "command": ["python3", "-I", "-S", "-c", HOLD, _STATE, _ENDING_FILE],
+        "env": [],
+        "resources": _resources(spec["containers"][0], agent.requests, "50m", "32Mi"),
+        "securityContext": _security_context(spec),
+        "volumeMounts": [{"name": "muster-state", "mountPath": _STATE}, dict(mount)],
+    }
+    spec["containers"] = [*spec["containers"], holder]
+
+
 def allow_time_to_save(pod: Json) -> None:
-    """When the job's containers end by themselves, the pod's grace period is all the sidecar has.
+    """When a last save is overtaken by the run limit, the pod's grace period is all that it has.
 
     So the pod gets a longer one, and Muster uses the shorter when it deletes the pod. Not where
     the kubelet ends it at a run limit or a silence limit, since a program could then outstay that.
@@ -125,7 +152,7 @@ def allow_time_to_save(pod: Json) -> None:
     if saves and "activeDeadlineSeconds" not in spec and SILENCE_LIMIT not in annotations:
         grace = spec.get("terminationGracePeriodSeconds", 30)
         annotations[GRACE] = str(grace)
-        spec["terminationGracePeriodSeconds"] = max(grace, SAVE_AFTER_END)
+        spec["terminationGracePeriodSeconds"] = max(grace, _GRACE_AFTER_END)
 
 
 def _output_files(job: Job, index: int) -> list[str]:
@@ -155,14 +182,14 @@ def _container(name: str, command: list[str], spec: Json, job: Job, agent: FileA
             {"name": "MUSTER_POD", "valueFrom": {"fieldRef": {"fieldPath": "metadata.name"}}},
             {"name": "MUSTER_POD_UID", "valueFrom": {"fieldRef": {"fieldPath": "metadata.uid"}}},
         ],
-        "resources": _resources(spec["containers"][0], agent.requests),
+        "resources": _resources(spec["containers"][0], agent.requests, "250m", "256Mi"),
         "securityContext": _security_context(spec),
         "terminationMessagePolicy": "FallbackToLogsOnError",
         "volumeMounts": [{"name": volume, "mountPath": path} for volume, path in places.items()],
     }
 
 
-def _resources(first: Json, own: Mapping[str, str]) -> Json:
+def _resources(first: Json, own: Mapping[str, str], cpu: str, memory: str) -> Json:
     """It sleeps while the job runs, so it asks for little, unless the pod would lose its class."""
 
     def at_least(**amounts: str) -> Json:
@@ -175,10 +202,10 @@ def _resources(first: Json, own: Mapping[str, str]) -> Json:
         name in limits and parse_quantity(limits[name]) == parse_quantity(requests[name])
         for name in ("cpu", "memory")
     ):
-        return {"limits": at_least(cpu="250m", memory="256Mi")}
+        return {"limits": at_least(cpu=cpu, memory=memory)}
     # A quota on CPU limits refuses a container that has none.
-    cpu = {"cpu": "1"} if "cpu" in limits else {}
-    return {"requests": dict(own), "limits": at_least(**cpu, memory="256Mi")}
+    cpu_limit = {"cpu": "1"} if "cpu" in limits else {}
+    return {"requests": dict(own), "limits": at_least(**cpu_limit, memory=memory)}
 
 
 def _security_context(spec: Json) -> Json:
@@ -194,8 +221,8 @@ def _security_context(spec: Json) -> Json:
 @cache
 def _agent() -> bytes:
     archive, source = io.BytesIO(), files("muster")
-    names = "__init__", "agent", "folder", "listing", "outcomes", "saving", "transfer"
-    modules = (f"files/{name}" for name in names)
+    names = sorted(each.name for each in source.joinpath("files").iterdir())
+    modules = (f"files/{name.removesuffix('.py')}" for name in names if name.endswith(".py"))
     with zipfile.ZipFile(archive, "w", zipfile.ZIP_DEFLATED) as packed:
         packed.writestr("__main__.py", "from muster.files.agent import main\nmain()\n")
         packed.writestr("muster/__init__.py", "")

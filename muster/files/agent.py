@@ -1,5 +1,6 @@
 """What runs beside a job's containers: `fetch` before them, and `keep` with them."""
 
+import fcntl
 import http.client
 import json
 import math
@@ -17,8 +18,9 @@ from urllib.parse import urlencode, urlsplit
 
 from muster.errors import MusterError, Unavailable
 from muster.files.folder import obstacle
-from muster.files.listing import DRAFT, FOLDER, FileEntry, decode, encode, unfinished
-from muster.files.outcomes import NOT_SAVED, SAVE_DELAYED, SAVE_RESUMED
+from muster.files.hooks import READY, STOPPING, UNSAVED
+from muster.files.listing import DRAFT, FOLDER, PREVIOUS, FileEntry, decode, encode, unfinished
+from muster.files.outcomes import FAILED, KILLED, NOT_SAVED, SAVE_DELAYED, SAVE_RESUMED, SUCCEEDED
 from muster.files.saving import Saver, Stage
 from muster.files.transfer import read_listing, receive
 
@@ -30,19 +32,8 @@ _TICK_SECONDS = 0.25
 _KILL_MARGIN_SECONDS = 5
 """The kubelet counts from before the hook that tells of the stop."""
 _SENT_BYTES = 256 << 10
-_OWN, _INHERITED, _READY, _STOPPING = "own", "inherited", "ready", "stopping"
-_FOLLOWER = "follower"
-
-# The keeper's hooks, each given the state folder. They import next to nothing, to be quick.
-POST_START = f"""\
-import os, sys, time
-for _ in range(2400):
-    if os.path.exists(sys.argv[1] + "/{_READY}"): break
-    time.sleep(0.05)
-"""
-"""Holds the job's containers back until a save could begin at once."""
-PRE_STOP = f"import sys; open(sys.argv[1] + '/{_STOPPING}', 'w')"
-"""A sidecar gets SIGTERM last, perhaps with two seconds left. This runs as the stop begins."""
+_OWN, _INHERITED, _FOLLOWER = "own", "inherited", "follower"
+_LAST_STAGES = {SUCCEEDED: Stage.SUCCEEDED, FAILED: Stage.FAILED, KILLED: Stage.KILLED}
 
 
 def main() -> None:
@@ -68,7 +59,7 @@ def fetch(server: "_Server", root: Path, state: Path) -> None:
         folder = each.get("folder", "")
         entries = read_listing(server.post, each["source"], each["listing"])
         entries = [entry._replace(path=folder + entry.path) for entry in entries]
-        usable = [entry for entry in entries if entry.state != DRAFT]
+        usable = [entry for entry in entries if entry.state not in (DRAFT, PREVIOUS)]
         for note in unfinished(usable):
             _say(note)
         for note in unfinished(entry for entry in entries if entry.state == DRAFT):
@@ -93,8 +84,9 @@ class _Keeper:
     """Saves the artifacts every minute, often while the pod stops, and last after its end."""
 
     def __init__(self, root: Path, state: Path, patterns: list[str]) -> None:
-        self._ended = self._killed = False
-        signal.signal(signal.SIGTERM, self._end)
+        self._terminated_at = 0.0
+        self._ended = False
+        signal.signal(signal.SIGTERM, self._note_termination)
         self._state = state
         # The fetch has shown that the address is right, so any silence is an outage.
         self._server = _Server(patience=math.inf)
@@ -105,6 +97,7 @@ class _Keeper:
         self._said: set[str] = set()
         self._grace = float(os.environ["MUSTER_GRACE"])
         self._kill_after = float(os.environ["MUSTER_KILL_AFTER"])
+        self._ending_file = Path(os.environ.get("MUSTER_ENDING_FILE", os.devnull))
 
     def run(self) -> None:
         # No daemon: one that wakes while Python exits can crash it, and so fail the pod.
@@ -118,36 +111,58 @@ class _Keeper:
             watcher.join()
 
     def _keep(self) -> None:
-        (self._state / _READY).touch()
+        with (self._state / UNSAVED).open("w") as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            (self._state / READY).touch()
+            ending = self._save_until_the_end()
+            self._ended = True
+            began_early, saved = not self._terminated_at, self._save(*ending)
+        if began_early:
+            # A sidecar that exits unasked is restarted. The job's own sidecars write until then.
+            while not self._terminated_at:
+                time.sleep(_TICK_SECONDS / 5)
+            saved = self._save(*ending)
+        if not saved:
+            sys.exit(NOT_SAVED)
+
+    def _save_until_the_end(self) -> tuple[Stage, float]:
         due, second_look = time.monotonic() + _SAVE_SECONDS, False
-        stopping_since: float | None = None
-        while not self._ended:
+        while True:
             time.sleep(_TICK_SECONDS)
-            now = time.monotonic()
-            if stopping_since is None and (self._state / _STOPPING).exists():
-                stopping_since = now
-            if self._ended:
-                break
-            if stopping_since:
-                self._save(Stage.OVERDUE if now > stopping_since + self._grace else Stage.STOPPING)
-            elif now > due:
+            if ending := self._ending():
+                return ending
+            if (stopping_for := self._stopping_for(time.time())) is not None:
+                self._save(Stage.OVERDUE if stopping_for > self._grace else Stage.STOPPING)
+            elif time.monotonic() > due:
                 self._save(Stage.RUNNING)
                 # A second look tells a log from a file that was about to be finished.
                 drafts = any(entry.state == DRAFT for entry in self._saver.kept.values())
                 second_look = drafts and not second_look
                 due = time.monotonic() + (_SECOND_LOOK_SECONDS if second_look else _SAVE_SECONDS)
-        self._save(Stage.KILLED if self._killed else Stage.ENDED)
 
-    def _end(self, *_: object) -> None:
-        with suppress(OSError):
-            stopping_for = time.time() - (self._state / _STOPPING).stat().st_mtime
-            self._killed = stopping_for > self._kill_after - _KILL_MARGIN_SECONDS
-        self._ended = True
+    def _ending(self) -> tuple[Stage, float] | None:
+        """How and when the program ended. SIGTERM without Muster's word means it was stopped."""
+        with suppress(OSError, ValueError, KeyError):
+            how, when = self._ending_file.read_text().split()
+            return _LAST_STAGES[how], float(when)
+        if not (ended_at := self._terminated_at):
+            return None
+        killed = (self._stopping_for(ended_at) or 0) > self._kill_after - _KILL_MARGIN_SECONDS
+        return Stage.KILLED if killed else Stage.FAILED, ended_at
 
-    def _save(self, stage: Stage) -> None:
+    def _stopping_for(self, now: float) -> float | None:
+        try:
+            return now - (self._state / STOPPING).stat().st_mtime
+        except OSError:
+            return None
+
+    def _note_termination(self, *_: object) -> None:
+        self._terminated_at = self._terminated_at or time.time()
+
+    def _save(self, stage: Stage, ended_at: float = 0.0) -> bool:
         before = self._saver.kept
         try:
-            problems = self._saver.save(stage)
+            problems = self._saver.save(stage, ended_at)
             if self._saver.kept is not before:
                 (self._state / "draft").write_bytes(encode(self._saver.kept.values()))
                 (self._state / "draft").replace(self._state / _OWN)
@@ -156,16 +171,17 @@ class _Keeper:
             if stage.is_last:
                 with suppress(MusterError):
                     self._server.post(f"problem?{urlencode({'text': str(error)[:500]})}", b"")
-                sys.exit(NOT_SAVED)
-        else:
-            for problem in problems[:20] if stage.is_last else ():
-                self._say(problem)
+            return False
+        for problem in problems[:20] if stage.is_last else ():
+            self._say(problem)
+        return True
 
     def _tell_of_outages(self, done: threading.Event) -> None:
         """If the kubelet then kills this container, its log's end says whose fault that was."""
         delayed = False
         while not done.wait(1):
-            if delayed != (self._ended and self._server.waited() > _OUTAGE_SECONDS):
+            ended = self._ended or bool(self._terminated_at)
+            if delayed != (ended and self._server.waited() > _OUTAGE_SECONDS):
                 delayed = not delayed
                 _say(SAVE_DELAYED if delayed else SAVE_RESUMED)
 

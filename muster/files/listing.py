@@ -20,10 +20,13 @@ DIGEST = re.compile("[0-9a-f]{64}")
 FILE, PROGRAM, FOLDER, LINK = "file", "program", "folder", "link"
 DRAFT, GROWING, EARLIER = "draft", "growing", "earlier"
 """The states of a file that was being written at a save. A draft is never put into a pod."""
+PREVIOUS = "previous"
+"""A version that was replaced, kept beside its file. It is never put into a pod either."""
 _STATES = {
     DRAFT: "was still being written when it was saved",
     GROWING: "was still growing when it was saved, and may lack its end",
     EARLIER: "was being rewritten; this is its last whole version",
+    PREVIOUS: "is an older version, kept in case the program did not finish the newer one",
 }
 _MOST_NOTES = 20
 _LONGEST_LINE, _LONGEST_LISTING = 4 << 20, 24 << 20
@@ -74,9 +77,10 @@ def is_inner_path(path: str) -> bool:
 
 def unfinished(entries: Iterable[FileEntry]) -> list[str]:
     """What whoever gets these files must be told."""
-    notes = [f"{entry.path!r} {_STATES[entry.state]}" for entry in entries if entry.state]
+    marked = sorted((e for e in entries if e.state), key=lambda entry: entry.state == PREVIOUS)
+    notes = [f"{entry.path!r} {_STATES[entry.state]}" for entry in marked]
     if len(notes) > _MOST_NOTES:
-        notes[_MOST_NOTES:] = [f"{len(notes) - _MOST_NOTES:,} more files were being written"]
+        notes[_MOST_NOTES:] = [f"{len(notes) - _MOST_NOTES:,} more files are unfinished or older"]
     return notes
 
 

@@ -1,5 +1,9 @@
-"""How a pod's sidecar tells Muster about its last save: by its exit code and its log's end."""
+"""What Muster and a pod's sidecar tell each other about the last save."""
 
+SUCCEEDED, FAILED, KILLED = "succeeded", "failed", "killed"
+"""How the pod's program ended. The sidecar reads that and the time from an annotation."""
+
+# The sidecar answers by its exit code and its log's end.
 NOT_SAVED = 74
 """EX_IOERR. Programs seldom use it, so policies for their exit codes do not match."""
 SAVE_DELAYED = "the last save of the job's files is waiting for the archive"

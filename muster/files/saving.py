@@ -19,21 +19,31 @@ from muster.files.listing import (
     LINK,
     MAX_FILES,
     PIECE_BYTES,
+    PREVIOUS,
     PROGRAM,
     FileEntry,
     digest_of,
     parents_of,
 )
 from muster.files.transfer import FileChanged, Post, send
+from muster.files.versions import (
+    NEWER,
+    OLDER,
+    has_only_grown,
+    looks_cut_short,
+    name_beside,
+    previous_entries,
+    replaced_versions,
+)
 
 QUIET_SECONDS = 1.0
 """A file that was written more recently than this may be half done."""
 _KILL_SECONDS = 5.0
-"""How long before the last save a kill may have come."""
+"""How long before its end is known a killed program may have made its last write."""
+_FAILURE_SECONDS = 30.0
+"""The same for one that fails, and may clean up first."""
 _REPLACED_SECONDS = 600
 """How long a deleted file stays while others are unfinished, since one may be its successor."""
-_BESIDE = ".unfinished"
-_LONGEST_NAME = 255
 _MOST_HELD_BYTES = 32 << 20
 _TRIES = 20
 
@@ -46,11 +56,14 @@ class Stage(Enum):
     OVERDUE = auto()
     """Past its grace it will be killed, so what it keeps writing will not come to rest."""
     KILLED = auto()
-    ENDED = auto()
+    """It had no chance to finish a write: it crashed, ran out of memory or outstayed its grace."""
+    FAILED = auto()
+    """It exited with an error, or was stopped: a kubelet then tells no exit code in time."""
+    SUCCEEDED = auto()
 
     @property
     def is_last(self) -> bool:
-        return self in (Stage.KILLED, Stage.ENDED)
+        return self in (Stage.KILLED, Stage.FAILED, Stage.SUCCEEDED)
 
     @property
     def is_past_grace(self) -> bool:
@@ -77,7 +90,7 @@ class Saver:
         self._cut = {
             path: entry
             for path, entry in self.kept.items()
-            if entry.state in (DRAFT, GROWING) and not path.endswith(_BESIDE)
+            if entry.state in (DRAFT, GROWING) and not path.endswith(NEWER)
         }
         """What an earlier pod left unfinished. It stays so until this one writes the file."""
         self._hashed: dict[str, tuple[int, FileEntry]] = {}
@@ -87,29 +100,48 @@ class Saver:
         """Small drafts by digest: a file that is rewritten all the time cannot be read twice."""
         self._origins: dict[str, str] = {}
         """The file of each draft that is listed under another name."""
+        self._rewritten: set[str] = set()
+        """The files whose saved version directly replaced their previous one."""
+        self._ended_at = 0.0
+        self._is_final = False
 
-    def save(self, stage: Stage) -> list[str]:
-        """Returns what was left out, and why."""
+    def save(self, stage: Stage, ended_at: float = 0.0) -> list[str]:
+        """Returns what was left out, and why. A last save may come long after `ended_at`."""
         problems: list[str] = []
+        self._ended_at = ended_at or time.time()
         found, busy = self._look(stage, problems)
         self._held, self._origins = {}, {}
         for entry in () if stage is Stage.STOPPING else busy.values():
             with suppress(OSError):
                 if draft := self._as_it_stands(entry, stage):
                     found.setdefault(draft.path, draft)
+        keeps_previous = stage is not Stage.SUCCEEDED
         for _ in range(_TRIES):
             listed = self._with_earlier(found, set(busy), stage)
+            replaced, previous = {}, {}
+            if keeps_previous:
+                replaced = replaced_versions(self._root, self.kept, listed, stage.is_last)
+                previous = previous_entries(self._root, self.kept, listed, replaced)
+            unchanged = {
+                path for path in self._rewritten if listed.get(path) == self.kept.get(path)
+            }
             try:
-                self._send(listed, stage, problems)
+                self._send(listed | previous, stage, problems)
+                self._rewritten = (unchanged | replaced.keys()) & listed.keys()
                 return problems
             except FileChanged as error:
                 if entry_found := found.pop(error.path, None):
                     busy[error.path] = entry_found
                     problems.append(f"{error.path!r} changed while it was being sent")
+                elif error.path in previous:
+                    keeps_previous = False  # The archive has lost it.
                 else:
-                    del self.kept[error.path]  # The archive has lost it.
+                    del self.kept[error.path]  # Likewise.
             except MusterError:
-                # Drafts must not cost the whole files their room.
+                if previous:
+                    keeps_previous = False
+                    continue
+                # Neither those nor drafts may cost the whole files their room.
                 if not any(entry.state == DRAFT for entry in listed.values()):
                     raise
                 found, self.kept = _without_drafts(found), _without_drafts(self.kept)
@@ -142,11 +174,15 @@ class Saver:
         place = self._root / entry.path
         changed = place.lstat().st_ctime_ns
         stamp, known = self._hashed.get(entry.path, (0, entry))
+        if stage in (Stage.KILLED, Stage.FAILED):
+            # A save may have come between the last write and the news of the end.
+            saved = stamp == changed and known == self.kept.get(entry.path)
+            if self._may_be_torn(entry, changed, stage, saved):
+                return None
         if stamp == changed:
             return known
-        as_is = stage is Stage.ENDED or (stage.is_past_grace and entry.kind not in (FILE, PROGRAM))
-        quiet = _KILL_SECONDS if stage is Stage.KILLED else QUIET_SECONDS
-        if not as_is and abs(time.time() - changed / 1e9) < quiet:
+        as_is = stage.is_last or (stage.is_past_grace and entry.kind not in (FILE, PROGRAM))
+        if not as_is and abs(time.time() - changed / 1e9) < QUIET_SECONDS:
             return None
         entry = with_pieces(self._root, entry)
         after = place.lstat()
@@ -154,6 +190,24 @@ class Saver:
             return entry if as_is else None
         self._hashed[entry.path] = changed, entry
         return entry
+
+    def _may_be_torn(self, entry: FileEntry, changed: int, stage: Stage, saved: bool) -> bool:
+        """If so, and if it is `saved` already, the version that it replaced gets its place back."""
+        # A write sets both times. A rename or a `utime` after it shows that it was the last.
+        if entry.kind not in (FILE, PROGRAM) or (entry.size and changed != entry.mtime_ns):
+            return False
+        path, age = entry.path, self._ended_at - changed / 1e9
+        older = self.kept.get(path + OLDER) if saved and path in self._rewritten else None
+        older = older if older and older.state == PREVIOUS else None
+        before = older or self.kept.get(path)
+        torn = stage is Stage.KILLED and age < _KILL_SECONDS
+        if not torn and before and before.state != DRAFT and age < _FAILURE_SECONDS:
+            torn = looks_cut_short(self._root, before, entry)
+        if torn and older:
+            self.kept = self.kept | {path: older._replace(path=path, state="")}
+            del self.kept[older.path]
+            self._rewritten.remove(path)
+        return torn
 
     def _as_it_stands(self, entry: FileEntry, stage: Stage) -> FileEntry | None:
         """A log only grows, and is of use at any length. Half a checkpoint is of none."""
@@ -167,32 +221,30 @@ class Saver:
                 self._held[entry.pieces[0]] = head
         else:
             entry = with_pieces(self._root, entry)
+        is_text, is_first = (
+            b"\0" not in head,
+            not (before and before.size and before.state != DRAFT),
+        )
+        if stage.is_last and is_first and is_text and self._ends_a_line(entry):
+            return entry._replace(state=GROWING)  # A retry would start a log afresh, and lose it.
         if not (before and before.size):
             return entry._replace(state=DRAFT)
         if entry.pieces == before.pieces:
             return entry._replace(state=before.state)
-        is_text = b"\0" not in head
-        if self._has_only_grown(before, entry):
+        if has_only_grown(self._root, before, entry):
             return entry._replace(state=GROWING if is_text or before.state != DRAFT else DRAFT)
         if before.state in (DRAFT, GROWING) and stage.is_past_grace:
             # It is rewritten all the time, so no better version will come.
             return entry._replace(state=GROWING)
         if before.state == DRAFT or (before.state == GROWING and is_text):
             return entry._replace(state=DRAFT)
-        beside = path + _BESIDE
-        too_long = len(os.fsencode(beside.rpartition("/")[2])) > _LONGEST_NAME
-        if too_long or os.path.lexists(self._root / beside):
+        if not (beside := name_beside(self._root, path, NEWER)):
             return None
         self._origins[beside] = path
         return entry._replace(path=beside, state=DRAFT)
 
-    def _has_only_grown(self, before: FileEntry, now: FileEntry) -> bool:
-        *_, (last, start, size) = before.spans()
-        return (
-            now.size > before.size
-            and now.pieces[: len(before.pieces) - 1] == before.pieces[:-1]
-            and digest_of(read_span(self._root, now.path, start, size)) == last
-        )
+    def _ends_a_line(self, entry: FileEntry) -> bool:
+        return entry.size > 0 and read_span(self._root, entry.path, entry.size - 1, 1) == b"\n"
 
     def _with_earlier(
         self, found: dict[str, FileEntry], busy: set[str], stage: Stage
@@ -207,23 +259,32 @@ class Saver:
         earlier = {}
         for path in self.kept.keys() - found.keys() - taken:
             entry = self.kept[path]
+            if entry.state == PREVIOUS:
+                continue
             if path in busy:
                 entry = entry._replace(state=entry.state or EARLIER)
                 stays = True
             elif entry.state == DRAFT:
-                stays = path in self._cut
+                stays = path in self._cut or self._is_newest(entry, found, stage)
             else:
                 stays = now - _REPLACED_SECONDS < self._missed_at[path] <= replaced_until
             if stays and found.keys().isdisjoint(parents_of(path)):
                 earlier[path] = entry
         return earlier | found
 
+    def _is_newest(self, draft: FileEntry, found: dict[str, FileEntry], stage: Stage) -> bool:
+        """A killed program may have finished it, so it stays until a retry does better."""
+        path = draft.path.removesuffix(NEWER)
+        before, now = self.kept.get(path), found.get(path)
+        same = before and now and (before.mtime_ns, before.pieces) == (now.mtime_ns, now.pieces)
+        return bool(same) and stage is not Stage.SUCCEEDED
+
     def _latest_successor(self, found: dict[str, FileEntry], stage: Stage) -> float:
         """A file that went before this time may be giving way to one that is unfinished.
 
         A checkpoint in text grows like a log, but a log was there before the other file went.
         """
-        if stage is Stage.ENDED:
+        if stage is Stage.SUCCEEDED:
             return -math.inf
         known = self.kept | found
         begun = (
@@ -234,11 +295,11 @@ class Saver:
 
     def _send(self, listed: dict[str, FileEntry], stage: Stage, problems: list[str]) -> None:
         final = stage.is_last
-        if final or listed != self.kept:
+        if final != self._is_final or listed != self.kept:
             query = urlencode({"final": final, "problem": "; ".join(problems)[:500]})
             entries = sorted(listed.values())
             send(self._post, self._root, entries, query=f"?{query}", read=self._read_piece)
-            self.kept, self._held = listed, {}
+            self.kept, self._held, self._is_final = listed, {}, final
             self._hashed = {path: self._hashed[path] for path in listed.keys() & self._hashed}
 
     def _read_piece(self, path: str, piece: str, start: int, size: int) -> bytes:

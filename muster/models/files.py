@@ -10,10 +10,14 @@ from muster.values.base import Json, Model
 WORKSPACE = "/muster/work"
 UNSENT = "0" * 64
 """Stands for a job's `upload` while the job is checked, before the folder is sent."""
-FETCHER, KEEPER = "muster-fetch", "muster-keep"
+FETCHER, KEEPER, HOLDER = "muster-fetch", "muster-keep", "muster-hold"
 """The containers that Muster adds to a pod with files."""
-SAVE_AFTER_END, SAVE_AFTER_GRACE = 300, 30
-"""The seconds that the last save has after a program's own end, and after its grace period."""
+ENDING = "muster.sh/ending"
+"""On a pod whose last save is due: how and when its program ended."""
+SAVE_AFTER_END = 7 * 24 * 3600
+"""The seconds past a job's time limits for which its last save may wait for the archive."""
+SAVE_AFTER_GRACE = 30
+"""The seconds that the last save has in a pod that is stopped, after its grace period."""
 FILES_LOST = "artifacts: a last save was not finished"
 
 

@@ -20,6 +20,7 @@ from scheduler.records.record import JobRecord
 log = logging.getLogger(__name__)
 
 _PERIOD_SECONDS = 1.0
+_TO_SAVE_SECONDS = 60
 _OUT_OF_SERVICE = "node.kubernetes.io/out-of-service"
 
 
@@ -77,6 +78,12 @@ class PodJanitor(Observer):
                     await self._delete_stray(key, pod)
                 elif record and self._is_stuck(record):
                     await self._keep_run_limit(record, pod)
+                elif record and pod.saving:
+                    # Only an outage excuses it from the limit: the job's own sidecars still run.
+                    if any(self._context.archive.problems().values()):
+                        self._untidy.add(key)
+                    else:
+                        await self._keep_run_limit(record, pod)
         except Unavailable as error:
             log.debug("cannot tidy %s yet: %s", key, error)
             self._untidy.add(key)
@@ -100,7 +107,7 @@ class PodJanitor(Observer):
         return time.time() > grace_ended + self._force_delete_after
 
     async def _keep_run_limit(self, record: JobRecord, pod: JobPod) -> None:
-        """The job's workflow cannot act, so the kubelet is to end the pod.
+        """The job's workflow cannot or will not act, so the kubelet is to end the pod.
 
         A deleted pod would count as lost, and the job would run again.
         """
@@ -109,6 +116,8 @@ class PodJanitor(Observer):
             return
         starts = filter(None, (datetime.fromisoformat(began), record.status.started_at))
         if time.time() > max(starts).timestamp() + limit + _PERIOD_SECONDS:
+            if pod.saving:  # Its program kept to the limit, which must show in the pod's times.
+                limit = time.time() - datetime.fromisoformat(began).timestamp() + _TO_SAVE_SECONDS
             await with_deadline(self._context.kube, pod.raw, limit)
         else:
             self._untidy.add(record.key)

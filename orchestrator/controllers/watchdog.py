@@ -6,6 +6,7 @@ import re
 import time
 
 from activities.context import Context
+from muster.models.files import HOLDER
 from muster.values.duration import format_duration
 from scheduler.concurrency import Bulkhead, map_concurrently
 from scheduler.health.silence import HUNG, SILENCE_LIMIT, SilenceClock
@@ -89,6 +90,7 @@ class Watchdog(Observer):
         """None if the pod is not running, or if any of its logs cannot be read or written."""
         statuses = (pod.raw.get("status") or {}).get("containerStatuses") or ()
         running = [each["name"] for each in statuses if "running" in each.get("state", {})]
+        running = [name for name in running if name != HOLDER]
         if not (pod.fate is Fate.RUNNING and pod.place and running) or self._lacks_disk(
             pod.place.node
         ):

@@ -7,7 +7,7 @@ from datetime import datetime
 
 from muster.files.outcomes import NOT_SAVED, SAVE_DELAYED, SAVE_RESUMED
 from muster.manifests.readers.podgroup import GROUP_KEYS
-from muster.models.files import KEEPER
+from muster.models.files import HOLDER, KEEPER
 from muster.values.base import Json
 from muster.values.quantity import parse_quantity
 from scheduler.core.model.claims import read_uses
@@ -105,7 +105,7 @@ class JobPod:
     @property
     def saving(self) -> bool:
         """Its own containers have ended for good, and only its last save keeps it alive."""
-        if not (self.alive and _keeper(self.raw) and (ends := _own_ends(self.raw))):
+        if not (self.alive and _keeper(self.raw) and (ends := own_ends(self.raw))):
             return False
         return self.raw["spec"].get("restartPolicy") == "Never" or _all_succeeded(ends)
 
@@ -215,6 +215,11 @@ def _read(pod: Json, group: str, group_uid: str, round_number: int, slot: Slot) 
 
 
 def container_statuses(pod: Json) -> list[Json]:
+    """Less the container that only waits for the last save: its log and its end say nothing."""
+    return [each for each in _all_statuses(pod) if each["name"] != HOLDER]
+
+
+def _all_statuses(pod: Json) -> list[Json]:
     status = pod.get("status") or {}
     return [*(status.get("initContainerStatuses") or ()), *(status.get("containerStatuses") or ())]
 
@@ -244,10 +249,10 @@ def _keeper(pod: Json) -> Json:
     return next((each for each in statuses if each["name"] == KEEPER), {})
 
 
-def _own_ends(pod: Json) -> list[Json]:
+def own_ends(pod: Json) -> list[Json]:
     """Empty until all its containers have ended."""
     statuses = pod["status"].get("containerStatuses") or ()
-    ends = [each.get("state", {}).get("terminated") for each in statuses]
+    ends = [each.get("state", {}).get("terminated") for each in statuses if each["name"] != HOLDER]
     return ends if all(ends) else []
 
 
@@ -260,12 +265,17 @@ def _only_saved_late(pod: Json) -> bool:
     status, limit = pod["status"], pod["spec"].get("activeDeadlineSeconds")
     if not (status.get("reason") == "DeadlineExceeded" and limit and _keeper(pod)):
         return False
-    ends = _own_ends(pod)
+    ends = own_ends(pod)
     times = [status.get("startTime", ""), *(end.get("finishedAt", "") for end in ends)]
     if not (_all_succeeded(ends) and all(times)):
         return False
     start, *finishes = (datetime.fromisoformat(time).timestamp() for time in times)
     return bool(max(finishes) < start + limit)
+
+
+def _only_holder_failed(pod: Json) -> bool:
+    held = any(each["name"] == HOLDER for each in _all_statuses(pod))
+    return held and not pod["status"].get("reason") and _all_succeeded(own_ends(pod))
 
 
 def _fate(pod: Json, conditions: dict[str, Json]) -> tuple[Fate, str]:
@@ -288,12 +298,12 @@ def _fate(pod: Json, conditions: dict[str, Json]) -> tuple[Fate, str]:
     if phase in ("Failed", "Succeeded"):
         if disrupted:
             return Fate.EVICTED, _cause(disruption)
-        succeeded = phase == "Succeeded" or _only_saved_late(pod)
+        succeeded = phase == "Succeeded" or _only_saved_late(pod) or _only_holder_failed(pod)
         return Fate.SUCCEEDED if succeeded and not failed_save(pod) else Fate.FAILED, ""
     fate = Fate.PENDING if phase == "Pending" else Fate.RUNNING
     if conditions.get("PodScheduled", {}).get("reason") in _SCHEDULERS_WAITS:
         return fate, _cause(conditions["PodScheduled"])
-    for container in container_statuses(pod):
+    for container in _all_statuses(pod):
         waiting = container.get("state", {}).get("waiting")
         if waiting and waiting.get("reason") and waiting["reason"] not in _ORDINARY_WAITS:
             return fate, _cause(waiting)

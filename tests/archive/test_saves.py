@@ -2,6 +2,8 @@
 
 import asyncio
 import math
+import os
+import time
 
 import pytest
 
@@ -11,7 +13,7 @@ from activities.archive.files.artifacts import ArtifactOwner, Artifacts
 from activities.archive.files.pieces import PieceStore
 from activities.archive.store import FileStore
 from muster.files import saving
-from muster.files.listing import DRAFT, EARLIER, GROWING, PIECE_BYTES
+from muster.files.listing import DRAFT, EARLIER, GROWING, PIECE_BYTES, PREVIOUS
 from muster.files.saving import Saver, Stage
 from muster.files.transfer import split_frames
 
@@ -46,15 +48,18 @@ class Pod:
             call = self._artifacts.add_listing(OWNER, "pod", body, False, "")
         return " ".join(asyncio.run_coroutine_threadsafe(call, self._loop).result() or ()).encode()
 
-    async def save(self, stage=Stage.RUNNING, at_rest=False):
+    async def save(self, stage=Stage.RUNNING, at_rest=False, ended_at=0):
         """Returns what the archive then has: each file's content and state."""
         self._loop = asyncio.get_running_loop()
         self._monkeypatch.setattr(saving, "QUIET_SECONDS", 0 if at_rest else math.inf)
-        self._monkeypatch.setattr(saving, "_KILL_SECONDS", saving.QUIET_SECONDS)
-        await asyncio.to_thread(self.saver.save, stage)
+        await asyncio.to_thread(self.saver.save, stage, ended_at)
         (row,) = await self.database.read(artifacts.of_job, OWNER.job)
         entries = await self._pieces.listing(OWNER.scope, row.listing)
         return {entry.path: (await self._content(entry), entry.state) for entry in entries}
+
+    def retry(self):
+        """The next pod, whose files are those that the last save has under their own names."""
+        self.saver = Saver(self.post, self.root, ["."], self.saver.kept.values())
 
     async def _content(self, entry):
         reads = [await self._pieces.read(OWNER.scope, [piece]) for piece in entry.pieces]
@@ -97,7 +102,7 @@ async def test_half_a_checkpoint_replaces_no_whole_one(pod):
         "step-1": (b"\0one", ""),
         "step-2": (b"\0tw", DRAFT),
     }
-    assert await pod.save(Stage.ENDED) == {"last": (b"\0ha", ""), "step-2": (b"\0tw", "")}
+    assert await pod.save(Stage.SUCCEEDED) == {"last": (b"\0ha", ""), "step-2": (b"\0tw", "")}
 
 
 async def test_files_that_change_at_every_moment_keep_no_others_out(pod):
@@ -131,8 +136,8 @@ async def test_what_a_lost_pod_left_unfinished_stays_and_says_so(pod):
         left = await pod.save()
     assert left == {"events": (b"\0a\0b", DRAFT), "log": (b"ab", GROWING)}
     (pod.root / "events").unlink()  # The next pod is given no draft.
-    pod.saver = Saver(pod.post, pod.root, ["."], pod.saver.kept.values())
-    assert await pod.save(Stage.ENDED) == left
+    pod.retry()
+    assert await pod.save(Stage.SUCCEEDED) == left
 
 
 async def test_a_kill_in_the_middle_of_a_checkpoint_leaves_the_one_before(pod):
@@ -150,6 +155,7 @@ async def test_a_kill_in_the_middle_of_a_checkpoint_leaves_the_one_before(pod):
         "next": (b"\0" * 4, DRAFT),
         "log": (b"0123", GROWING),
         "step": (b"\0003", GROWING),
+        "step.previous": (b"\0002", PREVIOUS),
     }
 
 
@@ -174,3 +180,90 @@ async def test_a_file_that_grows_and_then_mends_its_header_stays_of_use(pod):
         "table": (b"\0one|ab", GROWING),
         "table.unfinished": (b"\0two|ab", DRAFT),
     }
+
+
+WHOLE, NEXT, HALF = b"\0the first", b"\0the other", b"\0the"
+
+
+@pytest.mark.parametrize("seen_at_rest", [False, True])
+@pytest.mark.parametrize(
+    ("stage", "last", "resumes_from"),
+    [
+        (Stage.KILLED, HALF, WHOLE),
+        (Stage.KILLED, NEXT, WHOLE),
+        (Stage.FAILED, HALF, WHOLE),
+        (Stage.FAILED, b"", WHOLE),
+        (Stage.FAILED, NEXT, NEXT),
+        (Stage.FAILED, b"text", b"text"),
+    ],
+)
+async def test_a_failure_keeps_both_versions_of_a_rewritten_file(
+    pod, stage, last, resumes_from, seen_at_rest
+):
+    pod.write("last", WHOLE)
+    await pod.save(at_rest=True)
+    pod.write("last", last)
+    if seen_at_rest:  # The news of the end is late.
+        await pod.save(at_rest=True)
+    expected = {"last": (WHOLE, EARLIER), "last.unfinished": (last, DRAFT)}
+    if resumes_from == last:
+        expected = {"last": (last, ""), "last.previous": (WHOLE, PREVIOUS)}
+    ended_at = time.time()
+    for _ in range(2):
+        assert await pod.save(stage, at_rest=True, ended_at=ended_at) == expected
+
+
+@pytest.mark.parametrize("stage", [Stage.KILLED, Stage.FAILED])
+async def test_both_versions_outlast_a_retry_that_fails_but_no_success(pod, stage):
+    pod.write("last", WHOLE)
+    await pod.save(at_rest=True)
+    pod.write("last", NEXT)
+    left = await pod.save(stage)
+    restored = left["last"][0]
+    pod.write("last", restored)
+    os.utime(pod.root / "last", ns=(0, pod.saver.kept["last"].mtime_ns))
+    pod.retry()
+    await pod.save(at_rest=True)
+    assert {content for content, _ in (await pod.save(Stage.FAILED)).values()} == {WHOLE, NEXT}
+    assert await pod.save(Stage.SUCCEEDED) == {"last": (restored, "")}
+
+
+async def test_what_a_killed_program_had_finished_is_given_to_its_retry(pod):
+    for name in ("early", "renamed"):
+        pod.write(name, WHOLE)
+    await pod.save(at_rest=True)
+    pod.write("early", NEXT)
+    left = await pod.save(Stage.KILLED, ended_at=time.time() + 10)
+    assert left["early"] == (NEXT, "")
+    pod.write("new", HALF)
+    os.utime(pod.root / "new", (1e9, 1e9))  # Its time of writing is before that of the rename.
+    (pod.root / "new").replace(pod.root / "renamed")
+    pod.write("report", b"out of memory\n")
+    left = await pod.save(Stage.KILLED)
+    assert (left["renamed"], left["report"]) == ((HALF, ""), (b"out of memory\n", GROWING))
+
+
+async def test_a_failure_keeps_the_checkpoint_that_was_deleted_for_a_new_one(pod):
+    pod.write("step-1", WHOLE)
+    await pod.save(at_rest=True)
+    (pod.root / "step-1").unlink()
+    pod.write("step-2", HALF)
+    assert await pod.save(Stage.FAILED) == {
+        "step-1.previous": (WHOLE, PREVIOUS),
+        "step-2": (HALF, ""),
+    }
+
+
+async def test_an_older_version_goes_with_its_file_and_takes_nothing_from_others(pod):
+    for content in (b"a", b"b"):
+        for name in ("gone", "own", "n" * 255):
+            pod.write(name, content)
+        pod.write("own.previous", b"mine")
+        left = await pod.save(at_rest=True)
+    assert left["gone.previous"] == (b"a", PREVIOUS) and left["own.previous"] == (b"mine", "")
+    (pod.root / "gone").unlink()
+    assert {*await pod.save(at_rest=True)} == {"own", "own.previous", "n" * 255}
+    for content in (b"a", b"b"):
+        pod.write("large", content * 2 * PIECE_BYTES)
+        left = await pod.save(at_rest=True)
+    assert left["large"] == (b"b" * 2 * PIECE_BYTES, "") and "large.previous" not in left

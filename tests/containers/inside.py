@@ -20,8 +20,10 @@ from tests.containers.node import API_SERVER_FLAGS, IMAGE, NODE, PYTHON_IMAGE, s
 from tests.support.batch import job, story, task
 from tests.support.endings import check_endings_around_a_crash, check_every_ending
 from tests.support.files import (
+    check_crash_tears_no_checkpoint,
     check_exec,
     check_files_outlive_every_ending,
+    check_last_save_waits_for_the_archive,
     check_preempted_job_resumes,
     read_files,
     with_tls,
@@ -189,6 +191,14 @@ def test_a_preempted_job_resumes_and_its_files_come_out(client, kube, tmp_path):
 
 def test_files_outlive_every_ending(client, tmp_path):
     check_files_outlive_every_ending(muster, client, tmp_path, limit="60s")
+
+
+def test_a_crash_tears_no_checkpoint(client, tmp_path):
+    check_crash_tears_no_checkpoint(muster, client, tmp_path)
+
+
+def test_a_last_save_waits_for_the_archive(client, sandbox, tmp_path):
+    check_last_save_waits_for_the_archive(muster, client, sandbox, tmp_path)
 
 
 def test_exec_finds_the_uploaded_files(client, tmp_path):

@@ -21,7 +21,9 @@ from muster.values.quantity import parse_quantity
 from tests.cli.running import muster
 from tests.support.batch import job, task
 from tests.support.files import (
+    check_crash_tears_no_checkpoint,
     check_files_outlive_every_ending,
+    check_last_save_waits_for_the_archive,
     check_preempted_job_resumes,
     read_files,
     with_tls,
@@ -39,6 +41,15 @@ def shell(name, script, *options, code=0):
 
 def test_a_preempted_job_resumes_and_its_files_come_out(client, tmp_path):
     check_preempted_job_resumes(muster, client, tmp_path, "4", replicas=3)
+
+
+def test_a_crash_tears_no_checkpoint(client, tmp_path):
+    check_crash_tears_no_checkpoint(muster, client, tmp_path)
+
+
+@pytest.mark.long
+def test_a_last_save_waits_for_the_archive(client, sandbox, tmp_path):
+    check_last_save_waits_for_the_archive(muster, client, sandbox, tmp_path)
 
 
 @pytest.mark.long
@@ -79,7 +90,7 @@ def test_a_slow_last_save_is_outside_the_run_limit_and_the_grace(client, sandbox
 def test_an_outage_that_outlasts_the_last_save_fails_no_job_and_shows(client, sandbox, tmp_path):
     go, common = tmp_path / "go", ("--artifact=a", "--grace=1s")
     script = f"echo ready; until [ -e {go} ]; do sleep 0.2; done; echo last > a"
-    shell("ends", script, *common, "--array=1", "--run-limit=1h")  # So it has only 31 s.
+    shell("ends", script, *common, "--array=1", "--run-limit=20s")  # Its kubelet then stops it.
     shell("stopped", "echo last > a; echo ready; exec sleep 3600", *common)
     wait_for(lambda: all("ready" in client.logs(name) for name in ("ends", "stopped")))
     with ExitStack() as stack:
@@ -165,7 +176,7 @@ def test_the_sidecar_is_charged_and_uses_tls(client, service, tmp_path, monkeypa
         wait_for(lambda: secure.status(f"{client.namespace}/safe").phase == "Running")
         (node,) = (each for each in secure.nodes() if f"{client.namespace}/safe" in each.jobs)
         used = [parse_quantity(node.allocated[name]) for name in ("cpu", "memory")]
-        assert used == [parse_quantity("150m"), parse_quantity("1088Mi")]
+        assert used == [parse_quantity("200m"), parse_quantity("1088Mi")]
         muster("cancel", "safe")
         muster("wait", "safe", code=1)
         muster("download", "safe", tmp_path / "got")

@@ -1,12 +1,16 @@
 """What a pod's last save does to its fate, with statuses as a kubelet writes them."""
 
+from datetime import datetime
 from types import SimpleNamespace
+from unittest.mock import AsyncMock, Mock
 
 import pytest
 
 from activities.archive.files.unsaved import UnsavedPods
 from activities.pods.observations import observe
 from muster.files.outcomes import SAVE_DELAYED, SAVE_RESUMED
+from orchestrator.controllers import pod_janitor
+from orchestrator.controllers.last_saves import ending_of
 from scheduler.protocol import Fate
 from scheduler.records.pods import ROUND, SLOT, read_job_pod
 
@@ -19,7 +23,7 @@ def ended(code, second=50, **more):
     return {"terminated": end | more}
 
 
-def pod_with(phase, main, keeper, policy="Never", **status):
+def pod_with(phase, main, keeper, policy="Never", holder=RUNNING, **status):
     owner = {"kind": "PodGroup", "name": "job", "uid": "group"}
     marks = {"annotations": {ROUND: "1", SLOT: "main/0"}, "ownerReferences": [owner]}
     spec = {"restartPolicy": policy, "activeDeadlineSeconds": 55, "containers": [{"name": "main"}]}
@@ -27,7 +31,10 @@ def pod_with(phase, main, keeper, policy="Never", **status):
     status |= {
         "phase": phase,
         "startTime": "2030-01-01T00:00:00Z",
-        "containerStatuses": [{"name": "main", "state": main}],
+        "containerStatuses": [
+            {"name": "main", "state": main},
+            {"name": "muster-hold", "state": holder},
+        ],
         "initContainerStatuses": [{"name": "muster-keep", "state": keeper}],
     }
     metadata = {"name": "pod", "namespace": "a", "uid": "pod", **marks}
@@ -84,3 +91,40 @@ def test_a_save_that_was_lost_before_the_replica_started_is_noticed():
     listed = [pod_with("Succeeded", ended(0), ended(137, message=SAVE_DELAYED))]
     unsaved = UnsavedPods(SimpleNamespace(observers=[], all_pods=lambda: listed))
     assert unsaved.first_of("group", 1) == "pod"
+
+
+def test_the_container_that_waits_for_the_save_decides_nothing():
+    pod = seen("Failed", ended(0), ended(0), holder=ended(137))
+    assert (pod.fate, pod.exit_codes) == (Fate.SUCCEEDED, {"main": 0})
+    assert seen("Failed", ended(3), ended(0), holder=ended(0)).exit_codes == {"main": 3}
+
+
+@pytest.mark.parametrize(
+    ("states", "told"),
+    [
+        ([ended(0)], "succeeded 1893456050"),
+        ([ended(0, 10), ended(1)], "failed 1893456050"),
+        ([ended(143)], "failed 1893456050"),
+        ([ended(1, 10), ended(139)], "killed 1893456050"),
+        ([ended(1, reason="OOMKilled")], "killed 1893456050"),
+    ],
+)
+def test_the_sidecar_is_told_the_worst_end(states, told):
+    assert ending_of([state["terminated"] for state in states]) == told
+
+
+@pytest.mark.parametrize(("problem", "deadlines"), [("", [160]), ("it is down", [])])
+async def test_only_an_outage_keeps_a_saving_pod_past_the_run_limit(
+    monkeypatch, problem, deadlines
+):
+    pod = pod_with("Running", ended(0), RUNNING)
+    record = Mock(finished=False, fault=None, request=Mock(round=1))
+    record.status = Mock(run_limit=55, started_at=None)
+    view = Mock(jobs={pod.job: record}, live_pods_of=lambda _: {pod.name: pod})
+    view.obstacle.return_value = None
+    context = Mock(view=view, archive=Mock(problems=lambda: {"store": problem}))
+    now = datetime.fromisoformat(pod.raw["status"]["startTime"]).timestamp() + 100
+    monkeypatch.setattr(pod_janitor, "time", Mock(time=lambda: now))
+    monkeypatch.setattr(pod_janitor, "with_deadline", with_deadline := AsyncMock())
+    await pod_janitor.PodJanitor(context, None)._tidy(pod.job)
+    assert [call.args[-1] for call in with_deadline.await_args_list] == deadlines

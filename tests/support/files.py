@@ -1,9 +1,11 @@
 """Stories about files that must go the same way on the sandbox and under a real kubelet."""
 
 import os
+import sqlite3
 import subprocess
 import sys
-from contextlib import ExitStack, contextmanager
+import time
+from contextlib import ExitStack, closing, contextmanager
 from ipaddress import ip_address
 from unittest.mock import patch
 
@@ -117,3 +119,44 @@ def check_exec(run, client, tmp_path):
     done = muster_exec("shell", "--rank=1", "--", "sh", "-c", script, input="typed\n")
     assert (done.returncode, done.stdout) == (7, "uploaded\ntyped\n"), done.stderr
     assert done.stderr.startswith("rank 1\n")
+
+
+def check_crash_tears_no_checkpoint(run, client, tmp_path):
+    """The first attempt's checkpoint is whole, and the second dies in the middle of its own."""
+    script = """
+        case $MUSTER_ATTEMPT in
+            1) echo whole > last; exit 1;;
+            2) printf ha > last; echo why > report; sh -c 'kill -9 $$'; exit $?;;
+        esac
+        cat last report > seen
+    """
+    kept = "--artifact=last", "--artifact=report", "--artifact=seen"
+    run("submit", "--name=crash", "--cpu=100m", "--retries=2", *kept, "--", "sh", "-c", script)
+    assert client.wait("crash", timeout=150).phase == "Succeeded"
+    assert "'last" not in run("download", "crash", tmp_path / "got").err
+    assert read_files(tmp_path / "got") == {
+        "last": "whole\n",
+        "report": "why\n",
+        "seen": "whole\nwhy\n",
+    }
+
+
+def check_last_save_waits_for_the_archive(run, client, sandbox, tmp_path):
+    """With `silenceLimit`, the kubelet would give the sidecar only 31 s."""
+    script = "echo ready; sleep 5; echo last > a"
+    container = {"name": "main", "image": os.environ.get("MUSTER_IMAGE", "busybox")}
+    spec = {"containers": [container | {"command": ["sh", "-c", script]}]}
+    spec["terminationGracePeriodSeconds"] = 1
+    waits = {"name": "waits", "artifacts": ["a"], "silenceLimit": "20s", "runLimit": "30s"}
+    client.submit(waits | {"tasks": [{"name": "main", "template": {"spec": spec}}]})
+    wait_for(lambda: "ready" in client.logs("waits"))
+    over_at = time.time() + 50
+    with ExitStack() as stack:
+        for file in sandbox.directory.rglob("archive.db"):
+            stack.enter_context(closing(sqlite3.connect(file))).execute("BEGIN IMMEDIATE")
+        wait_for(lambda: time.time() > over_at, timeout=60)
+        assert client.status("waits").phase == "Running"
+    ended = client.wait("waits", timeout=90)
+    assert (ended.phase, ended.warnings) == ("Succeeded", [])
+    assert run("download", "waits", tmp_path / "got").err == ""
+    assert read_files(tmp_path / "got") == {"a": "last\n"}

@@ -13,7 +13,8 @@ from orchestrator.sandbox.agent.node import NodeAgent
 from orchestrator.sandbox.agent.objects import Json, has_ended, is_sidecar, timestamp
 from orchestrator.sandbox.agent.runtime.container import Container
 from orchestrator.sandbox.agent.runtime.invocation import Invocation, prepare, warnings
-from orchestrator.sandbox.agent.runtime.sources import Sources
+from orchestrator.sandbox.agent.runtime.sources import MissingSourceError, Sources
+from orchestrator.sandbox.agent.runtime.volumes import refresh_downward
 from orchestrator.sandbox.agent.status import PodFailure, PodStatus, StatusWriter
 from orchestrator.sandbox.process_registry import ProcessRegistry
 from scheduler.kube import kinds
@@ -98,6 +99,9 @@ class PodRunner:
         went_back = version_of(manifest) < version_of(self._manifest)
         self._manifest = manifest
         self.node.shrink(manifest)
+        for volume in manifest["spec"].get("volumes", ()):
+            with suppress(MissingSourceError, OSError):
+                refresh_downward(volume, self._home / "volumes" / volume["name"], self._sources())
         if has_ended(manifest):
             self._abandon()
         elif went_back or self.reported.is_set():
@@ -194,10 +198,12 @@ class PodRunner:
                 sidecar.terminate()
                 await task
 
+    def _sources(self) -> Sources:
+        return Sources(self._manifest, self._address, self.node.allocatable, self._host.api.get)
+
     async def _prepare(self, container: Json) -> Invocation:
-        sources = Sources(self._manifest, self._address, self.node.allocatable, self._host.api.get)
         peers = await self._host.network.join(self._manifest)
-        return await prepare(container, sources, peers, self._home)
+        return await prepare(container, self._sources(), peers, self._home)
 
     async def _report_end(self) -> None:
         status = self._status

@@ -51,6 +51,17 @@ async def materialise(
     return folder
 
 
+def refresh_downward(volume: Json, folder: Path, sources: Sources) -> None:
+    """A pod's labels and annotations may change while it runs."""
+    for item in volume.get("downwardAPI", {}).get("items", ()):
+        file, content = folder / item["path"], sources.downward(item).encode()
+        if file.exists() and file.read_bytes() != content:
+            draft = file.with_name(f"..{file.name}")
+            draft.write_bytes(content)
+            draft.chmod(file.stat().st_mode)
+            draft.replace(file)
+
+
 async def _files(kind: str, source: Json, sources: Sources) -> dict[str, tuple[bytes, int]]:
     mode = source["defaultMode"]
     if kind == "downwardAPI":

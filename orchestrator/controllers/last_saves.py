@@ -1,0 +1,92 @@
+"""Tells a pod's sidecar that the program has ended, and how, so that it makes its last save.
+
+A kubelet would tell it too, by SIGTERM, but kills it a grace period later. So a container of
+Muster's keeps the pod running, and the news goes by an annotation that the pod has as a file.
+"""
+
+import asyncio
+import logging
+import time
+from contextlib import suppress
+from datetime import datetime
+
+from muster.files.outcomes import FAILED, KILLED, SUCCEEDED
+from muster.models.files import ENDING, HOLDER
+from muster.values.base import Json
+from scheduler.concurrency import NamespaceLanes
+from scheduler.kube import kinds
+from scheduler.kube.client import KubeClient
+from scheduler.kube.errors import ApiError
+from scheduler.live.view import ClusterView, Observer
+from scheduler.records.pods import JobPod, own_ends
+
+log = logging.getLogger(__name__)
+
+_RETRY_SECONDS = 1.0
+_PATCHES_IN_FLIGHT = 16
+_FATAL_SIGNALS = 4, 6, 7, 8, 9, 11
+"""Linux's ILL, ABRT, BUS, FPE, KILL and SEGV. A program that handles TERM may exit as if by it."""
+
+
+class LastSaves(Observer):
+    """The leader's loop that annotates each pod whose last save is due."""
+
+    def __init__(self, kube: KubeClient, view: ClusterView) -> None:
+        self._kube = kube
+        self._view = view
+        self._due: dict[str, JobPod] = {}
+        self._stirred = asyncio.Event()
+
+    async def run(self) -> None:
+        for job in self._view.jobs_with_live_pods():
+            for pod in self._view.live_pods_of(job).values():
+                self.pod_replaced(None, pod)
+        async with NamespaceLanes() as lanes:
+            while True:
+                with suppress(TimeoutError):
+                    async with asyncio.timeout(_RETRY_SECONDS if self._due else None):
+                        await self._stirred.wait()
+                self._stirred.clear()
+                await lanes.each(self._tell, list(self._due), _PATCHES_IN_FLIGHT)
+
+    def pod_replaced(self, old: JobPod | None, new: JobPod | None) -> None:
+        if old and self._due:
+            self._due.pop(_key(old), None)
+        if new and _awaits_news(new):
+            self._due[_key(new)] = new
+            self._stirred.set()
+
+    async def _tell(self, key: str) -> None:
+        if not (pod := self._due.get(key)):
+            return
+        namespace = pod.raw["metadata"]["namespace"]
+        metadata = {"uid": pod.uid, "annotations": {ENDING: ending_of(own_ends(pod.raw))}}
+        try:
+            await self._kube.patch(kinds.POD, namespace, pod.name, {"metadata": metadata})
+        except ApiError as error:
+            log.debug("cannot start the last save of %s yet: %s", key, error)
+        else:
+            self._due.pop(key, None)
+
+
+def ending_of(ends: list[Json]) -> str:
+    """The worst of the containers' ends, and its time by their node's clock, as files have it."""
+    failed = [end for end in ends if end.get("exitCode")]
+    killed = [
+        end
+        for end in failed
+        if end.get("reason") == "OOMKilled" or end["exitCode"] - 128 in _FATAL_SIGNALS
+    ]
+    times = filter(None, (end.get("finishedAt") for end in killed or failed or ends))
+    first = min((datetime.fromisoformat(each).timestamp() for each in times), default=time.time())
+    return f"{KILLED if killed else FAILED if failed else SUCCEEDED} {first:.0f}"
+
+
+def _awaits_news(pod: JobPod) -> bool:
+    if pod.deleting or not pod.saving or ENDING in (pod.raw["metadata"].get("annotations") or {}):
+        return False
+    return any(each["name"] == HOLDER for each in pod.raw["spec"]["containers"])
+
+
+def _key(pod: JobPod) -> str:
+    return f"{pod.raw['metadata']['namespace']}/{pod.uid}"
