@@ -120,7 +120,7 @@ def allocation_direct(pods: list[Row], nodes: list[Row], score: NodeScore) -> fl
         key, gang = f"default/pod-{number}", gangs[kind]
         cluster.set_tasks(key, gang.tasks)
         request = PlacementRequest((cluster.task_request(key, "main", 1, [0], {}),), 1, gang.rules)
-        if kind not in blocked and (found := cluster.place(request, [cluster.now])):
+        if kind not in blocked and (found := cluster.placer.place(request, [cluster.now])):
             cluster.now.charge(cluster.pod_set(key, gang.tasks[0], found[0]))
             started += thousandths(pod)
         else:

@@ -115,7 +115,7 @@ class Scheduler:
         with capacity.trial():
             for pod_set in cache.charge_of(job, known, ()).pod_sets:
                 capacity.release(pod_set)
-            return cache.cluster.objection(request, places, capacity)
+            return cache.cluster.placer.objection(request, places, capacity)
 
     def has_room(self, key: str, task: str, without: Collection[str]) -> bool:
         """Whether another pod of a running job's task fits now, on none of these nodes."""

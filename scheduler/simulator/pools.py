@@ -202,7 +202,7 @@ class SimulatedAutoscaler:
         request = replace(
             want.request.capped(counts), minimum=sum(counts), restrictions=restrictions
         )
-        return context.cluster.place(request, [context.settled.capacity], surplus=False)
+        return context.cluster.placer.place(request, [context.settled.capacity], surplus=False)
 
     def _book(self, plan: ScaleUpPlan, found: Placement) -> None:
         job = self._shadow.cache.jobs[plan.job]

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import pytest
 
-from scheduler.core.placement import Cluster
+from scheduler.core.placement.placer import Placer
 from scheduler.core.preemption import run_limits, waiting
 from tests.core.builders import Outcome, job, node, nodes, task
 from tests.core.games import play_with_upsets
@@ -110,8 +110,8 @@ def test_the_state_after_limits_that_is_kept_is_the_one_worked_out_afresh(monkey
 
 
 def test_a_gang_of_many_shapes_is_not_placed_again_for_each_victim(monkeypatch):
-    place, calls = Cluster.place, []
-    monkeypatch.setattr(Cluster, "place", lambda *a, **k: calls.append(a) or place(*a, **k))
+    place, calls = Placer.place, []
+    monkeypatch.setattr(Placer, "place", lambda *a, **k: calls.append(a) or place(*a, **k))
     tasks = [task(f"t{n}", cpu=f"{8000 - 10 * n}m") for n in range(40)]
     low = [job(f"low{n}", cpu=8) for n in range(50)]
     outcome = Outcome(*nodes(50, cpu=8), *low, job("u", tasks=tasks, **URGENT), until=1030)

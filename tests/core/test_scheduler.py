@@ -6,7 +6,7 @@ import pytest
 
 from muster.errors import InvalidJob
 from scheduler.core import Demand, Hold, Place, Slot, gang_of
-from scheduler.core.placement import Cluster
+from scheduler.core.placement.placer import Placer
 from scheduler.live.mirror import Mirror
 from tests.core.builders import (
     Core,
@@ -108,8 +108,8 @@ def test_a_malformed_object_is_reported_and_changes_nothing(obj):
 
 
 def test_blocked_jobs_are_tried_once_and_again_only_when_it_could_help(monkeypatch):
-    tried, place = [], Cluster.place
-    monkeypatch.setattr(Cluster, "place", lambda *a, **k: tried.append(1) or place(*a, **k))
+    tried, place = [], Placer.place
+    monkeypatch.setattr(Placer, "place", lambda *a, **k: tried.append(1) or place(*a, **k))
     core = Core(*nodes(2), job("busy", cpu=2, on="n1"), job("elsewhere", on="n2"))
     core.grants()
     core.add(*(job(f"w{n}", cpu=3, on="n1", at=1) for n in range(200)))

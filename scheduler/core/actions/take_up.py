@@ -76,7 +76,7 @@ def _may_fit(cycle: Cycle, request: PlacementRequest) -> bool:
     capacity = cycle.cache.now.capacity
     counting_decides = len(request.tasks) == 1 and not request.depends_on_other_pods
     return capacity.covers(request.least) and (
-        not counting_decides or cycle.cluster.fits(request, capacity)
+        not counting_decides or cycle.cluster.placer.fits(request, capacity)
     )
 
 
@@ -89,7 +89,7 @@ def _plainly_stands(cycle: Cycle, job: Entry, request: PlacementRequest) -> bool
         and own.pod_sets[0].shape == request.tasks[0].shape
         and request.minimum <= len(job.standing.hold) <= request.maximum
         and not cycle.headrooms(job, [settled])
-        and cycle.cluster.has_room_for(request, own.pod_sets[0], settled.capacity)
+        and cycle.cluster.placer.has_room_for(request, own.pod_sets[0], settled.capacity)
     )
 
 
@@ -125,5 +125,5 @@ def _suits(
     return (
         cycle.clamp(job, exact, limits) is not None
         and not any(excess(cycle.cluster, job, h, held) for h in limits if h.region is not None)
-        and cycle.cluster.objection(request, held, state.capacity) is None
+        and cycle.cluster.placer.objection(request, held, state.capacity) is None
     )

@@ -62,7 +62,7 @@ def _fill(
         Rules(),
         own._replace(inside=(*own.inside, NodeSet("closed", frozenset(closed))), barred=()),
     )
-    if not (found := context.cluster.place(request, [room])):
+    if not (found := context.cluster.placer.place(request, [room])):
         return 0
     room.charge(context.cluster.pod_set(job.key, want.tasks[at], found[0]))
     return len(found[0])

@@ -77,7 +77,7 @@ def back_off_of(cycle: Cycle, job: Entry) -> ScaleUp | None:
 def lacks_nodes(cycle: Cycle, job: Entry) -> bool:
     """If the room is there, and is only promised to others, an autoscaler would add nothing."""
     request = cycle.request(job)
-    return request is not None and not cycle.cluster.fits(request, cycle.settled.capacity)
+    return request is not None and not cycle.cluster.placer.fits(request, cycle.settled.capacity)
 
 
 def _kind(job: Entry) -> object:

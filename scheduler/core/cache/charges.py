@@ -62,7 +62,7 @@ def _amounts(
                 at._replace(devices=tuple(u for u in at.devices if u not in seen)) for at in places
             ]
             seen.update(use for at in places for use in at.devices)
-        yield task, places, cluster.amounts(task.shape, new)
+        yield task, places, cluster.costs.amounts(task.shape, new)
 
 
 def _claimed(each: Amounts, places: list[Place]) -> Amounts:

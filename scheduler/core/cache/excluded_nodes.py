@@ -42,7 +42,7 @@ class ExcludedNodes:
             usual._replace(barred=(*usual.barred, shunned)),
             placed=job.running.pod_sets if job.running else (),
         )
-        return self._cluster.fits(request, self._cluster.now)
+        return self._cluster.placer.fits(request, self._cluster.now)
 
     def _could_run(self, gang: Gang, restrictions: NodeRestrictions) -> bool:
         """Once Muster's other jobs have ended."""
@@ -55,5 +55,5 @@ class ExcludedNodes:
         key = tasks, gang.minimum, gang.rules, restrictions, cluster.regions.version
         if key not in self._fits:
             request = PlacementRequest(tasks, max(gang.minimum, 1), gang.rules, restrictions)
-            self._fits[key] = bool(tasks) and cluster.fits(request, cluster.base)
+            self._fits[key] = bool(tasks) and cluster.placer.fits(request, cluster.base)
         return self._fits[key]

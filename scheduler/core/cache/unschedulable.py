@@ -242,7 +242,7 @@ class UnschedulableJobs:
                 and (room_is_lent or self._running.any_yield(filing.queue, filing.priority))
             )
             if (more_room or more_victims) and (
-                found.limited or cluster.may_help(changes, request)
+                found.limited or cluster.placer.may_help(changes, request)
             ):
                 found.no_room &= not more_room
                 if more_victims:

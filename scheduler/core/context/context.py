@@ -179,9 +179,9 @@ class SchedulingContext:
         state: ResourceState,
     ) -> bool:
         if not limits:
-            return self.cluster.fits(request, state.capacity)
+            return self.cluster.placer.fits(request, state.capacity)
         allowed = self.clamp(job, request, limits)
-        if allowed is None or not self.cluster.fits(allowed, state.capacity):
+        if allowed is None or not self.cluster.placer.fits(allowed, state.capacity):
             return False
         return all(limit.region is None for limit in limits) or bool(
             place_within(self.cluster, job, allowed, limits, [state.capacity], surplus=False)
@@ -213,11 +213,13 @@ class SchedulingContext:
     def need(self, job: Entry, request: PlacementRequest) -> Amounts:
         """About what the request's minimum would be charged, wherever it goes."""
         tasks, cluster = request.tasks, self.cluster
-        if job.gang.exclusive and (found := cluster.place(request, [cluster.base], surplus=False)):
+        if job.gang.exclusive and (
+            found := cluster.placer.place(request, [cluster.base], surplus=False)
+        ):
             return self.charge(job, found).amounts
         if len(tasks) == 1:
-            return plus({}, cluster.cost(tasks[0].shape), request.minimum)
-        minima = total(plus({}, cluster.cost(task.shape), task.minimum) for task in tasks)
+            return plus({}, cluster.costs.most(tasks[0].shape), request.minimum)
+        minima = total(plus({}, cluster.costs.most(task.shape), task.minimum) for task in tasks)
         least = with_any_gpu(request.least)
         return least | {name: max(amount, least.get(name, 0)) for name, amount in minima.items()}
 
@@ -241,7 +243,7 @@ class SchedulingContext:
     def _find_reach(self, job_class: EquivalenceClass) -> int:
         job, request, base = job_class.jobs[0], job_class.want.request, self.cache.base
         possible = self.fits_within(job, request, self._listed_limits(job, base), base)
-        return self.cluster.reach(request) if possible else 0
+        return self.cluster.placer.reach(request) if possible else 0
 
     @cached_property
     def contested(self) -> bool:

@@ -94,6 +94,6 @@ def _times(cost: Amounts, limit: Headroom) -> int:
 
 def most_of(cluster: Cluster, job: Entry, request: PlacementRequest) -> Amounts:
     """All that the job would be charged if it had the whole request."""
-    if job.gang.exclusive and (found := cluster.place(request, [cluster.base])):
+    if job.gang.exclusive and (found := cluster.placer.place(request, [cluster.base])):
         return kept(cluster, zip(want_of(job).tasks, found, strict=True), job.nodes)
-    return total(plus({}, cluster.cost(task.shape), task.maximum) for task in request.tasks)
+    return total(plus({}, cluster.costs.most(task.shape), task.maximum) for task in request.tasks)

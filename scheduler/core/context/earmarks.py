@@ -34,7 +34,7 @@ def places_for_part(
         for task in request.tasks
     )
     some = replace(request, tasks=tasks, minimum=1)
-    return cluster.place(some, [state.capacity for state in states]) or []
+    return cluster.placer.place(some, [state.capacity for state in states]) or []
 
 
 def nodes_of(placement: Placement) -> frozenset[str]:

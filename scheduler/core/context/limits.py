@@ -61,7 +61,7 @@ class Headroom(NamedTuple):
 
     def cost(self, cluster: Cluster, task: GangTask) -> Amounts:
         """The most that one pod of the task takes from it, exclusive use aside."""
-        amounts = cluster.cost(task.shape)
+        amounts = cluster.costs.most(task.shape)
         if self.quota is None:
             return amounts
         if task.shape.devices:
@@ -134,7 +134,7 @@ def applied(
         if reach & ~region:
             limit = limit._replace(region=region)
     varies = job.gang.exclusive or (
-        ANY_GPU in limit.left and any(cache.cluster.cost_varies(t.shape) for t in job.gang.tasks)
+        ANY_GPU in limit.left and any(cache.cluster.costs.varies(t.shape) for t in job.gang.tasks)
     )
     if job.gang.has_claims:  # As with alternatives, or with a claim that its pods share.
         needs = (task.shape.devices for task in job.gang.tasks)

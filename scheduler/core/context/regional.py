@@ -23,15 +23,15 @@ def place_within(
     surplus: bool = True,
     sparing: NodeCapacity | None = None,
 ) -> Placement | None:
-    """Like `Cluster.place`, for a request that `clamp_to_limits` has already cut."""
-    found = cluster.place(request, capacities, surplus=surplus, sparing=sparing)
+    """Like `Placer.place`, for a request that `clamp_to_limits` has already cut."""
+    found = cluster.placer.place(request, capacities, surplus=surplus, sparing=sparing)
     regional = [limit for limit in limits if limit.region is not None]
     while found and (broken := next((h for h in regional if excess(cluster, job, h, found)), None)):
         regional.remove(broken)
         confine = _whole_nodes if job.gang.exclusive else _on_any_gpus
         for confined in confine(cluster, job, request, broken, found, capacities[0]):
             narrower = [*capacities, confined]
-            found = cluster.place(request, narrower, surplus=surplus, sparing=sparing)
+            found = cluster.placer.place(request, narrower, surplus=surplus, sparing=sparing)
             if found and not excess(cluster, job, broken, found):
                 capacities = narrower
                 break
@@ -66,10 +66,10 @@ def _on_any_gpus(
 ) -> Iterator[NodeCapacity]:
     """Try the found places, and then larger GPUs, of which the same memory is a smaller part."""
     yield from _pods(cluster, job, request, limit, found, capacity)
-    if any(cluster.cost_varies(task.shape) for task in request.tasks):
+    if any(cluster.costs.varies(task.shape) for task in request.tasks):
         for smaller in cluster.regions.with_smaller_gpus():
             larger = cluster.regions.confined(capacity, smaller, [ANY_GPU], {})
-            if places := cluster.place(request, [capacity, larger]):
+            if places := cluster.placer.place(request, [capacity, larger]):
                 yield from _pods(cluster, job, request, limit, places, capacity)
 
 
@@ -99,7 +99,7 @@ def _pods(
         if not _beyond(cost, left):
             left = {name: amount - cost.get(name, 0) for name, amount in left.items()}
             own = task.shape.amounts | (
-                cluster.amounts(task.shape, [place]) if place.devices else {}
+                cluster.costs.amounts(task.shape, [place]) if place.devices else {}
             )
             allowed[place.node] = plus(allowed.get(place.node, {}), own)
         elif place.devices:
@@ -127,7 +127,7 @@ def _whole_nodes(
 ) -> Iterator[NodeCapacity]:
     """Leave open as many nodes as the limit pays for, in a few likely orders."""
     regions, own = cluster.regions, job.nodes
-    pods = cluster.gains(request, None, capacity)
+    pods = cluster.placer.gains(request, None, capacity)
     nodes = sorted(node for node in pods if regions.includes(limit.region or 0, node))
     costs = {node: {} if node in own else regions.allocatable(node) for node in nodes}
     size = {

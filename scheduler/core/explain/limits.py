@@ -34,10 +34,11 @@ def over_limit(
         if limit.region is not None:
             regional.append(limit)
         elif context.clamp(job, request, [limit]) is None and (
-            limit.reason != limits.GUARANTEE or cluster.fits(request, context.cache.now.capacity)
+            limit.reason != limits.GUARANTEE
+            or cluster.placer.fits(request, context.cache.now.capacity)
         ):
             return short_of(context, job, request, limit)
-    found = cluster.place(request, [state.capacity], surplus=False) if regional else None
+    found = cluster.placer.place(request, [state.capacity], surplus=False) if regional else None
     if found is None or context.fits_within(job, request, regional, state):
         return None
     tasks = list(zip(want_of(job).tasks, found, strict=True))

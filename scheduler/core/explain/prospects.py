@@ -14,7 +14,7 @@ from scheduler.core.protections import may_preempt_from, protected_until
 
 
 def prospects(cycle: Cycle, job: Entry, request: PlacementRequest) -> list[Text | None]:
-    if not cycle.cluster.fits(want_of(job).request, cycle.cache.base.capacity):
+    if not cycle.cluster.placer.fits(want_of(job).request, cycle.cache.base.capacity):
         return ["Other schedulers' pods are in the way."]
     if (pause := job.standing.evicts_from - cycle.now) > 0:
         words = (

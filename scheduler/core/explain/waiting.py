@@ -113,7 +113,7 @@ def _waiting(cycle: Cycle, job: Entry) -> Explanation:
             return Explanation("ReservationNotStarted", message)
         ended = datetime.fromtimestamp(own.end, UTC).strftime("%Y-%m-%d %H:%M:%S UTC")
         return Explanation("ReservationEnded", f"Reservation {own.name} ended at {ended}.")
-    if not cycle.cluster.fits(want_of(job).request, cycle.cluster.empty):
+    if not cycle.cluster.placer.fits(want_of(job).request, cycle.cluster.empty):
         return _no_room(cycle, job, request, ResourceState({}, cycle.cluster.empty), "NeverFits")
     for state in (cache.base, *cycle.present):
         if explanation := over_limit(cycle, job, request, state):
@@ -255,7 +255,9 @@ def _no_room(
 ) -> Explanation:
     surveys = cycle.remember(
         (_no_room, request, state.capacity),
-        lambda: [cycle.cluster.survey(request, task, state.capacity) for task in request.tasks],
+        lambda: [
+            cycle.cluster.placer.survey(request, task, state.capacity) for task in request.tasks
+        ],
     )
     short = [i for i, task in enumerate(request.tasks) if surveys[i][0] < task.minimum]
     index = short[0] if short else min(range(len(surveys)), key=lambda i: surveys[i][0])

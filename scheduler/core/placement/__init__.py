@@ -1,6 +1,7 @@
 """Where pods go. The rest of the core charges, releases and tests fit through these names only."""
 
-from scheduler.core.placement.cluster import Changes, Cluster
+from scheduler.core.placement.changes import Changes
+from scheduler.core.placement.cluster import Cluster
 from scheduler.core.placement.config import PlacementConfig
 from scheduler.core.placement.dra.catalog import DeviceCatalog
 from scheduler.core.placement.nodes.capacity import NodeCapacity

@@ -1,8 +1,6 @@
 """Placement's entry point: the nodes, and the pods that are charged to them."""
 
-from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
 from functools import lru_cache
 from itertools import groupby
 from typing import Protocol
@@ -14,44 +12,35 @@ from muster.values.base import Json
 from scheduler.core.model.claims import resource_of
 from scheduler.core.model.gang import Gang
 from scheduler.core.model.node import Node
-from scheduler.core.model.objection import Objection
 from scheduler.core.model.plan import Place
 from scheduler.core.model.pod_affinity import NAMESPACE, NAMESPACE_NAME, Labels, Term
 from scheduler.core.model.pod_shape import PodShape, member_labels, read_foreign
 from scheduler.core.model.resources import (
-    DEVICE_CLASS,
-    GPU,
-    GPU_MEMORY,
     Amounts,
     format_amounts,
     plus,
-    with_any_gpu,
 )
 from scheduler.core.model.shared_pod import read_once
+from scheduler.core.placement.changes import Changes
 from scheduler.core.placement.config import PlacementConfig
+from scheduler.core.placement.costs import PodCosts
 from scheduler.core.placement.dra.catalog import DeviceCatalog
-from scheduler.core.placement.filters.inter_pod import count_fitting, open_nodes
 from scheduler.core.placement.filters.inventory import NodeInventory
-from scheduler.core.placement.filters.topology import domains_of, label_of
 from scheduler.core.placement.node_completion import NodeCompleter
 from scheduler.core.placement.nodes.affinity_index import AffinityIndex, TaskLabels
 from scheduler.core.placement.nodes.capacity import NodeCapacity
 from scheduler.core.placement.nodes.pod_set import PlacedPodSet, pod_set_of
 from scheduler.core.placement.nodes.pods_by_node import PodsByNode
-from scheduler.core.placement.nodes.table import Ints
 from scheduler.core.placement.nodes.volumes import Mounts, Storage
+from scheduler.core.placement.placer import Placer
 from scheduler.core.placement.regions import Regions
 from scheduler.core.placement.request import (
     NodeSet,
     PartitionGap,
-    Placement,
-    PlacementRequest,
     TaskRequest,
 )
 from scheduler.core.placement.scores.interface import Scoring
 from scheduler.core.placement.scores.workload_mix import WorkloadMix
-from scheduler.core.placement.search import verify
-from scheduler.core.placement.search.gang import GangPlacer, is_plain
 
 
 class Placeable(Protocol):
@@ -67,30 +56,8 @@ class Placeable(Protocol):
     def labels(self) -> Iterable[tuple[str, str]]: ...
 
 
-@dataclass(slots=True)
-class Changes:
-    """What has happened, since the last pass, that could let a blocked request fit."""
-
-    everything: bool = False
-    """A node came, went or changed."""
-    foreign: bool = False
-    """Another scheduler's pod came or went, so `Cluster.base` is different."""
-    pods: bool = False
-    """Any pod came or went."""
-    storage: bool = False
-    """Something changed that volume claims or resource claims depend on."""
-    freed: list[PlacedPodSet] = field(default_factory=list)
-    rows: Ints | None = None
-
-    def reopen(self, request: PlacementRequest) -> bool:
-        """Whether the request may fit now even though no room has come free for it."""
-        return (self.pods and request.needs_other_pods) or (
-            self.storage and any(task.shape.volumes or task.shape.devices for task in request.tasks)
-        )
-
-
 class Cluster:
-    """The nodes and their free capacity. Answers whether and where pods fit."""
+    """The nodes and their free capacity. Its `placer` answers whether and where pods fit."""
 
     def __init__(self, config: PlacementConfig) -> None:
         self._foreign: dict[str, PlacedPodSet] = {}
@@ -104,7 +71,8 @@ class Cluster:
         self.empty = inventory.empty
         self.regions = Regions(inventory, self.base)
         self.mix = WorkloadMix(inventory)
-        self._scoring = Scoring(config.scores, self.mix)
+        self.placer = Placer(inventory, Scoring(config.scores, self.mix), self.base)
+        self.costs = PodCosts(inventory, self.regions)
         self.allocatable: Amounts = {}
         """The sum over ready, uncordoned nodes."""
         self._table = inventory.table
@@ -239,49 +207,6 @@ class Cluster:
         labels = self._affinities.by_job[job][task.name].labels
         return pod_set_of(task.shape, labels, places, self._row)
 
-    def amounts(self, shape: PodShape, places: Sequence[Place]) -> Amounts:
-        """What the pods count against limits. GPU memory also counts as that part of its GPU."""
-        amounts = plus({}, shape.amounts, len(places))
-        if shape.gpus and not shape.gpus.share:
-            amounts[GPU] = sum(
-                self._part(shape, self._table.get(at.node), at.gpus) for at in places
-            )
-        if shape.devices:
-            uses = {use: place.node for place in places for use in place.devices}
-            amounts = {name: n for name, n in amounts.items() if not name.startswith(DEVICE_CLASS)}
-            amounts |= Counter(
-                resource_of(name)
-                for use, node in uses.items()
-                for name in self._catalog.classes_of(use, self._table.get(node))
-            )
-        return amounts
-
-    def cost(self, shape: PodShape) -> Amounts:
-        """The most that one pod could count against a limit, wherever it goes."""
-        amounts = shape.amounts | shape.devices.most if shape.devices else shape.amounts
-        if not shape.gpus or shape.gpus.share:
-            return with_any_gpu(amounts)
-
-        def most(node: Node) -> int:
-            suitable = [at for at, gpu in enumerate(node.gpus) if need.suits(gpu)]
-            return self._part(shape, node, suitable) if suitable else 0
-
-        need = shape.gpus
-        part = max(1, int(self._table.numbers(("cost", need), most).max(initial=0)))
-        return with_any_gpu(amounts | {GPU: part})
-
-    def cost_varies(self, shape: PodShape) -> bool:
-        """Whether the pod asks for GPU memory, and that is a smaller part of some GPUs."""
-        if not shape.gpus or shape.gpus.share:
-            return False
-        least = 1000 * shape.amounts[GPU_MEMORY] // int(self.regions.largest_gpus().max(initial=1))
-        return self.cost(shape)[GPU] > max(1, least)
-
-    def _part(self, shape: PodShape, node: Node | None, gpus: Sequence[int]) -> int:
-        memory = shape.amounts[GPU_MEMORY]
-        sizes = [node.gpus[at].memory for at in gpus if at < len(node.gpus)] if node else []
-        return max(1, 1000 * memory // max(memory, min(sizes, default=0)))
-
     def note_arrival(self) -> None:
         """Note a new pod, so that requests that need to be near other pods are tried again."""
         self._changes.pods = True
@@ -312,113 +237,6 @@ class Cluster:
         if changes.freed:
             changes.rows = np.hstack([pod_set.rows for pod_set in changes.freed])
         return changes
-
-    def may_help(self, changes: Changes, request: PlacementRequest) -> bool:
-        """False only if the request, which did not fit before, certainly still does not."""
-        if changes.everything or request.depends_on_other_pods:
-            return True
-        return changes.rows is not None and any(
-            self._inventory.allowed(request, task)[changes.rows].any() for task in request.tasks
-        )
-
-    def place(
-        self,
-        request: PlacementRequest,
-        capacities: Sequence[NodeCapacity],
-        *,
-        surplus: bool = True,
-        sparing: NodeCapacity | None = None,
-    ) -> Placement | None:
-        """Find places that are free in all the capacities, scored in the first. Charges nothing.
-
-        Without `surplus` it places the minimum only. With `sparing` it leaves as much as it can
-        of what is free in that capacity.
-        """
-        return GangPlacer(
-            self._inventory, self._scoring, request, capacities, surplus=surplus, sparing=sparing
-        ).place()
-
-    def fits(self, request: PlacementRequest, capacity: NodeCapacity) -> bool:
-        task, wanted = request.tasks[0], request.minimum
-        if len(request.tasks) > 1 or request.rules.topology or not is_plain(task):
-            return self.place(request, [capacity], surplus=False) is not None
-        mask = open_nodes(self._inventory, request, task, [capacity])
-        return self._inventory.has_room(task.shape, mask, capacity, wanted)
-
-    def gains(
-        self, request: PlacementRequest, before: NodeCapacity | None, after: NodeCapacity
-    ) -> dict[str, int]:
-        """The nodes that take more of the request's pods after than before, and how many more."""
-        inventory, gain = self._inventory, np.zeros(self._table.size, np.int64)
-        for task in request.tasks:
-            for capacity, sign in ((after, 1), (before, -1)) if before else ((after, 1),):
-                mask = open_nodes(inventory, request, task, [capacity])
-                gain += sign * count_fitting(
-                    inventory, task, mask, [capacity], min(task.maximum, request.minimum)
-                )
-        return {self._table.names[row]: int(gain[row]) for row in (gain > 0).nonzero()[0].tolist()}
-
-    def shortfalls(
-        self, request: PlacementRequest, capacity: NodeCapacity
-    ) -> list[tuple[list[str], int]]:
-        """If the pods must share a domain: each one's nodes, and how many pods it is short of."""
-        inventory, tasks = self._inventory, request.tasks
-        constraint = request.rules.topology or (
-            tasks[0].shape.topology if len(tasks) == 1 else None
-        )
-        if constraint is None or (label := label_of(inventory, constraint.required)) is None:
-            return []
-        domains, lacking = domains_of(inventory, label), np.array([request.minimum], np.float64)
-        for task in tasks:
-            counts = count_fitting(
-                inventory,
-                task,
-                open_nodes(inventory, request, task, [capacity]),
-                [capacity],
-                task.maximum,
-            )
-            lacking = lacking - np.minimum(np.bincount(domains, counts), task.maximum)
-        nodes = defaultdict(list)
-        for row, node in inventory.by_name():
-            nodes[int(domains[row])].append(node.name)
-        return [(names, max(1, int(lacking[code]))) for code, names in nodes.items() if code]
-
-    def reach(self, request: PlacementRequest) -> int:
-        """A bit for each node that could take one of its pods. Valid until `base` changes."""
-        usable = np.zeros(self._table.size, np.bool_)
-        for task in request.tasks:
-            mask = self._inventory.allowed(request, task)
-            usable |= self._inventory.count_fitting(task.shape, mask, [self.base], 1) > 0
-        return int.from_bytes(np.packbits(usable).tobytes())
-
-    def objection(
-        self, request: PlacementRequest, placement: Placement, capacity: NodeCapacity
-    ) -> str | None:
-        """Why these places, not yet charged to the capacity, do not suit the request."""
-        with capacity.trial():
-            fault = next(verify.faults(self._inventory, request, placement, capacity), None)
-        return f"Node {fault[0]} {fault[1].singular}" if fault else None
-
-    def has_room_for(
-        self, request: PlacementRequest, pod_set: PlacedPodSet, capacity: NodeCapacity
-    ) -> bool:
-        """A quick yes where `objection` would find nothing wrong with pods that are charged."""
-        task, rows = request.tasks[0], pod_set.rows
-        shape = task.shape
-        if len(request.tasks) > 1 or request.rules.topology or not is_plain(task):
-            return False
-        if shape.itemized or capacity.exclusive is not None:
-            return False
-        sound = self._inventory.allowed(request, task)[rows]
-        for name, _ in shape.requests:
-            sound = sound & (capacity.column(name)[rows] >= 0)
-        return bool(sound.all())
-
-    def survey(
-        self, request: PlacementRequest, task: TaskRequest, capacity: NodeCapacity
-    ) -> tuple[int, dict[Objection, list[str]]]:
-        """How many of the task's pods fit, and the nodes that take none, by cause."""
-        return verify.survey(self._inventory, self._scoring, request, task, capacity)
 
     def reports(self) -> list[NodeReport]:
         classes = map(resource_of, self._catalog.classes)

@@ -60,7 +60,7 @@ class NodeClearing:
         for at, step in enumerate(self._steps):
             places[step.node].append(at)
         options = []
-        for nodes, lacking in self._cluster.shortfalls(self._request, self._capacity):
+        for nodes, lacking in self._cluster.placer.shortfalls(self._request, self._capacity):
             own, lost, evicted = sorted(at for node in nodes for at in places[node]), 0.0, 0.0
             for step in (self._steps[at] for at in own):
                 lost, evicted = (

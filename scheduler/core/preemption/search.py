@@ -94,10 +94,12 @@ class Search:
     def _among(self, candidates: Victims, *, lowest: bool) -> Victims | None:
         """`lowest` says that no set will do without one of the worst of these."""
         cluster, request, before = self._cluster, self._request, self._before.capacity
-        gains = cluster.gains(request, before, self._without(_outermost(candidates)).capacity)
+        gains = cluster.placer.gains(
+            request, before, self._without(_outermost(candidates)).capacity
+        )
 
         def has_gained(node: str, victims: Victims) -> bool:
-            return node in cluster.gains(request, before, self._without(victims).capacity)
+            return node in cluster.placer.gains(request, before, self._without(victims).capacity)
 
         clearing = NodeClearing(cluster, request, before, candidates, gains, has_gained)
         best, domains = None, 0

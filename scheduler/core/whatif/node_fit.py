@@ -48,7 +48,9 @@ def survey(
     cluster, found = context.cluster, Survey()
     # A node that suits no task gets the cause of the task with the most pods.
     for task_request in sorted(request.tasks, key=lambda task_request: task_request.maximum):
-        now, *settled = (cluster.survey(request, task_request, w.capacity) for w in context.present)
+        now, *settled = (
+            cluster.placer.survey(request, task_request, w.capacity) for w in context.present
+        )
         bad = {node: _HELD for _, held in settled for nodes in held.values() for node in nodes}
         bad |= {node: cause for cause, nodes in now[1].items() for node in nodes}
         if found.capacity:
@@ -73,11 +75,11 @@ def dry_run_outside(
     request = replace(want_of(shadow.cache.jobs[gang.key]).request, restrictions=NodeRestrictions())
     nodes = survey(shadow, context, request)
     most = replace(request, tasks=tuple(a._replace(minimum=0) for a in request.tasks), minimum=1)
-    largest = sum(map(len, cluster.place(most, [capacity]) or ()))
+    largest = sum(map(len, cluster.placer.place(most, [capacity]) or ()))
     needs = f"It needs {counted(request.minimum, 'pod')}"
-    if cluster.fits(request, capacity):
+    if cluster.placer.fits(request, capacity):
         verdict, reason, message = Verdict.FITS, "Schedulable", f"{needs}, and there is room now."
-    elif cluster.fits(request, cluster.empty):
+    elif cluster.placer.fits(request, cluster.empty):
         verdict, reason = Verdict.BUSY, "InsufficientResources"
         message = f"{needs}; there is room for {largest} now."
     elif any(cause.failed for cause in nodes.bad.values()):
@@ -85,7 +87,7 @@ def dry_run_outside(
         message = f"{needs}; a plugin failed on nodes that might take them."
     else:
         verdict, reason = Verdict.NEVER_FITS, "NeverFits"
-        at_best = sum(map(len, cluster.place(most, [cluster.empty]) or ()))
+        at_best = sum(map(len, cluster.placer.place(most, [cluster.empty]) or ()))
         message = f"{needs}; there is room for {at_best} even in an empty cluster."
     return Assessment(
         **nodes.fields(),
