@@ -1,6 +1,7 @@
 """Tells when draining room for a gang is pointless, since others would take it back."""
 
 import math
+from itertools import takewhile
 
 from scheduler.core.accounting import AccountUsage
 from scheduler.core.context.context import SchedulingContext
@@ -56,9 +57,13 @@ def may_reclaim(context: SchedulingContext, job: Entry) -> bool:
 def _keeps_using(context: SchedulingContext, queue: Queue, gang: Entry) -> bool:
     """Whether jobs that fit the queue's share wait, or have started since the gang came."""
     cache, keys = context.cache, {each.key for each in queue.subtree()}
-    running = (job for key in keys for job in cache.running.by_queue.get(key, {}).values())
     since = gang.standing.submitted_at
-    return any(job.started_at > since and may_reclaim(context, job) for job in running) or any(
+    started = (
+        job
+        for key in keys
+        for job in takewhile(lambda each: each.started_at > since, cache.running.newest_first(key))
+    )
+    return any(may_reclaim(context, job) for job in started) or any(
         each.filing.queue in keys
         and may_reclaim(context, each.jobs[0])
         and context.reach(each)

@@ -37,6 +37,14 @@ class Ending(NamedTuple):
         return cls(end, key, charge, charge.usage, rows)
 
 
+class _Timelines(NamedTuple):
+    """Those with a limit by when it frees their room; and each queue's, by two other times."""
+
+    gone: Timeline
+    unsaved: dict[str, Timeline]
+    started: dict[str, Timeline]
+
+
 class Running:
     """The jobs that have room, by queue, priority, start and expected end."""
 
@@ -54,7 +62,8 @@ class Running:
         self.starts = 0
         """How many jobs have started."""
         self._by_footprint: dict[str, dict[Footprint, Amounts]] | None = None
-        self._timelines: tuple[Timeline, dict[str, Timeline]] | None = None
+        self._by_level: dict[str, dict[int, Amounts]] | None = None
+        self._timelines: _Timelines | None = None
 
     def __iter__(self) -> Iterator[Entry]:
         for jobs in self.by_queue.values():
@@ -119,45 +128,65 @@ class Running:
 
     def gone_between(self, after: float, until: float) -> Iterator[Entry]:
         """The jobs whose limits free their room after one time and by another, soonest first."""
-        timeline = self._lined_up()[0]
+        timeline = self._lined_up().gone
         first, end = (bisect_right(timeline, time, key=_TIME) for time in (after, until))
         return (timeline[at][2] for at in range(first, end))
 
     def unsaved_from(self, queue: str, time: float) -> list[Entry]:
         """The queue's jobs that have started, or saved their work, at or after this time."""
-        timeline = self._lined_up()[1][queue]
+        timeline = self._lined_up().unsaved[queue]
         return [job for _, _, job in timeline[bisect_left(timeline, time, key=_TIME) :]]
 
-    def _lined_up(self) -> tuple[Timeline, dict[str, Timeline]]:
+    def newest_first(self, queue: str) -> Iterator[Entry]:
+        return (job for _, _, job in reversed(self._lined_up().started[queue]))
+
+    def _lined_up(self) -> _Timelines:
         """Kept up only once they have been asked for."""
         if self._timelines is None:
-            self._timelines = [], defaultdict(list)
+            gone, unsaved, started = self._timelines = _Timelines(
+                [], defaultdict(list), defaultdict(list)
+            )
             for job in self:
                 for timeline, time in self._places(job):
                     timeline.append((time, job.key, job))
-            for timeline in (self._timelines[0], *self._timelines[1].values()):
+            for timeline in (gone, *unsaved.values(), *started.values()):
                 timeline.sort()
         return self._timelines
 
     def _places(self, job: Entry) -> Iterator[tuple[Timeline, float]]:
         if self._timelines is not None:
             if job.limit < math.inf:
-                yield self._timelines[0], job.gone_by
-            yield self._timelines[1][job.filing.queue], job.unsaved_since
+                yield self._timelines.gone, job.gone_by
+            yield self._timelines.unsaved[job.filing.queue], job.unsaved_since
+            yield self._timelines.started[job.filing.queue], job.started_at
 
     def by_footprint(self) -> dict[str, dict[Footprint, Amounts]]:
         """Each queue's use, by where its jobs can run. Kept up only once it has been asked for."""
         if self._by_footprint is None:
             self._by_footprint = defaultdict(dict)
             for job in self:
-                self._book(job, 1)
+                _add_use(self._by_footprint[job.filing.queue], job.footprint, job, 1)
         return self._by_footprint
 
+    def use_by_priority(self, queue: str) -> dict[int, Amounts]:
+        """Kept up only once it has been asked for."""
+        if self._by_level is None:
+            self._by_level = defaultdict(dict)
+            for job in self:
+                _add_use(self._by_level[job.filing.queue], job.filing.priority, job, 1)
+        return self._by_level[queue]
+
     def _book(self, job: Entry, sign: int) -> None:
-        if self._by_footprint is not None and job.running:
-            own = self._by_footprint[job.filing.queue]
-            if amounts := plus(own.pop(job.footprint, {}), job.running.amounts, sign):
-                own[job.footprint] = amounts
+        if self._by_footprint is not None:
+            _add_use(self._by_footprint[job.filing.queue], job.footprint, job, sign)
+        if self._by_level is not None:
+            _add_use(self._by_level[job.filing.queue], job.filing.priority, job, sign)
+
+
+def _add_use(sums: dict[T, Amounts], key: T, job: Entry, sign: int) -> None:
+    assert job.running
+    if amounts := plus(sums.pop(key, {}), job.running.amounts, sign):
+        sums[key] = amounts
 
 
 def _kind(job: Entry) -> Kind:

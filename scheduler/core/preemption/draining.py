@@ -1,6 +1,7 @@
 """Keeps the room that comes free for an urgent job, in return for the long runs that it spares."""
 
 import math
+from functools import partial
 from heapq import nsmallest
 
 from scheduler.core.context.earmarks import Drain, nodes_of, places_for_part
@@ -54,6 +55,10 @@ def drain_for(cycle: Cycle, job: Entry) -> None:
 
 def claims_room(cycle: Cycle, job: Entry, request: PlacementRequest) -> bool:
     """Whether it goes first now. One urgent job after another must not starve a share's owner."""
+    return cycle.remember((claims_room, job, request), partial(_claims_room, cycle, job, request))
+
+
+def _claims_room(cycle: Cycle, job: Entry, request: PlacementRequest) -> bool:
     if not goes_first(cycle, job, request):
         return False
     if not cycle.contested:
@@ -71,8 +76,8 @@ def claims_room(cycle: Cycle, job: Entry, request: PlacementRequest) -> bool:
 
 def _unserved_since(cycle: Cycle, job: Entry) -> float:
     """A queue that keeps starting jobs is not starved, however long its backlog."""
-    running = cycle.cache.running.by_queue.get(job.filing.queue, {}).values()
-    return max([job.standing.submitted_at, *(each.started_at for each in running)])
+    newest = next(cycle.cache.running.newest_first(job.filing.queue), None)
+    return max(job.standing.submitted_at, newest.started_at if newest else -math.inf)
 
 
 def _waits(cycle: Cycle, job: Entry, request: PlacementRequest) -> bool:

@@ -9,7 +9,7 @@ from scheduler.core.accounting import ResourceState
 from scheduler.core.cache.pending import EquivalenceClass
 from scheduler.core.framework import Cycle
 from scheduler.core.jobs import Entry, Filing, want_of
-from scheduler.core.model.resources import Amounts, counted_as
+from scheduler.core.model.resources import Amounts, counted_as, total
 from scheduler.core.placement import Placement, PlacementRequest
 from scheduler.core.policy.queues import Queue
 from scheduler.core.preemption.own_queue import surplus_of
@@ -145,9 +145,9 @@ def _yielding(cycle: Cycle, filing: Filing) -> Amounts:
         return {}
 
     def work_out() -> Amounts:
-        lower = [e for e in running.by_queue[queue].values() if e.filing.priority < priority]
+        lower = [use for each, use in running.use_by_priority(queue).items() if each < priority]
         elastic = [e for e in running.elastic[queue].values() if e.filing.priority == priority]
-        return sizes_of(lower + elastic).total
+        return total([*lower, sizes_of(elastic).total])
 
     return cycle.remember((_yielding, queue, priority), work_out)
 

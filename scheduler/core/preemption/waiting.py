@@ -11,7 +11,7 @@ from scheduler.core.jobs import Entry, want_of
 from scheduler.core.model.resources import total
 from scheduler.core.placement import PlacementRequest
 from scheduler.core.preemption.planner import EvictionPlan, EvictionPlanner, planner_of
-from scheduler.core.preemption.reclaim import share_limits, sizes_of
+from scheduler.core.preemption.reclaim import share_limits
 from scheduler.core.preemption.run_limits import (
     after_limits,
     any_end_by,
@@ -127,14 +127,14 @@ def _may_borrow(cycle: Cycle, job: Entry, request: PlacementRequest) -> bool:
     """A queue must not win the cluster by calling all its jobs urgent."""
     if not cycle.contested:
         return True
-    need, running = cycle.need(job, request), cycle.cache.running.by_queue
+    need, running = cycle.need(job, request), cycle.cache.running
     priority, holders = job.filing.priority, [cycle.cache.jobs[key] for key in cycle.holds]
     holders = [each for each in holders if each.filing.priority >= priority]
     for level in cycle.queue_of(job).lineage[:-1]:
-        jobs = (each for queue in level.subtree() for each in running.get(queue.key, {}).values())
-        sizes = sizes_of([each for each in jobs if each.filing.priority >= priority])
+        uses = (running.use_by_priority(queue.key).items() for queue in level.subtree())
+        urgent = [amounts for use in uses for each, amounts in use if each >= priority]
         held = [cycle.holds[e.key].amounts for e in holders if level in cycle.queue_of(e).lineage]
-        used = total([sizes.total, *held])
+        used = total([*urgent, *held])
         for name, share in cycle.shares.deserved[level].items():
             if name in need and used.get(name, 0) + need[name] > _MOST_SHARES * share:
                 return False
