@@ -27,7 +27,7 @@ def run_cycle(cache: SchedulerCache, actions: Sequence[Action], now: float) -> P
     _lend_the_rest(cycle)
     _record_use(cycle)
     _set_timer(cycle)
-    return cycle.plan
+    return cycle.close()
 
 
 def _requeue(cycle: Cycle) -> None:

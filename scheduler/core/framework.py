@@ -70,6 +70,16 @@ class Cycle(SchedulingContext):
         if at < (math.inf if self.plan.wake_at is None else self.plan.wake_at):
             self.plan.wake_at = max(at, self.now)
 
+    def close(self) -> Plan:
+        """End the pass. What points back at it is dropped, so its copied states are freed at once.
+
+        Left to the garbage collector, they cost over a tenth of a busy scheduler's time.
+        """
+        self._memo.clear()
+        del self.reserved_starts
+        vars(self).pop("shares", None)
+        return self.plan
+
     def _update(self, job: Entry, **changes: Any) -> Entry:
         self._memo.clear()
         return self.cache.set_job(job.gang, replace(job.standing, **changes))
