@@ -1,6 +1,6 @@
 """Free resources and each account's use: now, or in a copy that tries out a change."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, TypeVar
@@ -40,6 +40,16 @@ class AccountUsage:
             else:
                 self.used.pop(account, None)
 
+    def book_all(self, usages: Sequence[Usage], sign: int) -> None:
+        """Like `book` for each, but replaces an account's amounts only once."""
+        changes: dict[Hashable, Amounts] = defaultdict(dict)
+        for usage, times in counted(usages):
+            for account, amounts in usage:
+                change = changes[account]
+                for name, amount in amounts.items():
+                    change[name] = change.get(name, 0) + amount * times
+        self.book(tuple(changes.items()), sign)
+
 
 @dataclass(slots=True)
 class ResourceState(AccountUsage):
@@ -72,8 +82,7 @@ class ResourceState(AccountUsage):
                 (self.charge if sign > 0 else self.release)(charge)
             return
         self.capacity.add_all([pod_set for charge in charges for pod_set in charge.pod_sets], -sign)
-        for usage, times in counted([charge.usage for charge in charges]):
-            self.book(usage, sign * times)
+        self.book_all([charge.usage for charge in charges], sign)
 
 
 def counted(items: Sequence[T]) -> Iterator[tuple[T, int]]:

@@ -63,18 +63,20 @@ class Entry:
     filing: Filing
     running: Charge | None = None
     leaving: Charge | None = None
-    held: tuple[int, Charge] | None = None
-    """What its hold takes, as of a version of the cache."""
+    held: tuple[int, Charge | None] | None = None
+    """What its hold takes, as of a version of the cache. No charge if one of its nodes has gone."""
     want: Want | None = None
     length: float = math.inf
     """How long backfill may count on an attempt to last."""
     start_number: float = math.inf
     """Its place in the order in which the cache saw jobs start."""
     arrival: tuple[float, int, str] = field(init=False)
+    has_surplus: bool = field(init=False)
     _footprint: Footprint = ()
 
     def __post_init__(self) -> None:
         self.arrival = (self.standing.submitted_at, self.standing.sequence, self.key)
+        self.has_surplus = len(self.standing.members) > max(1, self.minimum)
 
     @property
     def started_at(self) -> float:
@@ -93,10 +95,6 @@ class Entry:
     @property
     def minimum(self) -> int:
         return self.gang.minimum if self.standing.minimum is None else self.standing.minimum
-
-    @property
-    def has_surplus(self) -> bool:
-        return len(self.standing.members) > max(1, self.minimum)
 
     @property
     def nodes(self) -> set[str]:

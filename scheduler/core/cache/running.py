@@ -52,6 +52,7 @@ class Running:
         self.by_queue: dict[str, dict[str, Entry]] = {}
         self.priorities: dict[str, Counter[int]] = defaultdict(Counter)
         self._by_priority: Counter[int] = Counter()
+        self._medians: dict[int | None, float] = {}
         self.kinds: dict[str, Counter[Kind]] = defaultdict(Counter)
         self.by_end: list[Ending] = []
         """Only those with a limit or an estimate."""
@@ -115,6 +116,11 @@ class Running:
 
     def usual_priority(self, also: int | None = None) -> float:
         """The median, with one more job if given. A higher priority outranks most that run."""
+        if also not in self._medians:
+            self._medians[also] = self._median(also)
+        return self._medians[also]
+
+    def _median(self, also: int | None) -> float:
         counts = self._by_priority if also is None else self._by_priority + Counter([also])
         left = counts.total() // 2
         for priority, jobs in sorted(counts.items()):
@@ -177,6 +183,7 @@ class Running:
         return self._by_level[queue]
 
     def _book(self, job: Entry, sign: int) -> None:
+        self._medians.clear()
         if self._by_footprint is not None:
             _add_use(self._by_footprint[job.filing.queue], job.footprint, job, sign)
         if self._by_level is not None:

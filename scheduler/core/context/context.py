@@ -54,11 +54,7 @@ class SchedulingContext:
         self.cache = cache
         self.cluster = cache.cluster
         self.now = now
-        self.holds = {
-            key: self._held_by(job)
-            for key, job in cache.holding.items()
-            if all(self.cluster.has_node(place.node) for place in job.standing.hold.values())
-        }
+        self.holds = {k: held for k, job in cache.holding.items() if (held := self._held_by(job))}
         self.earmarks: list[Earmark] = []
         """What is kept for jobs that wait for new nodes. `earmark_nodes` fills it in."""
         self.drains: list[Drain] = []
@@ -73,10 +69,11 @@ class SchedulingContext:
         result: T = self._memo[key]
         return result
 
-    def _held_by(self, job: Entry) -> Charge:
-        version = self.cache.version
-        if job.held is None or job.held[0] != version:
-            job.held = version, self.cache.charge_of(job, job.standing.hold, job.nodes)
+    def _held_by(self, job: Entry) -> Charge | None:
+        cache, hold = self.cache, job.standing.hold
+        if job.held is None or job.held[0] != cache.version:
+            stands = all(self.cluster.has_node(place.node) for place in hold.values())
+            job.held = cache.version, cache.charge_of(job, hold, job.nodes) if stands else None
         return job.held[1]
 
     def departures(self) -> Iterator[tuple[float, Charge]]:
@@ -262,8 +259,8 @@ class SchedulingContext:
         waiting += [[job] for job in cache.holding.values() if job.want and not job.filing.problem]
         # A holder's demand is all that it wants, so its hold must not count against its limits.
         limited = ResourceState(dict(settled.used), settled.capacity)
-        for charge in self.holds.values():
-            limited.book(charge.usage, -1)
+        if not all(is_unlimited(cache, jobs[0]) for jobs in waiting):
+            limited.book_all([charge.usage for charge in self.holds.values()], -1)
         waiting.sort(key=lambda jobs: (not jobs[0].standing.hold, jobs[0].arrival))
         demand = demand_of(cache, waiting, lambda job: self._listed_limits(job, limited), limited)
         return Shares(cache, demand, self.use_of)
@@ -293,6 +290,8 @@ class SchedulingContext:
 
     def _listed_limits(self, job: Entry, state: ResourceState) -> list[Headroom]:
         """The job's limits without those that follow from shares, to work those out with."""
+        if is_unlimited(self.cache, job):
+            return []
         return list(headrooms(self.cache, job, state, lambda queue: queue.listed_share))
 
     def half_life(self, queue_key: str) -> float:

@@ -48,7 +48,9 @@ def demand_of(
     for jobs in waiting:
         job, number = jobs[0], len(jobs)
         limits = list(_blocking(cache, job, limits_of(job), accounts))
-        while number:
+        if not limits:
+            add(job, most_of(cache.cluster, job, want_of(job).request), number)
+        while number and limits:
             limits = [h._replace(left=lefts.get((job.filing.queue, h.key), h.left)) for h in limits]
             request = clamp_to_limits(cache.cluster, want_of(job), want_of(job).request, limits)
             if request is None:

@@ -36,6 +36,10 @@ class Turn:
     """Where actions note what was in the job's way."""
 
 
+_InLine = tuple[Rank, int, Entry, EquivalenceClass, float | None]
+"""A turn that has yet to come, as most never do: its job, and the longest that may backfill."""
+
+
 class JobIterator:
     """Yields turns in the order in which jobs are to be tried.
 
@@ -51,7 +55,7 @@ class JobIterator:
         """A blocked class can only reserve a start, so only the best of them get a turn."""
         self._context = context
         self._serial = count()
-        self._heaps: dict[str, list[tuple[Rank, int, Turn]]] = {}
+        self._heaps: dict[str, list[_InLine]] = {}
         self._queue_ranks: dict[str, Rank] = {}
         self._active: set[EquivalenceClass] = set()
         for job_class in dict.fromkeys((*active, *_contenders(context, blocked))):
@@ -67,8 +71,9 @@ class JobIterator:
                 heapq.heappush(queues, (fresh, key))
                 continue
             heap = self._heaps[key]
-            turn = self._top(heap)
-            heapq.heappop(heap)
+            self._top(heap)
+            _, _, job, job_class, longest = heapq.heappop(heap)
+            turn = Turn(job, job_class, backfill=longest is not None, shorter_than=longest)
             self._active.discard(turn.job_class)
             if self._context.cache.pending.class_of(turn.job) is turn.job_class:
                 yield turn
@@ -98,23 +103,22 @@ class JobIterator:
             rank: Rank = job_class.steady_rank(job := jobs[first])
         else:
             rank, job = min(((self._context.rank(j), j) for j in jobs[first:]), key=itemgetter(0))
-        turn = Turn(job, job_class, backfill=longest is not None, shorter_than=longest)
         heap = self._heaps.setdefault(job_class.filing.queue, [])
-        heapq.heappush(heap, (rank, next(self._serial), turn))
+        heapq.heappush(heap, (rank, next(self._serial), job, job_class, longest))
         if not self._context.cache.unschedulable.is_blocked(job_class):
             self._active.add(job_class)
 
-    def _top(self, heap: list[tuple[Rank, int, Turn]]) -> Turn:
+    def _top(self, heap: list[_InLine]) -> Entry:
         while True:
-            rank, serial, turn = heap[0]
-            if turn.job.filing.group is None or (fresh := self._context.rank(turn.job)) <= rank:
-                return turn
-            heapq.heapreplace(heap, (fresh, serial, turn))
+            rank, serial, job, job_class, longest = heap[0]
+            if job.filing.group is None or (fresh := self._context.rank(job)) <= rank:
+                return job
+            heapq.heapreplace(heap, (fresh, serial, job, job_class, longest))
 
     def _queue_rank(self, key: str) -> Rank:
         if len(self._heaps) == 1:
             return ()
-        context, job = self._context, self._top(self._heaps[key]).job
+        context, job = self._context, self._top(self._heaps[key])
         if key not in self._queue_ranks:
             self._queue_ranks[key] = context.shares.rank(context.queue_of(job), context.settled)
         on_time = job.overdue_at() > context.now

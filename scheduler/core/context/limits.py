@@ -256,13 +256,16 @@ def clamp_to_limits(
     if any(left.get(JOBS, 1) <= 0 for left in lefts):
         return None
     costs = [[limit.cost(cluster, task) for limit in limits] for task in want.tasks]
+    if len(costs) == 1 and not (only := request.tasks[0]).gaps:
+        most = max(0, _most_within(only.maximum, costs[0], lefts))
+        if most < max(only.minimum, request.minimum):
+            return None
+        return request if most == only.maximum else request.capped([most])
     counts = [0] * len(costs)
 
     def take(index: int, wanted: int) -> int:
         task, has = request.tasks[index], counts[index]
-        most = task.maximum - has
-        for cost, left in zip(costs[index], lefts, strict=True):
-            most = min([most, *(left[name] // n for name, n in cost.items() if name in left)])
+        most = _most_within(task.maximum - has, costs[index], lefts)
         if task.gaps and wanted > 0:  # Whole partitions only.
             sizes = [n - has for n in accumulate(gap.size for gap in task.gaps) if n - has <= most]
             most = next((n for n in sizes if n >= wanted), max(sizes, default=0))
@@ -290,3 +293,12 @@ def clamp_to_limits(
     for index, task in enumerate(request.tasks):
         take(index, task.maximum)
     return request.capped(counts)
+
+
+def _most_within(pods: int, costs: Sequence[Amounts], lefts: Sequence[Amounts]) -> int:
+    """How many of the pods all the limits have room for, given what one costs against each."""
+    for cost, left in zip(costs, lefts, strict=True):
+        for name, amount in left.items():
+            if name in cost:
+                pods = min(pods, amount // cost[name])
+    return pods

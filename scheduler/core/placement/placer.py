@@ -126,6 +126,8 @@ class Placer:
         if shape.itemized or capacity.exclusive is not None:
             return False
         sound = self._inventory.allowed(request, task)[rows]
+        if isinstance(rows, int):  # Plain numbers are quicker than NumPy's.
+            return bool(sound) and all(capacity.column(r).item(rows) >= 0 for r in shape.amounts)
         for name, _ in shape.requests:
             sound = sound & (capacity.column(name)[rows] >= 0)
         return bool(sound.all())

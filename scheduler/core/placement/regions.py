@@ -78,6 +78,7 @@ class Regions:
     def __init__(self, inventory: NodeInventory, base: NodeCapacity) -> None:
         self._inventory, self._table, self._base = inventory, inventory.table, base
         self._known: dict[NodeTest, Region] = {}
+        self._masks: dict[Region, Mask] = {}
         self._version = -1
 
     @property
@@ -86,8 +87,7 @@ class Regions:
         return self._table.version
 
     def of(self, nodes: NodeTest) -> Region:
-        if self._version != self.version or len(self._known) > _MOST_KEPT:
-            self._known, self._version = {}, self.version
+        self._drop_stale()
         if (region := self._known.get(nodes)) is None:
             mask = self._table.mask((type(nodes), nodes), nodes.contains)
             region = self._known[nodes] = _region(mask)
@@ -97,7 +97,9 @@ class Regions:
         """Those of these nodes that run no job, and have room for none of these pods."""
         base, seen = self._base, set[object]()
         left = self._usable(among) & (now.column("pods") == base.column("pods"))
-        for shape in shapes if left.any() else ():
+        if not left.any():
+            return 0
+        for shape in shapes:
             if shape.requests not in seen:
                 seen.add(shape.requests)
                 short = np.zeros_like(left)
@@ -105,7 +107,7 @@ class Regions:
                     if name not in _DEVICES:
                         short |= base.column(name) < amount
                 if not (left := left & short).any():
-                    break
+                    return 0
         return _region(left)
 
     def largest_gpus(self) -> Ints:
@@ -235,8 +237,15 @@ class Regions:
         return unshared
 
     def _usable(self, region: Region) -> Mask:
-        usable = self._table.mask("ready", lambda node: node.ready and not node.cordoned)
-        return usable if region == EVERYWHERE else usable & self._mask(region)
+        self._drop_stale()
+        if (usable := self._masks.get(region)) is None:
+            ready = self._table.mask("ready", lambda node: node.ready and not node.cordoned)
+            usable = self._masks[region] = ready & self._mask(region)
+        return usable
+
+    def _drop_stale(self) -> None:
+        if self._version != self.version or len(self._known) + len(self._masks) > _MOST_KEPT:
+            self._known, self._masks, self._version = {}, {}, self.version
 
     def _mask(self, region: Region) -> Mask:
         size = self._table.size

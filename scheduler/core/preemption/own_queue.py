@@ -1,6 +1,7 @@
 """Whom a job may push aside in its own queue."""
 
 from collections.abc import Callable, Collection, Hashable
+from functools import partial
 from typing import Any
 
 from scheduler.core.context.context import SchedulingContext
@@ -55,17 +56,26 @@ def holders_behind(context: SchedulingContext, job: Entry) -> list[Entry]:
     """
     if not context.holds:
         return []
+    holders = context.remember(_holders_by_queue, partial(_holders_by_queue, context))
+    if job.filing.queue not in holders:
+        return []
     preempts = may_preempt_from(job) <= context.now
     priority, minimum = job.filing.priority, not want_of(job).surplus
     return [
         other
-        for other in map(context.cache.jobs.__getitem__, context.holds)
-        if other.filing.queue == job.filing.queue
+        for other in holders[job.filing.queue]
+        if other.filing.priority < priority + bool(minimum and other.want and other.want.surplus)
         and other.key != job.key
         and (preempts or job.standing.submitted_at > (other.standing.hold_since or 0))
         and other.overdue_at() >= min(context.now, job.overdue_at())
-        and other.filing.priority < priority + bool(minimum and other.want and other.want.surplus)
     ]
+
+
+def _holders_by_queue(context: SchedulingContext) -> dict[str, list[Entry]]:
+    holders: dict[str, list[Entry]] = {}
+    for job in map(context.cache.jobs.__getitem__, context.holds):
+        holders.setdefault(job.filing.queue, []).append(job)
+    return holders
 
 
 def _went_first(context: SchedulingContext, other: Entry, job: Entry) -> bool:

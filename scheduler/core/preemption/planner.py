@@ -7,7 +7,7 @@ from itertools import combinations
 from typing import Any, NamedTuple, TypeVar
 
 from scheduler.core.accounting import Charge, ResourceState
-from scheduler.core.context.limits import Headroom
+from scheduler.core.context.limits import Headroom, is_unlimited
 from scheduler.core.context.regional import excess
 from scheduler.core.framework import Cycle
 from scheduler.core.jobs import Entry
@@ -18,12 +18,17 @@ from scheduler.core.model.resources import (
     PLUGIN_GPU,
     Amounts,
     counted_as,
-    with_any_gpu,
+    total,
 )
 from scheduler.core.placement import Placement, PlacementRequest
 from scheduler.core.policy.queues import Queue
 from scheduler.core.preemption.own_queue import holders_behind, own_bases
-from scheduler.core.preemption.reclaim import Borrower, grounds_against, share_limits, sizes_of
+from scheduler.core.preemption.reclaim import (
+    Borrower,
+    grounds_against,
+    share_limits,
+    sizes_of,
+)
 from scheduler.core.preemption.search import Search, Victims
 from scheduler.core.preemption.victims import (
     EvictionBasis,
@@ -57,6 +62,16 @@ class Entrant(NamedTuple):
     """The jobs that it would evict, or whose holds it would take."""
 
 
+class _Means(NamedTuple):
+    """What a queue's jobs with the same rights could free, whatever they ask for."""
+
+    inside: Amounts
+    """The most in their own queue."""
+    borrowers: list[Borrower]
+    floors: dict[Queue, list[tuple[str, int, float]]]
+    """For each level: a resource, its use however much were evicted within it, and its share."""
+
+
 class EvictionPlanner:
     """Plans evictions in one state, which must not change while the planner is in use."""
 
@@ -83,16 +98,16 @@ class EvictionPlanner:
         own = []
         if self._entrant or cycle.cache.running.any_yield(filing.queue, filing.priority):
             own = own_bases(cycle, job, self._jobs(filing.queue), self._remember, growing=growing)
-        need, inside = with_any_gpu(request.least), [self._most(basis) for basis in own]
-        inside += [victim.charge.amounts for victim in self._without_eviction(job)]
+        held = self._without_eviction(job)
+        means = self._remember((filing.queue, *own, *held), lambda: self._means(job, own, held))
         best = None
-        for bases, levels, contested in self._ways_to_reclaim(job, request, need, inside):
+        for bases, levels, contested in self._ways_to_reclaim(job, request, means):
             plan = self.plan(job, request, [*bases, *own], levels, contested)
             if plan and (best is None or cost_of(plan.victims) < cost_of(best.victims)):
                 best = plan
         # Its own queue alone may do better, as no share then binds it.
         only_reclaims = best and all(victim.grounds for victim in best.victims)
-        if not only_reclaims and self._could_cover(need, inside):
+        if not only_reclaims and self._could_cover(request, [means.inside]):
             plan = self.plan(job, request, own)
             if plan and (best is None or cost_of(plan.victims) <= cost_of(best.victims)):
                 best = plan
@@ -163,31 +178,39 @@ class EvictionPlanner:
             for limit in share_limits(cycle, job, levels, contested, after)
         )
 
-    def _ways_to_reclaim(
-        self, job: Entry, request: PlacementRequest, need: Amounts, inside: Sequence[Amounts]
-    ) -> Iterator[tuple[list[EvictionBasis], set[Queue], set[str]]]:
-        """Whom to reclaim from, and the levels and resources whose shares then bind the job.
-
-        `inside` is the most that could be freed in the job's own queue.
-        """
+    def _means(self, job: Entry, own: Sequence[EvictionBasis], held: Victims) -> _Means:
         cycle, queue = self._cycle, self._cycle.queue_of(job)
+        inside = total([*map(self._most, own), *(victim.charge.amounts for victim in held)])
         borrowers = self._remember(queue, lambda: list(self._borrowers(queue)))
-        if not borrowers:
-            return
-
-        def beyond(level: Queue) -> set[str]:
-            """What it would be above its share of, however much were evicted within it."""
-            freed: list[Mapping[str, float]] = [*inside]
+        floors = {}
+        for level in {borrower.level for borrower in borrowers}:
+            freed: list[Mapping[str, float]] = [inside]
             freed += [b.most for b in borrowers if level in b.level.lineage[1:]]
-            shared = need.keys() & cycle.shares.deserved[level].keys()
-            net = {r: need[r] - int(sum([each.get(r, 0) for each in freed])) for r in shared}
-            return cycle.shares.beyond(level, self._state, net)
+            used = level.usage(self._state)
+            floors[level] = [
+                (r, used.get(r, 0) - int(sum([each.get(r, 0) for each in freed])), share)
+                for r, share in cycle.shares.deserved[level].items()
+            ]
+        return _Means(inside, borrowers, floors)
 
-        lost = {level: beyond(level) for level in {borrower.level for borrower in borrowers}}
-        open_to = [b for b in borrowers if b.resources - lost[b.level]]
-        if not open_to or not self._could_cover(need, [*inside, *(b.most for b in open_to)]):
+    def _ways_to_reclaim(
+        self, job: Entry, request: PlacementRequest, means: _Means
+    ) -> Iterator[tuple[list[EvictionBasis], set[Queue], set[str]]]:
+        """Whom to reclaim from, and the levels and resources whose shares then bind the job."""
+        if not means.borrowers:
             return
-        certain, possible = cycle.contention(job, request, self._state)
+        cycle, need = self._cycle, request.least_counted
+        lost = {
+            level: {r for r, used, share in floors if r in need and used + need[r] > share}
+            for level, floors in means.floors.items()
+        }
+        open_to = [b for b in means.borrowers if not b.resources <= lost[b.level]]
+        if not (open_to and self._could_cover(request, [means.inside, *[b.most for b in open_to]])):
+            return
+        queue, limited = cycle.queue_of(job), None if is_unlimited(cycle.cache, job) else job
+        certain, possible = self._remember(
+            (request, limited), partial(cycle.contention, job, request, self._state)
+        )
         open_to = [borrower for borrower in open_to if not certain & lost[borrower.level]]
         levels = [level for level in queue.lineage if any(b.level is level for b in open_to)]
         sure = {q for q in levels if not certain & cycle.shares.beyond(q, self._state, need)}
@@ -212,20 +235,24 @@ class EvictionPlanner:
             if queue and not related:
                 branch = queue.branch(owner)
                 grounds = self._remember(
-                    branch, partial(grounds_against, cycle, self._state, branch)
+                    branch, partial(grounds_against, cycle, self._state, branch, self._above_share)
                 )
                 if grounds and (jobs := self._jobs(key)):
-                    sizes = self._remember((key, "sizes"), partial(sizes_of, jobs))
                     level = owner.branch(queue)[-1]
                     yield self._remember(
                         (branch, level),
-                        partial(Borrower, cycle, self._state, level, branch, grounds, jobs, sizes),
+                        partial(Borrower, cycle, self._state, level, branch, grounds, jobs),
                     )
 
-    def _could_cover(self, need: dict[str, int], freed: Sequence[Mapping[str, float]]) -> bool:
+    def _above_share(self, queue: Queue) -> set[str]:
+        return self._remember(
+            (queue, "above"), lambda: self._cycle.shares.above(queue, self._state)
+        )
+
+    def _could_cover(self, request: PlacementRequest, freed: Sequence[Mapping[str, float]]) -> bool:
         """A test of totals that spares most searches that would fail."""
         free = self._state.capacity.total
-        for name, amount in need.items():
+        for name, amount in request.least_counted.items():
             left: float = amount
             left -= free(GPU) + 1000 * free(PLUGIN_GPU) if name == ANY_GPU else free(name)
             if left > 0 and left > sum([each.get(name, 0) for each in freed]):
@@ -269,8 +296,11 @@ class EvictionPlanner:
     def _without_eviction(self, job: Entry) -> list[VictimCandidate]:
         """The room that it can have for the asking: lower holders', and ending jobs'."""
         cycle, displaced = self._cycle, self._entrant.displaced if self._entrant else ()
-        holders = [other for other in holders_behind(cycle, job) if other.key not in displaced]
-        return [*self._ending.values(), *(held_room(h, cycle.holds[h.key]) for h in holders)]
+        return [*self._ending.values()] + [
+            self._remember(holder, partial(held_room, holder, cycle.holds[holder.key]))
+            for holder in holders_behind(cycle, job)
+            if holder.key not in displaced
+        ]
 
     def _exposed(self, basis: EvictionBasis) -> list[Entry]:
         """The jobs that no protection shields."""

@@ -4,8 +4,8 @@ Between two queues only the branches below their common ancestor count. The top 
 stay within its share. The victim's must be above its share at every level, or in a pool.
 """
 
-from collections.abc import Collection, Iterator, Sequence
-from functools import cached_property
+from collections.abc import Callable, Collection, Iterator, Sequence
+from functools import cached_property, partial
 from typing import NamedTuple
 
 from muster.models.reasons import Phrase, QueueRef, Text
@@ -37,17 +37,20 @@ def sizes_of(jobs: Collection[Entry]) -> Sizes:
 
 
 def grounds_against(
-    context: SchedulingContext, state: ResourceState, branch: Sequence[Queue]
+    context: SchedulingContext,
+    state: ResourceState,
+    branch: Sequence[Queue],
+    above_share: Callable[[Queue], set[str]],
 ) -> Grounds:
     """What a queue owes to those outside its branch: itself, and some of its ancestors."""
     shares, grounds = context.shares, list[tuple[Loan, ...]]()
     if not all(queue.spec.reclaimable for queue in branch):
         return ()
-    for name in sorted(shares.above(branch[-1], state)):
-        above = [queue for queue in branch if name in shares.above(queue, state)]
+    for name in sorted(above_share(branch[-1])):
+        above = [queue for queue in branch if name in above_share(queue)]
         # Where no child is above its own share, all answer for their parent's excess.
         if not any(
-            name in shares.above(sibling, state)
+            name in above_share(sibling)
             for queue in branch
             if queue not in above
             for sibling in queue.lineage[1].children
@@ -71,9 +74,8 @@ class Borrower:
         branch: Sequence[Queue],
         grounds: Grounds,
         jobs: Collection[Entry],
-        sizes: Sizes,
     ) -> None:
-        self._context, self._state, self._jobs, self._sizes = context, state, jobs, sizes
+        self._context, self._state, self._jobs = context, state, jobs
         self._branch = branch
         self.level = level
         """The other queue, or its ancestor, that must stay within its share."""
@@ -88,7 +90,7 @@ class Borrower:
             self._bases[grounds] = EvictionBasis(
                 "Reclaimed",
                 self._jobs,
-                lambda victim: self._explain(victim, grounds),
+                partial(_explain, self._context, self._state, self.level, grounds),
                 grounds=grounds,
                 overuse=max(tuple(map(self._ratio, reversed(ground))) for ground in grounds),
                 above_guarantees=tuple(self._above_guarantees()),
@@ -98,10 +100,11 @@ class Borrower:
     @cached_property
     def most(self) -> dict[str, float]:
         """An upper bound on what it can be made to give up: its excess, and then one more job."""
-        most: dict[str, float] = dict(self._sizes.total)
+        sizes = sizes_of(self._jobs)
+        most: dict[str, float] = dict(sizes.total)
         if len(self.grounds) == 1 and isinstance(self.grounds[0][0].account, str):
             name = self.grounds[0][0].resource
-            largest = max([size.get(name, 0) for size in self._sizes.each])
+            largest = max([size.get(name, 0) for size in sizes.each])
             excess = min(loan.excess for loan in self.grounds[0])
             most[name] = min(most.get(name, 0), excess + largest)
         return most
@@ -113,30 +116,33 @@ class Borrower:
                 if used.get(name, 0) >= floor:
                     yield name, Allowance((queue, name), used.get(name, 0) - floor)
 
-    def _used(self, loan: Loan) -> int:
-        if isinstance(loan.account, Account):
-            return self._state.of(loan.account)[loan.resource]
-        queue = self._context.cache.policies.tree.queues[loan.account]
-        return queue.usage(self._state)[loan.resource]
-
     def _ratio(self, loan: Loan) -> float:
-        used = self._used(loan)
+        used = _used(self._context, self._state, loan)
         return round(used / max(used - loan.excess, 1e-3), 9)
 
-    def _explain(self, victim: Entry, grounds: Grounds) -> Text:
-        running = victim.running
-        loan = next((g for g in grounds if running and g[0].repaid_by(running)), grounds[0])[0]
-        account, used = loan.account, self._used(loan)
-        return Phrase(
-            "{owner} is within its share, and {queue} used {used} {name}{pool} "
-            "against a share of {share}",
-            owner=QueueRef(self.level.key),
-            queue=QueueRef(account if isinstance(account, str) else account.queue),
-            used=format_amount(loan.resource, used),
-            name=resource_name(loan.resource),
-            pool="" if isinstance(account, str) else f" in pool {account.name}",
-            share=format_amount(loan.resource, int(used - loan.excess + 1e-6)),
-        )
+
+def _used(context: SchedulingContext, state: ResourceState, loan: Loan) -> int:
+    if isinstance(loan.account, Account):
+        return state.of(loan.account)[loan.resource]
+    return context.cache.policies.tree.queues[loan.account].usage(state)[loan.resource]
+
+
+def _explain(
+    context: SchedulingContext, state: ResourceState, owner: Queue, grounds: Grounds, victim: Entry
+) -> Text:
+    running = victim.running
+    loan = next((g for g in grounds if running and g[0].repaid_by(running)), grounds[0])[0]
+    account, used = loan.account, _used(context, state, loan)
+    return Phrase(
+        "{owner} is within its share, and {queue} used {used} {name}{pool} "
+        "against a share of {share}",
+        owner=QueueRef(owner.key),
+        queue=QueueRef(account if isinstance(account, str) else account.queue),
+        used=format_amount(loan.resource, used),
+        name=resource_name(loan.resource),
+        pool="" if isinstance(account, str) else f" in pool {account.name}",
+        share=format_amount(loan.resource, int(used - loan.excess + 1e-6)),
+    )
 
 
 def share_limits(

@@ -21,6 +21,8 @@ from scheduler.core.preemption.victims import (
 )
 
 Victims = Sequence[VictimCandidate]
+_Options = list[tuple[VictimCandidate, VictimSet]]
+"""The victims that may join a set, each with the set that this gives."""
 
 _FEW_CANDIDATES = 40
 _FEW_JOBS = 12
@@ -53,9 +55,11 @@ class Search:
         self._cluster, self._request, self._before = cluster, request, state
         self._fits, self._accepts = fits, accepts
         self._state = state.copy()
-        self._released: set[VictimCandidate] = set()
+        self._released: frozenset[VictimCandidate] = frozenset()
         self._most_trials = _MOST_TRIALS
         self._bound = PackingBound(request)
+        self._tested: dict[frozenset[VictimCandidate], bool] = {}
+        """The greedy orders and the exhaustive search keep coming upon the same sets."""
 
     def run(self, candidates: Victims) -> tuple[Victims, ResourceState] | None:
         """The victims, and the state without them."""
@@ -76,17 +80,21 @@ class Search:
         return None if best is None else (best, self._without(best))
 
     def _without(self, victims: Iterable[VictimCandidate]) -> ResourceState:
-        wanted = set(victims)
+        wanted = frozenset(victims)
         if len(self._released) > 2 * len(wanted) + _FEW_JOBS:
-            self._state, self._released = self._before.copy(), set()
+            self._state, self._released = self._before.copy(), frozenset()
         self._state.charge_all([victim.charge for victim in self._released - wanted])
         self._state.release_all([victim.charge for victim in wanted - self._released])
         self._released = wanted
         return self._state
 
     def _suffice(self, victims: Iterable[VictimCandidate]) -> bool:
-        state = self._without(victims)
-        return self._bound.allows(state.capacity) and self._fits(state)
+        if (enough := self._tested.get(wanted := frozenset(victims))) is None:
+            state = self._without(wanted)
+            enough = self._bound.allows(state.capacity) and self._fits(state)
+            if len(wanted) <= _FEW_CANDIDATES:
+                self._tested[wanted] = enough
+        return enough
 
     def _works(self, victims: Victims) -> bool:
         return self._suffice(victims) and leaves_working_jobs(self._cluster, victims)
@@ -180,24 +188,28 @@ class Search:
         """Decide on each candidate in turn, the dearest first, trying first to spare it."""
         order = sorted(candidates, key=lambda v: (v.whole, _cheapest(v)), reverse=True)
         trials = self._most_trials // (1 if best is None else 10)
-        stack = [(VictimSet(), order)]
+        bound = None if best is None else cost_of(best)[:4]
+        stack: list[tuple[VictimSet, Victims, _Options | None]] = [(VictimSet(), order, None)]
         while stack and trials > 0:
-            chosen, undecided = stack.pop()
-            if best is not None and cost_of(chosen.victims)[:4] > cost_of(best)[:4]:
+            chosen, undecided, allowed = stack.pop()
+            if bound is not None and cost_of(chosen.victims)[:4] > bound:
                 continue
-            allowed = [(v, grown) for v in undecided if (grown := chosen.plus(v))]
+            if allowed is None:
+                allowed = [(v, grown) for v in undecided if (grown := chosen.plus(v))]
             undecided = [victim for victim, _ in allowed]
             trials -= 1
             if not self._suffice(_outermost([*chosen.victims, *undecided])):
                 continue
             if not allowed:
-                if self._works(chosen.victims):
-                    best = self._if_better(self._pared(chosen.victims), best) or best
+                if self._works(chosen.victims) and (
+                    better := self._if_better(self._pared(chosen.victims), best)
+                ):
+                    best, bound = better, cost_of(better)[:4]
                 continue
             # Sparing a part spares its equals that follow it: taking those instead is no better.
             first, grown = allowed[0]
-            stack.append((grown, undecided[1:]))
-            stack.append((chosen, [v for v in undecided[1:] if not _alike(first, v)]))
+            stack.append((grown, undecided[1:], None))
+            stack.append((chosen, (), [each for each in allowed[1:] if not _alike(first, each[0])]))
         return best
 
 
@@ -218,11 +230,12 @@ def _outermost(victims: Collection[VictimCandidate]) -> list[VictimCandidate]:
 
 
 def _alike(first: VictimCandidate, other: VictimCandidate) -> bool:
-    def traits(victim: VictimCandidate) -> object:
-        pods = [(each.shape, each.labels, each.places) for each in victim.charge.pod_sets]
-        return victim.whole, victim.age, victim.takes, pods
+    return first.job is other.job and _traits(first) == _traits(other)
 
-    return first.job is other.job and traits(first) == traits(other)
+
+def _traits(victim: VictimCandidate) -> object:
+    pods = [(each.shape, each.labels, each.places) for each in victim.charge.pod_sets]
+    return victim.whole, victim.age, victim.takes, pods
 
 
 def _cheapest(victim: VictimCandidate) -> tuple[object, ...]:

@@ -124,14 +124,21 @@ def _owners(
         used, share = level.usage(state), cycle.shares.deserved[level]
         return [(r, used.get(r, 0), share.get(r, math.inf)) for r in lent[queue.branch(other)[-1]]]
 
-    queues, by_queue = cycle.cache.policies.tree.queues, dict[str, list[tuple[str, int, float]]]()
+    def lefts(filing: Filing) -> list[tuple[str, float]]:
+        """What such a job may take of each of those."""
+        if (key := filing.queue) not in by_queue:
+            by_queue[key] = claims(cycle.cache.policies.tree.queues[key])
+        freed = _yielding(cycle, filing) if preempting and by_queue[key] else {}
+        return [(r, share - used + freed.get(r, 0)) for r, used, share in by_queue[key]]
+
+    by_queue: dict[str, list[tuple[str, int, float]]] = {}
+    by_priority: dict[tuple[str, int], list[tuple[str, float]]] = {}
     for job_class in cycle.cache.pending.classes.values():
-        if (key := job_class.filing.queue) not in by_queue:
-            by_queue[key] = claims(queues[key])
-        need = job_class.want.request.least_counted
-        freed = _yielding(cycle, job_class.filing) if preempting and by_queue[key] else {}
-        for name, used, share in by_queue[key]:
-            left = share - used + freed.get(name, 0)
+        filing = job_class.filing
+        if (own := by_priority.get(key := (filing.queue, filing.priority))) is None:
+            own = by_priority[key] = lefts(filing)
+        for name, left in own:
+            need = job_class.want.request.least_counted
             if need[name] <= left if name in need else name in counted_as(need):
                 if cycle.reach(job_class):
                     yield job_class

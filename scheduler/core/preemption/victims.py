@@ -11,7 +11,6 @@ from collections.abc import (
 )
 from dataclasses import dataclass, field
 from functools import partial
-from operator import sub
 from typing import NamedTuple
 
 from muster.models.reasons import Text
@@ -215,14 +214,20 @@ class VictimSet(NamedTuple):
 
     def is_just(self, resources: Container[str] | None = None) -> bool:
         """Whether each victim's queue is above its share, of one of these, when the victim goes."""
-        return all(
-            any(
-                (resources is None or ground[0].resource in resources)
-                and all(sub(*self.repaid[loan]) < loan.excess for loan in ground)
-                for ground in grounds
-            )
-            for grounds in self.grounds
-        )
+        for grounds in self.grounds:  # Hot: generators would triple its cost.
+            for ground in grounds:
+                if (resources is None or ground[0].resource in resources) and self._owes(ground):
+                    break
+            else:
+                return False
+        return True
+
+    def _owes(self, loans: Iterable[Loan]) -> bool:
+        for loan in loans:
+            repaid, last = self.repaid[loan]
+            if repaid - last >= loan.excess:
+                return False
+        return True
 
     def _with(self, victim: VictimCandidate) -> "VictimSet | None":
         taken, repaid = self.taken, self.repaid

@@ -21,6 +21,8 @@ from scheduler.core.placement.nodes.table import Ints, Mask, NodeTable
 from scheduler.core.placement.nodes.volumes import Storage
 from scheduler.core.placement.request import PlacementRequest, TaskRequest
 
+_MOST_PODS = 1024
+
 
 class NodeInventory:
     """The nodes, their GPUs and volumes, and which of them pass the filters for a pod."""
@@ -45,6 +47,7 @@ class NodeInventory:
         self.claims = DeviceAllocator(DeviceCatalog(foreign_pods), self.table, self.empty)
         self.hypernodes = HyperNodes()
         self._causes: dict[Objection, int] = {}
+        self._passing: dict[Pod, tuple[int, Mask]] = {}
         self.found_levels: tuple[int, tuple[str, ...]] = (-1, ())
         """A version of the table, and the topology levels that were found in its labels."""
 
@@ -102,12 +105,13 @@ class NodeInventory:
 
     def passing(self, pod: Pod) -> Mask:
         """The nodes that pass every filter."""
-        mask = None
-        for each in self.filters:
-            if (kind := each.kind(pod)) is not None:
-                own = self._filtered(each, kind, pod)
-                mask = own if mask is None else mask & own
-        return self.table.mask("any", lambda _: True) if mask is None else mask
+        version, mask = self._passing.get(pod) or (None, None)
+        if mask is None or version != self.table.version:
+            if len(self._passing) >= _MOST_PODS:
+                self._passing.clear()
+            mask = self._through_filters(pod)
+            self._passing[pod] = self.table.version, mask
+        return mask
 
     def count_fitting(
         self, shape: PodShape, mask: Mask, capacities: Sequence[NodeCapacity], most: int
@@ -164,6 +168,14 @@ class NodeInventory:
         for _, row in sorted(self.table.rows.items()):
             if node := self.table.nodes[row]:
                 yield row, node
+
+    def _through_filters(self, pod: Pod) -> Mask:
+        mask = None
+        for each in self.filters:
+            if (kind := each.kind(pod)) is not None:
+                own = self._filtered(each, kind, pod)
+                mask = own if mask is None else mask & own
+        return self.table.mask("any", lambda _: True) if mask is None else mask
 
     def _filtered(self, policy: NodeFilter, kind: object, pod: Pod) -> Mask:
         return self.table.mask((policy, kind), lambda node: not self._ask(policy, pod, node))

@@ -14,8 +14,6 @@ from scheduler.core.placement.nodes.pod_set import PlacedPodSet
 from scheduler.core.placement.nodes.pods_by_node import PodsByNode
 from scheduler.core.placement.nodes.table import Ints
 
-_WORTH_ONE_STEP = 6
-
 
 class NodeCapacity:
     """Free amounts by resource and row. A copy is valid until the cluster's nodes next change."""
@@ -55,22 +53,21 @@ class NodeCapacity:
         self._add(pod_set, 1)
 
     def add_all(self, pod_sets: Sequence[PlacedPodSet], sign: int) -> None:
-        """Release (1) or charge (-1) many pod sets, in one step for those of equal requests."""
-        alike: dict[object, list[PlacedPodSet]] = defaultdict(list)
+        """Release (1) or charge (-1) many pod sets, in one step for each resource."""
+        plain = []
         for pod_set in pod_sets:
             if pod_set.shape.itemized or self._undo is not None:
                 self._add(pod_set, sign)
             else:
-                alike[pod_set.shape.requests].append(pod_set)
-        for same in alike.values():
-            if len(same) < _WORTH_ONE_STEP:
-                for pod_set in same:
-                    self._add(pod_set, sign)
-                continue
-            self.pods_by_node.add_all(same, -sign)
-            rows, counts = _pods_by_row(same)
-            for name, amount in same[0].shape.bounded_requests:
-                np.add.at(self.overwrite(name), rows, counts * (sign * amount))
+                plain.append(pod_set)
+        if not plain:
+            return
+        self.pods_by_node.add_all(plain, -sign)
+        rows, pods, amounts = _by_shape(plain)
+        for name, each in amounts.items():
+            (np.add if sign > 0 else np.subtract).at(
+                self.overwrite(name), rows, np.array(each, np.int64).repeat(pods)
+            )
 
     def add_packed(
         self,
@@ -204,15 +201,15 @@ def _count(index: dict[Any, dict[Any, int]], key: Hashable, item: Hashable, chan
         index[key] = counts
 
 
-def _pods_by_row(pod_sets: list[PlacedPodSet]) -> tuple[Ints, Ints]:
-    """A row may come more than once."""
-    lone = [pod_set for pod_set in pod_sets if isinstance(pod_set.rows, int)]
-    rows = np.array([pod_set.rows for pod_set in lone], np.int64)
-    counts = np.array([pod_set.counts for pod_set in lone], np.int64)
-    if len(lone) == len(pod_sets):
-        return rows, counts
-    wide = [pod_set for pod_set in pod_sets if not isinstance(pod_set.rows, int)]
-    return (
-        np.concatenate([rows, *(pod_set.rows for pod_set in wide)]),
-        np.concatenate([counts, *(pod_set.counts for pod_set in wide)]),
-    )
+def _by_shape(pod_sets: Sequence[PlacedPodSet]) -> tuple[Ints, Ints, dict[str, list[int]]]:
+    """Each pod's row, shape after shape; and for each shape, its pods and what one requests."""
+    alike: dict[int, list[PlacedPodSet]] = defaultdict(list)
+    for pod_set in pod_sets:
+        alike[id(pod_set.shape)].append(pod_set)
+    packed = [b"".join([each.packed_rows() for each in same]) for same in alike.values()]
+    amounts: dict[str, list[int]] = defaultdict(lambda: [0] * len(alike))
+    for at, same in enumerate(alike.values()):
+        for name, amount in same[0].shape.bounded_requests:
+            amounts[name][at] = amount
+    pods = np.array([len(rows) // 8 for rows in packed])
+    return np.frombuffer(b"".join(packed), np.int64), pods, amounts

@@ -34,6 +34,14 @@ class LabelIndex(Generic[T]):
         for key, by_value in self._by_label.items():
             file_under(by_value, item.labels.get(key), item, present=bool(count))
 
+    def add_all(self, items: Iterable[T], times: int) -> None:
+        counts, indexed = self.counts, bool(self._by_label)
+        for item in items:
+            if indexed or item in counts:
+                self.add(item, times)
+            else:
+                counts[item] = times
+
     def candidates(self, term: Term) -> Iterable[T]:
         """All that the term selects, and perhaps more."""
         if (anchor := term.anchor) is None:

@@ -25,14 +25,17 @@ class PlacedPodSet:
     counts: Ints | int
     gpus: Sequence[tuple[int, int]] = ()
     """An index and a row for each use of a GPU."""
+    _packed: bytes = b""
 
     def packed_rows(self) -> bytes:
         """Each pod's row, for `NodeCapacity.add_packed`. Empty if amounts are not all it takes."""
-        if self.shape.itemized:
-            return b""
+        if self._packed or self.shape.itemized:
+            return self._packed
         if isinstance(self.rows, int):
-            return self.rows.to_bytes(8, sys.byteorder) * int(self.counts)
-        return self.rows.repeat(self.counts).tobytes()
+            self._packed = self.rows.to_bytes(8, sys.byteorder) * int(self.counts)
+        else:
+            self._packed = self.rows.repeat(self.counts).tobytes()
+        return self._packed
 
 
 def pod_set_of(

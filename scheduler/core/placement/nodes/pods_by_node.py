@@ -72,6 +72,8 @@ class PodsByNode:
     def add_all(self, pod_sets: Sequence[PlacedPodSet], sign: int) -> None:
         if self._origin and len(pod_sets) > _MOST_COPIED:
             self.add_when_asked(lambda: pod_sets, sign)
+        elif self._origin and not self._tracked:
+            self._pod_sets.add_all(pod_sets, sign)
         else:
             for pod_set in pod_sets:
                 self.add(pod_set, sign)
