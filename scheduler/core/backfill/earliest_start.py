@@ -23,7 +23,8 @@ from scheduler.core.backfill.end_times import (
 from scheduler.core.cache.projections import EndedJobs, EndRank, Projection
 from scheduler.core.cache.running import Ending
 from scheduler.core.context.context import SchedulingContext
-from scheduler.core.jobs import Entry
+from scheduler.core.context.limits import is_unlimited
+from scheduler.core.jobs import Entry, want_of
 from scheduler.core.model.resources import Amounts
 
 Fits = Callable[[ResourceState], bool]
@@ -88,7 +89,13 @@ class EarliestStartFinder:
             (EndingCursor, order), lambda: EndingCursor(context.settled.copy(), endings)
         )
         cursor.state.charge_all(pins)
-        ended = cursor.seek(fits, least)
+        request = want_of(job).request
+        # Where the search begins cannot matter if more room never keeps the gang from fitting.
+        monotonic = request.is_plain and is_unlimited(context.cache, job)
+        guess = self._projections.endings_needed.get(request) if monotonic else None
+        ended = cursor.seek(fits, least, guess)
+        if monotonic and ended is not None:
+            self._projections.endings_needed[request] = len(ended)
         found = None if ended is None else self._found(job, view, cursor.state.copy(), ended, pins)
         cursor.state.release_all(pins)
         return found

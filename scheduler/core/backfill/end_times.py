@@ -97,10 +97,13 @@ class EndingCursor:
         self._read: list[Ending] = []
         self._at = 0
 
-    def seek(self, fits: Callable[[ResourceState], bool], least: Amounts) -> list[Ending] | None:
+    def seek(
+        self, fits: Callable[[ResourceState], bool], least: Amounts, guess: int | None = None
+    ) -> list[Ending] | None:
         """Move to the shortest run of endings after which the gang fits. None if there is none.
 
-        `least` is a total that must be free, which spares most of the tests.
+        `least` is a total that must be free, which spares most of the tests. So does a good `guess`
+        of the run's length.
         """
 
         def fits_at(count: int) -> bool:
@@ -110,7 +113,7 @@ class EndingCursor:
         stride = 1
         if (first := self._covering(least)) is None:
             return None
-        if not fits_at(max(first, self._at)):
+        if not fits_at(max(first, self._at if guess is None else self._read_up_to(guess))):
             while True:
                 too_few = self._at
                 if (enough := self._read_up_to(too_few + stride)) == too_few:

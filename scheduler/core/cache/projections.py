@@ -3,11 +3,13 @@
 from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass, field
 
+from cachetools import FIFOCache
+
 from scheduler.core.accounting import ResourceState
 from scheduler.core.cache.foreign_pods import ForeignPod
 from scheduler.core.jobs import Entry
 from scheduler.core.model.resources import Amounts
-from scheduler.core.placement import Cluster
+from scheduler.core.placement import Cluster, PlacementRequest
 
 EndRank = tuple[int, float]
 """A job's place in the order of endings."""
@@ -92,6 +94,8 @@ class ProjectionCache:
 
     def __init__(self) -> None:
         self.kept: dict[Hashable, Projection] = {}
+        self.endings_needed: FIFOCache[PlacementRequest, int] = FIFOCache(_MOST_KEPT)
+        """How many jobs had to end when a gang last asked for this: the next search's guess."""
 
     def keep(self, name: Hashable, projection: Projection) -> None:
         self.kept[name] = projection

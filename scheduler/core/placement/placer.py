@@ -19,7 +19,7 @@ from scheduler.core.placement.request import (
 )
 from scheduler.core.placement.scores.interface import Scoring
 from scheduler.core.placement.search import verify
-from scheduler.core.placement.search.gang import GangPlacer, is_plain
+from scheduler.core.placement.search.gang import GangPlacer
 
 
 class Placer:
@@ -56,7 +56,7 @@ class Placer:
 
     def fits(self, request: PlacementRequest, capacity: NodeCapacity) -> bool:
         task, wanted = request.tasks[0], request.minimum
-        if len(request.tasks) > 1 or request.rules.topology or not is_plain(task):
+        if not request.is_plain:
             return self.place(request, [capacity], surplus=False) is not None
         mask = open_nodes(self._inventory, request, task, [capacity])
         return self._inventory.has_room(task.shape, mask, capacity, wanted)
@@ -121,9 +121,7 @@ class Placer:
         """A quick yes where `objection` would find nothing wrong with pods that are charged."""
         task, rows = request.tasks[0], pod_set.rows
         shape = task.shape
-        if len(request.tasks) > 1 or request.rules.topology or not is_plain(task):
-            return False
-        if shape.itemized or capacity.exclusive is not None:
+        if not request.is_plain or shape.itemized or capacity.exclusive is not None:
             return False
         sound = self._inventory.allowed(request, task)[rows]
         if isinstance(rows, int):  # Plain numbers are quicker than NumPy's.

@@ -44,6 +44,11 @@ class TaskRequest(NamedTuple):
         """Whether pods on other nodes bear on where these may go."""
         return bool(self.targeted or self.shape.entangled)
 
+    @property
+    def is_plain(self) -> bool:
+        """Whether the pods that fit are just the sum of those that fit on each node."""
+        return not (self.depends_on_other_pods or self.shape.topology or self.shape.partition)
+
 
 class NodeSet(NamedTuple):
     """The nodes that are named or that match the selector."""
@@ -127,6 +132,11 @@ class PlacementRequest:
     @cached_property
     def depends_on_other_pods(self) -> bool:
         return any(task.depends_on_other_pods for task in self.tasks)
+
+    @cached_property
+    def is_plain(self) -> bool:
+        """Whether counting the room on each node tells if it fits."""
+        return len(self.tasks) == 1 and not self.rules.topology and self.tasks[0].is_plain
 
     @cached_property
     def needs_other_pods(self) -> bool:

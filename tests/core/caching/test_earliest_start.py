@@ -69,6 +69,22 @@ def test_a_recalled_start_is_the_one_that_a_fresh_search_finds(monkeypatch):
     assert {found.start == math.inf for found in recalled} == {True, False}
 
 
+def test_a_search_from_a_guess_ends_where_one_from_the_beginning_does(monkeypatch):
+    seek, errors = end_times.EndingCursor.seek, set()
+
+    def checked(self, fits, least, guess=None):
+        found = seek(self, fits, least, guess)
+        if guess is not None:
+            assert seek(self, fits, least, 0) == found
+            errors.add(max(-1, min(1, guess - len(found or ()))))
+        return found
+
+    monkeypatch.setattr(end_times.EndingCursor, "seek", checked)
+    dice = random.Random(0)
+    play_with_upsets(dice, some_stream(dice))
+    assert errors >= {-1, 0, 1}
+
+
 def test_the_rule_for_who_has_ended_agrees_with_a_list_of_them(monkeypatch):
     found_by, compared = EarliestStartFinder._found, set()
 

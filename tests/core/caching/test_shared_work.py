@@ -1,7 +1,9 @@
 """What turns and explanations share to save time is what each would work out alone."""
 
+import gc
 import math
 import random
+import weakref
 
 from scheduler.core import Scheduler
 from scheduler.core.actions.allocate import reserve_for_the_starved
@@ -10,12 +12,23 @@ from scheduler.core.backfill.reserved_starts import ReservedStarts
 from scheduler.core.context.context import SchedulingContext
 from scheduler.core.context.limits import headrooms, is_unlimited
 from scheduler.core.context.regional import place_within
+from scheduler.core.framework import Cycle
 from scheduler.core.placement import EVERYWHERE
+from scheduler.core.preemption.draining import claims_room
+from scheduler.core.preemption.planner import EvictionPlanner
+from scheduler.core.preemption.search import Search
 from scheduler.core.preemption.take_back import owners
 from tests.core.builders import Core, Outcome, job, nodes, queue
 from tests.core.games import some_game
 
-SHARED = {place_within, _may_fit, owners, reserve_for_the_starved, ReservedStarts.admit}
+SHARED = {
+    place_within,
+    _may_fit,
+    owners,
+    reserve_for_the_starved,
+    ReservedStarts.admit,
+    claims_room,
+}
 
 
 def simulate_a_crowd(dice):
@@ -54,6 +67,40 @@ def test_an_answer_that_turns_share_is_the_one_that_each_would_get(monkeypatch):
     later = [job(f"long{n}", on="n1", priority=n, at=2) for n in range(3)]
     Outcome(*nodes(2), job("busy", on="n1", priority=9, runLimit=100), gang, *later, until=5)
     assert reused == SHARED
+
+
+def test_what_planners_and_searches_remember_changes_no_decision(monkeypatch):
+    events = simulate_a_crowd(random.Random(1)).result.events
+    suffice, remember = Search._suffice, EvictionPlanner._remember
+
+    def untested(self, victims):
+        self._tested.clear()
+        return suffice(self, victims)
+
+    def afresh(self, key, work_out):
+        kept = remember(self, key, work_out)
+        return work_out() if isinstance(kept, tuple | set | dict) else kept
+
+    monkeypatch.setattr(Search, "_suffice", untested)
+    monkeypatch.setattr(EvictionPlanner, "_remember", afresh)
+    outcome = simulate_a_crowd(random.Random(1))
+    assert outcome.result.events == events and outcome.evicted
+
+
+def test_a_pass_is_freed_without_the_garbage_collector(monkeypatch):
+    close, passes = Cycle.close, weakref.WeakSet()
+
+    def checked(self):
+        assert not passes
+        passes.add(self)
+        return close(self)
+
+    monkeypatch.setattr(Cycle, "close", checked)
+    gc.disable()
+    try:
+        assert simulate_a_crowd(random.Random(0)).evicted
+    finally:
+        gc.enable()
 
 
 def test_jobs_explained_together_get_the_reasons_that_they_get_alone(monkeypatch):

@@ -11,17 +11,12 @@ from scheduler.core.placement.filters.inventory import NodeInventory
 from scheduler.core.placement.filters.topology import HOSTNAME, Group
 from scheduler.core.placement.nodes.capacity import NodeCapacity
 from scheduler.core.placement.nodes.table import Ints, Mask
-from scheduler.core.placement.request import Placement, PlacementRequest, TaskRequest
+from scheduler.core.placement.request import Placement, PlacementRequest
 from scheduler.core.placement.scores.interface import Scoring
 from scheduler.core.placement.search.exact import pack
 from scheduler.core.placement.search.task import PLENTY, TaskPlacer, trial
 
 _MOST_ORDERS = 6
-
-
-def is_plain(task: TaskRequest) -> bool:
-    """Whether the pods that fit are just the sum of those that fit on each node."""
-    return not (task.depends_on_other_pods or task.shape.topology or task.shape.partition)
 
 
 class GangPlacer:
@@ -144,7 +139,7 @@ class GangPlacer:
             return None
         if len(tasks) == 1:
             wanted = usable[0] if self._surplus else request.minimum
-            if is_plain(tasks[0]):
+            if tasks[0].is_plain:
                 return [placers[0].choose(counts[0], wanted)]
             places = placers[0].place(masks[0], wanted, wanted)
             if len(places) < request.minimum < wanted and tasks[0].shape.partition:
@@ -164,7 +159,7 @@ class GangPlacer:
             for attempt in _orders(order):
                 if found := self._in_order(attempt, masks):
                     return found
-        return self._exactly(counts) if all(map(is_plain, tasks)) else None
+        return self._exactly(counts) if all(task.is_plain for task in tasks) else None
 
     def _exactly(self, counts: list[Ints]) -> Placement | None:
         """The search knows only amounts, so each task's own rules are checked afterwards."""

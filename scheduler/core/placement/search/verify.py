@@ -26,7 +26,7 @@ from scheduler.core.placement.nodes.pod_set import PlacedPodSet
 from scheduler.core.placement.nodes.table import Mask
 from scheduler.core.placement.request import Placement, PlacementRequest, TaskRequest
 from scheduler.core.placement.scores.interface import Scoring
-from scheduler.core.placement.search.gang import GangPlacer, is_plain
+from scheduler.core.placement.search.gang import GangPlacer
 
 _VOLUME_LIMIT = is_("at its limit of attached volumes")
 
@@ -100,7 +100,7 @@ def survey(
     mask = open_nodes(inventory, request, task, [capacity])
     counts = count_fitting(inventory, task, mask, [capacity], request.maximum)
     fitting, blocks = int(counts.sum()), list(filter(None, [shared_nodes(request, capacity)]))
-    if not is_plain(task) or request.rules.topology:
+    if not task.is_plain or request.rules.topology:
         alone = replace(request, tasks=(task._replace(minimum=0),), minimum=1, avoid=frozenset())
         places = (GangPlacer(inventory, scoring, alone, [capacity], surplus=True).place() or [[]])[
             0
