@@ -3,6 +3,7 @@
 import asyncio
 import time
 from collections.abc import Awaitable, Callable
+from contextlib import AbstractAsyncContextManager
 from functools import partial
 from typing import TypeVar
 
@@ -88,8 +89,9 @@ class _Bind:
         self._wanted = wanted
         self._launches = wanted.launches
         self._job = Job.model_validate(wanted.job)
-        due = time.monotonic() + _SECONDS_PER_POD * len(wanted.launches)
-        self._turn = partial(writes.place, self._job.namespace, due)
+        self._writes = writes
+        self._began = time.monotonic()
+        self._due = self._began + _SECONDS_PER_POD * len(wanted.launches)
         self._setbacks = Setbacks(context, wanted.ticket, self._job)
         self.pods_version = 0
         self.resumed = False
@@ -103,6 +105,8 @@ class _Bind:
             setback = await self._start_pods(record, direct)
         except InvalidJob as error:
             setback = refused(error)
+        if setback and record.direct_start.is_for_one_request:
+            await settle(self._context, record)  # Only this replica can tell that it sent nothing.
         if may_start_directly and (direct is None or direct.unanswered):
             # The workflow must not hear that this step is over while one of its requests can land.
             await bar_fence(self._context, record, self._wanted.revision or 0)
@@ -159,8 +163,9 @@ class _Bind:
             return False
         is_as_granted = partial(self._is_as_granted, GrantedSizes(record), launch)
         pod = await self._placed(launch, record)
-        self.pods_version = await start_lone_pod(self._context, record, pod, is_as_granted) or 0
-        return self.pods_version > 0
+        version = await start_lone_pod(self._context, record, pod, self._turn, is_as_granted)
+        self.pods_version = version or 0
+        return version is not None
 
     async def _not_started(self, record: JobRecord) -> set[int]:
         """Pods that this or an earlier run has started go on, whatever became of the others."""
@@ -241,9 +246,13 @@ class _Bind:
             await prepare_group(self._context, self._wanted.ticket, record, self._launches)
         if setback := await self._pre_bind(record, pods):
             return setback
+        self._due = self._began  # Once one pod has started, its peers must not be overtaken.
         errors = await self._for_each_pod(lambda at: self._start(at, pods[at], record))
         failed = {at: error for at, error in enumerate(errors) if error}
         return await self._setbacks.of_binding(failed, self._launches, record) if failed else None
+
+    def _turn(self) -> AbstractAsyncContextManager[None]:
+        return self._writes.place(self._job.namespace, self._due)
 
     async def _for_each_pod(self, write: Callable[[int], Awaitable[T]]) -> list[T]:
         async def in_turn(position: int) -> T:

@@ -12,6 +12,7 @@ from muster.values.base import Json
 
 BURST_JOBS, _BURST_SECONDS = 16, 10.0
 """At a lower rate, checking admission would cost about as much as it saves."""
+_SUSPENDED_SECONDS = 30.0
 _MOST_NAMESPACES, _MOST_PERMITS, _PERMIT_SECONDS = 1000, 10_000, 60.0
 
 
@@ -44,6 +45,9 @@ class Permits:
         burst.arrivals.append(now)
         busy = len(burst.arrivals) == BURST_JOBS and now - burst.arrivals[0] < _BURST_SECONDS
         return burst if busy else None
+
+    def suspend(self, namespace: str) -> None:
+        self._bursts[namespace] = Burst(next_check_at=time.monotonic() + _SUSPENDED_SECONDS)
 
     def issue(self, job_uid: str, clearance: Clearance) -> None:
         self._permits[job_uid] = clearance

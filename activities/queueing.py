@@ -261,7 +261,7 @@ class Queueing:
             del pod_group["spec"]["minResources"]
         if context.store.writes_status(context.mode):
             pod_group["status"] = group_status(status)
-        return await create_record(context, validated.job, queued, pod_group)
+        return await create_record(context, validated, queued, pod_group)
 
     async def _owned(self, job: Job, queued: QueueInput, record: JobRecord) -> Queued:
         if job.profile and spec_hash(job) not in record.vetted:

@@ -6,6 +6,7 @@ landed, so the record's next write closes the fence. A burst shares the checks o
 
 import time
 from collections.abc import Callable
+from contextlib import AbstractAsyncContextManager
 
 from activities.context import Context
 from activities.direct import fence
@@ -57,22 +58,35 @@ async def _check_admission(kube: KubeClient, pod: Json) -> Clearance | None:
 
 
 async def start_lone_pod(
-    context: Context, record: JobRecord, pod: Json, is_as_granted: Callable[[Json], bool]
+    context: Context,
+    record: JobRecord,
+    pod: Json,
+    turn: Callable[[], AbstractAsyncContextManager[None]],
+    is_as_granted: Callable[[Json], bool],
 ) -> int | None:
     """Returns the pod's version, or None once no request can land and the usual bind may go on."""
-    if (clearance := context.permits.take(record.uid)) is None:
+    try:
+        async with turn():
+            clearance = context.permits.take(record.uid)
+            created = await _create(context.kube, pod, clearance) if clearance else None
+    except ApiError as error:
+        context.permits.suspend(record.namespace)  # The rest of the burst would meet the same.
+        answered = not may_yet_land(error)
+    else:
+        if created and is_as_granted(created):
+            return version_of(created)
+        answered = clearance is not None
+    if answered:
+        await fence.close_fence(context, record, ONE_REQUEST.revision)
+    else:
         await fence.settle(context, record)
-        return None
+    return None
+
+
+async def _create(kube: KubeClient, pod: Json, clearance: Clearance) -> Json | None:
     # The check came before the write that opened the fence, so the window may count from it.
     deadline = clearance.checked_at + fence.WINDOW_SECONDS
     wanted = due_by(pod, deadline)
-    if time.time() < deadline and not (needs_pre_bind(pod) or clearance.may_be_mutated(wanted)):
-        try:
-            if is_as_granted(created := await create_in_time(context.kube, wanted)):
-                return version_of(created)
-        except ApiError as error:
-            if may_yet_land(error):
-                await fence.settle(context, record)
-                return None
-    await fence.close_fence(context, record, ONE_REQUEST.revision)
-    return None
+    if time.time() >= deadline or needs_pre_bind(pod) or clearance.may_be_mutated(wanted):
+        return None
+    return await create_in_time(kube, wanted)

@@ -12,6 +12,7 @@ from activities.direct.fence import settle
 from activities.direct.lone import clearance_for
 from activities.payloads import Checkpoint, QueueInput
 from activities.pods.stop import list_pods
+from activities.validation.validator import ValidatedJob
 from muster.models import timeline
 from muster.models.job import Job
 from muster.models.status import Phase
@@ -29,13 +30,13 @@ _WITHDRAWN = StopOrder(reason="GrantWithdrawn", message="Its room was taken back
 
 
 async def create_record(
-    context: Context, job: Job, queued: QueueInput, pod_group: Json
+    context: Context, validated: ValidatedJob, queued: QueueInput, pod_group: Json
 ) -> tuple[JobRecord, bool]:
     """Also returns whether it is admitted: this replica leads, and its next pass found room."""
-    view, began = context.view, time.monotonic()
+    job, view, began = validated.job, context.view, time.monotonic()
     record = JobRecord(pod_group | {"metadata": pod_group["metadata"] | {"uid": ""}})
     hopeful = not queued.again and awaits_first_offer(record) and _may_start_at_once(context, job)
-    clearance = await clearance_for(context, job) if hopeful else None
+    clearance = await clearance_for(context, job) if hopeful and validated.shapes_are_real else None
     if not (hopeful and _may_start_at_once(context, job)):  # The check may have taken a while.
         return await context.store.create(pod_group), False
     try:

@@ -56,6 +56,8 @@ class ValidatedJob:
     warnings: list[str]
     run_limit: float | None
     """Its own, or the operator's. The spec stays as submitted, since its queue may yet change."""
+    shapes_are_real: bool
+    """False if a full quota refused a dry run, so that admission may yet change a pod."""
 
 
 class JobValidator:
@@ -87,7 +89,8 @@ class JobValidator:
             warnings.append("notify: ignored, because the operator has not set MUSTER_NOTIFY_URL")
         self._context.tenancy.check_claims(job)
         self._context.tenancy.check_dependencies(job)
-        tasks = await map_concurrently(lambda task: self._real_task(job, task, mode), job.tasks)
+        found = await map_concurrently(lambda task: self._real_task(job, task, mode), job.tasks)
+        tasks, dry_runs_passed = [task for task, _ in found], all(passed for _, passed in found)
         gang = scheduling_view(job.model_copy(update={"tasks": tasks}))
         await self._check_policy(gang, SAVE_AFTER_GRACE if job.artifacts else 0)
         await check_names_are_free(self._context.kube, job)
@@ -104,7 +107,7 @@ class JobValidator:
             gang.run_limit = min(run_limit, gang.run_limit or run_limit)
         if len(pack(gang)) > _LARGEST_GANG_BYTES:
             raise InvalidJob("tasks: their constraints are too large to store on a PodGroup")
-        return ValidatedJob(job, gang, warnings, run_limit)
+        return ValidatedJob(job, gang, warnings, run_limit, dry_runs_passed)
 
     async def _check_policy(self, gang: Job, to_save: int) -> None:
         classes = self._context.view.objects[kinds.PRIORITY_CLASS].values()
@@ -126,7 +129,7 @@ class JobValidator:
             )
         return apply_profile(job, read_profile(by_name[job.profile]))
 
-    async def _real_task(self, job: Job, task: Task, mode: Mode) -> Task:
+    async def _real_task(self, job: Job, task: Task, mode: Mode) -> tuple[Task, bool]:
         """LimitRanges, runtime classes and webhooks change pods, so ask the API server."""
         index = next(iter(job.indexes(task)), 0)
         pod = rendered_pod(
@@ -137,7 +140,7 @@ class JobValidator:
         tenancy.check_pod(job.namespace, pod, f"{where}.")
         real = await self._dry_run(pod, task)
         tenancy.check_pod(job.namespace, real, f"{where}, as admission changes it, ")
-        return task.model_copy(update={"template": template_of(real)})
+        return task.model_copy(update={"template": template_of(real)}), real is not pod
 
     @retry(
         retry=retry_if_exception(_may_be_new_namespace),

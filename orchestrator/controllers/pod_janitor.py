@@ -49,7 +49,8 @@ class PodJanitor(Observer):
         """A big job's pods change all the time, so only a doubtful one has them all looked at."""
         if new and new.alive:
             record = self._view.jobs.get(new.job)
-            if self._on_unready_node(new) or _is_stray(new, record) or self._is_stuck(record):
+            doubtful = new.deleting or new.saving or self._on_unready_node(new)
+            if doubtful or _is_stray(new, record) or self._is_stuck(record):
                 self._untidy.add(new.job)
 
     def object_changed(self, obj: Json, deleted: bool) -> None:
@@ -73,7 +74,7 @@ class PodJanitor(Observer):
                     if await self._node_is_dead(pod.place.node, pod):
                         await delete_pods(self._context.kube, [pod], grace=0)
                 elif pod.deleting:
-                    continue
+                    self._untidy.add(key)  # Its node may yet die, which need not change the pod.
                 elif _is_stray(pod, record):
                     await self._delete_stray(key, pod)
                 elif record and self._is_stuck(record):

@@ -25,7 +25,7 @@ from scheduler.live.foreign_pods import has_ended, may_be_musters, reduce_pod, s
 from scheduler.live.mirror import JobSnapshot, Mirror
 from scheduler.live.quarantine import Operation, Quarantine
 from scheduler.protocol import Fate, StopOrder
-from scheduler.records.pods import CREATE_BY, NO_NEWS, JobPod, read_adopted_pod, read_job_pod
+from scheduler.records.pods import NO_NEWS, JobPod, read_adopted_pod, read_job_pod
 from scheduler.records.reading import read_record
 from scheduler.records.record import JobRecord, is_job
 
@@ -130,6 +130,8 @@ class ClusterView:
         self._live_pods: dict[str, dict[str, JobPod]] = {}
         self.vanished: TTLCache[tuple[str, str], JobPod] = TTLCache(_MOST_VANISHED, 600)
         """By job's UID and name, the last state of pods that were deleted from a running job."""
+        self._landed_and_gone: TTLCache[str, None] = TTLCache(_MOST_VANISHED, 600)
+        """The UIDs of jobs that have lost a pod which was created with its node."""
         self._job_of_pod: dict[str, str] = {}
         self._foreign_pods: dict[str, Json] = {}
         """Those that have not ended, as the cores have them."""
@@ -233,9 +235,9 @@ class ClusterView:
         """Whether its fence is open for one request only, whose pod has been seen."""
         if not record.direct_start.is_for_one_request:
             return False
-        pods = self.pods_of(record.key).values() or self.vanished.values()
-        marked = (pod for pod in pods if CREATE_BY in (pod.raw["metadata"].get("labels") or ()))
-        return any(pod.group_uid == record.uid for pod in marked)
+        return record.uid in self._landed_and_gone or any(
+            pod.created_with_node and record.owns(pod) for pod in self.pods_of(record.key).values()
+        )
 
     def obstacle(self, record: JobRecord) -> StopOrder | None:
         """Why a job is stuck, where neither its record nor the core can say."""
@@ -343,6 +345,8 @@ class ClusterView:
         if not deleted:
             pod = read_job_pod(obj) or read_adopted_pod(obj, self.scheduler_names)
         elif last := read_job_pod(obj):
+            if last.created_with_node:
+                self._landed_and_gone[last.group_uid] = None
             record = self.jobs.get(last.job)
             if record and not (record.finished or record.allocation.stopping):
                 self.vanished[last.group_uid, last.unique_name] = last

@@ -94,6 +94,10 @@ class JobPod:
         return self.name + str((self.raw["metadata"].get("annotations") or {}).get(NAME_SUFFIX, ""))
 
     @property
+    def created_with_node(self) -> bool:
+        return CREATE_BY in (self.raw["metadata"].get("labels") or ())
+
+    @property
     def gated(self) -> bool:
         return bool(self.raw["spec"].get("schedulingGates"))
 

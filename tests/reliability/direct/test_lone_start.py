@@ -112,3 +112,46 @@ def test_another_replica_finishes_the_bind_of_one_that_died(rig, batch, landed):
         hold.release()
         assert wait_for(lambda: call.status) == (201 if landed else 403)
     assert len(runs(rig, name)) == 1
+
+
+@pytest.mark.long
+def test_a_pod_whose_size_no_dry_run_has_shown_is_not_created_with_its_node(rig, batch):
+    rig.restore()
+    metadata, began = {"name": "limits", "namespace": batch.namespace}, time.monotonic()
+    default = {"type": "Container", "defaultRequest": {"memory": "1Gi"}}
+    specs = {"LimitRange": {"limits": [default]}, "ResourceQuota": {"hard": {"memory": "1Mi"}}}
+    for kind, spec in specs.items():
+        rig.kube.create({"apiVersion": "v1", "kind": kind, "metadata": metadata, "spec": spec})
+    wait_for(lambda: rig.kube.get("ResourceQuota", "limits", batch.namespace)["status"]["used"])
+    names = {f"full{number}" for number in range(4 * BURST_JOBS)}
+    for name in names:
+        batch.start(job(name, rig.watcher.task(cpus=0)))
+
+    def creates():
+        calls = (call for call in list(rig.proxy.calls) if call.time > began)
+        return [call for call in calls if call.writes and call.path.endswith("/pods")]
+
+    wait_for(lambda: names <= {side_effect(call)[0] for call in creates()})
+    assert not any(map(is_direct, creates()))
+
+
+@pytest.mark.long
+def test_a_bind_that_ends_before_its_request_leaves_a_stop_nothing_to_wait_for(rig, batch):
+    rig.restore()
+    began = time.monotonic()
+
+    def rule(call):
+        return Refuse(422) if call.writes and call.path.endswith("/secrets") else None
+
+    def fences():
+        calls = (call for call in list(rig.proxy.calls) if call.time > began and call.writes)
+        marks = (call.body.get("metadata", {}).get("annotations") or {} for call in calls)
+        return {each.get(DIRECT_START) for each in marks} - {None}
+
+    with rig.proxy.applying(rule):
+        names = [f"keyless{number}" for number in range(4 * BURST_JOBS)]
+        for name in names:
+            batch.start(job(name, rig.watcher.task(cpus=0), plugins={"ssh": []}))
+        for name in names:
+            batch.until(name, "Failed")
+    assert fences() == {"0 open", "0 closed"}
