@@ -196,6 +196,8 @@ class PodObservation(Model):
     """It has ended, with Kubernetes' DisruptionTarget condition."""
     saving: bool = False
     """Its own containers have ended, and its artifacts are being saved."""
+    held_to_save: bool = False
+    """That can outlast an outage of the archive. Pods of earlier releases cannot."""
 
     def without_message(self) -> "PodObservation":
         return self.model_copy(update={"message": None}) if self.message else self

@@ -19,6 +19,7 @@ def observe(pod: JobPod) -> PodObservation:
         problem=pod.problem,
         disrupted=pod.disrupted and not pod.alive,
         saving=pod.saving,
+        held_to_save=pod.held_to_save,
     )
     if not pod.alive or pod.restarts:
         exits = _exits(pod.raw)

@@ -22,6 +22,7 @@ from muster.models.files import (
     FETCHER,
     HOLDER,
     KEEPER,
+    SAVE_AFTER_END,
     SAVE_AFTER_GRACE,
     WORKSPACE,
     workspace_of,
@@ -40,7 +41,6 @@ FILES_LABEL = "muster.sh/files"
 _PROGRAM, _STATE = "/muster/agent", "/muster/state"
 _ENDING_FOLDER, _ENDING_FILE = "/muster/ending", "/muster/ending/how"
 _VOLUME = "muster-work"
-_GRACE_AFTER_END = 300
 _CERTIFICATE = re.compile("-----BEGIN CERTIFICATE-----[^-]+-----END CERTIFICATE-----\n?")
 _IDENTITY = (
     *("runAsUser", "runAsGroup", "runAsNonRoot", "seccompProfile", "seLinuxOptions"),
@@ -133,7 +133,7 @@ def _add_holder(pod: Json, keeper: Json, agent: FileAgent) -> None:
         "image": agent.image,
         "command": ["python3", "-I", "-S", "-c", HOLD, _STATE, _ENDING_FILE],
         "env": [],
-        "resources": _resources(spec["containers"][0], agent.requests, "50m", "32Mi"),
+        "resources": _resources(spec["containers"][0], agent.requests, "100m", "64Mi"),
         "securityContext": _security_context(spec),
         "volumeMounts": [{"name": "muster-state", "mountPath": _STATE}, dict(mount)],
     }
@@ -152,7 +152,7 @@ def allow_time_to_save(pod: Json) -> None:
     if saves and "activeDeadlineSeconds" not in spec and SILENCE_LIMIT not in annotations:
         grace = spec.get("terminationGracePeriodSeconds", 30)
         annotations[GRACE] = str(grace)
-        spec["terminationGracePeriodSeconds"] = max(grace, _GRACE_AFTER_END)
+        spec["terminationGracePeriodSeconds"] = max(grace, SAVE_AFTER_END)
 
 
 def _output_files(job: Job, index: int) -> list[str]:

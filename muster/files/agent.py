@@ -51,6 +51,11 @@ def fetch(server: "_Server", root: Path, state: Path) -> None:
     """Each source is laid over the ones before it."""
     # A container's first process ignores the signals that it has no handler for.
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    if (state / _INHERITED).exists():
+        # A kubelet runs this again after a reboot. The pod's own files are newer than any saved.
+        for mark in (READY, STOPPING):
+            (state / mark).unlink(missing_ok=True)
+        return
     os.umask(0)  # The job's own image may have another user.
     own: list[FileEntry] = []
     inherited: dict[str, int] = {}

@@ -42,6 +42,10 @@ _KILL_SECONDS = 5.0
 """How long before its end is known a killed program may have made its last write."""
 _FAILURE_SECONDS = 30.0
 """The same for one that fails, and may clean up first."""
+_ROUNDING_SECONDS = 2.0
+"""A kubelet gives a container's end in whole seconds."""
+_REWRITE_SECONDS = 30.0
+"""A file that still grows this long after it was replaced is taken for a log."""
 _REPLACED_SECONDS = 600
 """How long a deleted file stays while others are unfinished, since one may be its successor."""
 _MOST_HELD_BYTES = 32 << 20
@@ -100,8 +104,8 @@ class Saver:
         """Small drafts by digest: a file that is rewritten all the time cannot be read twice."""
         self._origins: dict[str, str] = {}
         """The file of each draft that is listed under another name."""
-        self._rewritten: set[str] = set()
-        """The files whose saved version directly replaced their previous one."""
+        self._rewritten: dict[str, float] = {}
+        """When each file was first saved in a version that replaced its previous one."""
         self._ended_at = 0.0
         self._is_final = False
 
@@ -122,12 +126,14 @@ class Saver:
             if keeps_previous:
                 replaced = replaced_versions(self._root, self.kept, listed, stage.is_last)
                 previous = previous_entries(self._root, self.kept, listed, replaced)
-            unchanged = {
-                path for path in self._rewritten if listed.get(path) == self.kept.get(path)
-            }
+            rewritten = {
+                path: at
+                for path, at in self._rewritten.items()
+                if listed.get(path) == self.kept.get(path) or time.time() - at < _REWRITE_SECONDS
+            } | dict.fromkeys(replaced, time.time())
             try:
                 self._send(listed | previous, stage, problems)
-                self._rewritten = (unchanged | replaced.keys()) & listed.keys()
+                self._rewritten = {path: at for path, at in rewritten.items() if path in listed}
                 return problems
             except FileChanged as error:
                 if entry_found := found.pop(error.path, None):
@@ -197,7 +203,10 @@ class Saver:
         if entry.kind not in (FILE, PROGRAM) or (entry.size and changed != entry.mtime_ns):
             return False
         path, age = entry.path, self._ended_at - changed / 1e9
-        older = self.kept.get(path + OLDER) if saved and path in self._rewritten else None
+        if age < -_ROUNDING_SECONDS:  # Another container wrote it, after this one's end.
+            return False
+        same_write = path in self._rewritten and (saved or self._goes_on(entry, changed))
+        older = self.kept.get(path + OLDER) if same_write else None
         older = older if older and older.state == PREVIOUS else None
         before = older or self.kept.get(path)
         torn = stage is Stage.KILLED and age < _KILL_SECONDS
@@ -206,8 +215,16 @@ class Saver:
         if torn and older:
             self.kept = self.kept | {path: older._replace(path=path, state="")}
             del self.kept[older.path]
-            self._rewritten.remove(path)
+            del self._rewritten[path]
         return torn
+
+    def _goes_on(self, entry: FileEntry, changed: int) -> bool:
+        """Whether the file was saved in a pause of its rewrite, and has grown since."""
+        before = self.kept.get(entry.path)
+        if not (before and before.size):
+            return bool(before)
+        soon = changed / 1e9 - self._rewritten[entry.path] < _REWRITE_SECONDS
+        return soon and has_only_grown(self._root, before, with_pieces(self._root, entry))
 
     def _as_it_stands(self, entry: FileEntry, stage: Stage) -> FileEntry | None:
         """A log only grows, and is of use at any length. Half a checkpoint is of none."""

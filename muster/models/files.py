@@ -14,8 +14,8 @@ FETCHER, KEEPER, HOLDER = "muster-fetch", "muster-keep", "muster-hold"
 """The containers that Muster adds to a pod with files."""
 ENDING = "muster.sh/ending"
 """On a pod whose last save is due: how and when its program ended."""
-SAVE_AFTER_END = 7 * 24 * 3600
-"""The seconds past a job's time limits for which its last save may wait for the archive."""
+SAVE_AFTER_END, SAVE_AFTER_OUTAGE = 300, 7 * 24 * 3600
+"""The seconds past a job's time limits that its last save has, and has if nothing else runs."""
 SAVE_AFTER_GRACE = 30
 """The seconds that the last save has in a pod that is stopped, after its grace period."""
 FILES_LOST = "artifacts: a last save was not finished"

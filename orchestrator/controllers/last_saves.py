@@ -11,7 +11,7 @@ from contextlib import suppress
 from datetime import datetime
 
 from muster.files.outcomes import FAILED, KILLED, SUCCEEDED
-from muster.models.files import ENDING, HOLDER
+from muster.models.files import ENDING
 from muster.values.base import Json
 from scheduler.concurrency import NamespaceLanes
 from scheduler.kube import kinds
@@ -83,9 +83,8 @@ def ending_of(ends: list[Json]) -> str:
 
 
 def _awaits_news(pod: JobPod) -> bool:
-    if pod.deleting or not pod.saving or ENDING in (pod.raw["metadata"].get("annotations") or {}):
-        return False
-    return any(each["name"] == HOLDER for each in pod.raw["spec"]["containers"])
+    told = ENDING in (pod.raw["metadata"].get("annotations") or {})
+    return pod.held_to_save and not (pod.deleting or told)
 
 
 def _key(pod: JobPod) -> str:

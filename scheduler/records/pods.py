@@ -114,6 +114,11 @@ class JobPod:
         return self.raw["spec"].get("restartPolicy") == "Never" or _all_succeeded(ends)
 
     @property
+    def held_to_save(self) -> bool:
+        """It is saving, and a container of Muster's keeps it alive for as long as that takes."""
+        return self.saving and any(each["name"] == HOLDER for each in _all_statuses(self.raw))
+
+    @property
     def news(self) -> tuple[object, ...]:
         """What a workflow is woken for."""
         if self.adopted:

@@ -267,3 +267,22 @@ async def test_an_older_version_goes_with_its_file_and_takes_nothing_from_others
         pod.write("large", content * 2 * PIECE_BYTES)
         left = await pod.save(at_rest=True)
     assert left["large"] == (b"b" * 2 * PIECE_BYTES, "") and "large.previous" not in left
+
+
+async def test_one_containers_crash_casts_no_doubt_on_what_another_wrote_later(pod):
+    pod.write("model", WHOLE)
+    await pod.save(at_rest=True)
+    pod.write("model", HALF)
+    assert (await pod.save(Stage.KILLED, ended_at=time.time() - 3600))["model"] == (HALF, "")
+
+
+@pytest.mark.parametrize("pauses_saved", [1, 2, 3])
+async def test_a_rewrite_that_was_saved_in_its_pauses_is_still_known_to_be_torn(pod, pauses_saved):
+    pod.write("last", WHOLE)
+    await pod.save(at_rest=True)
+    for pause, part in enumerate((b"\0a", b"b", b"c")):
+        pod.write("last", part, "ab" if pause else "wb")
+        if pause < pauses_saved:
+            await pod.save(at_rest=True)
+    left = await pod.save(Stage.KILLED)
+    assert left == {"last": (WHOLE, EARLIER), "last.unfinished": (b"\0abc", DRAFT)}

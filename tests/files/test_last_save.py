@@ -8,6 +8,7 @@ import pytest
 
 from activities.archive.files.unsaved import UnsavedPods
 from activities.pods.observations import observe
+from muster.files import agent, hooks
 from muster.files.outcomes import SAVE_DELAYED, SAVE_RESUMED
 from orchestrator.controllers import pod_janitor
 from orchestrator.controllers.last_saves import ending_of
@@ -128,3 +129,13 @@ async def test_only_an_outage_keeps_a_saving_pod_past_the_run_limit(
     monkeypatch.setattr(pod_janitor, "with_deadline", with_deadline := AsyncMock())
     await pod_janitor.PodJanitor(context, None)._tidy(pod.job)
     assert [call.args[-1] for call in with_deadline.await_args_list] == deadlines
+
+
+def test_a_fetch_that_a_reboot_repeats_leaves_the_pods_files_alone(tmp_path, monkeypatch):
+    monkeypatch.setattr(agent, "signal", Mock())
+    monkeypatch.setattr(agent.os, "umask", Mock())
+    plan = b'{"items": [], "own": "", "follower": false}'
+    agent.fetch(server := Mock(**{"post.return_value": plan}), tmp_path, tmp_path)
+    (tmp_path / hooks.STOPPING).touch()
+    agent.fetch(server, tmp_path, tmp_path)
+    assert server.post.call_count == 1 and not (tmp_path / hooks.STOPPING).exists()

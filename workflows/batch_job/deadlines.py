@@ -1,6 +1,6 @@
 """The times at which a job fails for having waited or run too long."""
 
-from muster.models.files import SAVE_AFTER_END
+from muster.models.files import SAVE_AFTER_END, SAVE_AFTER_OUTAGE
 from muster.models.policies import Action, Event
 from muster.models.status import Phase
 from muster.values.duration import format_duration
@@ -14,7 +14,7 @@ _EPILOGUE_SECONDS = 6 * 3600.0
 
 def time_limits(gang: RoundPods, state: WorkflowState) -> list[tuple[float, Outcome]]:
     job, status, limits = gang.job, state.status, []
-    spare = SAVE_AFTER_END if job.has_files and _only_saving(gang) else 0
+    spare = _time_to_save(gang) if job.has_files else 0
 
     def limit(start: float | None, seconds: float | None, reason: str, name: str) -> None:
         if start is not None and seconds is not None:
@@ -48,6 +48,13 @@ def time_limits(gang: RoundPods, state: WorkflowState) -> list[tuple[float, Outc
 def past_run_limit(gang: RoundPods, state: WorkflowState, now: float) -> bool:
     limits = time_limits(gang, state)
     return any(time <= now and ending.reason == "RunLimitExceeded" for time, ending in limits)
+
+
+def _time_to_save(gang: RoundPods) -> float:
+    if not _only_saving(gang):
+        return 0
+    all_held = all(run.seen.held_to_save for run in gang.active)
+    return SAVE_AFTER_OUTAGE if all_held else SAVE_AFTER_END
 
 
 def _only_saving(gang: RoundPods) -> bool:
