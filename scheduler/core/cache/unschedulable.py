@@ -112,7 +112,7 @@ class UnschedulableJobs:
         if failure.no_victims and (found.no_room or not failure.none_yield):
             found.no_victims = True
             if failure.inconclusive:
-                self._search_again(found)
+                self._search_again(found, crowded=self.is_crowded)
         if failure.limited is not None:
             found.limited = failure.limited
         found.deferred |= failure.deferred
@@ -127,7 +127,7 @@ class UnschedulableJobs:
         self._expires_at = time
 
     def next_retry(self) -> float:
-        return min([self._expires_at, *(found.retry_at for found in self._findings.values())])
+        return min([self._expires_at, *[found.retry_at for found in self._findings.values()]])
 
     def active(self) -> list[EquivalenceClass]:
         """The classes that are worth a try."""
@@ -219,21 +219,22 @@ class UnschedulableJobs:
         freed = {} if changes.rows is None else cluster.now.most_on(changes.rows)
         crowded = self.is_crowded
         for job_class, found in self._findings.items():
-            if (changes.pods or changes.storage) and changes.reopen(job_class.want.request):
+            request = job_class.want.request
+            if (changes.storage or request.needs_other_pods) and changes.reopen(request):
                 found.no_room = found.no_victims = False
                 if changes.storage:
                     found.reach = None
                     self.demand.forget()
             found.no_room &= not dropped
             if reshared or hold_ended or (found.deferred and changes.pods):
-                self._search_again(found)
+                self._search_again(found, crowded=crowded)
             if found.retry_at <= now or not found.no_victims:
                 found.no_victims, found.deferred, found.retry_at = False, False, math.inf
             if not released or found.reach == 0:
                 continue
-            request, filing = job_class.want.request, job_class.filing
+            filing = job_class.filing
             more_room = found.no_room and (
-                (found.limited or _could_use(request, freed)) and cluster.now.covers(request.least)
+                cluster.now.covers(request.least) and (found.limited or _could_use(request, freed))
             )
             due_anyway = crowded and found.retry_at <= self._next_period
             more_victims = (
@@ -246,19 +247,23 @@ class UnschedulableJobs:
             ):
                 found.no_room &= not more_room
                 if more_victims:
-                    self._search_again(found)
+                    self._search_again(found, crowded=crowded)
 
-    def _search_again(self, found: _Findings) -> None:
-        if self.is_crowded:
-            found.retry_at = min(found.retry_at, self._next_period)
-        else:
+    def _search_again(self, found: _Findings, *, crowded: bool) -> None:
+        if not crowded:
             found.no_victims = False
+        elif found.retry_at > self._next_period:
+            found.retry_at = self._next_period
 
 
 def _could_use(request: PlacementRequest, freed: Amounts) -> bool:
     """False if none of its pods would fit on a freed node, and no other pod bears on them."""
-    return not freed or any(
-        task_request.depends_on_other_pods
-        or all(amount <= freed.get(name, 0) for name, amount in task_request.shape.requests)
-        for task_request in request.tasks
-    )
+    if not freed or request.depends_on_other_pods:
+        return True
+    for task in request.tasks:  # Hot: generators would triple its cost.
+        for name, amount in task.shape.requests:
+            if amount > freed.get(name, 0):
+                break
+        else:
+            return True
+    return False

@@ -247,6 +247,8 @@ class SchedulingContext:
         """Whether more than one queue has jobs."""
         if len(self.cache.policies.tree.queues) <= 2:
             return False
+        if len(self.cache.running.by_queue) > 1:
+            return True
         keys = {job_class.filing.queue for job_class in self.cache.pending.classes.values()}
         keys.update(job.filing.queue for job in self.cache.holding.values())
         return len(keys | self.cache.running.by_queue.keys()) > 1

@@ -39,15 +39,16 @@ def demand_of(
         demand[queue][footprint] = plus(demand[queue].get(footprint, {}), sums)
 
     def add(job: Entry, amounts: Amounts, times: int = 1) -> None:
-        own = demand[job.filing.queue]
-        own[job.footprint] = plus(own.get(job.footprint, {}), amounts, times)
+        own, footprint = demand[job.filing.queue], job.footprint
+        own[footprint] = plus(own.get(footprint, {}), amounts, times)
 
     for job in cache.leaving.values():
         add(job, job.leaving.amounts if job.leaving else {})
     lefts: dict[Hashable, Amounts] = {}
     for jobs in waiting:
         job, number = jobs[0], len(jobs)
-        limits = list(_blocking(cache, job, limits_of(job), accounts))
+        if limits := limits_of(job):
+            limits = list(_blocking(cache, job, limits, accounts))
         if not limits:
             add(job, most_of(cache.cluster, job, want_of(job).request), number)
         while number and limits:
@@ -98,4 +99,6 @@ def most_of(cluster: Cluster, job: Entry, request: PlacementRequest) -> Amounts:
     """All that the job would be charged if it had the whole request."""
     if job.gang.exclusive and (found := cluster.placer.place(request, [cluster.base])):
         return kept(cluster, zip(want_of(job).tasks, found, strict=True), job.nodes)
+    if len(tasks := request.tasks) == 1:
+        return plus({}, cluster.costs.most(tasks[0].shape), tasks[0].maximum)
     return total(plus({}, cluster.costs.most(task.shape), task.maximum) for task in request.tasks)
