@@ -21,8 +21,9 @@ dev: $(READY)
 	$(BIN)/muster dev
 
 # More workers than a small machine has cores, since most tests wait on servers.
+# In the order of their folders, so that files which share a stack follow each other.
 test: $(READY)
-	$(BIN)/python -m pytest --numprocesses 3 --dist loadfile
+	$(BIN)/python -m pytest --numprocesses 4 --dist loadfile --no-loadscope-reorder
 
 test-unit: $(READY)
 	$(BIN)/python -m pytest --numprocesses 2 --dist loadfile -m 'not stack and not long'
