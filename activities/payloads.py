@@ -349,6 +349,8 @@ class ResumeInput(Model):
     checkpoint: str
     may_store_again: bool
     cluster_restored: bool
+    stopped_round: int = 0
+    """The last round whose pods it has begun to stop."""
 
 
 class FoundPod(Model):
@@ -371,6 +373,8 @@ class Recorded(Model):
     request: SchedulingRequest
     behind: bool
     """The record has lost writes that the workflow made."""
+    stop_lost: bool = False
+    """One of those stopped the record's round, so an exit with 0 need not be a success."""
     checkpoint: Checkpoint
     claimed: bool
     slots: Slots

@@ -102,14 +102,18 @@ class Resuming:
         pods, checkpoint = await list_pods(kube, record), _checkpoint(record)
         roll_call = RollCall(stored or known, record, checkpoint, pods)
         behind = record.request.serial < (asked.ticket.serial or 0)
+        stop_lost = behind and record.request.round <= asked.stopped_round
         if behind:
-            roll_call.keep_work(Checkpoint.model_validate_json(unpack(asked.checkpoint)))
+            roll_call.keep_work(newer := Checkpoint.model_validate_json(unpack(asked.checkpoint)))
+            if not stop_lost:
+                roll_call.discount_stopped(newer)
         found, strays = roll_call.sort()
         return Recorded(
             job=stored.to_json() if stored and stored != known else None,
             status=record.status,
             request=record.request,
             behind=behind,
+            stop_lost=stop_lost,
             checkpoint=Checkpoint(state=checkpoint.state, tasks=roll_call.tasks),
             claimed=allocation.claimed,
             slots=numbers_by_task(allocation.active),

@@ -1,5 +1,6 @@
 """Compares a job's pods with its checkpoint, for a workflow that has lost track of them."""
 
+from collections.abc import Mapping
 from datetime import datetime
 
 from activities.payloads import Checkpoint, FoundPod, Launch, TaskCheckpoint
@@ -36,6 +37,23 @@ class RollCall:
             task.succeeded |= done.succeeded - task.failed
             task.failed |= done.failed - task.succeeded
 
+    def discount_stopped(self, newer: Checkpoint) -> None:
+        """A restored pod does not show that it was stopped, and may have exited with 0 at that."""
+        tasks = newer.tasks or {}
+        launches = _launch_counts(tasks)
+        for pod, launch in self._pods:
+            if launch.hook or pod.round != self._record.request.round or launch.task not in tasks:
+                continue
+            index, known, task = launch.index, tasks[launch.task], self.tasks[launch.task]
+            launched = launches.get((launch.task, index), 0)
+            if _number(launch) > launched or index in known.succeeded or index in known.failed:
+                continue
+            if _number(launch) < launched or index not in known.active:
+                task.active.discard(index)
+                for indexes in task.launches.values():
+                    indexes.discard(index)
+                task.launches.setdefault(launched, set()).add(index)
+
     def sort(self) -> tuple[list[FoundPod], list[JobPod]]:
         """Returns the pods to follow, and the live pods to delete."""
         record = self._record
@@ -45,12 +63,7 @@ class RollCall:
         for pod, launch in sorted(self._pods, key=lambda pair: _number(pair[1])):
             if pod.round == record.request.round:
                 latest[launch.hook, launch.task, launch.index] = pod, launch
-        launches = {
-            (name, index): count
-            for name, task in self.tasks.items()
-            for count, indexes in task.launches.items()
-            for index in indexes
-        }
+        launches = _launch_counts(self.tasks)
         found, kept = [], set()
         for pod, launch in latest.values():
             counts = self._counts(launch, launches.get((launch.task, launch.index), 0))
@@ -97,6 +110,15 @@ class RollCall:
         for pod, launch in self._pods:
             if launch.task in self._work_lists and pod.fate is Fate.SUCCEEDED and not launch.hook:
                 self.tasks[launch.task].succeeded.add(launch.index)
+
+
+def _launch_counts(tasks: Mapping[str, TaskCheckpoint]) -> dict[tuple[str, int], int]:
+    return {
+        (name, index): count
+        for name, task in tasks.items()
+        for count, indexes in task.launches.items()
+        for index in indexes
+    }
 
 
 def _launch(pod: JobPod, record: JobRecord) -> Launch:

@@ -30,7 +30,11 @@ KINDS = (
 EVERY_FAULT = (*DATA_FAULTS, *OBJECT_FAULTS, *REPLICA_FAULTS, *STACK_FAULTS, *PROXY_FAULTS)
 # A job whose record has expired, and whose workflow then comes back from a backup, may run again.
 TTL_SECONDS = 90
-DIRECT_STARTS = "from activities.direct import start; start.FEWEST_PODS = 2"
+DIRECT_STARTS = """
+from activities import permits
+from activities.direct import start
+start.FEWEST_PODS, permits.BURST_JOBS = 2, 1
+"""
 
 
 def shuffled(names, count, chance):
@@ -134,7 +138,7 @@ def test_long_chaos(rig, batch, tmp_path, request):
     kinds = os.environ.get("CHAOS_KINDS", ",".join(EVERY_FAULT)).split(",")
     count = int(os.environ.get("CHAOS_FAULTS", len(EVERY_FAULT) + 6))
     mode = {"muster": nullcontext, "native": rig.in_native_mode}[os.getenv("CHAOS_MODE", "muster")]
-    # These sweeps are small, and would never have their pods created with a node.
+    # These sweeps and bursts are small, and would never have their pods created with a node.
     (tmp_path / "sitecustomize.py").write_text(DIRECT_STARTS)
     path = rig.replicas["replica-a"].env["PYTHONPATH"]
     rig.reconfigure(PYTHONPATH=os.pathsep.join([path, str(tmp_path)]))

@@ -2,6 +2,7 @@
 
 import json
 from contextlib import contextmanager
+from functools import partial
 
 import httpx
 import pytest
@@ -12,6 +13,7 @@ from orchestrator.sandbox import Sandbox
 from tests.reliability.stories import tell
 from tests.reliability.watcher import FOREVER
 from tests.support import backups
+from tests.support.batch import job, task
 from tests.support.service import set_up
 from tests.support.waiting import wait_for
 
@@ -217,6 +219,34 @@ def test_jobs_go_on_when_etcd_is_restored(rig, batch, scene, tmp_path):
     assert {"main/0", "main/1", "main/2", "main/3", "main/4"} == set(finished)
     assert scene.runs_of("ksweep").count("main/0") == 1
     scene.start("kwhole", size=4, cpus=8), scene.finish("kwhole")  # Nothing is still charged.
+
+
+@pytest.mark.long
+def test_a_stop_that_etcd_has_forgotten_is_no_success(rig, batch, scene, tmp_path):
+    gate, began = tmp_path / "gate", tmp_path / "began"
+    script = f"""
+        [ -e {gate} ] && exit 0
+        trap 'until [ -e {gate} ]; do sleep 0.1; done; exit 0' TERM
+        echo >> {began}
+        while sleep 0.1; do :; done
+    """
+    obedient = task(script, grace=120)
+    for name in ("requeued", "cancelled"):
+        batch.start(job(name, obedient))
+    batch.start(job("swept", obedient, sweep={"count": 1}))
+    wait_for(lambda: began.exists() and began.read_text() == "\n" * 3)
+    for name in ("requeued", "cancelled", "swept"):
+        batch.until(name, "Running")
+    backup = backups.back_up_etcd(rig.sandbox)
+    with backups.outdating(rig):
+        scene.client.requeue("requeued"), scene.client.requeue("swept")
+        batch.call("cancelled", "signal", "cancel")
+        pods = partial(rig.kube.list, "Pod", batch.namespace)
+        wait_for(lambda: all("deletionTimestamp" in pod["metadata"] for pod in pods()))
+    backups.restore_etcd(rig.sandbox, backup, gate.touch)
+    rig.restore()
+    assert [batch.result(name)["attempts"] for name in ("requeued", "swept")] == [2, 2]
+    assert batch.result("cancelled")["phase"] == "Cancelled"
 
 
 @pytest.mark.long

@@ -8,7 +8,7 @@ from muster.models.status import Phase
 from scheduler.compression import unpack
 from workflows.batch_job.checkpoint import checkpoint_of, restored_state
 from workflows.batch_job.context import JobContext
-from workflows.batch_job.state import Round, WorkflowState
+from workflows.batch_job.state import Outcome, Round, WorkflowState
 from workflows.batch_job.steps import intake
 from workflows.common import calls
 
@@ -25,6 +25,7 @@ async def resume(context: JobContext) -> None:
         checkpoint=checkpoint_of(state),
         may_store_again=not (state.cancelled or state.status.phase.final),
         cluster_restored=state.cluster_restored,
+        stopped_round=state.round_number - (state.step != "stopping"),
     )
     resumed = await calls.local("resume", asked, Resumed, "Read the job's record and pods")
     earlier = state.model_copy(deep=True)
@@ -32,6 +33,8 @@ async def resume(context: JobContext) -> None:
         recorded = Recorded.model_validate_json(unpack(resumed.recorded))
         context.ticket.uid = resumed.uid
         _adopt(context, recorded)
+        if recorded.stop_lost and state.step == "running" and not state.ending:
+            _stop_again(context)
         if recorded.behind and not state.ending:
             _keep_verdict(state, earlier)
     else:
@@ -70,6 +73,13 @@ def _adopt(context: JobContext, recorded: Recorded) -> None:
     context.reporter.stored(recorded.request, recorded.status)
     if unannounced:
         context.reporter.notify(context.job, "start")
+
+
+def _stop_again(context: JobContext) -> None:
+    context.gang = context.new_gang()
+    message = "Its pods had been stopped before Kubernetes was restored from an older backup."
+    requeued = Outcome(phase=Phase.QUEUED, reason="Requeued", message=message)
+    context.state.outcome = context.interruption() or requeued
 
 
 async def _store_again(context: JobContext) -> None:
