@@ -2,7 +2,7 @@
 
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
-from typing import Annotated
+from typing import Annotated, Literal
 
 from mcp.server import MCPServer
 from mcp.server.mcpserver.exceptions import ToolError
@@ -34,6 +34,9 @@ _LISTED = {"name", "namespace", "phase", "reason", "queue", "submitted_at"}
 _READS = ToolAnnotations(read_only_hint=True)
 
 _Name = Annotated[str, Field(description="The job's name, or namespace/name.")]
+_Kind = Annotated[
+    Literal["Job", "Schedule", "JobFlow"], Field(description="As submit_job answered.")
+]
 _Job = Annotated[
     Json,
     Field(
@@ -83,9 +86,18 @@ class _Tools:
         cut = {"lastLinesOfEachContainer": tail, "truncated": length > len(text)}
         return bounded(cut | job_output(log=text))
 
-    async def cancel_job(self, name: _Name) -> Json:
-        """Stop a job and its pods. Its status stays."""
+    async def cancel_job(self, name: _Name, kind: _Kind = "Job") -> Json:
+        """Stop a job and its pods. Its status stays.
+
+        A JobFlow's jobs stop too. A Schedule is deleted, and the jobs that it has started go on.
+        """
         async with self._client() as client:
+            if kind == "Schedule":
+                await client.delete_schedule(name)
+                return {"kind": kind, "name": name, "deleted": True}
+            if kind == "JobFlow":
+                flow = await client.cancel_flow(name)
+                return {"kind": kind, "name": flow.name, "phase": flow.phase}
             return bounded(status_answer(await client.cancel(name)))
 
     async def why(self, name: _Name) -> Json:

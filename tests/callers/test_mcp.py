@@ -4,11 +4,15 @@ import json
 import os
 import sys
 from contextlib import asynccontextmanager
+from functools import partial
 
 from mcp import Client, StdioServerParameters
 
+from muster.client import AsyncClient
 from muster.models.status import JobStatus, PodResult
 from orchestrator.mcp.answers import DATA_NOTICE, MOST_CHARACTERS, bounded, status_answer
+from tests.formats.builders import manifest
+from tests.support.batch import task
 from tests.support.service import ROOT
 
 
@@ -58,8 +62,18 @@ async def test_an_agent_submits_asks_why_and_reads_the_log(service, batch):
         daily = big | {"name": "daily", "schedule": {"cron": "@yearly", "suspend": True}}
         several = {"kind": "List", "items": [big | {"name": "other", "hold": True}, daily]}
         job, schedule = (await call("submit_job", job=several))["submitted"]
-        assert (job["name"], "muster schedules delete" in schedule["note"]) == ("other", True)
+        assert (job["name"], "cancel_job" in schedule["note"]) == ("other", True)
         await call("cancel_job", name="other")
+        assert (await call("cancel_job", name="daily", kind=schedule["kind"]))["deleted"]
+        assert "JobNotFound" in await call("cancel_job", name="daily", kind="Schedule", fails=True)
+
+        flows = partial(manifest, "flow.volcano.sh/v1alpha1")
+        template = flows("JobTemplate", {"tasks": [task("sleep 600")]}, {"name": "a"})
+        items = [template, flows("JobFlow", {"flows": [{"name": "a"}]})]
+        flow = await call("submit_job", job={"kind": "List", "items": items})
+        await call("cancel_job", name=flow["name"], kind=flow["kind"])
+        async with AsyncClient(service.url, service.token, namespace=batch.namespace) as client:
+            assert (await client.wait_for_flow(flow["name"], 90)).phase == "Cancelled"
 
 
 async def test_an_agent_has_only_its_tokens_rights(service, kube, namespace):
