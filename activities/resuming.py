@@ -105,7 +105,9 @@ class Resuming:
         stop_lost = behind and record.request.round <= asked.stopped_round
         if behind:
             roll_call.keep_work(newer := Checkpoint.model_validate_json(unpack(asked.checkpoint)))
-            if not stop_lost:
+            if stop_lost:
+                roll_call.drop_undone_work(newer)
+            else:
                 roll_call.discount_stopped(newer)
         found, strays = roll_call.sort()
         return Recorded(

@@ -37,6 +37,14 @@ class RollCall:
             task.succeeded |= done.succeeded - task.failed
             task.failed |= done.failed - task.succeeded
 
+    def drop_undone_work(self, newer: Checkpoint) -> None:
+        """A JobSet that has restarted since the backup runs its finished Jobs again."""
+        for name in self._work_lists & (newer.tasks or {}).keys():
+            task, done = self.tasks[name], (newer.tasks or {})[name]
+            undone = (task.succeeded | task.failed) - done.succeeded - done.failed
+            for indexes in (task.succeeded, task.failed, task.listed, task.unstored):
+                indexes -= undone
+
     def discount_stopped(self, newer: Checkpoint) -> None:
         """A restored pod does not show that it was stopped, and may have exited with 0 at that."""
         tasks = newer.tasks or {}
@@ -46,9 +54,8 @@ class RollCall:
                 continue
             index, known, task = launch.index, tasks[launch.task], self.tasks[launch.task]
             launched = launches.get((launch.task, index), 0)
-            if _number(launch) > launched or index in known.succeeded or index in known.failed:
-                continue
-            if _number(launch) < launched or index not in known.active:
+            counted = index in known.active or index in known.succeeded or index in known.failed
+            if _number(launch) < launched or (_number(launch) == launched and not counted):
                 task.active.discard(index)
                 for indexes in task.launches.values():
                     indexes.discard(index)

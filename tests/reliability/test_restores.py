@@ -1,6 +1,7 @@
 """Temporal or etcd loses its data, or goes back to a backup. This follows the runbook."""
 
 import json
+import time
 from contextlib import contextmanager
 from functools import partial
 
@@ -247,6 +248,35 @@ def test_a_stop_that_etcd_has_forgotten_is_no_success(rig, batch, scene, tmp_pat
     rig.restore()
     assert [batch.result(name)["attempts"] for name in ("requeued", "swept")] == [2, 2]
     assert batch.result("cancelled")["phase"] == "Cancelled"
+
+
+@pytest.mark.long
+def test_a_forgotten_round_neither_uses_up_the_run_limit_nor_counts_as_work(
+    rig, batch, scene, tmp_path
+):
+    gate, crash, runs = (tmp_path / name for name in ("gate", "crash", "runs"))
+    await_gate = f"until [ -e {gate} ]; do sleep 0.1; done"
+    first = f"[ -e {crash} ] || exit 0; echo begun >> {runs}; {await_gate}; echo done >> {runs}"
+    second = f"[ -e {crash} ] && exit 0; until [ -e {crash} ]; do sleep 0.1; done; exit 1"
+    restart = [{"event": "PodFailed", "action": "RestartJob"}]
+    tasks = task(first, name="first"), task(second, name="second")
+    batch.start(job("set", *tasks, independentPods=True, policies=restart, maxRetry=1))
+    batch.start(job("limited", task(await_gate), runLimit=(limit := 40)))
+    batch.until("limited", "Running")
+    limit_passes = time.time() + limit
+    wait_for(lambda: scene.client.status("set").pods.succeeded == 1)
+    backup = backups.back_up_etcd(rig.sandbox)
+    with backups.outdating(rig):
+        scene.client.hold("limited"), crash.touch()
+        wait_for(lambda: runs.exists() and scene.client.status("set").pods.succeeded == 1, 120)
+        wait_for(lambda: time.time() > limit_passes, limit)
+    backups.restore_etcd(rig.sandbox, backup)
+    rig.restore()
+    wait_for(lambda: runs.read_text() == "begun\n" * 2, 120)
+    batch.until("limited", "Held")
+    gate.touch(), scene.client.release("limited")
+    assert [batch.result(name)["phase"] for name in ("set", "limited")] == ["Succeeded"] * 2
+    assert "done" in runs.read_text()
 
 
 @pytest.mark.long

@@ -8,7 +8,7 @@ from activities.payloads import Checkpoint, TaskCheckpoint
 from activities.pods.roll_call import RollCall
 from muster.manifests import read_job
 from scheduler.records.pods import ROUND, SLOT, read_job_pod
-from tests.support.batch import job
+from tests.support.batch import job, task
 
 
 def exited_with_0():
@@ -35,6 +35,7 @@ def checkpoint(launched, **indexes):
         pytest.param(checkpoint(1, succeeded={0}), True, 1, id="succeeded"),
         pytest.param(checkpoint(1), False, 1, id="stopped"),
         pytest.param(checkpoint(2, active={0}), False, 2, id="replaced"),
+        pytest.param(checkpoint(2, failed={0}), False, 2, id="replaced by one that failed"),
     ],
 )
 def test_a_pod_that_was_stopped_after_the_backup_does_not_count(newer, counts, launched):
@@ -44,3 +45,12 @@ def test_a_pod_that_was_stopped_after_the_backup_does_not_count(newer, counts, l
     task = roll_call.tasks["main"]
     assert (bool(roll_call.sort()[0]), bool(task.active)) == (counts, counts)
     assert [count for count, indexes in task.launches.items() if indexes] == [launched]
+
+
+def test_work_that_a_restart_has_undone_since_the_backup_is_not_done():
+    spec, _ = read_job(job("j", task(replicas=2), independentPods=True), suffix="")
+    roll_call = RollCall(spec, Mock(), checkpoint(1, succeeded={0}, listed={0}), [])
+    roll_call.keep_work(newer := checkpoint(1, succeeded={1}, listed={1}))
+    roll_call.drop_undone_work(newer)
+    assert [(row.index, row.succeeded) for row in roll_call.results()] == [(1, True)]
+    assert roll_call.tasks["main"].succeeded == {1}

@@ -34,7 +34,7 @@ async def resume(context: JobContext) -> None:
         context.ticket.uid = resumed.uid
         _adopt(context, recorded)
         if recorded.stop_lost and state.step == "running" and not state.ending:
-            _stop_again(context)
+            _stop_again(context, earlier)
         if recorded.behind and not state.ending:
             _keep_verdict(state, earlier)
     else:
@@ -75,7 +75,10 @@ def _adopt(context: JobContext, recorded: Recorded) -> None:
         context.reporter.notify(context.job, "start")
 
 
-def _stop_again(context: JobContext) -> None:
+def _stop_again(context: JobContext, earlier: WorkflowState) -> None:
+    """The record's round is over, so its clock is stopped and its tally is out of date."""
+    _keep_tally(context.state, earlier)
+    context.state.round.clock_started_at = None
     context.gang = context.new_gang()
     message = "Its pods had been stopped before Kubernetes was restored from an older backup."
     requeued = Outcome(phase=Phase.QUEUED, reason="Requeued", message=message)
@@ -115,7 +118,12 @@ def _keep_verdict(state: WorkflowState, earlier: WorkflowState) -> None:
     # Nor does it forget the run that led there, on which its postExec depends.
     for field in ("attempts", "preemptions", "started_at", "timeline"):
         setattr(state.status, field, getattr(earlier.status, field))
+    _keep_tally(state, earlier)
+
+
+def _keep_tally(state: WorkflowState, earlier: WorkflowState) -> None:
     if earlier.tally.result_pages.pages == state.tally.result_pages.pages:
         state.tally = earlier.tally
     else:  # Pages went with the restore, and their rows have been listed anew.
-        state.tally.retries, state.tally.failure = earlier.tally.retries, earlier.tally.failure
+        for field in ("retries", "failure", "active_since"):
+            setattr(state.tally, field, getattr(earlier.tally, field))
