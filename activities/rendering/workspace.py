@@ -103,8 +103,12 @@ def add_workspace(pod: Json, job: Job, index: int, agent: FileAgent, saves: bool
         # A pod has one grace period for all. The scheduler reads it from here, so it plans for it.
         grace = spec.get("terminationGracePeriodSeconds", 30)
         spec["terminationGracePeriodSeconds"] = grace + SAVE_AFTER_GRACE
-        times = {"MUSTER_GRACE": grace, "MUSTER_KILL_AFTER": grace + SAVE_AFTER_GRACE}
-        keeper["env"] += [{"name": name, "value": str(time)} for name, time in times.items()]
+        settings = {
+            "MUSTER_GRACE": grace,
+            "MUSTER_KILL_AFTER": grace + SAVE_AFTER_GRACE,
+            "MUSTER_TERMINATION_LOG": "/dev/termination-log",
+        }
+        keeper["env"] += [{"name": name, "value": str(value)} for name, value in settings.items()]
         if spec.get("restartPolicy") != "Always":
             _add_holder(pod, keeper, agent)
         hooks = {

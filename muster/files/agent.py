@@ -11,7 +11,7 @@ import ssl
 import sys
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 from urllib.parse import urlencode, urlsplit
@@ -20,8 +20,16 @@ from muster.errors import MusterError, Unavailable
 from muster.files.folder import obstacle
 from muster.files.hooks import READY, STOPPING, UNSAVED
 from muster.files.listing import DRAFT, FOLDER, PREVIOUS, FileEntry, decode, encode, unfinished
-from muster.files.outcomes import FAILED, KILLED, NOT_SAVED, SAVE_DELAYED, SAVE_RESUMED, SUCCEEDED
-from muster.files.saving import Saver, Stage
+from muster.files.outcomes import (
+    FAILED,
+    KILLED,
+    NOT_SAVED,
+    SAVE_DELAYED,
+    SAVE_IN_DOUBT,
+    SAVE_RESUMED,
+    SUCCEEDED,
+)
+from muster.files.saving import End, Saver, Stage
 from muster.files.transfer import read_listing, receive
 
 _PATIENCE_SECONDS = 900
@@ -51,8 +59,9 @@ def fetch(server: "_Server", root: Path, state: Path) -> None:
     """Each source is laid over the ones before it."""
     # A container's first process ignores the signals that it has no handler for.
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
-    if (state / _INHERITED).exists():
-        # A kubelet runs this again after a reboot. The pod's own files are newer than any saved.
+    # A kubelet runs this again after a reboot, when the pod's own files are newer than any saved.
+    # A power cut soon after the fetch leaves what was written last empty.
+    if (state / _INHERITED).exists() and (state / _INHERITED).stat().st_size:
         for mark in (READY, STOPPING):
             (state / mark).unlink(missing_ok=True)
         return
@@ -119,23 +128,26 @@ class _Keeper:
         with (self._state / UNSAVED).open("w") as lock:
             fcntl.flock(lock, fcntl.LOCK_EX)
             (self._state / READY).touch()
-            ending = self._save_until_the_end()
+            ends = self._save_until_the_end()
             self._ended = True
-            began_early, saved = not self._terminated_at, self._save(*ending)
+            began_early, saved = not self._terminated_at, self._save(ends[0].stage, ends)
         if began_early:
             # A sidecar that exits unasked is restarted. The job's own sidecars write until then.
             while not self._terminated_at:
                 time.sleep(_TICK_SECONDS / 5)
-            saved = self._save(*ending)
+            saved = self._save(ends[0].stage, ends)
         if not saved:
             sys.exit(NOT_SAVED)
+        if self._saver.in_doubt:
+            with suppress(OSError):
+                Path(os.environ["MUSTER_TERMINATION_LOG"]).write_text(SAVE_IN_DOUBT)
 
-    def _save_until_the_end(self) -> tuple[Stage, float]:
+    def _save_until_the_end(self) -> list[End]:
         due, second_look = time.monotonic() + _SAVE_SECONDS, False
         while True:
             time.sleep(_TICK_SECONDS)
-            if ending := self._ending():
-                return ending
+            if ends := self._ends():
+                return ends
             if (stopping_for := self._stopping_for(time.time())) is not None:
                 self._save(Stage.OVERDUE if stopping_for > self._grace else Stage.STOPPING)
             elif time.monotonic() > due:
@@ -145,15 +157,16 @@ class _Keeper:
                 second_look = drafts and not second_look
                 due = time.monotonic() + (_SECOND_LOOK_SECONDS if second_look else _SAVE_SECONDS)
 
-    def _ending(self) -> tuple[Stage, float] | None:
-        """How and when the program ended. SIGTERM without Muster's word means it was stopped."""
+    def _ends(self) -> list[End]:
+        """The program's, the worst first. SIGTERM without Muster's word means it was stopped."""
         with suppress(OSError, ValueError, KeyError):
-            how, when = self._ending_file.read_text().split()
-            return _LAST_STAGES[how], float(when)
+            lines = map(str.split, self._ending_file.read_text().splitlines())
+            if told := [End(_LAST_STAGES[how], float(when)) for how, when in lines]:
+                return told
         if not (ended_at := self._terminated_at):
-            return None
+            return []
         killed = (self._stopping_for(ended_at) or 0) > self._kill_after - _KILL_MARGIN_SECONDS
-        return Stage.KILLED if killed else Stage.FAILED, ended_at
+        return [End(Stage.KILLED if killed else Stage.FAILED, ended_at)]
 
     def _stopping_for(self, now: float) -> float | None:
         try:
@@ -164,10 +177,10 @@ class _Keeper:
     def _note_termination(self, *_: object) -> None:
         self._terminated_at = self._terminated_at or time.time()
 
-    def _save(self, stage: Stage, ended_at: float = 0.0) -> bool:
+    def _save(self, stage: Stage, ends: Sequence[End] = ()) -> bool:
         before = self._saver.kept
         try:
-            problems = self._saver.save(stage, ended_at)
+            problems = self._saver.save(stage, ends)
             if self._saver.kept is not before:
                 (self._state / "draft").write_bytes(encode(self._saver.kept.values()))
                 (self._state / "draft").replace(self._state / _OWN)

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from enum import Enum, auto
 from pathlib import Path
+from typing import NamedTuple
 from urllib.parse import urlencode
 
 from muster.errors import MusterError
@@ -74,6 +75,13 @@ class Stage(Enum):
         return self in (Stage.OVERDUE, Stage.KILLED)
 
 
+class End(NamedTuple):
+    """How and when one of the pod's containers ended."""
+
+    stage: Stage
+    at: float
+
+
 class Saver:
     """A file that is being written is saved as it stands, but never in place of a whole one."""
 
@@ -106,13 +114,15 @@ class Saver:
         """The file of each draft that is listed under another name."""
         self._rewritten: dict[str, float] = {}
         """When each file was first saved in a version that replaced its previous one."""
-        self._ended_at = 0.0
+        self._ends: Sequence[End] = ()
+        self.in_doubt = False
+        """A last save has taken a file for torn."""
         self._is_final = False
 
-    def save(self, stage: Stage, ended_at: float = 0.0) -> list[str]:
-        """Returns what was left out, and why. A last save may come long after `ended_at`."""
+    def save(self, stage: Stage, ends: Sequence[End] = ()) -> list[str]:
+        """Returns what was left out, and why. A last save may come long after the `ends`."""
         problems: list[str] = []
-        self._ended_at = ended_at or time.time()
+        self._ends = ends or [End(stage, time.time())]
         found, busy = self._look(stage, problems)
         self._held, self._origins = {}, {}
         for entry in () if stage is Stage.STOPPING else busy.values():
@@ -183,7 +193,8 @@ class Saver:
         if stage in (Stage.KILLED, Stage.FAILED):
             # A save may have come between the last write and the news of the end.
             saved = stamp == changed and known == self.kept.get(entry.path)
-            if self._may_be_torn(entry, changed, stage, saved):
+            if self._may_be_torn(entry, changed, saved):
+                self.in_doubt = True
                 return None
         if stamp == changed:
             return known
@@ -197,20 +208,27 @@ class Saver:
         self._hashed[entry.path] = changed, entry
         return entry
 
-    def _may_be_torn(self, entry: FileEntry, changed: int, stage: Stage, saved: bool) -> bool:
+    def _may_be_torn(self, entry: FileEntry, changed: int, saved: bool) -> bool:
         """If so, and if it is `saved` already, the version that it replaced gets its place back."""
         # A write sets both times. A rename or a `utime` after it shows that it was the last.
         if entry.kind not in (FILE, PROGRAM) or (entry.size and changed != entry.mtime_ns):
             return False
-        path, age = entry.path, self._ended_at - changed / 1e9
-        if age < -_ROUNDING_SECONDS:  # Another container wrote it, after this one's end.
+        path, written_at = entry.path, changed / 1e9
+
+        def ends_within(seconds: float) -> set[Stage]:
+            """What was written after a container's end is another's work."""
+            return {
+                how for how, at in self._ends if -_ROUNDING_SECONDS <= at - written_at < seconds
+            }
+
+        if not ends_within(_FAILURE_SECONDS):
             return False
         same_write = path in self._rewritten and (saved or self._goes_on(entry, changed))
         older = self.kept.get(path + OLDER) if same_write else None
         older = older if older and older.state == PREVIOUS else None
         before = older or self.kept.get(path)
-        torn = stage is Stage.KILLED and age < _KILL_SECONDS
-        if not torn and before and before.state != DRAFT and age < _FAILURE_SECONDS:
+        torn = Stage.KILLED in ends_within(_KILL_SECONDS)
+        if not torn and before and before.state != DRAFT:
             torn = looks_cut_short(self._root, before, entry)
         if torn and older:
             self.kept = self.kept | {path: older._replace(path=path, state="")}

@@ -70,16 +70,20 @@ class LastSaves(Observer):
 
 
 def ending_of(ends: list[Json]) -> str:
-    """The worst of the containers' ends, and its time by their node's clock, as files have it."""
-    failed = [end for end in ends if end.get("exitCode")]
-    killed = [
-        end
-        for end in failed
-        if end.get("reason") == "OOMKilled" or end["exitCode"] - 128 in _FATAL_SIGNALS
-    ]
-    times = filter(None, (end.get("finishedAt") for end in killed or failed or ends))
-    first = min((datetime.fromisoformat(each).timestamp() for each in times), default=time.time())
-    return f"{KILLED if killed else FAILED if failed else SUCCEEDED} {first:.0f}"
+    """How and when each failed container ended, the killed first. Any could have torn a file."""
+    failed = sorted((end for end in ends if end.get("exitCode")), key=_was_killed, reverse=True)
+    lines = (f"{KILLED if _was_killed(end) else FAILED} {_time_of(end):.0f}" for end in failed)
+    return "\n".join(lines) or f"{SUCCEEDED} {max(map(_time_of, ends)):.0f}"
+
+
+def _was_killed(end: Json) -> bool:
+    return end.get("reason") == "OOMKilled" or end["exitCode"] - 128 in _FATAL_SIGNALS
+
+
+def _time_of(end: Json) -> float:
+    """By the node's clock, as its files' times are."""
+    finished = end.get("finishedAt")
+    return datetime.fromisoformat(finished).timestamp() if finished else time.time()
 
 
 def _awaits_news(pod: JobPod) -> bool:

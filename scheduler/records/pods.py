@@ -5,7 +5,7 @@ from collections.abc import Collection
 from dataclasses import dataclass
 from datetime import datetime
 
-from muster.files.outcomes import NOT_SAVED, SAVE_DELAYED, SAVE_RESUMED
+from muster.files.outcomes import NOT_SAVED, SAVE_DELAYED, SAVE_IN_DOUBT, SAVE_RESUMED
 from muster.manifests.readers.podgroup import GROUP_KEYS
 from muster.models.files import HOLDER, KEEPER
 from muster.values.base import Json
@@ -274,6 +274,8 @@ def _only_saved_late(pod: Json) -> bool:
     status, limit = pod["status"], pod["spec"].get("activeDeadlineSeconds")
     if not (status.get("reason") == "DeadlineExceeded" and limit and _keeper(pod)):
         return False
+    if _keeper(pod).get("state", {}).get("terminated", {}).get("message") == SAVE_IN_DOUBT:
+        return False  # It had not heard of the success, and kept an older version as the result.
     ends = own_ends(pod)
     times = [status.get("startTime", ""), *(end.get("finishedAt", "") for end in ends)]
     if not (_all_succeeded(ends) and all(times)):

@@ -14,7 +14,7 @@ from activities.archive.files.pieces import PieceStore
 from activities.archive.store import FileStore
 from muster.files import saving
 from muster.files.listing import DRAFT, EARLIER, GROWING, PIECE_BYTES, PREVIOUS
-from muster.files.saving import Saver, Stage
+from muster.files.saving import End, Saver, Stage
 from muster.files.transfer import split_frames
 
 OWNER = ArtifactOwner("job", "main", 0)
@@ -48,11 +48,11 @@ class Pod:
             call = self._artifacts.add_listing(OWNER, "pod", body, False, "")
         return " ".join(asyncio.run_coroutine_threadsafe(call, self._loop).result() or ()).encode()
 
-    async def save(self, stage=Stage.RUNNING, at_rest=False, ended_at=0):
+    async def save(self, stage=Stage.RUNNING, at_rest=False, ends=()):
         """Returns what the archive then has: each file's content and state."""
         self._loop = asyncio.get_running_loop()
         self._monkeypatch.setattr(saving, "QUIET_SECONDS", 0 if at_rest else math.inf)
-        await asyncio.to_thread(self.saver.save, stage, ended_at)
+        await asyncio.to_thread(self.saver.save, stage, ends)
         (row,) = await self.database.read(artifacts.of_job, OWNER.job)
         entries = await self._pieces.listing(OWNER.scope, row.listing)
         return {entry.path: (await self._content(entry), entry.state) for entry in entries}
@@ -208,9 +208,9 @@ async def test_a_failure_keeps_both_versions_of_a_rewritten_file(
     expected = {"last": (WHOLE, EARLIER), "last.unfinished": (last, DRAFT)}
     if resumes_from == last:
         expected = {"last": (last, ""), "last.previous": (WHOLE, PREVIOUS)}
-    ended_at = time.time()
+    ends = [End(stage, time.time())]
     for _ in range(2):
-        assert await pod.save(stage, at_rest=True, ended_at=ended_at) == expected
+        assert await pod.save(stage, at_rest=True, ends=ends) == expected
 
 
 @pytest.mark.parametrize("stage", [Stage.KILLED, Stage.FAILED])
@@ -233,8 +233,8 @@ async def test_what_a_killed_program_had_finished_is_given_to_its_retry(pod):
         pod.write(name, WHOLE)
     await pod.save(at_rest=True)
     pod.write("early", NEXT)
-    left = await pod.save(Stage.KILLED, ended_at=time.time() + 10)
-    assert left["early"] == (NEXT, "")
+    left = await pod.save(Stage.KILLED, ends=[End(Stage.KILLED, time.time() + 10)])
+    assert left["early"] == (NEXT, "") and not pod.saver.in_doubt
     pod.write("new", HALF)
     os.utime(pod.root / "new", (1e9, 1e9))  # Its time of writing is before that of the rename.
     (pod.root / "new").replace(pod.root / "renamed")
@@ -273,7 +273,20 @@ async def test_one_containers_crash_casts_no_doubt_on_what_another_wrote_later(p
     pod.write("model", WHOLE)
     await pod.save(at_rest=True)
     pod.write("model", HALF)
-    assert (await pod.save(Stage.KILLED, ended_at=time.time() - 3600))["model"] == (HALF, "")
+    ends = [End(Stage.KILLED, time.time() - 3600)]
+    assert (await pod.save(Stage.KILLED, ends=ends))["model"] == (HALF, "")
+
+
+@pytest.mark.parametrize("other", [-3600, 3600])
+@pytest.mark.parametrize("stage", [Stage.KILLED, Stage.FAILED])
+async def test_a_file_is_torn_by_either_of_two_containers_ends(pod, stage, other):
+    pod.write("model", WHOLE)
+    await pod.save(at_rest=True)
+    pod.write("model", HALF)
+    ends = [End(Stage.KILLED, time.time() + other), End(stage, time.time())]
+    left = await pod.save(Stage.KILLED, ends=ends)
+    assert left == {"model": (WHOLE, EARLIER), "model.unfinished": (HALF, DRAFT)}
+    assert pod.saver.in_doubt
 
 
 @pytest.mark.parametrize("pauses_saved", [1, 2, 3])

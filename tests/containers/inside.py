@@ -193,8 +193,8 @@ def test_files_outlive_every_ending(client, tmp_path):
     check_files_outlive_every_ending(muster, client, tmp_path, limit="60s")
 
 
-def test_a_crash_tears_no_checkpoint(client, tmp_path):
-    check_crash_tears_no_checkpoint(muster, client, tmp_path)
+def test_a_crash_tears_no_checkpoint(client, kube, tmp_path):
+    check_crash_tears_no_checkpoint(muster, client, kube, tmp_path)
 
 
 def test_a_last_save_waits_for_the_archive(client, sandbox, tmp_path):

@@ -43,8 +43,8 @@ def test_a_preempted_job_resumes_and_its_files_come_out(client, tmp_path):
     check_preempted_job_resumes(muster, client, tmp_path, "4", replicas=3)
 
 
-def test_a_crash_tears_no_checkpoint(client, tmp_path):
-    check_crash_tears_no_checkpoint(muster, client, tmp_path)
+def test_a_crash_tears_no_checkpoint(client, kube, tmp_path):
+    check_crash_tears_no_checkpoint(muster, client, kube, tmp_path)
 
 
 @pytest.mark.long

@@ -9,7 +9,7 @@ import pytest
 from activities.archive.files.unsaved import UnsavedPods
 from activities.pods.observations import observe
 from muster.files import agent, hooks
-from muster.files.outcomes import SAVE_DELAYED, SAVE_RESUMED
+from muster.files.outcomes import SAVE_DELAYED, SAVE_IN_DOUBT, SAVE_RESUMED
 from orchestrator.controllers import pod_janitor
 from orchestrator.controllers.last_saves import ending_of
 from scheduler.protocol import Fate
@@ -59,6 +59,7 @@ def test_a_pod_is_saving_once_its_program_will_not_run_again():
         (ended(0, 56), ended(0, 59), Fate.FAILED),
         (ended(1), ended(0, 59), Fate.FAILED),
         (ended(0), ended(137, 59), Fate.FAILED),
+        (ended(0), ended(0, 59, message=SAVE_IN_DOUBT), Fate.FAILED),
     ],
 )
 def test_only_the_program_must_meet_the_kubelets_deadline(main, keeper, fate):
@@ -106,11 +107,11 @@ def test_the_container_that_waits_for_the_save_decides_nothing():
         ([ended(0)], "succeeded 1893456050"),
         ([ended(0, 10), ended(1)], "failed 1893456050"),
         ([ended(143)], "failed 1893456050"),
-        ([ended(1, 10), ended(139)], "killed 1893456050"),
+        ([ended(1, 10), ended(139)], "killed 1893456050\nfailed 1893456010"),
         ([ended(1, reason="OOMKilled")], "killed 1893456050"),
     ],
 )
-def test_the_sidecar_is_told_the_worst_end(states, told):
+def test_the_sidecar_is_told_each_bad_end_and_the_worst_first(states, told):
     assert ending_of([state["terminated"] for state in states]) == told
 
 
@@ -139,3 +140,6 @@ def test_a_fetch_that_a_reboot_repeats_leaves_the_pods_files_alone(tmp_path, mon
     (tmp_path / hooks.STOPPING).touch()
     agent.fetch(server, tmp_path, tmp_path)
     assert server.post.call_count == 1 and not (tmp_path / hooks.STOPPING).exists()
+    (tmp_path / "inherited").write_bytes(b"")  # As after a power cut.
+    agent.fetch(server, tmp_path, tmp_path)
+    assert server.post.call_count == 2

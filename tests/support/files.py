@@ -11,6 +11,7 @@ from unittest.mock import patch
 
 from cryptography import x509
 
+from muster.files.outcomes import SAVE_IN_DOUBT
 from orchestrator.sandbox.credentials import _NAME, _new_key, _sign
 from tests.support.waiting import wait_for
 
@@ -121,7 +122,7 @@ def check_exec(run, client, tmp_path):
     assert done.stderr.startswith("rank 1\n")
 
 
-def check_crash_tears_no_checkpoint(run, client, tmp_path):
+def check_crash_tears_no_checkpoint(run, client, kube, tmp_path):
     """The first attempt's checkpoint is whole, and the second dies in the middle of its own."""
     script = """
         case $MUSTER_ATTEMPT in
@@ -132,6 +133,8 @@ def check_crash_tears_no_checkpoint(run, client, tmp_path):
     """
     kept = "--artifact=last", "--artifact=report", "--artifact=seen"
     run("submit", "--name=crash", "--cpu=100m", "--retries=2", *kept, "--", "sh", "-c", script)
+    torn = "printf ha > last; exit 137"
+    run("submit", "--name=torn", "--cpu=100m", "--retries=0", *kept, "--", "sh", "-c", torn)
     assert client.wait("crash", timeout=150).phase == "Succeeded"
     assert "'last" not in run("download", "crash", tmp_path / "got").err
     assert read_files(tmp_path / "got") == {
@@ -139,6 +142,11 @@ def check_crash_tears_no_checkpoint(run, client, tmp_path):
         "report": "why\n",
         "seen": "whole\nwhy\n",
     }
+    ended = client.wait("torn", timeout=150)
+    pod = kube.get("Pod", ended.failure.pod, ended.namespace)
+    assert (
+        pod["status"]["initContainerStatuses"][1]["state"]["terminated"]["message"] == SAVE_IN_DOUBT
+    )
 
 
 def check_last_save_waits_for_the_archive(run, client, sandbox, tmp_path):
