@@ -41,9 +41,10 @@ class RollCall:
         """A JobSet that has restarted since the backup runs its finished Jobs again."""
         for name in self._work_lists & (newer.tasks or {}).keys():
             task, done = self.tasks[name], (newer.tasks or {})[name]
-            undone = (task.succeeded | task.failed) - done.succeeded - done.failed
-            for indexes in (task.succeeded, task.failed, task.listed, task.unstored):
-                indexes -= undone
+            undone = (task.succeeded - done.succeeded) | (task.failed - done.failed)
+            task.succeeded, task.failed = set(done.succeeded), set(done.failed)
+            task.listed = (task.listed - undone) | (done.listed & undone)
+            task.unstored = (task.unstored - undone) | (done.listed & undone)
 
     def discount_stopped(self, newer: Checkpoint) -> None:
         """A restored pod does not show that it was stopped, and may have exited with 0 at that."""

@@ -251,9 +251,7 @@ def test_a_stop_that_etcd_has_forgotten_is_no_success(rig, batch, scene, tmp_pat
 
 
 @pytest.mark.long
-def test_a_forgotten_round_neither_uses_up_the_run_limit_nor_counts_as_work(
-    rig, batch, scene, tmp_path
-):
+def test_a_forgotten_round_breaks_no_time_limit_and_counts_as_no_work(rig, batch, scene, tmp_path):
     gate, crash, runs = (tmp_path / name for name in ("gate", "crash", "runs"))
     await_gate = f"until [ -e {gate} ]; do sleep 0.1; done"
     first = f"[ -e {crash} ] || exit 0; echo begun >> {runs}; {await_gate}; echo done >> {runs}"
@@ -263,11 +261,14 @@ def test_a_forgotten_round_neither_uses_up_the_run_limit_nor_counts_as_work(
     batch.start(job("set", *tasks, independentPods=True, policies=restart, maxRetry=1))
     batch.start(job("limited", task(await_gate), runLimit=(limit := 40)))
     batch.until("limited", "Running")
+    batch.start(job("pending", task(await_gate), pendingLimit=limit, hold=True))
+    batch.until("pending", "Held")
     limit_passes = time.time() + limit
     wait_for(lambda: scene.client.status("set").pods.succeeded == 1)
     backup = backups.back_up_etcd(rig.sandbox)
     with backups.outdating(rig):
-        scene.client.hold("limited"), crash.touch()
+        scene.client.hold("limited"), scene.client.release("pending"), crash.touch()
+        batch.until("pending", "Running")
         wait_for(lambda: runs.exists() and scene.client.status("set").pods.succeeded == 1, 120)
         wait_for(lambda: time.time() > limit_passes, limit)
     backups.restore_etcd(rig.sandbox, backup)
@@ -275,7 +276,7 @@ def test_a_forgotten_round_neither_uses_up_the_run_limit_nor_counts_as_work(
     wait_for(lambda: runs.read_text() == "begun\n" * 2, 120)
     batch.until("limited", "Held")
     gate.touch(), scene.client.release("limited")
-    assert [batch.result(name)["phase"] for name in ("set", "limited")] == ["Succeeded"] * 2
+    assert {batch.result(name)["phase"] for name in ("set", "limited", "pending")} == {"Succeeded"}
     assert "done" in runs.read_text()
 
 

@@ -54,3 +54,5 @@ def test_work_that_a_restart_has_undone_since_the_backup_is_not_done():
     roll_call.drop_undone_work(newer)
     assert [(row.index, row.succeeded) for row in roll_call.results()] == [(1, True)]
     assert roll_call.tasks["main"].succeeded == {1}
+    roll_call.drop_undone_work(checkpoint(1, failed={1}, listed={1}))
+    assert [(row.index, row.succeeded) for row in roll_call.results()] == [(1, False)]

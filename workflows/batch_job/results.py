@@ -32,6 +32,7 @@ class ResultTable:
             stored.first_page[task] = stored.pages
             if all(stored.first_page.get(name) == stored.pages for name in tally.tasks):
                 tally.result_pages = ResultIndex()  # Its pages are all void, and are used again.
+                tally.page_resets += 1
         self._measure()
 
     def next_page(self, last: bool) -> list[PodResult]:

@@ -178,6 +178,8 @@ class Tally(Model):
     """The results that are on no page yet."""
     result_pages: ResultIndex = Field(default_factory=ResultIndex)
     pages_refused: bool = False
+    page_resets: int = 0
+    """How often a restart has voided the pages, whose numbers are then used again."""
 
     def forget_round(self) -> None:
         for progress in self.tasks.values():

@@ -6,6 +6,7 @@ from activities.payloads import Dependency, Recorded, Resumed, ResumeInput
 from muster.models.job import Job
 from muster.models.status import Phase
 from scheduler.compression import unpack
+from scheduler.protocol import ResultIndex
 from workflows.batch_job.checkpoint import checkpoint_of, restored_state
 from workflows.batch_job.context import JobContext
 from workflows.batch_job.state import Outcome, Round, WorkflowState
@@ -33,10 +34,8 @@ async def resume(context: JobContext) -> None:
         recorded = Recorded.model_validate_json(unpack(resumed.recorded))
         context.ticket.uid = resumed.uid
         _adopt(context, recorded)
-        if recorded.stop_lost and state.step == "running" and not state.ending:
-            _stop_again(context, earlier)
-        if recorded.behind and not state.ending:
-            _keep_verdict(state, earlier)
+        if recorded.behind:
+            _catch_up(context, earlier, recorded.stop_lost)
     else:
         await _store_again(context)
         _keep_verdict(state, earlier)
@@ -73,6 +72,20 @@ def _adopt(context: JobContext, recorded: Recorded) -> None:
     context.reporter.stored(recorded.request, recorded.status)
     if unannounced:
         context.reporter.notify(context.job, "start")
+
+
+def _catch_up(context: JobContext, earlier: WorkflowState, stop_lost: bool) -> None:
+    """Put back what a restored etcd has forgotten, where the job would otherwise end wrongly."""
+    state, started_at = context.state, earlier.status.started_at
+    if stop_lost and state.tally.page_resets != earlier.tally.page_resets:
+        state.tally.result_pages = ResultIndex()  # They hold the rows of runs that were undone.
+    if started_at and not state.status.started_at and workflow.patched("keep-start"):
+        state.status.started_at = started_at  # Or its pending limit would apply again.
+    if state.ending:
+        return
+    if stop_lost and state.step == "running":
+        _stop_again(context, earlier)
+    _keep_verdict(state, earlier)
 
 
 def _stop_again(context: JobContext, earlier: WorkflowState) -> None:
