@@ -24,6 +24,7 @@ from muster.files.outcomes import (
     FAILED,
     KILLED,
     NOT_SAVED,
+    RUNNING,
     SAVE_DELAYED,
     SAVE_IN_DOUBT,
     SAVE_RESUMED,
@@ -158,15 +159,18 @@ class _Keeper:
                 due = time.monotonic() + (_SECOND_LOOK_SECONDS if second_look else _SAVE_SECONDS)
 
     def _ends(self) -> list[End]:
-        """The program's, the worst first. SIGTERM without Muster's word means it was stopped."""
+        """The first sets the last save's stage. SIGTERM without Muster's word means a stop."""
+        told: list[End] = []
         with suppress(OSError, ValueError, KeyError):
-            lines = map(str.split, self._ending_file.read_text().splitlines())
-            if told := [End(_LAST_STAGES[how], float(when)) for how, when in lines]:
+            text = self._ending_file.read_text()
+            lines = map(str.split, text.removeprefix(RUNNING).strip().splitlines())
+            told = [End(_LAST_STAGES[how], float(when)) for how, when in lines]
+            if told and not text.startswith(RUNNING):
                 return told
         if not (ended_at := self._terminated_at):
             return []
         killed = (self._stopping_for(ended_at) or 0) > self._kill_after - _KILL_MARGIN_SECONDS
-        return [End(Stage.KILLED if killed else Stage.FAILED, ended_at)]
+        return [End(Stage.KILLED if killed else Stage.FAILED, ended_at), *told]
 
     def _stopping_for(self, now: float) -> float | None:
         try:

@@ -3,6 +3,8 @@
 Each is given the state folder. They import next to nothing, to be quick.
 """
 
+from muster.files.outcomes import RUNNING
+
 READY, STOPPING = "ready", "stopping"
 UNSAVED = "unsaved"
 """The sidecar locks it until its last save. A lock, unlike a mark, ends if the sidecar dies."""
@@ -23,7 +25,7 @@ import fcntl, os, signal, sys, time
 signal.signal(signal.SIGTERM, lambda *_: os._exit(0))
 state, ending = sys.argv[1:]
 while not os.path.exists(state + "/{STOPPING}"):
-    if os.path.exists(ending) and os.path.getsize(ending):
+    if os.path.exists(ending) and open(ending).readline().strip() not in ("", "{RUNNING}"):
         fcntl.flock(os.open(state + "/{UNSAVED}", os.O_RDWR | os.O_CREAT), fcntl.LOCK_SH)
         break
     time.sleep(0.25)

@@ -2,6 +2,8 @@
 
 SUCCEEDED, FAILED, KILLED = "succeeded", "failed", "killed"
 """How a container ended. The sidecar reads that and the time from an annotation's lines."""
+RUNNING = "running"
+"""Stands on a first line of its own while other containers of the program run on."""
 
 # The sidecar answers by its exit code and its log's end.
 NOT_SAVED = 74

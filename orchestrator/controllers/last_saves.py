@@ -10,7 +10,7 @@ import time
 from contextlib import suppress
 from datetime import datetime
 
-from muster.files.outcomes import FAILED, KILLED, SUCCEEDED
+from muster.files.outcomes import FAILED, KILLED, RUNNING, SUCCEEDED
 from muster.models.files import ENDING
 from muster.values.base import Json
 from scheduler.concurrency import NamespaceLanes
@@ -18,7 +18,7 @@ from scheduler.kube import kinds
 from scheduler.kube.client import KubeClient
 from scheduler.kube.errors import ApiError
 from scheduler.live.view import ClusterView, Observer
-from scheduler.records.pods import JobPod, own_ends
+from scheduler.records.pods import JobPod, ends_so_far, has_holder
 
 log = logging.getLogger(__name__)
 
@@ -60,7 +60,7 @@ class LastSaves(Observer):
         if not (pod := self._due.get(key)):
             return
         namespace = pod.raw["metadata"]["namespace"]
-        metadata = {"uid": pod.uid, "annotations": {ENDING: ending_of(own_ends(pod.raw))}}
+        metadata = {"uid": pod.uid, "annotations": {ENDING: ending_of(ends_so_far(pod.raw))}}
         try:
             await self._kube.patch(kinds.POD, namespace, pod.name, {"metadata": metadata})
         except ApiError as error:
@@ -73,7 +73,10 @@ def ending_of(ends: list[Json]) -> str:
     """How and when each failed container ended, the killed first. Any could have torn a file."""
     failed = sorted((end for end in ends if end.get("exitCode")), key=_was_killed, reverse=True)
     lines = (f"{KILLED if _was_killed(end) else FAILED} {_time_of(end):.0f}" for end in failed)
-    return "\n".join(lines) or f"{SUCCEEDED} {max(map(_time_of, ends)):.0f}"
+    return (
+        "\n".join([RUNNING] * (not all(ends)) + [*lines])
+        or f"{SUCCEEDED} {max(map(_time_of, ends)):.0f}"
+    )
 
 
 def _was_killed(end: Json) -> bool:
@@ -87,8 +90,14 @@ def _time_of(end: Json) -> float:
 
 
 def _awaits_news(pod: JobPod) -> bool:
-    told = ENDING in (pod.raw["metadata"].get("annotations") or {})
-    return pod.held_to_save and not (pod.deleting or told)
+    """A deleted pod's file is not updated, so one container's failure is told at once."""
+    if pod.deleting or not (pod.alive and has_holder(pod.raw)):
+        return False
+    told = (pod.raw["metadata"].get("annotations") or {}).get(ENDING, RUNNING).splitlines()
+    if told[:1] != [RUNNING]:
+        return False
+    failed = sum(bool(end.get("exitCode")) for end in ends_so_far(pod.raw))
+    return pod.saving or (pod.raw["spec"].get("restartPolicy") == "Never" and failed >= len(told))
 
 
 def _key(pod: JobPod) -> str:

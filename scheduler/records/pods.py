@@ -116,7 +116,7 @@ class JobPod:
     @property
     def held_to_save(self) -> bool:
         """It is saving, and a container of Muster's keeps it alive for as long as that takes."""
-        return self.saving and any(each["name"] == HOLDER for each in _all_statuses(self.raw))
+        return self.saving and has_holder(self.raw)
 
     @property
     def news(self) -> tuple[object, ...]:
@@ -235,6 +235,11 @@ def _all_statuses(pod: Json) -> list[Json]:
 
 def failed_save(pod: Json) -> Json | None:
     """How the sidecar of an ended pod exited, if without its last save and not for an outage."""
+    last = _keeper(pod).get("state", {}).get("terminated", {})
+    if last.get("message") == SAVE_IN_DOUBT and _all_succeeded(own_ends(pod)):
+        return dict(
+            last
+        )  # It had not heard of the success, and kept an older version as the result.
     end = _bad_end(_keeper(pod))
     last_words = end.get("message", "").rpartition(SAVE_RESUMED)[2] if end else ""
     excused = end and end["exitCode"] != NOT_SAVED and SAVE_DELAYED in last_words
@@ -258,11 +263,21 @@ def _keeper(pod: Json) -> Json:
     return next((each for each in statuses if each["name"] == KEEPER), {})
 
 
+def has_holder(pod: Json) -> bool:
+    return any(each["name"] == HOLDER for each in _all_statuses(pod))
+
+
 def own_ends(pod: Json) -> list[Json]:
     """Empty until all its containers have ended."""
-    statuses = pod["status"].get("containerStatuses") or ()
-    ends = [each.get("state", {}).get("terminated") for each in statuses if each["name"] != HOLDER]
-    return ends if all(ends) else []
+    return ends if all(ends := ends_so_far(pod)) else []
+
+
+def ends_so_far(pod: Json) -> list[Json]:
+    """For each of its own containers. That of one which has not ended is empty."""
+    statuses = (
+        each for each in pod["status"].get("containerStatuses") or () if each["name"] != HOLDER
+    )
+    return [each.get("state", {}).get("terminated") or {} for each in statuses]
 
 
 def _all_succeeded(ends: list[Json]) -> bool:
@@ -274,8 +289,6 @@ def _only_saved_late(pod: Json) -> bool:
     status, limit = pod["status"], pod["spec"].get("activeDeadlineSeconds")
     if not (status.get("reason") == "DeadlineExceeded" and limit and _keeper(pod)):
         return False
-    if _keeper(pod).get("state", {}).get("terminated", {}).get("message") == SAVE_IN_DOUBT:
-        return False  # It had not heard of the success, and kept an older version as the result.
     ends = own_ends(pod)
     times = [status.get("startTime", ""), *(end.get("finishedAt", "") for end in ends)]
     if not (_all_succeeded(ends) and all(times)):
@@ -285,8 +298,7 @@ def _only_saved_late(pod: Json) -> bool:
 
 
 def _only_holder_failed(pod: Json) -> bool:
-    held = any(each["name"] == HOLDER for each in _all_statuses(pod))
-    return held and not pod["status"].get("reason") and _all_succeeded(own_ends(pod))
+    return has_holder(pod) and not pod["status"].get("reason") and _all_succeeded(own_ends(pod))
 
 
 def _fate(pod: Json, conditions: dict[str, Json]) -> tuple[Fate, str]:

@@ -20,6 +20,7 @@ from tests.containers.node import API_SERVER_FLAGS, IMAGE, NODE, PYTHON_IMAGE, s
 from tests.support.batch import job, story, task
 from tests.support.endings import check_endings_around_a_crash, check_every_ending
 from tests.support.files import (
+    check_crash_is_remembered_at_a_stop,
     check_crash_tears_no_checkpoint,
     check_exec,
     check_files_outlive_every_ending,
@@ -191,6 +192,10 @@ def test_a_preempted_job_resumes_and_its_files_come_out(client, kube, tmp_path):
 
 def test_files_outlive_every_ending(client, tmp_path):
     check_files_outlive_every_ending(muster, client, tmp_path, limit="60s")
+
+
+def test_one_containers_crash_is_remembered_when_the_pod_is_stopped(client, tmp_path):
+    check_crash_is_remembered_at_a_stop(muster, client, tmp_path)
 
 
 def test_a_crash_tears_no_checkpoint(client, kube, tmp_path):

@@ -21,6 +21,7 @@ from muster.values.quantity import parse_quantity
 from tests.cli.running import muster
 from tests.support.batch import job, task
 from tests.support.files import (
+    check_crash_is_remembered_at_a_stop,
     check_crash_tears_no_checkpoint,
     check_files_outlive_every_ending,
     check_last_save_waits_for_the_archive,
@@ -110,6 +111,10 @@ def test_an_outage_that_outlasts_the_last_save_fails_no_job_and_shows(client, sa
 
 
 @pytest.mark.long
+def test_one_containers_crash_is_remembered_when_the_pod_is_stopped(client, tmp_path):
+    check_crash_is_remembered_at_a_stop(muster, client, tmp_path)
+
+
 def test_a_lost_pod_leaves_its_growing_log_to_the_next(client, kube, tmp_path):
     script = """
         [ $MUSTER_ATTEMPT = 1 ] || { echo resumed >> out/log; ls out; exit; }

@@ -98,6 +98,9 @@ def test_a_save_that_was_lost_before_the_replica_started_is_noticed():
 def test_the_container_that_waits_for_the_save_decides_nothing():
     pod = seen("Failed", ended(0), ended(0), holder=ended(137))
     assert (pod.fate, pod.exit_codes) == (Fate.SUCCEEDED, {"main": 0})
+    doubting = ended(0, message=SAVE_IN_DOUBT)
+    assert seen("Failed", ended(0), doubting, holder=ended(137)).problem == "ArtifactsNotSaved"
+    assert seen("Failed", ended(3), doubting, holder=ended(0)).message is None
     assert seen("Failed", ended(3), ended(0), holder=ended(0)).exit_codes == {"main": 3}
 
 
@@ -106,13 +109,14 @@ def test_the_container_that_waits_for_the_save_decides_nothing():
     [
         ([ended(0)], "succeeded 1893456050"),
         ([ended(0, 10), ended(1)], "failed 1893456050"),
+        ([ended(137), RUNNING, ended(0)], "running\nkilled 1893456050"),
         ([ended(143)], "failed 1893456050"),
         ([ended(1, 10), ended(139)], "killed 1893456050\nfailed 1893456010"),
         ([ended(1, reason="OOMKilled")], "killed 1893456050"),
     ],
 )
 def test_the_sidecar_is_told_each_bad_end_and_the_worst_first(states, told):
-    assert ending_of([state["terminated"] for state in states]) == told
+    assert ending_of([state.get("terminated", {}) for state in states]) == told
 
 
 @pytest.mark.parametrize(("problem", "deadlines"), [("", [160]), ("it is down", [])])

@@ -12,6 +12,7 @@ from unittest.mock import patch
 from cryptography import x509
 
 from muster.files.outcomes import SAVE_IN_DOUBT
+from muster.models.files import ENDING
 from orchestrator.sandbox.credentials import _NAME, _new_key, _sign
 from tests.support.waiting import wait_for
 
@@ -147,6 +148,31 @@ def check_crash_tears_no_checkpoint(run, client, kube, tmp_path):
     assert (
         pod["status"]["initContainerStatuses"][1]["state"]["terminated"]["message"] == SAVE_IN_DOUBT
     )
+
+
+def check_crash_is_remembered_at_a_stop(run, client, tmp_path):
+    """One container dies in the middle of a file. The other runs on until the job is cancelled."""
+    # It has the annotation as a file, as the sidecar does.
+    other = (
+        "trap exit TERM; until [ -s /news/how ]; do sleep 0.1; done; echo told; sleep 600 & wait"
+    )
+    mounts = [{"name": "news", "mountPath": "/news"}]
+    common = {"image": os.environ.get("MUSTER_IMAGE", "busybox"), "volumeMounts": mounts}
+    containers = [
+        common | {"name": name, "command": ["sh", "-c", script]}
+        for name, script in (("main", "printf ha > last; exit 137"), ("other", other))
+    ]
+    item = {"path": "how", "fieldRef": {"fieldPath": f"metadata.annotations['{ENDING}']"}}
+    spec = {
+        "containers": containers,
+        "volumes": [{"name": "news", "downwardAPI": {"items": [item]}}],
+    }
+    tasks = [{"name": "main", "template": {"spec": spec}}]
+    client.submit({"name": "pair", "artifacts": ["last"], "tasks": tasks})
+    wait_for(lambda: "told" in client.logs("pair"))
+    client.cancel("pair")
+    assert client.wait("pair", timeout=150).phase == "Cancelled"
+    assert "'last' was still being written" in run("download", "pair", tmp_path / "got").err
 
 
 def check_last_save_waits_for_the_archive(run, client, sandbox, tmp_path):
