@@ -114,6 +114,8 @@ class Saver:
         """The file of each draft that is listed under another name."""
         self._rewritten: dict[str, float] = {}
         """When each file was first saved in a version that replaced its previous one."""
+        self._first_versions: set[str] = set()
+        """The files that have had no usable version but the one that is kept."""
         self._ends: Sequence[End] = ()
         self.in_doubt = False
         """A last save has taken a file for torn."""
@@ -234,6 +236,8 @@ class Saver:
             self.kept = self.kept | {path: older._replace(path=path, state="")}
             del self.kept[older.path]
             del self._rewritten[path]
+        elif torn and saved and path in self._first_versions:
+            self.kept = {other: each for other, each in self.kept.items() if other != path}
         return torn
 
     def _goes_on(self, entry: FileEntry, changed: int) -> bool:
@@ -334,6 +338,11 @@ class Saver:
             query = urlencode({"final": final, "problem": "; ".join(problems)[:500]})
             entries = sorted(listed.values())
             send(self._post, self._root, entries, query=f"?{query}", read=self._read_piece)
+            usable = _without_drafts(self.kept)
+            unchanged = {
+                path for path in self._first_versions if listed.get(path) == usable.get(path)
+            }
+            self._first_versions = unchanged | (listed.keys() - usable.keys())
             self.kept, self._held, self._is_final = listed, {}, final
             self._hashed = {path: self._hashed[path] for path in listed.keys() & self._hashed}
 

@@ -277,6 +277,20 @@ async def test_one_containers_crash_casts_no_doubt_on_what_another_wrote_later(p
     assert (await pod.save(Stage.KILLED, ends=ends))["model"] == (HALF, "")
 
 
+@pytest.mark.parametrize("seen_busy", [False, True])
+async def test_a_first_version_is_torn_although_it_was_saved_before_the_news(pod, seen_busy):
+    pod.write("log", b"one\n")
+    await pod.save(at_rest=True)
+    pod.write("log", b"tw", "ab"), pod.write("model", HALF)
+    ends = [End(Stage.KILLED, time.time())]
+    if seen_busy:
+        await pod.save()
+    await pod.save(at_rest=True)
+    for _ in range(2):
+        left = await pod.save(Stage.KILLED, ends=ends)
+        assert left == {"log": (b"one\ntw", ""), "model": (HALF, DRAFT)}
+
+
 @pytest.mark.parametrize("other", [-3600, 3600])
 @pytest.mark.parametrize("stage", [Stage.KILLED, Stage.FAILED])
 async def test_a_file_is_torn_by_either_of_two_containers_ends(pod, stage, other):
