@@ -33,6 +33,7 @@ DEADLINE = PodFailure(
 
 _SIDECAR_SECONDS = 2
 """What a kubelet gives a sidecar after the others have used up the grace period."""
+_REPEAT_SECONDS = 10
 
 log = logging.getLogger(__name__)
 
@@ -87,6 +88,7 @@ class PodRunner:
                 self._status.failure = PodFailure("SandboxError", f"The sandbox failed: {error!r}")
             await self._report_end()
         self.reported.set()
+        await self._repeat_until_shown()
         await self._deleting.wait()
         if not self._gone.is_set():
             await self._finish_deletion()
@@ -214,6 +216,15 @@ class PodRunner:
             container.close(mark_unstarted=status.initialized and not status.rejected)
         self.node.release(self.uid)
         await self._writer.flush()
+
+    async def _repeat_until_shown(self) -> None:
+        """A restore of etcd can undo a report before the watch has shown it, and so unnoticed."""
+        while not (has_ended(self._manifest) or self._deleting.is_set()):
+            try:
+                await asyncio.wait_for(self._deleting.wait(), _REPEAT_SECONDS)
+            except TimeoutError:
+                if not has_ended(self._manifest):
+                    self._writer.repeat()
 
     async def _finish_deletion(self) -> None:
         while not self._gone.is_set():
