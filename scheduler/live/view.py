@@ -388,12 +388,12 @@ class ClusterView:
         ended = (
             old and old.fate in (Fate.SUCCEEDED, Fate.FAILED) and old.uid == obj["metadata"]["uid"]
         )
-        if not (
-            old and ended and record and not record.finished and old.round == record.request.round
-        ):
-            _put(self._pods, job, name, pod)
-        else:
+        current = old and record and not record.finished and old.round == record.request.round
+        # After a restore of etcd it may be alive again, and its next end must be news.
+        if ended and current and not (pod and pod.alive):
             pod = old
+        else:
+            _put(self._pods, job, name, pod)
         # Unbound pods matter to the core only where the record cannot speak for them.
         if self.quarantine.refused(job) or any(p and (p.place or p.adopted) for p in (old, pod)):
             self._changed_jobs.add(job)
