@@ -110,11 +110,11 @@ def test_an_outage_that_outlasts_the_last_save_fails_no_job_and_shows(client, sa
     assert "before its last save" in client.status("next").failure.message
 
 
-@pytest.mark.long
 def test_one_containers_crash_is_remembered_when_the_pod_is_stopped(client, tmp_path):
     check_crash_is_remembered_at_a_stop(muster, client, tmp_path)
 
 
+@pytest.mark.long
 def test_a_lost_pod_leaves_its_growing_log_to_the_next(client, kube, tmp_path):
     script = """
         [ $MUSTER_ATTEMPT = 1 ] || { echo resumed >> out/log; ls out; exit; }
