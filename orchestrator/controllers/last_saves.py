@@ -72,11 +72,10 @@ class LastSaves(Observer):
 def ending_of(ends: list[Json]) -> str:
     """How and when each failed container ended, the killed first. Any could have torn a file."""
     failed = sorted((end for end in ends if end.get("exitCode")), key=_was_killed, reverse=True)
-    lines = (f"{KILLED if _was_killed(end) else FAILED} {_time_of(end):.0f}" for end in failed)
-    return (
-        "\n".join([RUNNING] * (not all(ends)) + [*lines])
-        or f"{SUCCEEDED} {max(map(_time_of, ends)):.0f}"
-    )
+    lines = [f"{KILLED if _was_killed(end) else FAILED} {_time_of(end):.0f}" for end in failed]
+    if not all(ends):
+        lines.insert(0, RUNNING)
+    return "\n".join(lines) or f"{SUCCEEDED} {max(map(_time_of, ends)):.0f}"
 
 
 def _was_killed(end: Json) -> bool:

@@ -237,9 +237,8 @@ def failed_save(pod: Json) -> Json | None:
     """How the sidecar of an ended pod exited, if without its last save and not for an outage."""
     last = _keeper(pod).get("state", {}).get("terminated", {})
     if last.get("message") == SAVE_IN_DOUBT and _all_succeeded(own_ends(pod)):
-        return dict(
-            last
-        )  # It had not heard of the success, and kept an older version as the result.
+        # It had not heard of the success, and kept an older version as the result.
+        return dict(last)
     end = _bad_end(_keeper(pod))
     last_words = end.get("message", "").rpartition(SAVE_RESUMED)[2] if end else ""
     excused = end and end["exitCode"] != NOT_SAVED and SAVE_DELAYED in last_words
